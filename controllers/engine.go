@@ -1,0 +1,108 @@
+// Package controllers is ballast's engine. It starts the reconcilers, publishes snapshots, and
+// turns a request into a plan and a plan into an operation. It knows nothing of terminals, so a
+// key, a subcommand and --no-ui run the same code.
+//
+// Its exported names serve the project's own packages, and take types that only they can name.
+package controllers
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/ballast-ops/ballast/controllers/internal/confirmed"
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+const stopPatience = 6 * time.Second
+
+// Engine works on one context and set of namespaces.
+type Engine struct {
+	env     *system.Env
+	systems systems
+
+	mu      sync.Mutex
+	started map[string]bool
+}
+
+// New makes an engine, which sends nothing but its link probe until it is asked to watch or
+// plan. target is nil when the only target is a Redis given by address.
+func New(target *kube.Target, scope kube.Scope, settings state.Settings, log *slog.Logger) (*Engine, error) {
+	env := &system.Env{Settings: settings, Log: log, Workers: worker.NewGroup(log), Policy: system.NewPolicy(settings)}
+	status := state.Status{Namespaces: scope.Namespaces, ReadOnly: settings.ReadOnly, Link: state.Link{State: state.Connecting}}
+	ownDir := settings.StateDir
+	if target != nil {
+		status.Context, ownDir = state.Clean(target.Context), filepath.Join(settings.StateDir, "clusters", target.ID())
+	}
+	env.Store, env.Confirmed = state.NewStore(status), confirmed.Open(ownDir, log)
+	if target != nil {
+		client, err := kube.Connect(target, settings.ReadOnly, log)
+		if err != nil {
+			return nil, err
+		}
+		env.Client, env.Locker = client, kube.NewLocker(client)
+		env.Cache = kube.NewCache(client, scope, env.Workers, env.Store.SetSource)
+		env.Workers.Go("link", func(ctx context.Context) { client.Link.Run(ctx, env.Store.SetLink) })
+	}
+	env.Operations = operation.NewManager(operation.Config{
+		Client: env.Client, Cache: env.Cache, Locker: env.Locker, Store: env.Store,
+		Workers: env.Workers, Confirmed: env.Confirmed, Log: log, StateDir: settings.StateDir,
+	})
+	return &Engine{env: env, systems: newSystems(env), started: map[string]bool{}}, nil
+}
+
+// Store holds the engine's rows.
+func (e *Engine) Store() *state.Store { return e.env.Store }
+
+// Context ends when the engine stops. If that was for a panic, its cause says so.
+func (e *Engine) Context() context.Context { return e.env.Workers.Context() }
+
+// Queues gives the figures of the work queues.
+func (e *Engine) Queues() []worker.Stats { return e.env.Workers.Stats() }
+
+// Connected waits for the first probe of the link, and refuses if it is down.
+func (e *Engine) Connected(ctx context.Context) error {
+	if e.env.Client == nil {
+		return nil
+	}
+	return e.env.Client.Link.Check(ctx)
+}
+
+// Settle waits until the rows reflect a full read of all that is watched.
+func (e *Engine) Settle(ctx context.Context) error {
+	if e.env.Cache == nil {
+		return e.env.Workers.Idle(ctx)
+	}
+	ctx, cancel := e.env.Client.Link.WhileOnline(ctx)
+	defer cancel()
+	// A system may ask for another informer once it has seen the first ones.
+	for range 2 {
+		if err := e.env.Cache.WaitSynced(ctx); err != nil {
+			return err
+		}
+		if err := e.env.Workers.Idle(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Manage sets the systems that the engine reconciles in full.
+func (e *Engine) Manage(systems []string) { e.env.Policy.SetManaged(systems) }
+
+// Manages reports whether the engine reconciles a system in full.
+func (e *Engine) Manages(system string) bool { return e.env.Policy.Manages(system) }
+
+// Stop ends all work, leaves operations resumable and releases the Leases.
+func (e *Engine) Stop() {
+	e.env.Workers.Stop(stopPatience)
+	if e.env.Client != nil {
+		e.env.Client.Link.Close()
+	}
+}

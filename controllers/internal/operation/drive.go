@@ -1,0 +1,189 @@
+package operation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+// onlineRetries bounds the tries at something that keeps failing while the link is up.
+const onlineRetries = 30
+
+// errLinkFailed wraps an error whose real cause turned out to be the link.
+var errLinkFailed = errors.New("the link failed")
+
+func retriable(err error) bool {
+	return kube.IsTransient(err) || errors.Is(err, kube.ErrLockLost) || errors.Is(err, errLinkFailed)
+}
+
+// persist repeats try for as long as it fails for the link.
+func (m *Manager) persist(ctx context.Context, report func(state.Progress), try func() error) error {
+	for tries := 1; ; tries++ {
+		err := try()
+		if ctx.Err() != nil || !retriable(err) || tries > onlineRetries {
+			return err
+		}
+		m.Log.Warn("operation will retry", "error", err)
+		report(state.Progress{Detail: state.Clean("waiting for the link: " + err.Error())})
+		if err := worker.Sleep(ctx, min(time.Duration(tries)*200*time.Millisecond, time.Second)); err != nil {
+			return err
+		}
+		if m.Client != nil && m.Client.Link.State().State == state.Offline {
+			if err := m.Client.Link.WaitOnline(ctx); err != nil {
+				return err
+			}
+			tries = 0
+		}
+	}
+}
+
+// drive takes the operation to a final state, or until ctx ends. locks may be nil.
+func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, report func(state.Progress)) (state.Outcome, error) {
+	m.Confirmed.Add(journal.confirmedID())
+	var outcome state.Outcome
+	err := m.persist(ctx, report, func() (err error) {
+		defer func() { locks.Release(); locks = nil }()
+		if locks == nil {
+			if locks, err = m.awaitTurn(ctx, journal, report); err != nil {
+				return err
+			}
+		}
+		if journal.State.Final() {
+			outcome, err = journal.outcome()
+			return err
+		}
+		outcome, err = m.attempt(ctx, journal, locks, report)
+		return err
+	})
+	if journal.State.Final() || ctx.Err() == nil || errors.Is(context.Cause(ctx), state.ErrStoppedByUser) {
+		m.Confirmed.Remove(journal.confirmedID())
+	}
+	if journal.State.Final() || state.IsRefusal(err) {
+		return outcome, err
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return outcome, fmt.Errorf("%s is interrupted: %w; continue it with %s", journal.Name.Name, err, journal.Hint("resume"))
+}
+
+// awaitTurn watches for as long as another process works on the operation. It returns with the
+// journal read afresh, and holds the locks unless that is final.
+func (m *Manager) awaitTurn(ctx context.Context, journal *Journal, report func(state.Progress)) (Locks, error) {
+	from, name := m.shelfFor(journal.Name.Namespace), journal.Name
+	for {
+		locks, err := lockAll(ctx, from, name.Namespace, journal.Workloads, purposeOf(journal), nil)
+		var held *kube.HeldError
+		if err != nil && !errors.As(err, &held) {
+			return nil, err
+		}
+		stored, err := from.get(ctx, name)
+		if err == nil && stored.confirmedID() != journal.confirmedID() {
+			err = state.Refuse("the plan of %s was edited after it was confirmed; read it again with %s", name.Name, journal.Hint("resume"))
+		}
+		if err != nil {
+			locks.Release()
+			return nil, err
+		}
+		if *journal = *stored; held == nil || journal.State.Final() {
+			return locks, nil
+		}
+		if held.Purpose != purposeOf(journal) && held.Renewing {
+			return nil, state.Refuse("cannot continue %s: %w; wait for that to end", name.Name, held)
+		}
+		progress := journal.Progress
+		progress.Detail = state.Clean(fmt.Sprintf("held by %s; taking over if it stops renewing. %s", held.Holder, progress.Detail))
+		report(progress)
+		if err := worker.Sleep(ctx, 400*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// attempt enters the runner once, and stores how that ended in journal.
+func (m *Manager) attempt(ctx context.Context, journal *Journal, locks Locks, report func(state.Progress)) (state.Outcome, error) {
+	run := &Run{shelf: m.shelfFor(journal.Name.Namespace), locks: locks, journal: *journal, cancelled: make(chan struct{})}
+	name := journal.Name
+	run.report = func(progress state.Progress) { report(progress); m.refresh(name) }
+	run.journal.State, run.journal.Message = state.Running, ""
+	run.noteCancel(journal.cancelledBy)
+	m.track(name, run)
+	defer m.track(name, nil)
+
+	outcome, err := m.enter(ctx, run)
+	if lost := locks.Err(); err != nil && lost != nil {
+		return outcome, lost
+	}
+	if retriable(err) && ctx.Err() == nil {
+		return outcome, err
+	}
+	end, message := ending(ctx, run.Journal(), outcome, err)
+	store := func() error {
+		saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+		defer cancel()
+		return run.save(saving, func(j *Journal) { j.State, j.Message = end, state.Clean(message) })
+	}
+	var saveErr error
+	if end == state.Done || end == state.Cancelled {
+		saveErr = m.persist(ctx, report, store)
+	} else if saveErr = store(); kube.IsTransient(saveErr) {
+		// A tunnel that breaks gives errors of every kind; this one shows that it was the link.
+		return outcome, fmt.Errorf("%w: %w", errLinkFailed, err)
+	}
+	if saveErr != nil {
+		return outcome, errors.Join(err, fmt.Errorf("cannot write its journal: %w", saveErr))
+	}
+	*journal = run.Journal()
+	m.Log.Info("operation "+string(end), "operation", name.String(), "message", journal.Message)
+	if end == state.Cancelled {
+		err = fmt.Errorf("%s was %w", name.Name, err)
+	}
+	return outcome, err
+}
+
+func (m *Manager) enter(ctx context.Context, run *Run) (outcome state.Outcome, err error) {
+	ctx, stop := run.locks.Bind(ctx)
+	beating := make(chan struct{})
+	go func() { defer close(beating); run.heartbeat(ctx) }()
+	defer func() { stop(); <-beating }()
+	returned := false
+	kind := run.Journal().Kind
+	err = m.Workers.Guard(kind, func() (err error) {
+		outcome, err = m.runners[kind](ctx, run)
+		returned = true
+		return err
+	})
+	if !returned {
+		err = Unfinished(err)
+	}
+	return outcome, err
+}
+
+// ending decides the state that a runner's result leaves.
+func ending(ctx context.Context, journal Journal, outcome state.Outcome, err error) (state.OperationState, string) {
+	switch {
+	case err == nil:
+		return state.Done, outcome.Message
+	case errors.Is(err, ErrCancelled):
+		return state.Cancelled, fmt.Sprintf("%v (asked by %s)", err, journal.cancelledBy)
+	case ctx.Err() != nil:
+		return state.Interrupted, context.Cause(ctx).Error()
+	case journal.Critical || errors.As(err, new(unfinished)):
+		return state.Interrupted, err.Error()
+	}
+	return state.Failed, err.Error()
+}
+
+func (m *Manager) track(name state.Name, run *Run) {
+	m.mu.Lock()
+	if m.running[name] = run; run == nil {
+		delete(m.running, name)
+	}
+	m.mu.Unlock()
+	m.refresh(name)
+}

@@ -1,0 +1,154 @@
+package controllers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// Plan reads live state and says what a request would do. It writes nothing, and every error is a
+// refusal.
+func (e *Engine) Plan(ctx context.Context, request state.Request) (*state.Proposal, error) {
+	proposal, err := e.plan(ctx, request)
+	if err != nil {
+		return nil, state.Refuse("%w", err)
+	}
+	plan := proposal.Plan
+	if plan.Target == (state.Ref{}) {
+		plan.Target = request.Subject()
+	}
+	if plan.Target.Kind != state.KindAddress {
+		plan.Context = e.env.Store.Status().Context
+	}
+	return &state.Proposal{
+		Plan: plan.Cleaned(),
+		Execute: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+			return e.execute(ctx, request, proposal, report)
+		},
+	}, nil
+}
+
+func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *system.Proposal, err error) {
+	if e.env.Settings.ReadOnly {
+		return nil, kube.ErrReadOnly
+	}
+	if e.env.Client != nil {
+		if err := e.Connected(ctx); err != nil {
+			return nil, err
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = e.env.Client.Link.WhileOnline(ctx)
+		defer cancel()
+	}
+	err = e.env.Workers.Guard("planning", func() (err error) {
+		proposal, err = e.continueOrPropose(ctx, request)
+		return err
+	})
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return proposal, err
+}
+
+// continueOrPropose looks for the journal first, since an interrupted operation's target may be gone.
+func (e *Engine) continueOrPropose(ctx context.Context, request state.Request) (*system.Proposal, error) {
+	if request.Subject().Name != "" {
+		// If journals cannot be listed, Check below says so for the requests that need one.
+		if journal, _ := e.env.Operations.Find(ctx, request); journal != nil {
+			return e.proposeContinue(ctx, journal), nil
+		}
+	}
+	proposal, err := e.propose(ctx, request)
+	if err != nil || proposal.Operation == nil {
+		return proposal, err
+	}
+	if namespace := proposal.Operation.Request.Subject().Namespace; namespace != "" {
+		if err := e.env.Client.Require(ctx, namespace, operation.Rights()...); err != nil {
+			return nil, fmt.Errorf("cannot keep the journal of %s: %w", request.Command(), err)
+		}
+	}
+	return proposal, e.env.Operations.Check(ctx, *proposal.Operation)
+}
+
+// execute runs the work in the engine's group, so that Stop waits for it to leave things resumable.
+func (e *Engine) execute(ctx context.Context, request state.Request, proposal *system.Proposal, report func(state.Progress)) (outcome state.Outcome, err error) {
+	if proposal.Plan.Nothing {
+		return state.Outcome{Message: proposal.Plan.Title}, nil
+	}
+	if err := e.Connected(ctx); err != nil {
+		return outcome, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	finished := make(chan struct{})
+	started := e.env.Workers.Go(request.Command(), func(engine context.Context) {
+		defer close(finished)
+		defer context.AfterFunc(engine, func() { cancel(errors.New("ballast stopped")) })()
+		err = e.env.Workers.Guard(request.Command(), func() (err error) {
+			if proposal.Operation != nil {
+				outcome, err = e.env.Operations.Start(ctx, *proposal.Operation, report)
+			} else {
+				outcome, err = proposal.Do(ctx, report)
+			}
+			return err
+		})
+	})
+	if !started {
+		return outcome, state.Refuse("ballast is stopping")
+	}
+	<-finished
+	outcome.Message = state.Clean(outcome.Message)
+	return outcome, err
+}
+
+func (e *Engine) proposeResume(ctx context.Context, request state.ResumeRequest) (*system.Proposal, error) {
+	journal, err := e.env.Operations.Get(ctx, state.Name{Namespace: request.Operation.Namespace, Name: request.Operation.Name})
+	if err != nil {
+		return nil, err
+	}
+	if journal.State == state.Failed && !request.Cancel || journal.State == state.Cancelled && !request.Cancel {
+		return nil, fmt.Errorf("%s is %s (%s), so it cannot be resumed; run `ballast %s` again", journal.Name.Name, journal.State, journal.Message, journal.Command)
+	}
+	if journal.State.Final() {
+		return system.Nothing(fmt.Sprintf("%s is already %s: %s", journal.Name.Name, journal.State, journal.Message)), nil
+	}
+	proposal := e.proposeContinue(ctx, journal)
+	if request.Cancel {
+		proposal.Plan.Title = "Cancel " + journal.Name.Name + ": " + journal.Command
+		proposal.Plan.Steps[len(proposal.Plan.Steps)-1] = "Stop at the next safe point. What is done stays done."
+		if journal.Critical {
+			proposal.Plan.Warnings = []string{"Its present step cannot be cancelled, and will be finished first."}
+		}
+		proposal.Do = func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+			return e.env.Operations.Cancel(ctx, journal, report)
+		}
+	}
+	return proposal, nil
+}
+
+func (e *Engine) proposeContinue(ctx context.Context, journal *operation.Journal) *system.Proposal {
+	steps := []string{fmt.Sprintf("%s asked for it %s ago.", journal.AskedBy, state.Span(time.Since(journal.Started)))}
+	if journal.Step != "" {
+		steps = append(steps, "It has reached: "+journal.Step+".")
+	}
+	if journal.Message != "" {
+		steps = append(steps, "It stopped with: "+journal.Message+".")
+	}
+	if holder := e.env.Operations.WorkedBy(ctx, journal); holder != "" {
+		steps = append(steps, holder+" holds it: watch that, and take over only if it stops.")
+	} else {
+		steps = append(steps, "Go on from its journal and the live state.")
+	}
+	return &system.Proposal{
+		Plan: state.Plan{Title: "Continue " + journal.Name.Name + ": " + journal.Command, Target: journal.Target, Steps: steps},
+		Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+			return e.env.Operations.Continue(ctx, journal, report)
+		},
+	}
+}

@@ -1,0 +1,66 @@
+package controllers
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// systems is the one place that knows them all. Making a system registers its runners and starts
+// nothing.
+type systems struct{}
+
+func newSystems(env *system.Env) systems {
+	return systems{}
+}
+
+// Watch starts the informers, rows and reconcilers behind the named lists, or behind all of them
+// if none is named. The names are those of `get`.
+func (e *Engine) Watch(lists ...string) {
+	starters := []struct {
+		name  string
+		start func()
+	}{
+		{"operations", e.watchOperations},
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, starter := range starters {
+		wanted := len(lists) == 0
+		for _, list := range lists {
+			wanted = wanted || list == starter.name
+		}
+		if wanted && !e.started[starter.name] {
+			e.started[starter.name] = true
+			starter.start()
+		}
+	}
+}
+
+func (e *Engine) watchOperations() {
+	settings, resumes := e.env.Settings, operation.ResumeNone
+	switch {
+	case settings.ReadOnly || settings.Process < state.Console:
+	case settings.Adopt:
+		resumes = operation.ResumeAll
+	default:
+		resumes = operation.ResumeOwn
+	}
+	e.env.Operations.Watch(resumes)
+}
+
+// Look says which view someone has open, for systems that poll only as often as is needed.
+func (e *Engine) Look(view state.View) {
+}
+
+func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Proposal, error) {
+	switch request := request.(type) {
+	case state.ResumeRequest:
+		return e.proposeResume(ctx, request)
+	default:
+		return nil, fmt.Errorf("no system handles %q", request.Command())
+	}
+}

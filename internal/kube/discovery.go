@@ -1,0 +1,118 @@
+package kube
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+const rediscoverEvery = 10 * time.Second
+
+// discovery knows which custom resources are served. However many are absent, a round costs one
+// request, and one more for each installed group that lacks some.
+type discovery struct {
+	client  *Client
+	workers *worker.Group
+	polling sync.Once
+	poked   chan struct{}
+
+	// asking lets one caller ask for all.
+	asking    sync.Mutex
+	groups    []string
+	resources map[schema.GroupVersion][]string
+
+	mu        sync.Mutex
+	nextRound chan struct{}
+}
+
+func newDiscovery(client *Client, workers *worker.Group) *discovery {
+	return &discovery{
+		client: client, workers: workers, poked: make(chan struct{}, 1), nextRound: make(chan struct{}),
+		resources: map[schema.GroupVersion][]string{},
+	}
+}
+
+// serves answers from this round's knowledge. When it cannot tell it says yes, so that the list
+// which follows shows the real error.
+func (d *discovery) serves(ctx context.Context, resource schema.GroupVersionResource) bool {
+	d.asking.Lock()
+	defer d.asking.Unlock()
+	server, version := d.client.Discovery().RESTClient(), resource.GroupVersion()
+	if d.groups == nil {
+		var list metav1.APIGroupList
+		if server.Get().AbsPath("/apis").Do(ctx).Into(&list) != nil {
+			return true
+		}
+		for _, group := range list.Groups {
+			for _, served := range group.Versions {
+				d.groups = append(d.groups, served.GroupVersion)
+			}
+		}
+	}
+	if !slices.Contains(d.groups, version.String()) {
+		return false
+	}
+	if _, known := d.resources[version]; !known {
+		var list metav1.APIResourceList
+		if err := server.Get().AbsPath("/apis", version.String()).Do(ctx).Into(&list); err != nil {
+			return !apierrors.IsNotFound(err)
+		}
+		d.resources[version] = nil
+		for _, served := range list.APIResources {
+			d.resources[version] = append(d.resources[version], served.Name)
+		}
+	}
+	return slices.Contains(d.resources[version], resource.Resource)
+}
+
+// forget notes that a resource has answered 404.
+func (d *discovery) forget(resource schema.GroupVersionResource) {
+	d.asking.Lock()
+	defer d.asking.Unlock()
+	delete(d.resources, resource.GroupVersion())
+}
+
+// await blocks until the next round.
+func (d *discovery) await(ctx context.Context) {
+	d.polling.Do(func() { d.workers.Go("discovery", d.rounds) })
+	d.mu.Lock()
+	next := d.nextRound
+	d.mu.Unlock()
+	select {
+	case <-next:
+	case <-ctx.Done():
+	}
+}
+
+func (d *discovery) poke() {
+	select {
+	case d.poked <- struct{}{}:
+	default:
+	}
+}
+
+func (d *discovery) rounds(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.poked:
+		case <-time.After(rediscoverEvery):
+		}
+		d.asking.Lock()
+		d.groups = nil
+		clear(d.resources)
+		d.asking.Unlock()
+		d.mu.Lock()
+		close(d.nextRound)
+		d.nextRound = make(chan struct{})
+		d.mu.Unlock()
+	}
+}

@@ -1,0 +1,237 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+const (
+	// A small first page puts rows on screen early.
+	firstPageSize  = 150
+	pageSize       = 1000
+	forbiddenRetry = 2 * time.Minute
+)
+
+// Resource says how to read one kind of object.
+type Resource[T Object] struct {
+	schema.GroupVersionResource
+	// Name is shown to users and tells informers apart. It defaults to the plural.
+	Name          string
+	ClusterScoped bool
+	// Optional resources come from a CRD, which may be absent or appear later.
+	Optional                     bool
+	LabelSelector, FieldSelector string
+	Client                       func(namespace string) ListWatcher
+	// Trim drops what ballast does not read. The metadata is trimmed already.
+	Trim func(T) T
+}
+
+// ListWatcher is the reading half of a typed or dynamic client.
+type ListWatcher struct {
+	list  func(context.Context, metav1.ListOptions) (runtime.Object, error)
+	watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// Reader adapts a typed or dynamic client, such as CoreV1().Pods(namespace).
+func Reader[L runtime.Object](client interface {
+	List(context.Context, metav1.ListOptions) (L, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+},
+) ListWatcher {
+	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return client.List(ctx, options)
+	}
+	return ListWatcher{list, client.Watch}
+}
+
+// feed fills an informer from one namespace. It is both the source and the store of a client-go
+// reflector, so that it can show each page as it arrives and keep only trimmed objects.
+type feed[T Object] struct {
+	cache     *Cache
+	informer  *Informer[T]
+	resource  Resource[T]
+	namespace string
+	client    ListWatcher
+	// asOf is when the feed was last known to be current.
+	asOf time.Time
+	live bool
+}
+
+func (f *feed[T]) set(source state.SourceState, detail string) {
+	if f.live {
+		f.asOf = time.Now()
+	}
+	f.live = source == state.Live
+	published := state.Source{Resource: f.resource.Name, Namespace: f.namespace, State: source, Detail: detail}
+	if source == state.Stale {
+		published.AsOf = f.asOf
+	}
+	f.cache.publish(published)
+	f.informer.setState(f.namespace, source)
+}
+
+// run keeps the feed going. If it is forbidden and has a narrower feed to fall back on, it starts
+// that one and ends.
+func (f *feed[T]) run(ctx context.Context, fallBack func()) {
+	// A plain LIST is asked for: a watch-list that never sends its bookmark would hang unseen.
+	source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: f.list, WatchFuncWithContext: f.watch}, noWatchList{})
+	backoff := 200 * time.Millisecond
+	for ctx.Err() == nil {
+		if f.awaitLink(ctx) != nil {
+			return
+		}
+		if f.resource.Optional && !f.cache.discovery.serves(ctx, f.resource.GroupVersionResource) {
+			f.prune(nil)
+			f.set(state.NotInstalled, "")
+			f.cache.discovery.await(ctx)
+			continue
+		}
+		started := time.Now()
+		reflector := cache.NewReflectorWithOptions(source, nil, f, cache.ReflectorOptions{Name: f.resource.Name})
+		err := reflector.ListAndWatchWithContext(ctx)
+		if time.Since(started) > 10*time.Second {
+			backoff = 200 * time.Millisecond
+		}
+		pause := backoff
+		backoff = min(2*backoff, 3*time.Second)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case apierrors.IsForbidden(err):
+			f.prune(nil)
+			if fallBack != nil {
+				fallBack()
+			}
+			f.set(state.Forbidden, "needs list and watch on "+f.resource.GroupResource().String())
+			if fallBack != nil {
+				return
+			}
+			pause = forbiddenRetry
+		case apierrors.IsNotFound(err) && f.resource.Optional:
+			f.cache.discovery.forget(f.resource.GroupVersionResource)
+		case err != nil:
+			f.set(state.Stale, err.Error())
+		}
+		_ = worker.Sleep(ctx, pause)
+	}
+}
+
+func (f *feed[T]) awaitLink(ctx context.Context) error {
+	link := f.cache.client.Link
+	if link.State().State != state.Offline {
+		return nil
+	}
+	f.set(state.Stale, "offline")
+	return link.WaitOnline(ctx)
+}
+
+type noWatchList struct{}
+
+func (noWatchList) IsWatchListSemanticsUnSupported() bool { return true }
+
+// list stores every page itself, and hands the reflector only the version to watch from.
+func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	// The reflector lists with a background context, which would outlive a stop.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(f.cache.workers.Context(), cancel)()
+
+	options := metav1.ListOptions{LabelSelector: f.resource.LabelSelector, FieldSelector: f.resource.FieldSelector, Limit: firstPageSize}
+	seen := map[types.UID]bool{}
+	for {
+		page, err := f.client.list(ctx, options)
+		if err != nil {
+			return nil, err
+		}
+		err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
+			seen[item.(T).GetUID()] = true
+			return f.Add(item)
+		})
+		if err != nil {
+			return nil, err
+		}
+		listed, err := meta.ListAccessor(page)
+		if err != nil {
+			return nil, err
+		}
+		if listed.GetContinue() == "" {
+			f.prune(seen)
+			return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: listed.GetResourceVersion()}}, nil
+		}
+		options.Continue, options.Limit = listed.GetContinue(), pageSize
+	}
+}
+
+func (f *feed[T]) prune(keep map[types.UID]bool) {
+	for _, object := range f.informer.List(f.namespace) {
+		if !keep[object.GetUID()] {
+			f.informer.remove(object)
+		}
+	}
+}
+
+// watch waits out a lost link and resumes from the same version, which spares a bad link a new list.
+func (f *feed[T]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	options.LabelSelector, options.FieldSelector = f.resource.LabelSelector, f.resource.FieldSelector
+	for {
+		if err := f.awaitLink(ctx); err != nil {
+			return nil, err
+		}
+		watcher, err := f.client.watch(ctx, options)
+		if err == nil {
+			f.set(state.Live, "")
+			return watcher, nil
+		}
+		if !IsTransient(err) {
+			return nil, err
+		}
+		f.set(state.Stale, err.Error())
+		if err := worker.Sleep(ctx, time.Second); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// Add implements cache.ReflectorStore.
+func (f *feed[T]) Add(item any) error {
+	object, ok := item.(T)
+	if !ok {
+		return errors.New("the server sent an object of another kind")
+	}
+	trimMeta(object)
+	if f.resource.Trim != nil {
+		object = f.resource.Trim(object)
+	}
+	f.informer.put(object)
+	return nil
+}
+
+// Update implements cache.ReflectorStore.
+func (f *feed[T]) Update(item any) error { return f.Add(item) }
+
+// Delete implements cache.ReflectorStore.
+func (f *feed[T]) Delete(item any) error {
+	if object, ok := item.(T); ok {
+		f.informer.remove(object)
+	}
+	return nil
+}
+
+// Replace implements cache.ReflectorStore; list has done its work.
+func (f *feed[T]) Replace([]any, string) error { return nil }
+
+// Resync implements cache.ReflectorStore; no resync period is set.
+func (f *feed[T]) Resync() error { return nil }

@@ -1,0 +1,229 @@
+package kube
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// Object is a pointer to an API object.
+type Object interface {
+	comparable
+	metav1.Object
+	runtime.Object
+}
+
+// Informer is a live copy of one resource. Its objects are trimmed and shared: never change one,
+// and never send one back in an update.
+type Informer[T Object] struct {
+	// notifying keeps handlers in the order of the changes, and one at a time.
+	notifying sync.Mutex
+	handlers  []func(before, after T)
+	onState   []func()
+
+	mu      sync.RWMutex
+	objects map[string]map[string]T
+	// sources is keyed by namespace, empty for cluster-wide.
+	sources map[string]state.SourceState
+	changed chan struct{}
+}
+
+func newInformer[T Object]() *Informer[T] {
+	return &Informer[T]{objects: map[string]map[string]T{}, sources: map[string]state.SourceState{}, changed: make(chan struct{})}
+}
+
+// Get finds an object. The namespace of a cluster-scoped one is empty.
+func (i *Informer[T]) Get(namespace, name string) (T, bool) {
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	object, found := i.objects[namespace][name]
+	return object, found
+}
+
+// List gives the objects of a namespace, or of all when it is empty, in no order.
+func (i *Informer[T]) List(namespace string) []T {
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	if namespace != "" {
+		return slices.Collect(maps.Values(i.objects[namespace]))
+	}
+	var all []T
+	for _, objects := range i.objects {
+		all = slices.AppendSeq(all, maps.Values(objects))
+	}
+	return all
+}
+
+// OnChange calls handle for each present object and then for each change; before or after is nil
+// for an object that came or went. An object replaced by a namesake goes, then comes.
+// Handlers must not block: they queue work.
+func (i *Informer[T]) OnChange(handle func(before, after T)) {
+	i.notifying.Lock()
+	defer i.notifying.Unlock()
+	i.handlers = append(i.handlers, handle)
+	var none T
+	for _, object := range i.List("") {
+		handle(none, object)
+	}
+}
+
+// OnState calls handle whenever the resource turns live, stale, forbidden or not installed.
+func (i *Informer[T]) OnState(handle func()) {
+	i.notifying.Lock()
+	defer i.notifying.Unlock()
+	i.onState = append(i.onState, handle)
+}
+
+// State says how far the objects of a namespace can be trusted.
+func (i *Informer[T]) State(namespace string) state.SourceState {
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	if source, ok := i.sources[namespace]; ok {
+		return source
+	}
+	if source, ok := i.sources[""]; ok {
+		return source
+	}
+	return state.Forbidden
+}
+
+// Live reports whether the objects of a namespace are complete and current. Only then does
+// absence from the informer mean absence from the cluster.
+func (i *Informer[T]) Live(namespace string) bool { return i.State(namespace) == state.Live }
+
+// WaitSynced blocks until no namespace is syncing. Each may then be in any other state.
+func (i *Informer[T]) WaitSynced(ctx context.Context) error {
+	for {
+		i.mu.RLock()
+		syncing, changed := slices.Contains(slices.Collect(maps.Values(i.sources)), state.Syncing), i.changed
+		i.mu.RUnlock()
+		if !syncing {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (i *Informer[T]) setState(namespace string, source state.SourceState) {
+	i.notifying.Lock()
+	defer i.notifying.Unlock()
+	i.mu.Lock()
+	same := i.sources[namespace] == source
+	i.sources[namespace] = source
+	changed := i.changed
+	i.changed = make(chan struct{})
+	i.mu.Unlock()
+	if !same {
+		for _, handle := range i.onState {
+			handle()
+		}
+	}
+	close(changed)
+}
+
+func (i *Informer[T]) put(object T) {
+	i.notifying.Lock()
+	defer i.notifying.Unlock()
+	var none T
+	namespace, name := object.GetNamespace(), object.GetName()
+	before, existed := i.Get(namespace, name)
+	if existed && before.GetUID() != object.GetUID() {
+		i.drop(before)
+		before = none
+	} else if existed && before.GetResourceVersion() == object.GetResourceVersion() {
+		return
+	}
+	i.mu.Lock()
+	if i.objects[namespace] == nil {
+		i.objects[namespace] = map[string]T{}
+	}
+	i.objects[namespace][name] = object
+	i.mu.Unlock()
+	for _, handle := range i.handlers {
+		handle(before, object)
+	}
+}
+
+func (i *Informer[T]) remove(object T) {
+	i.notifying.Lock()
+	defer i.notifying.Unlock()
+	if before, ok := i.Get(object.GetNamespace(), object.GetName()); ok && before.GetUID() == object.GetUID() {
+		i.drop(before)
+	}
+}
+
+func (i *Informer[T]) drop(object T) {
+	i.mu.Lock()
+	objects := i.objects[object.GetNamespace()]
+	if delete(objects, object.GetName()); len(objects) == 0 {
+		delete(i.objects, object.GetNamespace())
+	}
+	i.mu.Unlock()
+	var none T
+	for _, handle := range i.handlers {
+		handle(object, none)
+	}
+}
+
+// Either gives whichever side of a change exists, the newer first.
+func Either[T Object](before, after T) T {
+	var none T
+	if after != none {
+		return after
+	}
+	return before
+}
+
+// NameOf gives an object's namespaced name.
+func NameOf(object metav1.Object) state.Name {
+	return state.Name{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// Groups is a secondary index over an informer, kept up to date ahead of handlers added later.
+type Groups[K comparable, T Object] struct {
+	mu      sync.RWMutex
+	members map[K][]T
+}
+
+// GroupBy indexes an informer's objects under the keys that keysOf gives.
+func GroupBy[K comparable, T Object](informer *Informer[T], keysOf func(T) []K) *Groups[K, T] {
+	g := &Groups[K, T]{members: map[K][]T{}}
+	informer.OnChange(func(before, after T) {
+		var none T
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if before != none {
+			for _, key := range keysOf(before) {
+				rest := slices.DeleteFunc(g.members[key], func(member T) bool { return member == before })
+				if g.members[key] = rest; len(rest) == 0 {
+					delete(g.members, key)
+				}
+			}
+		}
+		if after != none {
+			for _, key := range keysOf(after) {
+				g.members[key] = append(g.members[key], after)
+			}
+		}
+	})
+	return g
+}
+
+// Get lists the objects under a key, by name.
+func (g *Groups[K, T]) Get(key K) []T {
+	g.mu.RLock()
+	members := slices.Clone(g.members[key])
+	g.mu.RUnlock()
+	slices.SortFunc(members, func(a, b T) int { return state.CompareNames(a.GetName(), b.GetName()) })
+	return members
+}

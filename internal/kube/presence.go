@@ -1,0 +1,118 @@
+package kube
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Presence says whether another project's operator is at work.
+type Presence string
+
+// The answers. Unknown means that looking was forbidden.
+const (
+	OperatorRunning Presence = "running"
+	OperatorAbsent  Presence = "absent"
+	OperatorUnknown Presence = "unknown"
+)
+
+const presenceLifetime = 30 * time.Second
+
+// Signs are the traces of a running operator, in any namespace.
+type Signs struct {
+	// Lease is the name of its leader-election Lease, if it has one.
+	Lease string
+	// Deployment is a label selector for its Deployment.
+	Deployment string
+}
+
+// Detector looks for one operator, and remembers the answer for a short while.
+type Detector struct {
+	client *Client
+	signs  Signs
+
+	mu       sync.Mutex
+	presence Presence
+	asked    time.Time
+}
+
+// NewDetector makes a detector. It asks nothing yet.
+func NewDetector(client *Client, signs Signs) *Detector {
+	return &Detector{client: client, signs: signs}
+}
+
+// Presence looks for the operator.
+func (d *Detector) Presence(ctx context.Context) (Presence, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.asked) > presenceLifetime {
+		presence, err := d.look(ctx)
+		if err != nil {
+			return OperatorUnknown, err
+		}
+		d.presence, d.asked = presence, time.Now()
+	}
+	return d.presence, nil
+}
+
+func (d *Detector) look(ctx context.Context) (Presence, error) {
+	presence := OperatorAbsent
+	for _, sign := range []func(context.Context) (bool, error){d.leaseIsFresh, d.deploymentIsUp} {
+		switch seen, err := sign(ctx); {
+		case seen:
+			return OperatorRunning, nil
+		case apierrors.IsForbidden(err):
+			presence = OperatorUnknown
+		case err != nil:
+			return OperatorUnknown, err
+		}
+	}
+	return presence, nil
+}
+
+func (d *Detector) leaseIsFresh(ctx context.Context) (bool, error) {
+	if d.signs.Lease == "" {
+		return false, nil
+	}
+	leases, err := d.client.CoordinationV1().Leases("").List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + d.signs.Lease})
+	if err != nil {
+		return false, err
+	}
+	for _, lease := range leases.Items {
+		// The margin allows for clocks that differ, and errs towards standing back.
+		if holder := lease.Spec.HolderIdentity; holder != nil && *holder != "" && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < 2*time.Minute {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// deploymentIsUp counts a Deployment that wants pods even if it has none: it may be restarting.
+func (d *Detector) deploymentIsUp(ctx context.Context) (bool, error) {
+	deployments, err := d.client.AppsV1().Deployments("").List(ctx, metav1.ListOptions{LabelSelector: d.signs.Deployment})
+	if err != nil {
+		return false, err
+	}
+	for _, deployment := range deployments.Items {
+		if deployment.Status.Replicas > 0 || deployment.Spec.Replicas == nil || *deployment.Spec.Replicas > 0 {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// CRDResource is the resource of CustomResourceDefinitions.
+var CRDResource = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+
+// OwnsCRD reports whether a resource's CRD came from `ballast install`. If it may not be read, it did not.
+func (c *Client) OwnsCRD(ctx context.Context, resource schema.GroupResource) (bool, error) {
+	crd, err := c.Metadata.Resource(CRDResource).Get(ctx, resource.String(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return false, nil
+	}
+	return err == nil && crd.Labels[ManagedByLabel] == FieldManager, err
+}

@@ -1,0 +1,150 @@
+package state
+
+import (
+	"strings"
+	"time"
+)
+
+// The phases of a chaos record, and the desired phases of an experiment.
+const (
+	NotInjected = "Not Injected"
+	Injected    = "Injected"
+	DesireRun   = "Run"
+	DesireStop  = "Stop"
+)
+
+// Experiment is a Chaos Mesh experiment or Schedule.
+type Experiment struct {
+	UID          string   `json:"-"`
+	Namespace    string   `json:"namespace"`
+	Kind         string   `json:"kind"`
+	Name         string   `json:"name"`
+	Action       string   `json:"action,omitempty"`
+	DesiredPhase string   `json:"desiredPhase"`
+	Records      []Record `json:"records"`
+	// State sums the experiment up: waiting, injecting, active, recovering, stuck, finished,
+	// paused, deleting or scheduled.
+	State string `json:"state"`
+	// Reason says why it is waiting or stuck.
+	Reason   string    `json:"reason,omitempty"`
+	Created  time.Time `json:"created"`
+	Deadline time.Time `json:"deadline,omitzero"`
+	AskedBy  string    `json:"askedBy,omitempty"`
+	// Cron and NextRun are set for a Schedule.
+	Cron    string    `json:"schedule,omitempty"`
+	NextRun time.Time `json:"nextRun,omitzero"`
+	// DeletedAt is when its deletion began.
+	DeletedAt time.Time `json:"-"`
+	// InForce is true while a fault of it is, or may be, in place.
+	InForce bool   `json:"inForce"`
+	Touches []Name `json:"-"`
+}
+
+// Record is one target of an experiment.
+type Record struct {
+	ID             string        `json:"id"`
+	Phase          string        `json:"phase"`
+	InjectedCount  int           `json:"injectedCount"`
+	RecoveredCount int           `json:"recoveredCount"`
+	Events         []RecordEvent `json:"events,omitempty"`
+	// Note says what became of the target, such as "pod replaced".
+	Note string `json:"note,omitempty"`
+}
+
+// RecordEvent is one attempt to apply or recover a record.
+type RecordEvent struct {
+	Type      string    `json:"type"`
+	Operation string    `json:"operation"`
+	Timestamp time.Time `json:"timestamp"`
+	Message   string    `json:"message,omitempty"`
+}
+
+// Ref names the experiment as a target.
+func (e Experiment) Ref() Ref {
+	return Ref{Kind: strings.ToLower(e.Kind), Namespace: e.Namespace, Name: e.Name}
+}
+
+// Key implements Row.
+func (e Experiment) Key() Key {
+	return Key{ID: e.UID, Troubled: e.InForce || e.State == "stuck", Namespace: e.Namespace, Name: e.Name}
+}
+
+// Workloads implements Row.
+func (e Experiment) Workloads() []Name { return e.Touches }
+
+// SearchText implements Row.
+func (e Experiment) SearchText() string {
+	words := []string{e.Name, e.Namespace, e.Kind, e.Action, e.State}
+	for _, record := range e.Records {
+		words = append(words, record.ID)
+	}
+	return strings.Join(words, " ")
+}
+
+// Manifest is the text of one file that the user wrote.
+type Manifest struct {
+	// Source names the file in errors.
+	Source string
+	Text   []byte
+}
+
+// ApplyRequest creates or updates the resources in manifests.
+type ApplyRequest struct {
+	Manifests []Manifest
+	// Namespace is for documents that name none. If NamespaceGiven, no document may name another.
+	Namespace      string
+	NamespaceGiven bool
+	// Detach returns once the faults are in place and leaves them running.
+	Detach bool
+}
+
+// Subject implements Request.
+func (r ApplyRequest) Subject() Ref { return Ref{Namespace: r.Namespace} }
+
+// Command implements Request.
+func (r ApplyRequest) Command() string { return "apply" }
+
+// FaultRequest is a one-pod experiment from the console's form.
+type FaultRequest struct {
+	Pod      Ref
+	Action   string
+	Duration string
+}
+
+// Subject implements Request.
+func (r FaultRequest) Subject() Ref { return r.Pod }
+
+// Command implements Request.
+func (r FaultRequest) Command() string { return r.Action + " " + r.Pod.String() }
+
+// RecoverRequest ends one experiment, or with All every fault in scope.
+type RecoverRequest struct {
+	Target Ref
+	All    bool
+	Delete bool
+}
+
+// Subject implements Request.
+func (r RecoverRequest) Subject() Ref { return r.Target }
+
+// Command implements Request.
+func (r RecoverRequest) Command() string {
+	if r.All {
+		return "recover --all"
+	}
+	return "recover " + r.Target.String()
+}
+
+// InstallRequest creates or updates the CRDs that ballast reconciles; with Remove it deletes them.
+type InstallRequest struct{ Remove bool }
+
+// Subject implements Request.
+func (r InstallRequest) Subject() Ref { return Ref{} }
+
+// Command implements Request.
+func (r InstallRequest) Command() string {
+	if r.Remove {
+		return "uninstall"
+	}
+	return "install"
+}

@@ -1,0 +1,58 @@
+package state
+
+import (
+	"fmt"
+	"time"
+)
+
+// DrillRequest fails a primary and times the failover.
+type DrillRequest struct {
+	Target Ref
+	// Fault is pause, kill or partition.
+	Fault        string
+	ExpectWithin time.Duration
+	// Writes also measures what a Redis client sees.
+	Writes bool
+}
+
+// Subject implements Request.
+func (r DrillRequest) Subject() Ref { return r.Target }
+
+// Command implements Request.
+func (r DrillRequest) Command() string {
+	command := fmt.Sprintf("drill %s --fault %s --expect-within %s", r.Target, r.Fault, r.ExpectWithin)
+	if r.Writes {
+		command += " --writes"
+	}
+	return command
+}
+
+// DrillReport is what a drill measured. A time is absent when the thing did not happen.
+type DrillReport struct {
+	Context   string    `json:"context"`
+	Namespace string    `json:"namespace"`
+	Target    string    `json:"target"`
+	Fault     string    `json:"fault"`
+	AskedBy   string    `json:"askedBy"`
+	Started   time.Time `json:"started"`
+	// Result is "failover", "restart" (the same pod leads again), "no failover" or "aborted".
+	Result  string `json:"result"`
+	Passed  bool   `json:"passed"`
+	Verdict string `json:"verdict"`
+
+	OldPrimary          string   `json:"oldPrimary"`
+	NewPrimary          string   `json:"newPrimary,omitempty"`
+	ExpectWithinSeconds float64  `json:"expectWithinSeconds"`
+	FailoverSeconds     *float64 `json:"failoverSeconds,omitempty"`
+	// HealthySeconds counts from the fault until every member is back.
+	HealthySeconds *float64     `json:"healthySeconds,omitempty"`
+	Writes         *DrillWrites `json:"writes,omitempty"`
+}
+
+// DrillWrites is what a Redis client saw during a drill.
+type DrillWrites struct {
+	Acknowledged  int64   `json:"acknowledged"`
+	Failed        int64   `json:"failed"`
+	Lost          int64   `json:"lost"`
+	OutageSeconds float64 `json:"outageSeconds"`
+}

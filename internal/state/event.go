@@ -1,0 +1,28 @@
+package state
+
+import "time"
+
+// Event is one line of the timeline.
+type Event struct {
+	// ID makes recording the same fact twice harmless. Record derives one when it is empty.
+	ID        string    `json:"-"`
+	Time      time.Time `json:"time"`
+	Namespace string    `json:"namespace"`
+	Workload  string    `json:"workload,omitempty"`
+	System    string    `json:"system"`
+	Object    string    `json:"object"`
+	Text      string    `json:"text"`
+	// Alarming marks a loss or a failure.
+	Alarming bool `json:"-"`
+}
+
+// Key implements Row. The newest event is first.
+func (e Event) Key() Key { return Key{ID: e.ID, Order: -e.Time.UnixNano()} }
+
+// Workloads implements Row.
+func (e Event) Workloads() []Name { return named(e.Namespace, e.Workload) }
+
+// SearchText implements Row.
+func (e Event) SearchText() string {
+	return e.Object + " " + e.Namespace + " " + e.Workload + " " + e.System + " " + e.Text
+}

@@ -1,0 +1,42 @@
+package state
+
+// Severity is how much a finding matters.
+type Severity string
+
+// The severities. Only a problem fails `check`.
+const (
+	Problem Severity = "problem"
+	Warning Severity = "warning"
+	// Unchecked stands for something that could not be read.
+	Unchecked Severity = "unchecked"
+)
+
+// Finding is one thing that is wrong.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	// Check names the rule, such as "no-primary".
+	Check     string `json:"check"`
+	Namespace string `json:"namespace"`
+	Workload  string `json:"workload,omitempty"`
+	Object    string `json:"object"`
+	Evidence  string `json:"evidence"`
+	// Fix is a command to run, and Action the console's action that does the same, if one does.
+	Fix    string `json:"fix"`
+	Action string `json:"-"`
+	// Fault names a running fault that the finding coincides with.
+	Fault string `json:"fault,omitempty"`
+}
+
+// Key implements Row.
+func (f Finding) Key() Key {
+	return Key{
+		ID: f.Namespace + "/" + f.Object + "/" + f.Check, Troubled: f.Severity == Problem,
+		Namespace: f.Namespace, Group: f.Object, Name: f.Check,
+	}
+}
+
+// Workloads implements Row.
+func (f Finding) Workloads() []Name { return named(f.Namespace, f.Workload) }
+
+// SearchText implements Row.
+func (f Finding) SearchText() string { return f.Object + " " + f.Check }

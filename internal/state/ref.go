@@ -1,0 +1,72 @@
+package state
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Kinds of target, as they are written before the slash.
+const (
+	KindStatefulSet = "sts"
+	KindClaim       = "pvc"
+	KindPod         = "pod"
+	KindNode        = "node"
+	KindRedis       = "redis"
+	KindTidb        = "tc"
+	// KindAddress is a Redis reached with no Kubernetes. Its name is the URL without credentials.
+	KindAddress = "address"
+)
+
+var kindAliases = map[string]string{
+	"statefulset": KindStatefulSet, "statefulsets": KindStatefulSet, "statefulset.apps": KindStatefulSet,
+	"persistentvolumeclaim": KindClaim, "persistentvolumeclaims": KindClaim,
+	"po": KindPod, "pods": KindPod, "no": KindNode, "nodes": KindNode,
+	"tidbcluster": KindTidb, "tidbclusters": KindTidb, "schedules": "schedule",
+}
+
+var objectName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$`)
+
+// Name is a namespaced name.
+type Name struct{ Namespace, Name string }
+
+func (n Name) String() string { return n.Namespace + "/" + n.Name }
+
+// Ref names the target of a request.
+type Ref struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+// String gives the target as it is typed on the command line.
+func (r Ref) String() string {
+	if r.Kind == KindAddress {
+		return r.Name
+	}
+	return r.Kind + "/" + r.Name
+}
+
+// Args gives the target with its namespace flag, for a command that the user can paste.
+func (r Ref) Args() string {
+	if r.Namespace == "" {
+		return r.String()
+	}
+	return r.String() + " -n " + r.Namespace
+}
+
+// ParseRef reads KIND/NAME, where the kind must be one of kinds or a kubectl spelling of it.
+func ParseRef(text, namespace string, kinds ...string) (Ref, error) {
+	kind, name, found := strings.Cut(text, "/")
+	kind = strings.ToLower(kind)
+	if alias, ok := kindAliases[kind]; ok {
+		kind = alias
+	}
+	if !found || !slices.Contains(kinds, kind) {
+		return Ref{}, Refuse("%q is not a target for this command: write %s/NAME", text, strings.Join(kinds, "/NAME or "))
+	}
+	if !objectName.MatchString(name) {
+		return Ref{}, Refuse("%q is not a valid name in %q: names are lower-case letters, digits, - and .", name, text)
+	}
+	return Ref{Kind: kind, Namespace: namespace, Name: name}, nil
+}

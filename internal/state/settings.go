@@ -1,0 +1,43 @@
+package state
+
+// Process is the kind of process, which decides what it reconciles.
+type Process int
+
+// The kinds of process.
+const (
+	// Looking is `get` or `check`: it reconciles nothing.
+	Looking Process = iota
+	// Command is a subcommand that writes: it does its own work.
+	Command
+	// Console also continues what its user confirmed earlier.
+	Console
+	// Headless also reconciles what was handed to ballast.
+	Headless
+)
+
+// Settings are the flags and config keys that reach the engine.
+type Settings struct {
+	Process  Process
+	ReadOnly bool
+	// StateDir is the root of the state folder.
+	StateDir string
+	// Manage lists the systems to reconcile in full.
+	Manage []string
+	// Adopt continues other people's interrupted operations.
+	Adopt               bool
+	AllowCrossNamespace bool
+	ChaosImage          string
+	PauseImage          string
+	// RedisDial is "auto", "direct" or "port-forward".
+	RedisDial  string
+	RoleLabels []RoleLabel
+}
+
+// RoleLabel describes a pod label that carries a role.
+type RoleLabel struct {
+	Label string `json:"label"`
+	// Primary lists the values that mean primary.
+	Primary []string `json:"primary"`
+	// GroupBy is the label that names the pod's workload; without it the pod's owner does.
+	GroupBy string `json:"groupBy,omitempty"`
+}

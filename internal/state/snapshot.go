@@ -1,0 +1,122 @@
+package state
+
+import (
+	"slices"
+	"time"
+)
+
+// View names a screen.
+type View string
+
+// The screens.
+const (
+	ViewOverview View = "overview"
+	ViewRoles    View = "roles"
+	ViewChaos    View = "chaos"
+	ViewVolumes  View = "volumes"
+	ViewRedis    View = "redis"
+	ViewTimeline View = "timeline"
+)
+
+// Views lists the screens in the order of their tabs.
+func Views() []View {
+	return []View{ViewOverview, ViewRoles, ViewChaos, ViewVolumes, ViewRedis, ViewTimeline}
+}
+
+// Query says which rows are in view.
+type Query struct {
+	View   View
+	Cursor Cursor
+	Height int
+	Filter string
+}
+
+// Related is all that is known of one workload.
+type Related struct {
+	Workload Workload
+	Roles    []Role
+	Chaos    []Experiment
+	Volumes  []Volume
+	Redis    []RedisCluster
+	Findings []Finding
+}
+
+// Snapshot is what one frame shows. Only the page of its view is filled.
+type Snapshot struct {
+	Now    time.Time
+	Status Status
+	Query  Query
+
+	Workloads Page[Workload]
+	Roles     Page[Role]
+	Chaos     Page[Experiment]
+	Volumes   Page[Volume]
+	Redis     Page[RedisCluster]
+	Timeline  Page[Event]
+
+	// Related belongs to the workload of the selected row.
+	Related Related
+	// Operations are the first few unfinished ones.
+	Operations []Operation
+	// Findings are the first few, problems ahead of warnings.
+	Findings           []Finding
+	Problems, Warnings int
+}
+
+const snapshotExtras = 12
+
+// Snapshot copies the rows in view. Its Query holds the cursor after any pending move.
+func (s *Store) Snapshot(query Query, now time.Time) Snapshot {
+	snap := Snapshot{Now: now, Status: s.Status(), Query: query}
+	switch query.View {
+	case ViewOverview:
+		snap.Workloads = fill(s, &snap, s.Workloads)
+	case ViewRoles:
+		snap.Roles = fill(s, &snap, s.Roles)
+	case ViewChaos:
+		snap.Chaos = fill(s, &snap, s.Chaos)
+	case ViewVolumes:
+		snap.Volumes = fill(s, &snap, s.Volumes)
+	case ViewRedis:
+		snap.Redis = fill(s, &snap, s.Redis)
+	case ViewTimeline:
+		snap.Timeline = fill(s, &snap, s.Timeline)
+	}
+	snap.Operations = slices.DeleteFunc(s.Operations.First(snapshotExtras), Operation.Finished)
+	snap.Findings = s.Findings.First(snapshotExtras)
+	snap.Problems = s.Findings.Troubled()
+	snap.Warnings = max(0, s.Findings.Len()-snap.Problems)
+	return snap
+}
+
+func fill[T Row](s *Store, snap *Snapshot, index *Index[T]) Page[T] {
+	page := index.Page(snap.Query.Cursor, snap.Query.Height, snap.Query.Filter)
+	snap.Query.Cursor = page.Cursor
+	if row, ok := page.Selected(); ok {
+		if workloads := row.Workloads(); len(workloads) > 0 {
+			snap.Related = s.Related(workloads[0])
+		}
+	}
+	return page
+}
+
+// Related gathers the rows of one workload.
+func (s *Store) Related(workload Name) Related {
+	row, _ := s.Workloads.Get(workload.String())
+	return Related{
+		Workload: row,
+		Roles:    s.Roles.Of(workload),
+		Chaos:    s.Chaos.Of(workload),
+		Volumes:  s.Volumes.Of(workload),
+		Redis:    s.Redis.Of(workload),
+		Findings: s.Findings.Of(workload),
+	}
+}
+
+// named lists one workload, or none if its name is empty.
+func named(namespace, workload string) []Name {
+	if workload == "" {
+		return nil
+	}
+	return []Name{{namespace, workload}}
+}

@@ -1,0 +1,118 @@
+package state
+
+import (
+	"slices"
+	"sync"
+)
+
+const timelineLimit = 5000
+
+// Store holds every row. The systems write to it, and the screen and `get` read from it.
+type Store struct {
+	Workloads  *Index[Workload]
+	Roles      *Index[Role]
+	Chaos      *Index[Experiment]
+	Volumes    *Index[Volume]
+	Redis      *Index[RedisCluster]
+	Operations *Index[Operation]
+	Findings   *Index[Finding]
+	// Timeline is written through Record.
+	Timeline *Index[Event]
+
+	mu     sync.Mutex
+	status Status
+	bells  []chan struct{}
+}
+
+// NewStore makes an empty store.
+func NewStore(status Status) *Store {
+	s := &Store{status: status}
+	s.Workloads = newIndex[Workload](s.ring)
+	s.Roles = newIndex[Role](s.ring)
+	s.Chaos = newIndex[Experiment](s.ring)
+	s.Volumes = newIndex[Volume](s.ring)
+	s.Redis = newIndex[RedisCluster](s.ring)
+	s.Operations = newIndex[Operation](s.ring)
+	s.Findings = newIndex[Finding](s.ring)
+	s.Timeline = newIndex[Event](s.ring)
+	return s
+}
+
+// Bell gives a one-slot channel that is rung by every change, and a function that hangs it up.
+func (s *Store) Bell() (<-chan struct{}, func()) {
+	bell := make(chan struct{}, 1)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bells = append(s.bells, bell)
+	return bell, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.bells = slices.DeleteFunc(s.bells, func(other chan struct{}) bool { return other == bell })
+	}
+}
+
+func (s *Store) ring() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, bell := range s.bells {
+		select {
+		case bell <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Record adds to the timeline. An event with the ID of an earlier one replaces it.
+func (s *Store) Record(event Event) {
+	event.Text = Clean(event.Text)
+	if event.ID == "" {
+		event.ID = event.Time.String() + event.Namespace + event.Object + event.Text
+	}
+	s.Timeline.Put(event)
+	s.Timeline.keepFirst(timelineLimit)
+}
+
+// Status gives the present status.
+func (s *Store) Status() Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.status
+}
+
+// SetLink publishes the state of the link.
+func (s *Store) SetLink(link Link) {
+	s.mu.Lock()
+	s.status.Link = link
+	s.mu.Unlock()
+	s.ring()
+}
+
+// SetSource publishes the state of one resource in one namespace.
+func (s *Store) SetSource(source Source) {
+	source.Detail = Clean(source.Detail)
+	setListed(s, &s.status.Sources, source, func(other Source) bool {
+		return other.Resource == source.Resource && other.Namespace == source.Namespace
+	})
+}
+
+// SetMode publishes who does a system's work.
+func (s *Store) SetMode(mode Mode) {
+	setListed(s, &s.status.Modes, mode, func(other Mode) bool { return other.System == mode.System })
+}
+
+// setListed writes to a copy of the list, since snapshots share the old one.
+func setListed[T comparable](s *Store, list *[]T, item T, same func(T) bool) {
+	s.mu.Lock()
+	at := slices.IndexFunc(*list, same)
+	changed := at < 0 || (*list)[at] != item
+	if at < 0 {
+		*list = append(slices.Clone(*list), item)
+	} else if changed {
+		*list = slices.Clone(*list)
+		(*list)[at] = item
+	}
+	s.mu.Unlock()
+	if changed {
+		s.ring()
+	}
+}

@@ -1,0 +1,33 @@
+package state
+
+// Workload is one line of the Overview.
+type Workload struct {
+	Namespace, Name string
+	// StatefulSet is true when a StatefulSet of this name exists.
+	StatefulSet    bool
+	Ready, Desired int
+	// Primaries are the pods that lead; HasRoles is false when no pod has a role at all.
+	Primaries []string
+	HasRoles  bool
+	// Faults names the faults in force.
+	Faults []string
+	// Volumes sums up the sizes, and VolumePhase is the least settled phase.
+	Volumes     string
+	VolumePhase VolumePhase
+	// Slots sums up the Redis that the workload is part of.
+	Slots              string
+	Problems, Warnings int
+}
+
+// Key implements Row.
+func (w Workload) Key() Key {
+	return Key{ID: Name{w.Namespace, w.Name}.String(), Troubled: w.Problems > 0, Namespace: w.Namespace, Name: w.Name}
+}
+
+// Workloads implements Row.
+func (w Workload) Workloads() []Name { return named(w.Namespace, w.Name) }
+
+// SearchText implements Row.
+func (w Workload) SearchText() string {
+	return w.Name + " " + w.Namespace + " " + string(w.VolumePhase) + " " + Some(w.Faults, len(w.Faults))
+}
