@@ -1,0 +1,16 @@
+//go:build !linux
+
+package child
+
+import (
+	"os"
+	"os/exec"
+)
+
+// The sandbox refuses to start outside Linux; these only let it compile.
+
+func tieToParent(*exec.Cmd) {}
+
+func terminate(p *os.Process) { _ = p.Kill() }
+
+func killGroup(*os.Process) {}

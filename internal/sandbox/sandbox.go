@@ -1,0 +1,180 @@
+// Package sandbox runs a throw-away Kubernetes cluster on loopback, with no
+// root: real etcd, API server, controller manager and Redis, and stand-ins for
+// the nodes and the volume driver. It never writes to the terminal.
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/ballast-ops/ballast/internal/sandbox/internal/child"
+	"github.com/ballast-ops/ballast/internal/sandbox/internal/kubeconfig"
+	"github.com/ballast-ops/ballast/internal/sandbox/internal/loop"
+	"github.com/ballast-ops/ballast/internal/sandbox/internal/node"
+	"github.com/ballast-ops/ballast/internal/sandbox/internal/programs"
+	"github.com/ballast-ops/ballast/internal/sandbox/internal/storage"
+)
+
+const (
+	// SceneNamespace holds the demo scene, and is the kubeconfig's default.
+	SceneNamespace = "shop"
+	// ContextName is the kubeconfig's only context.
+	ContextName = kubeconfig.Context
+	// VolumeDriver is the provisioner and driver name of the stand-in for storage.
+	VolumeDriver = storage.DriverName
+	// UnreadyAnnotation, set to "true" on a pod, makes it fail its readiness.
+	UnreadyAnnotation = node.UnreadyAnnotation
+
+	startTimeout = 3 * time.Minute
+)
+
+// Options tune a sandbox. The zero value suits the demo.
+type Options struct {
+	// Progress receives lines for the user, on the goroutine that called Start or Seed.
+	Progress func(line string)
+	// AuditLog records every client's requests at AuditLogPath.
+	AuditLog bool
+	// VolumeStep is how long each step of a volume's expansion takes; a second by default.
+	VolumeStep time.Duration
+}
+
+// Sandbox is a running cluster.
+type Sandbox struct {
+	options  Options
+	folder   *folder
+	config   *rest.Config
+	hasRedis bool
+
+	logFile *os.File
+	log     *slog.Logger
+	servers []*child.Process
+	group   *loop.Group
+	cluster *loop.Cluster
+	node    *node.Node
+	stop    sync.Once
+}
+
+// Start installs any missing programs and starts an empty cluster. ctx bounds
+// the start only: the cluster runs until Stop, or until this process dies.
+func Start(ctx context.Context, options Options) (*Sandbox, error) {
+	if runtime.GOOS != "linux" {
+		return nil, fmt.Errorf("the sandbox needs Linux, and this is %s: run it in a Linux container or virtual machine, or point ballast at a kind cluster", runtime.GOOS)
+	}
+	if options.Progress == nil {
+		options.Progress = func(string) {}
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return nil, fmt.Errorf("find a folder for the sandbox's programs: %w; set XDG_CACHE_HOME", err)
+	}
+	found, err := programs.Finder{
+		Cache:    filepath.Join(cache, "ballast"),
+		Releases: programs.MakersReleases(runtime.GOARCH),
+		Progress: options.Progress,
+	}.Find(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &Sandbox{options: options}
+	if s.folder, err = newFolder(); err != nil {
+		return nil, err
+	}
+	if s.logFile, err = os.Create(s.folder.path("logs", "stand-ins.log")); err != nil {
+		s.folder.remove()
+		return nil, err
+	}
+	s.log = slog.New(slog.NewTextHandler(s.logFile, nil))
+	s.group = loop.NewGroup(s.log)
+	if err := s.start(ctx, found); err != nil {
+		s.Stop()
+		return nil, fmt.Errorf("start the sandbox: %w", err)
+	}
+	return s, nil
+}
+
+func (s *Sandbox) start(ctx context.Context, found programs.Set) error {
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+
+	s.options.Progress("Starting etcd and the API server")
+	client, err := s.startAPIServer(ctx, found, fail)
+	if err != nil {
+		return err
+	}
+	s.options.Progress("Starting the controllers, nodes and volume driver")
+	if err := s.startControllers(found, fail); err != nil {
+		return err
+	}
+	if s.cluster, err = loop.Watch(ctx, s.group, client); err != nil {
+		return err
+	}
+	volumes := s.folder.path("volumes")
+	s.node = node.New(s.group, s.cluster, node.Config{
+		PodsDir: s.folder.path("pods"), VolumesDir: volumes, LogsDir: s.folder.path("logs"), Redis: found.Redis,
+	})
+	if found.Redis == "" {
+		s.options.Progress("Running without Redis: install the package redis-server to include it")
+	} else if err := s.node.CheckRedisPorts(); err != nil {
+		s.options.Progress("Running without Redis: " + err.Error())
+	} else {
+		s.hasRedis = true
+	}
+	err = errors.Join(
+		s.node.Start(ctx),
+		storage.Start(ctx, s.group, s.cluster, volumes, cmp.Or(s.options.VolumeStep, time.Second)))
+	if err != nil {
+		return err
+	}
+	return awaitNamespace(ctx, client, metav1.NamespaceDefault)
+}
+
+// bounded limits a start-up step, and keeps client-go's logs off the terminal.
+func (s *Sandbox) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(logr.NewContextWithSlogLogger(ctx, s.log), startTimeout)
+}
+
+// Kubeconfig returns the path of an administrator's kubeconfig.
+func (s *Sandbox) Kubeconfig() string { return s.folder.path("kubeconfig") }
+
+// RESTConfig returns a fresh copy of the administrator's configuration, with no rate limit.
+func (s *Sandbox) RESTConfig() *rest.Config { return rest.CopyConfig(s.config) }
+
+// Dir returns the sandbox's private folder, which Stop removes.
+func (s *Sandbox) Dir() string { return s.folder.root }
+
+// AuditLogPath returns the file, of one JSON event a line, that Options.AuditLog asks for.
+func (s *Sandbox) AuditLogPath() string { return s.folder.path("logs", "audit.log") }
+
+// HasRedis reports whether Redis pods can run.
+func (s *Sandbox) HasRedis() bool { return s.hasRedis }
+
+// Stop ends every process and removes every file. It may be called again.
+func (s *Sandbox) Stop() {
+	s.stop.Do(func() {
+		s.group.Stop()
+		if s.node != nil {
+			s.node.Close()
+		}
+		// The data is about to be deleted, so nothing needs a graceful end.
+		for _, server := range slices.Backward(s.servers) {
+			server.Kill()
+		}
+		_ = s.logFile.Close()
+		s.folder.remove()
+	})
+}
