@@ -102,11 +102,18 @@ func testCarts(t *testing.T) {
 	for i := range 6 {
 		nodes = append(nodes, dial(t, getPod(t, shop, fmt.Sprint("carts-", i)), string(secret.Data["password"])))
 	}
-	ranges, err := nodes[5].ClusterSlots(ctx).Result()
+	table, err := nodes[5].ClusterNodes(ctx).Result()
 	must(t, err)
 	slots := map[string]int{}
-	for _, r := range ranges {
-		slots[r.Nodes[0].Addr] += r.End - r.Start + 1
+	for line := range strings.Lines(table) {
+		words := strings.Fields(line)
+		address, _, _ := strings.Cut(words[1], "@")
+		for _, span := range words[8:] {
+			var first, last int
+			_, err := fmt.Sscanf(span, "%d-%d", &first, &last)
+			must(t, err)
+			slots[address] += last - first + 1
+		}
 	}
 	if want := map[string]int{nodes[0].Options().Addr: 9000, nodes[1].Options().Addr: 5000, nodes[2].Options().Addr: 2384}; !maps.Equal(slots, want) {
 		t.Errorf("slots are %v, want %v", slots, want)
