@@ -60,6 +60,10 @@ func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Pr
 	switch request := request.(type) {
 	case state.ResumeRequest:
 		return e.proposeResume(ctx, request)
+	case state.InstallRequest:
+		return e.proposeInstall(ctx, request)
+	case state.ApplyRequest:
+		return e.proposeApply(ctx, request)
 	default:
 		return nil, fmt.Errorf("no system handles %q", request.Command())
 	}

@@ -148,3 +148,13 @@ func (r InstallRequest) Command() string {
 	}
 	return "install"
 }
+
+// Injected counts the records that are exactly Injected.
+func (e Experiment) Injected() (count int) {
+	for _, record := range e.Records {
+		if record.Phase == Injected {
+			count++
+		}
+	}
+	return count
+}

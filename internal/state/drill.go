@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 )
@@ -55,4 +56,39 @@ type DrillWrites struct {
 	Failed        int64   `json:"failed"`
 	Lost          int64   `json:"lost"`
 	OutageSeconds float64 `json:"outageSeconds"`
+}
+
+// Facts lists the report as pairs of name and value.
+func (r *DrillReport) Facts() [][2]string {
+	seconds := func(value *float64, absent string) string {
+		if value == nil {
+			return absent
+		}
+		return fmt.Sprintf("%.1f s", *value)
+	}
+	facts := [][2]string{
+		{"Verdict", r.Verdict},
+		{"Target", fmt.Sprintf("%s in %s, context %s", r.Target, r.Namespace, r.Context)},
+		{"Started", r.Started.UTC().Format(time.RFC3339) + " by " + r.AskedBy},
+		{"Fault", r.Fault + " on " + r.OldPrimary},
+		{"Result", r.Result},
+		{"New primary", cmp.Or(r.NewPrimary, "none")},
+		{"Failover", fmt.Sprintf("%s (expected within %g s)", seconds(r.FailoverSeconds, "none"), r.ExpectWithinSeconds)},
+		{"Fully healthy", seconds(r.HealthySeconds, "not yet")},
+	}
+	if w := r.Writes; w != nil {
+		facts = append(facts,
+			[2]string{"Write outage", fmt.Sprintf("%.1f s", w.OutageSeconds)},
+			[2]string{"Writes", fmt.Sprintf("%d acknowledged, %d failed, %d acknowledged and lost", w.Acknowledged, w.Failed, w.Lost)})
+	}
+	return facts
+}
+
+// Lines is the report as plain text.
+func (r *DrillReport) Lines() []string {
+	var lines []string
+	for _, fact := range r.Facts() {
+		lines = append(lines, Clean(fmt.Sprintf("%-14s %s", fact[0], fact[1])))
+	}
+	return lines
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -90,3 +91,20 @@ func Refuse(format string, args ...any) error { return refusal{fmt.Errorf(format
 
 // IsRefusal reports whether err came from Refuse.
 func IsRefusal(err error) bool { return errors.As(err, new(refusal)) }
+
+func (p Progress) String() string {
+	var parts []string
+	if p.Total > 0 {
+		parts = append(parts, strings.TrimSpace(fmt.Sprintf("%d/%d %s", p.Done, p.Total, p.Unit)))
+	}
+	if p.Detail != "" {
+		parts = append(parts, p.Detail)
+	}
+	if p.Left > 0 {
+		parts = append(parts, Span(p.Left)+" left")
+	}
+	return Clean(strings.Join(parts, "  "))
+}
+
+// ErrDetached, as the cause of a context's end, leaves the faults that the work began in force.
+var ErrDetached = errors.New("left running")

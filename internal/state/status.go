@@ -109,3 +109,18 @@ func (s Source) String() string {
 	}
 	return text
 }
+
+// Unchecked lists what could not be read, as findings.
+func (s Status) Unchecked() []Finding {
+	var findings []Finding
+	for _, source := range s.Doubts() {
+		fix := "wait for the link, then check again"
+		if source.State == Forbidden {
+			fix = "ask for that right, or name the namespaces that you may read with -n"
+		}
+		findings = append(findings, Finding{
+			Severity: Unchecked, Check: "unread", Namespace: source.Namespace, Object: source.Resource, Evidence: source.String(), Fix: fix,
+		})
+	}
+	return findings
+}

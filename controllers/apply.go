@@ -1,0 +1,43 @@
+package controllers
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/ballast-ops/ballast/controllers/internal/crds"
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// proposeApply has each system check and plan its own documents, before any is written.
+func (e *Engine) proposeApply(ctx context.Context, request state.ApplyRequest) (*system.Proposal, error) {
+	documents, err := system.Documents(request)
+	if err != nil {
+		return nil, err
+	}
+	var proposals []*system.Proposal
+	for _, document := range documents {
+		switch document.APIVersion {
+		default:
+			return nil, document.Wrap(fmt.Errorf("ballast applies chaos-mesh.org/v1alpha1 experiments and Schedules, and operators.cloud.tencent.com/v1alpha1 Redis, not %s; use kubectl for it", document.APIVersion))
+		}
+	}
+	return system.Merge("Apply "+state.Count(len(documents), "resource"), proposals...), nil
+}
+
+func (e *Engine) proposeInstall(ctx context.Context, request state.InstallRequest) (*system.Proposal, error) {
+	if !request.Remove {
+		return crds.PlanInstall(ctx, e.env)
+	}
+	return crds.PlanUninstall(ctx, e.env, func(object *unstructured.Unstructured) string {
+		switch {
+		case object.GetKind() == "Redis":
+			return "exists, and its pods would go with it; delete it yourself first if you mean to"
+		case len(object.GetFinalizers()) > 0:
+			return "may have a fault in force; run `ballast recover --all -A` first"
+		}
+		return ""
+	})
+}

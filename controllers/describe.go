@@ -1,0 +1,49 @@
+package controllers
+
+import (
+	"context"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/yaml"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// Describe reads an object live and gives it as lines of YAML, less all that may hold a secret.
+func (e *Engine) Describe(ctx context.Context, ref state.Ref) ([]string, error) {
+	if err := e.Connected(ctx); err != nil {
+		return nil, err
+	}
+	object, err := e.env.Client.Dynamic.Resource(resourceOf(ref.Kind)).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, kube.ReadError(err, ref, "ballast get roles")
+	}
+	kube.Redact(object)
+	text, err := yaml.Marshal(object.Object)
+	if err != nil {
+		return nil, err
+	}
+	lines := strings.Split(strings.TrimRight(string(text), "\n"), "\n")
+	for i, line := range lines {
+		rest := strings.TrimLeft(line, " ")
+		lines[i] = line[:len(line)-len(rest)] + state.Clean(rest)
+	}
+	return lines, nil
+}
+
+func resourceOf(kind string) schema.GroupVersionResource {
+	switch kind {
+	case state.KindPod:
+		return schema.GroupVersionResource{Version: "v1", Resource: "pods"}
+	case state.KindClaim:
+		return schema.GroupVersionResource{Version: "v1", Resource: "persistentvolumeclaims"}
+	case state.KindStatefulSet:
+		return schema.GroupVersionResource{Group: "apps", Version: "v1", Resource: "statefulsets"}
+	case "schedule":
+		kind = "schedules"
+	}
+	return schema.GroupVersionResource{Group: "chaos-mesh.org", Version: "v1alpha1", Resource: kind}
+}

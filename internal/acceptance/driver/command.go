@@ -1,0 +1,189 @@
+// Package driver uses ballast as a person does: as a process, through its arguments, its output
+// and a terminal. The test binary itself plays the program, so nothing has to be built.
+package driver
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/ballast-ops/ballast/internal/cli"
+	"github.com/ballast-ops/ballast/internal/earlyterm"
+	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
+)
+
+const (
+	asProgram = "BALLAST_TEST_AS_PROGRAM"
+	// hangLimit is far beyond any honest run.
+	hangLimit = 5 * time.Minute
+)
+
+// Main is for TestMain.
+func Main(m *testing.M) int {
+	if os.Getenv(asProgram) != "" {
+		return cli.Main(os.Args)
+	}
+	earlyterm.Restore()
+	return sandboxtest.Main(m)
+}
+
+// User is one person, with a home and a state folder of their own.
+type User struct {
+	t testing.TB
+	// Kubeconfig and Namespace are passed to every command, unless empty.
+	Kubeconfig, Namespace string
+	// Home holds the user's .config and .local/state.
+	Home string
+	// Env is added to a bare environment.
+	Env   []string
+	Stdin string
+}
+
+// NewUser makes a user of a cluster.
+func NewUser(t testing.TB, kubeconfig, namespace string) *User {
+	return &User{t: t, Kubeconfig: kubeconfig, Namespace: namespace, Home: t.TempDir()}
+}
+
+// InSandbox makes an administrator of the shared sandbox, in a fresh namespace.
+func InSandbox(t testing.TB) *User {
+	return NewUser(t, sandboxtest.Shared(t).Kubeconfig(), sandboxtest.Namespace(t))
+}
+
+func (u *User) command(args []string) *exec.Cmd {
+	self, err := os.Executable()
+	if err != nil {
+		u.t.Fatal(err)
+	}
+	if u.Namespace != "" && !slices.Contains(args, "-A") && !slices.Contains(args, "-n") {
+		args = slices.Concat([]string{"-n", u.Namespace}, args)
+	}
+	command := exec.Command(self, args...)
+	command.Env = slices.Concat([]string{
+		asProgram + "=1", "HOME=" + u.Home, "PATH=" + os.Getenv("PATH"), "KUBECONFIG=" + u.Kubeconfig, "AWS_EC2_METADATA_DISABLED=true",
+	}, u.Env)
+	return command
+}
+
+// Result is what a finished command left.
+type Result struct {
+	// Code is -1 after a signal.
+	Code           int
+	Stdout, Stderr string
+}
+
+// Output is both streams.
+func (r Result) Output() string { return r.Stdout + r.Stderr }
+
+// Process is a running command. It is killed when the test ends.
+type Process struct {
+	t              testing.TB
+	command        *exec.Cmd
+	stdout, stderr lockedBuffer
+	ended          chan struct{}
+}
+
+type lockedBuffer struct {
+	mu     sync.Mutex
+	buffer bytes.Buffer
+}
+
+func (b *lockedBuffer) Write(text []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buffer.Write(text)
+}
+
+func (b *lockedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buffer.String()
+}
+
+// Start begins a command with no terminal.
+func (u *User) Start(args ...string) *Process {
+	u.t.Helper()
+	p := &Process{t: u.t, command: u.command(args)}
+	p.command.Stdin, p.command.Stdout, p.command.Stderr = strings.NewReader(u.Stdin), &p.stdout, &p.stderr
+	if err := p.command.Start(); err != nil {
+		u.t.Fatal(err)
+	}
+	p.supervise()
+	return p
+}
+
+func (p *Process) supervise() {
+	p.ended = make(chan struct{})
+	go func() { _ = p.command.Wait(); close(p.ended) }()
+	p.t.Cleanup(p.Kill)
+}
+
+// Signal sends a signal.
+func (p *Process) Signal(signal syscall.Signal) { _ = p.command.Process.Signal(signal) }
+
+// Kill sends SIGKILL and waits for the end.
+func (p *Process) Kill() { p.Signal(syscall.SIGKILL); <-p.ended }
+
+// Ended is closed when the process has ended.
+func (p *Process) Ended() <-chan struct{} { return p.ended }
+
+// Output is both streams so far.
+func (p *Process) Output() string { return p.stdout.String() + p.stderr.String() }
+
+// WaitFor waits until the output holds text.
+func (p *Process) WaitFor(text string) {
+	p.t.Helper()
+	sandboxtest.Eventually(p.t, "output "+text, func() error { return contains(p.Output(), text) })
+}
+
+// Wait waits for the end.
+func (p *Process) Wait() Result {
+	p.t.Helper()
+	select {
+	case <-p.ended:
+	case <-time.After(hangLimit):
+		p.Signal(syscall.SIGQUIT)
+		<-p.ended
+		p.t.Fatalf("%v hung:\n%s", p.command.Args[1:], p.Output())
+	}
+	return Result{p.command.ProcessState.ExitCode(), p.stdout.String(), p.stderr.String()}
+}
+
+// Run runs a command to its end.
+func (u *User) Run(args ...string) Result {
+	u.t.Helper()
+	return u.Start(args...).Wait()
+}
+
+// Must runs a command that has to succeed.
+func (u *User) Must(args ...string) Result {
+	u.t.Helper()
+	return u.Expect(0, "", args...)
+}
+
+// Expect runs a command that has to end with code and say text.
+func (u *User) Expect(code int, text string, args ...string) Result {
+	u.t.Helper()
+	result := u.Run(args...)
+	if result.Code != code || !strings.Contains(result.Output(), text) {
+		u.t.Fatalf("ballast %s: want exit code %d and %q, got %d:\n%s", strings.Join(args, " "), code, text, result.Code, result.Output())
+	}
+	return result
+}
+
+// Get reads the items of `get LIST -o json`.
+func Get[T any](u *User, list string, args ...string) []T {
+	u.t.Helper()
+	var document struct{ Items []T }
+	result := u.Must(append([]string{"get", list, "-o", "json"}, args...)...)
+	if err := json.Unmarshal([]byte(result.Stdout), &document); err != nil {
+		u.t.Fatalf("get %s: %v:\n%s", list, err, result.Stdout)
+	}
+	return document.Items
+}

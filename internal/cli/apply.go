@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/yamlfile"
+)
+
+func (a *app) applyCommand() *cobra.Command {
+	var paths []string
+	var detach bool
+	command := &cobra.Command{
+		Use:   "apply -f FILE|DIR|-",
+		Short: "Apply chaos experiments, Schedules and Redis resources",
+		Long: `Checks every document, shows the pods that would be hit, and asks. One bad document means
+that none is applied. It stays in the foreground while a fault lasts, and Ctrl-C recovers.`,
+		Example: "  ballast apply -f pod-failure.yaml --dry-run\n  ballast apply -f experiments/ --yes --detach",
+		Args:    cobra.NoArgs,
+	}
+	command.Flags().StringArrayVarP(&paths, "filename", "f", nil, "a YAML or JSON file, a folder of them, or - for standard input")
+	command.Flags().BoolVar(&detach, "detach", false, "return once the faults are in place, and leave them running")
+	_ = command.MarkFlagRequired("filename")
+	return a.writeCommand(command, func(p place, _ []string) (state.Request, error) {
+		namespace, err := p.namespace()
+		if err != nil {
+			return nil, err
+		}
+		request := state.ApplyRequest{Namespace: namespace, NamespaceGiven: a.flags.Changed("namespace"), Detach: detach}
+		for _, path := range paths {
+			manifests, err := readManifests(path)
+			if err != nil {
+				return nil, err
+			}
+			request.Manifests = append(request.Manifests, manifests...)
+		}
+		return request, nil
+	})
+}
+
+func readManifests(path string) ([]state.Manifest, error) {
+	if path == "-" {
+		text, err := yamlfile.ReadAll(os.Stdin)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read standard input: %w", err)
+		}
+		return []state.Manifest{{Source: "standard input", Text: text}}, nil
+	}
+	paths := []string{path}
+	if entries, err := os.ReadDir(path); err == nil {
+		paths = nil
+		for _, entry := range entries {
+			manifest := slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name())))
+			if manifest && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
+				paths = append(paths, filepath.Join(path, entry.Name()))
+			}
+		}
+	}
+	var manifests []state.Manifest
+	for _, path := range paths {
+		text, err := yamlfile.Read(path)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read %s: %w; check what -f names", path, err)
+		}
+		manifests = append(manifests, state.Manifest{Source: path, Text: text})
+	}
+	return manifests, nil
+}
+
+func (a *app) installCommand() *cobra.Command {
+	return a.writeCommand(&cobra.Command{
+		Use: "install", Short: "Install the CRDs for experiments and Redis resources; never replaces another's",
+		Example: "  ballast install --yes", Args: cobra.NoArgs,
+	}, func(place, []string) (state.Request, error) { return state.InstallRequest{}, nil })
+}
+
+func (a *app) uninstallCommand() *cobra.Command {
+	return a.writeCommand(&cobra.Command{
+		Use: "uninstall", Short: "Delete the CRDs that install made, unless they are in use",
+		Example: "  ballast uninstall --dry-run", Args: cobra.NoArgs,
+	}, func(place, []string) (state.Request, error) { return state.InstallRequest{Remove: true}, nil })
+}

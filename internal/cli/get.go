@@ -1,0 +1,223 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+
+	"github.com/ballast-ops/ballast/controllers"
+	"github.com/ballast-ops/ballast/internal/config"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+const readTimeout = 2 * time.Minute
+
+// listing is one list, ready for any output format.
+type listing struct {
+	// items is a slice of rows, for the encoder.
+	items any
+	// table has a heading in its first row. Columns from narrow on are for -o wide.
+	table  [][]string
+	narrow int
+	// needs is the resource without which an empty list means nothing.
+	needs string
+}
+
+// document is what -o json and -o yaml print.
+type document struct {
+	Stale bool      `json:"stale"`
+	AsOf  time.Time `json:"asOf"`
+	Items any       `json:"items"`
+	// Unread lists the sources that are missing from the items or out of date.
+	Unread []state.Source `json:"unread,omitempty"`
+}
+
+type getter struct {
+	output string
+	watch  bool
+	since  time.Duration
+}
+
+func (a *app) getCommand() *cobra.Command {
+	var g getter
+	names := slices.Sorted(maps.Keys(g.lists()))
+	command := &cobra.Command{
+		Use:       "get " + strings.Join(names, "|"),
+		Short:     "List roles, experiments, volumes, Redis, operations or the timeline",
+		Example:   "  ballast get roles -A\n  ballast get redis -o json\n  ballast get timeline --since 1h",
+		ValidArgs: names, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
+		RunE: func(command *cobra.Command, args []string) error {
+			p, err := a.here()
+			if err != nil && args[0] == "operations" && a.noClusterNamed() {
+				fmt.Fprintf(os.Stderr, "warning: only operations in the state folder are listed: %s\n", state.Clean(err.Error()))
+				p, err = a.nowhere()
+			}
+			if err != nil {
+				return err
+			}
+			engine, err := a.read(command.Context(), p, args[0])
+			if err != nil {
+				return err
+			}
+			defer engine.Stop()
+			return g.print(command.Context(), engine, args[0], len(p.scope.Namespaces) == 1)
+		},
+	}
+	command.Flags().VarP(config.Choice(&g.output, "table", "wide", "json", "yaml"), "output", "o", "table, wide, json or yaml")
+	command.Flags().BoolVarP(&g.watch, "watch", "w", false, "keep printing as things change")
+	command.Flags().DurationVar(&g.since, "since", 0, "for the timeline, go back only this far")
+	return command
+}
+
+func (a *app) noClusterNamed() bool {
+	return *a.kubeFlags.Context == "" && *a.kubeFlags.KubeConfig == ""
+}
+
+// read starts an engine that only looks, and waits until it has read the lists.
+func (a *app) read(ctx context.Context, p place, lists ...string) (*controllers.Engine, error) {
+	engine, err := a.engine(p, state.Looking)
+	if err != nil {
+		return nil, err
+	}
+	engine.Watch(lists...)
+	ctx, cancel := context.WithTimeoutCause(ctx, readTimeout, fmt.Errorf("the cluster was not read within %s; narrow it with -n", readTimeout))
+	defer cancel()
+	if err = engine.Connected(ctx); err == nil {
+		err = engine.Settle(ctx)
+	}
+	if err != nil {
+		engine.Stop()
+		return nil, err
+	}
+	return engine, nil
+}
+
+func (g *getter) print(ctx context.Context, engine *controllers.Engine, name string, oneNamespace bool) error {
+	store := engine.Store()
+	bell, hangUp := store.Bell()
+	defer hangUp()
+	var last printed
+	for {
+		list, status := g.lists()[name](store), store.Status()
+		if oneNamespace {
+			for i := range list.table {
+				list.table[i] = list.table[i][1:]
+			}
+			list.narrow--
+		}
+		if doubts := status.Doubts(list.needs); !g.watch && len(list.table) == 1 && len(doubts) > 0 && doubts[0].Namespace != "" {
+			return fmt.Errorf("cannot list %s: %s; ask for that right, or choose another namespace with -n", name, doubts[0])
+		}
+		if err := g.printChanges(name, list, status, &last); err != nil || !g.watch {
+			return err
+		}
+		select {
+		case <-bell:
+			_ = worker.Sleep(ctx, 50*time.Millisecond)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// printed is what the last round of --watch showed.
+type printed struct {
+	started bool
+	content string
+	rows    map[string][]string
+	doubts  string
+}
+
+func (g *getter) printChanges(name string, list listing, status state.Status, last *printed) error {
+	first, doubts := !last.started, status.Doubts()
+	last.started = true
+	if summary := fmt.Sprint(doubts); summary != last.doubts {
+		last.doubts = summary
+		for _, source := range doubts {
+			fmt.Fprintln(os.Stderr, "warning:", source)
+		}
+	}
+	if g.output == "json" || g.output == "yaml" {
+		doc := newDocument(list.items, status)
+		content, err := json.Marshal(document{Stale: doc.Stale, Items: doc.Items})
+		if err != nil || string(content) == last.content {
+			return err
+		}
+		last.content = string(content)
+		return encode(doc, g.output, g.watch)
+	}
+	if len(list.table) == 1 && !g.watch {
+		fmt.Fprintf(os.Stderr, "No %s found. -A looks in every namespace.\n", name)
+		return nil
+	}
+	var changed [][]string
+	rows := map[string][]string{}
+	for i, row := range list.table {
+		if g.output != "wide" {
+			row = row[:list.narrow]
+		}
+		key := strings.Join(row, "\t")
+		if rows[key] = row; first || i > 0 && last.rows[key] == nil {
+			changed = append(changed, row)
+		}
+	}
+	last.rows = rows
+	return printTable(changed)
+}
+
+func newDocument(items any, status state.Status) document {
+	doc := document{Items: items, AsOf: time.Now().UTC(), Unread: status.Doubts(), Stale: status.Link.State == state.Offline}
+	for _, source := range doc.Unread {
+		if source.State == state.Stale {
+			if doc.Stale = true; !source.AsOf.IsZero() && source.AsOf.Before(doc.AsOf) {
+				doc.AsOf = source.AsOf.UTC()
+			}
+		}
+	}
+	return doc
+}
+
+// encode prints one document. In a stream, JSON takes one line and YAML begins with a separator.
+func encode(doc any, format string, stream bool) error {
+	if format == "yaml" {
+		text, err := yaml.Marshal(doc)
+		if err != nil {
+			return err
+		}
+		if stream {
+			text = append([]byte("---\n"), text...)
+		}
+		_, err = os.Stdout.Write(text)
+		return err
+	}
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetEscapeHTML(false)
+	if !stream {
+		encoder.SetIndent("", "  ")
+	}
+	return encoder.Encode(doc)
+}
+
+func printTable(rows [][]string) error {
+	out := tabwriter.NewWriter(os.Stdout, 8, 0, 3, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			if cells[i] = state.Clean(cell); cell == "" {
+				cells[i] = "-"
+			}
+		}
+		_, _ = fmt.Fprintln(out, strings.Join(cells, "\t"))
+	}
+	return out.Flush()
+}

@@ -1,0 +1,144 @@
+package yamlfile
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+var unmarshaler = reflect.TypeFor[json.Unmarshaler]()
+
+// Decode fills a struct that has json tags, as Kubernetes types do. An unknown field is an error.
+// Any scalar is taken, as written, where a string is expected: `value: 50` means "50".
+func Decode(node *yaml.Node, into any) error { return decode(node, reflect.ValueOf(into).Elem()) }
+
+func decode(node *yaml.Node, into reflect.Value) error {
+	if node.Tag == "!!null" {
+		return nil
+	}
+	if into.Addr().Type().Implements(unmarshaler) {
+		return decodeAsJSON(node, into.Addr().Interface().(json.Unmarshaler))
+	}
+	switch into.Kind() {
+	case reflect.Pointer:
+		into.Set(reflect.New(into.Type().Elem()))
+		return decode(node, into.Elem())
+	case reflect.Struct:
+		fields := fieldsOf(into)
+		return Each(node, func(key string, value *yaml.Node) error {
+			if field, known := fields[key]; known {
+				return decode(value, field)
+			}
+			return Unknown(key, slices.Sorted(maps.Keys(fields)))
+		})
+	case reflect.Map:
+		into.Set(reflect.MakeMap(into.Type()))
+		return Each(node, func(key string, value *yaml.Node) error {
+			item := reflect.New(into.Type().Elem()).Elem()
+			err := decode(value, item)
+			into.SetMapIndex(reflect.ValueOf(key).Convert(into.Type().Key()), item)
+			return err
+		})
+	case reflect.Slice:
+		return decodeList(node, into)
+	}
+	return decodeScalar(node, into)
+}
+
+func decodeList(node *yaml.Node, into reflect.Value) error {
+	if node.Kind != yaml.SequenceNode {
+		return errors.New("expected a list, as in [a, b]")
+	}
+	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
+	for i, item := range node.Content {
+		if err := decode(item, into.Index(i)); err != nil {
+			return within(fmt.Sprintf("[%d]", i), item.Line, err)
+		}
+	}
+	return nil
+}
+
+func decodeScalar(node *yaml.Node, into reflect.Value) error {
+	if node.Kind != yaml.ScalarNode {
+		return errors.New("expected a single value")
+	}
+	if into.Kind() == reflect.String {
+		into.SetString(node.Value)
+		return nil
+	}
+	// A quoted number or boolean means the same as a plain one.
+	plain := yaml.Node{Kind: yaml.ScalarNode, Value: node.Value}
+	fraction := plain.ShortTag() == "!!float" && !into.CanFloat()
+	if err := plain.Decode(into.Addr().Interface()); err != nil || fraction {
+		if into.Kind() == reflect.Bool {
+			return fmt.Errorf("%q is not true or false", node.Value)
+		}
+		return fmt.Errorf("%q is not a whole number in range", node.Value)
+	}
+	return nil
+}
+
+func decodeAsJSON(node *yaml.Node, into json.Unmarshaler) error {
+	var value any
+	if err := node.Decode(&value); err != nil {
+		return err
+	}
+	text, err := json.Marshal(value)
+	if err != nil {
+		return errors.New("its keys must be text")
+	}
+	return into.UnmarshalJSON(text)
+}
+
+func fieldsOf(value reflect.Value) map[string]reflect.Value {
+	fields := map[string]reflect.Value{}
+	for i := range value.NumField() {
+		field := value.Type().Field(i)
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "" && field.Anonymous && field.Type.Kind() == reflect.Struct {
+			maps.Copy(fields, fieldsOf(value.Field(i)))
+		} else if name != "" && name != "-" {
+			fields[name] = value.Field(i)
+		}
+	}
+	return fields
+}
+
+// Unknown words the error for a name that is not among known, and suggests the nearest.
+func Unknown(name string, known []string) error {
+	best, bestDistance := "", len(name)/3+2
+	for _, candidate := range known {
+		if d := distance(strings.ToLower(name[:min(len(name), 64)]), strings.ToLower(candidate)); d < bestDistance {
+			best, bestDistance = candidate, d
+		}
+	}
+	if best != "" {
+		return fmt.Errorf("unknown name; did you mean %q?", best)
+	}
+	return fmt.Errorf("unknown name; use one of %s", strings.Join(known, ", "))
+}
+
+// distance counts the edits between two words.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

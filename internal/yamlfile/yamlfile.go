@@ -1,0 +1,210 @@
+// Package yamlfile is the one reader of the YAML and JSON that users write: manifests, the config
+// file and themes. It takes them as editors save them, and its errors give the line and the field.
+package yamlfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// The limits on one file. Aliases count for what they expand to.
+const (
+	MaxBytes = 1 << 20
+	maxDepth = 64
+	maxNodes = 200_000
+)
+
+// ReadAll reads at most MaxBytes.
+func ReadAll(from io.Reader) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(from, MaxBytes+1))
+	if err == nil && len(text) > MaxBytes {
+		return nil, errors.New("it is larger than the limit of 1 MiB; split it")
+	}
+	return text, err
+}
+
+// Read reads a file of at most MaxBytes.
+func Read(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	defer func() { _ = file.Close() }()
+	return ReadAll(file)
+}
+
+// ReadOne reads a file of one document. It gives nil for an empty file.
+func ReadOne(path string) (*yaml.Node, error) {
+	text, err := Read(path)
+	if err != nil {
+		return nil, err
+	}
+	documents, err := Documents(text)
+	switch {
+	case err != nil || len(documents) == 0:
+		return nil, err
+	case len(documents) > 1:
+		return nil, fmt.Errorf("line %d: a second document begins; keep all keys in one", documents[1].Line)
+	}
+	return documents[0], nil
+}
+
+// Documents parses text, leaves out empty documents, and resolves aliases and merge keys.
+func Documents(text []byte) ([]*yaml.Node, error) {
+	// Files that were joined with cat have a byte order mark at each seam.
+	text = bytes.ReplaceAll(text, []byte("\ufeff"), nil)
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	var documents []*yaml.Node
+	budget := maxNodes
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("not valid YAML or JSON: %s; fix that line or the one before it (indent with spaces, save as UTF-8)", strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+		root, err := expand(document.Content[0], 0, &budget)
+		if err != nil {
+			return nil, err
+		}
+		if root.Tag != "!!null" {
+			documents = append(documents, root)
+		}
+	}
+}
+
+func expand(node *yaml.Node, depth int, budget *int) (*yaml.Node, error) {
+	if *budget--; *budget < 0 {
+		return nil, fmt.Errorf("line %d: it expands to more than %d values; use fewer aliases", node.Line, maxNodes)
+	}
+	if depth > maxDepth {
+		return nil, fmt.Errorf("line %d: it nests deeper than %d levels", node.Line, maxDepth)
+	}
+	if node.Kind == yaml.AliasNode {
+		return expand(node.Alias, depth+1, budget)
+	}
+	expanded := *node
+	expanded.Content = make([]*yaml.Node, len(node.Content))
+	for i, child := range node.Content {
+		var err error
+		if expanded.Content[i], err = expand(child, depth+1, budget); err != nil {
+			return nil, err
+		}
+	}
+	if node.Kind == yaml.MappingNode {
+		return &expanded, merge(&expanded)
+	}
+	return &expanded, nil
+}
+
+// merge refuses a repeated key, and copies in what "<<" names unless the mapping has it already.
+func merge(mapping *yaml.Node) error {
+	var own, sources []*yaml.Node
+	lines := map[string]int{}
+	for i := 0; i < len(mapping.Content); i += 2 {
+		key, value := mapping.Content[i], mapping.Content[i+1]
+		switch first, repeated := lines[key.Value]; {
+		case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
+			sources = append(sources, value.Content...)
+		case key.Tag == "!!merge":
+			sources = append(sources, value)
+		case repeated:
+			return fmt.Errorf("line %d: %q is given on line %d too; keep one, or put --- between documents", key.Line, key.Value, first)
+		default:
+			lines[key.Value], own = key.Line, append(own, key, value)
+		}
+	}
+	for _, source := range sources {
+		if source.Kind != yaml.MappingNode {
+			return fmt.Errorf("line %d: << needs a mapping", source.Line)
+		}
+		for i := 0; i < len(source.Content); i += 2 {
+			if key := source.Content[i]; lines[key.Value] == 0 {
+				lines[key.Value], own = key.Line, append(own, key, source.Content[i+1])
+			}
+		}
+	}
+	mapping.Content = own
+	return nil
+}
+
+// Field gives the value of a mapping's key, or nil.
+func Field(mapping *yaml.Node, key string) *yaml.Node {
+	for i := 0; mapping != nil && mapping.Kind == yaml.MappingNode && i < len(mapping.Content); i += 2 {
+		if mapping.Content[i].Value == key {
+			return mapping.Content[i+1]
+		}
+	}
+	return nil
+}
+
+// Text gives the scalar at a key, or "".
+func Text(mapping *yaml.Node, key string) string {
+	if value := Field(mapping, key); value != nil && value.Tag != "!!null" {
+		return value.Value
+	}
+	return ""
+}
+
+// FieldError places an error in a document.
+type FieldError struct {
+	Line int
+	Path string
+	Err  error
+}
+
+func (e *FieldError) Error() string { return fmt.Sprintf("line %d: %s: %v", e.Line, e.Path, e.Err) }
+func (e *FieldError) Unwrap() error { return e.Err }
+
+func within(step string, line int, err error) error {
+	var inner *FieldError
+	if !errors.As(err, &inner) {
+		return &FieldError{line, step, err}
+	}
+	if !strings.HasPrefix(inner.Path, "[") {
+		step += "."
+	}
+	return &FieldError{inner.Line, step + inner.Path, inner.Err}
+}
+
+// Each visits the keys of a mapping, which may be nil or null, and places any error.
+func Each(mapping *yaml.Node, visit func(key string, value *yaml.Node) error) error {
+	if mapping == nil || mapping.Tag == "!!null" {
+		return nil
+	}
+	if mapping.Kind != yaml.MappingNode {
+		return errors.New("expected lines of key: value")
+	}
+	for i := 0; i < len(mapping.Content); i += 2 {
+		key := mapping.Content[i]
+		if err := visit(key.Value, mapping.Content[i+1]); err != nil {
+			return within(key.Value, key.Line, err)
+		}
+	}
+	return nil
+}
+
+// Words reads one scalar or a list of them.
+func Words(node *yaml.Node) ([]string, error) {
+	if node.Tag == "!!null" {
+		return nil, nil
+	}
+	items := node.Content
+	if node.Kind != yaml.SequenceNode {
+		items = []*yaml.Node{node}
+	}
+	words := make([]string, len(items))
+	for i, item := range items {
+		if item.Kind != yaml.ScalarNode {
+			return nil, errors.New("expected a word or a list of words")
+		}
+		words[i] = item.Value
+	}
+	return words, nil
+}

@@ -1,0 +1,131 @@
+// Package keymap binds keys to the console's actions, and holds their help.
+package keymap
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	tea "github.com/charmbracelet/bubbletea"
+
+	"github.com/ballast-ops/ballast/internal/yamlfile"
+)
+
+// Binding is one action with its keys. The action's name is the one used in the config file.
+type Binding struct {
+	Action string
+	Keys   []string
+	Help   string
+	// Section groups the bindings on the help screen.
+	Section string
+}
+
+func defaults() []Binding {
+	var bindings []Binding
+	section := ""
+	bind := func(action, keys, help string) {
+		bindings = append(bindings, Binding{action, strings.Fields(keys), help, section})
+	}
+	section = "Change (a plan comes first)"
+	bind("apply", "a", "apply a fault to the selected pod or workload")
+	bind("recover", "r", "end the selected fault")
+	bind("recover-all", "R", "emergency stop: end every fault in scope")
+	bind("resize", "z", "grow volumes")
+	bind("rebalance", "b", "even out Redis slots")
+	bind("scale", "s", "add or remove Redis shards")
+	bind("switchover", "w", "hand a Redis master over to its replica")
+	bind("repair", "f", "repair a Redis Cluster")
+	bind("drill", "D", "fail the primary and time the failover")
+	bind("operations", "o", "resume or cancel an operation")
+	bind("manage", "M", "choose the systems to reconcile in full")
+	section = "Look"
+	bind("detail", "enter", "the row's detail, full screen")
+	bind("findings", "!", "every finding, with its fix")
+	bind("yaml", "y", "the row's object, with secrets left out")
+	bind("kubectl", "c", "kubectl lines for the row's logs and shell")
+	bind("filter", "/", "filter: words or patterns, ! to invert")
+	bind("command", ":", "ns NAME|all, ctx NAME, a view's name, q")
+	section = "Move"
+	bind("up", "k up", "previous row")
+	bind("down", "j down", "next row")
+	bind("page-up", "ctrl+b pgup", "previous page")
+	bind("page-down", "ctrl+f pgdown", "next page")
+	bind("top", "g home", "first row")
+	bind("bottom", "G end", "last row")
+	bind("next-view", "tab right", "next view")
+	bind("previous-view", "shift+tab left", "previous view")
+	for i, view := range []string{"overview", "roles", "chaos", "volumes", "redis", "timeline"} {
+		bind(view, fmt.Sprint(i+1), "the "+view+" view")
+	}
+	section = "Console"
+	bind("help", "?", "this help")
+	bind("redraw", "ctrl+l", "redraw the screen")
+	bind("back", "esc", "close, or clear the filter")
+	bind("quit", "q", "close, clear the filter, or quit (ctrl+c always quits)")
+	return bindings
+}
+
+// Map is a set of bindings in which no key has two actions.
+type Map struct {
+	bindings []Binding
+	actions  map[string]string
+}
+
+// New applies the user's bindings, by action name, over the defaults.
+func New(rebound map[string][]string) (Map, error) {
+	m := Map{bindings: defaults(), actions: map[string]string{}}
+	var names []string
+	for _, binding := range m.bindings {
+		names = append(names, binding.Action)
+	}
+	for _, action := range slices.Sorted(maps.Keys(rebound)) {
+		at := slices.Index(names, action)
+		if at < 0 {
+			return Map{}, fmt.Errorf("keys.%s: %w", action, yamlfile.Unknown(action, names))
+		}
+		m.bindings[at].Keys = rebound[action]
+	}
+	for _, binding := range m.bindings {
+		for _, key := range binding.Keys {
+			if !isKey(key) {
+				return Map{}, fmt.Errorf("keys.%s: %q is not a key that can be bound; write one character, or a name such as ctrl+r, f5 or enter", binding.Action, key)
+			}
+			if other, taken := m.actions[key]; taken && other != binding.Action {
+				return Map{}, fmt.Errorf("keys: %q is bound to both %s and %s; give one of them another key", key, other, binding.Action)
+			}
+			m.actions[key] = binding.Action
+		}
+	}
+	return m, nil
+}
+
+func isKey(key string) bool {
+	if r, size := utf8.DecodeRuneInString(key); size == len(key) {
+		return size > 0 && unicode.IsPrint(r)
+	}
+	for kind := tea.KeyF20; kind <= tea.KeyBackspace; kind++ {
+		if kind.String() == key {
+			return kind != tea.KeyCtrlC && kind != tea.KeyCtrlJ && kind != tea.KeyRunes
+		}
+	}
+	return false
+}
+
+// Action names what a key does, or is empty.
+func (m Map) Action(key string) string { return m.actions[key] }
+
+// Key gives an action's first key, or is empty.
+func (m Map) Key(action string) string {
+	for _, binding := range m.bindings {
+		if binding.Action == action && len(binding.Keys) > 0 {
+			return binding.Keys[0]
+		}
+	}
+	return ""
+}
+
+// Bindings lists all bindings in the order of the help screen.
+func (m Map) Bindings() []Binding { return slices.Clone(m.bindings) }

@@ -1,0 +1,111 @@
+package ui
+
+import (
+	"math"
+	"slices"
+
+	tea "github.com/charmbracelet/bubbletea"
+
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/views"
+)
+
+// keyPress is one key.
+type keyPress struct {
+	tea.KeyMsg
+	// glued is true when it arrived together with others.
+	glued bool
+}
+
+// unglue splits what a slow link has joined: "jjj" into three keys, and alt+r into esc and r.
+func unglue(msg tea.KeyMsg) []keyPress {
+	if msg.Paste {
+		return []keyPress{{msg, true}}
+	}
+	var keys []keyPress
+	glued := msg.Alt || len(msg.Runes) > 1
+	if msg.Alt {
+		keys, msg.Alt = append(keys, keyPress{tea.KeyMsg{Type: tea.KeyEsc}, true}), false
+	}
+	switch msg.Type {
+	case tea.KeyRunes:
+		for _, r := range msg.Runes {
+			keys = append(keys, keyPress{tea.KeyMsg{Type: tea.KeyRunes, Runes: []rune{r}}, glued})
+		}
+		return keys
+	case tea.KeyCtrlJ:
+		return append(keys, keyPress{tea.KeyMsg{Type: tea.KeyEnter}, true})
+	default:
+		return append(keys, keyPress{msg, glued})
+	}
+}
+
+// scrollBy gives the rows that a moving action moves by.
+func scrollBy(action string, page int) (rows int, moves bool) {
+	switch action {
+	case "up":
+		return -1, true
+	case "down":
+		return 1, true
+	case "page-up":
+		return -page, true
+	case "page-down":
+		return page, true
+	case "top":
+		return math.MinInt32, true
+	case "bottom":
+		return math.MaxInt32, true
+	}
+	return 0, false
+}
+
+func (m *model) press(key keyPress) tea.Cmd {
+	m.screen.Notice = views.Notice{}
+	if key.Type == tea.KeyCtrlC {
+		return m.quit()
+	}
+	action := m.config.Keys.Action(key.String())
+	if action == "redraw" && key.Type != tea.KeyRunes {
+		return tea.ClearScreen
+	}
+	if m.mode != nil {
+		return m.mode.key(m, key)
+	}
+	query := m.queries[m.view]
+	if rows, moves := scrollBy(action, query.Height); moves {
+		query.Cursor.Move, m.moved[m.view] = rows, action != "top" || m.view != state.ViewTimeline
+		return nil
+	}
+	all := state.Views()
+	switch at := slices.Index(all, m.view); action {
+	case "next-view":
+		m.open(all[(at+1)%len(all)])
+	case "previous-view":
+		m.open(all[(at+len(all)-1)%len(all)])
+	case "back", "quit":
+		if query.Filter == "" && action == "quit" {
+			return m.quit()
+		}
+		query.Filter = ""
+	case "redraw":
+		return tea.ClearScreen
+	case "filter":
+		m.mode = newFilterPrompt(query.Filter)
+	case "command":
+		m.mode = newCommandPrompt()
+	case "help", "detail", "findings", "kubectl", "yaml":
+		return m.look(action)
+	default:
+		if slices.Contains(all, state.View(action)) {
+			m.open(state.View(action))
+			return nil
+		}
+		return m.act(action)
+	}
+	return nil
+}
+
+func (m *model) open(view state.View) {
+	m.view = view
+	m.session.Engine.Look(view)
+}

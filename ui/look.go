@@ -1,0 +1,120 @@
+package ui
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	tea "github.com/charmbracelet/bubbletea"
+
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/themes"
+	"github.com/ballast-ops/ballast/views"
+)
+
+// pager is a dialog that only scrolls.
+type pager struct{ dialog views.Dialog }
+
+func newPager(title string, text ...string) *pager {
+	return &pager{views.Dialog{Title: title, Text: text}}
+}
+
+func (p *pager) show(screen *views.Screen) { screen.Dialog = &p.dialog }
+
+func (p *pager) key(m *model, key keyPress) tea.Cmd {
+	action := m.config.Keys.Action(key.String())
+	if rows, scrolls := scrollBy(action, m.screen.Height-6); scrolls {
+		p.dialog.Scroll += rows
+	} else if key.Type == tea.KeyEsc || slices.Contains([]string{"back", "quit", "detail", "help"}, action) {
+		m.mode = nil
+	}
+	return nil
+}
+
+// look opens one of the dialogs that change nothing.
+func (m *model) look(action string) tea.Cmd {
+	snap := &m.screen.Snapshot
+	object, selected := selectedObject(snap)
+	switch {
+	case action == "help":
+		m.mode = newPager("Keys", m.help()...)
+	case action == "findings":
+		all := slices.Concat(m.session.Engine.Store().Findings.All(), snap.Status.Unchecked())
+		m.mode = &pager{views.Dialog{Title: "Findings", Findings: append([]state.Finding{}, all...)}}
+	case action == "detail" && snap.Query.Cursor.ID != "":
+		m.mode = &pager{views.Dialog{Title: "Detail", Detail: true}}
+	case !selected:
+		m.say("Select a workload, pod, experiment, claim or Redis first.", themes.Warn)
+	case action == "kubectl":
+		m.mode = newPager("kubectl", kubectlLines(snap, object)...)
+	case action == "yaml":
+		engine := m.session.Engine
+		return m.await(object.String(), func(ctx context.Context) func() {
+			lines, err := engine.Describe(ctx, object)
+			if err != nil {
+				lines = []string{state.Clean(err.Error())}
+			}
+			return func() { m.mode = newPager(object.String(), lines...) }
+		})
+	}
+	return nil
+}
+
+func (m *model) help() []string {
+	var lines []string
+	section := ""
+	for _, binding := range m.config.Keys.Bindings() {
+		if binding.Section != section {
+			section = binding.Section
+			lines = append(lines, "# "+section)
+		}
+		lines = append(lines, fmt.Sprintf("  %-15s %s", strings.Join(binding.Keys, " "), binding.Help))
+	}
+	return lines
+}
+
+// selectedObject names the Kubernetes object behind the selected row.
+func selectedObject(snap *state.Snapshot) (state.Ref, bool) {
+	if role, ok := snap.Roles.Selected(); ok {
+		return state.Ref{Kind: state.KindPod, Namespace: role.Namespace, Name: role.Pod}, true
+	}
+	if experiment, ok := snap.Chaos.Selected(); ok {
+		return experiment.Ref(), true
+	}
+	if volume, ok := snap.Volumes.Selected(); ok {
+		return state.Ref{Kind: state.KindClaim, Namespace: volume.Namespace, Name: volume.Claim}, true
+	}
+	if workload := snap.Related.Workload; workload.StatefulSet {
+		return state.Ref{Kind: state.KindStatefulSet, Namespace: workload.Namespace, Name: workload.Name}, true
+	}
+	pod, ok := selectedPod(snap)
+	return state.Ref{Kind: state.KindPod, Namespace: pod.Namespace, Name: pod.Pod}, ok
+}
+
+// selectedPod is the selected row's own pod, or else the primary of its workload, or else any member.
+func selectedPod(snap *state.Snapshot) (state.Role, bool) {
+	if role, ok := snap.Roles.Selected(); ok {
+		return role, true
+	}
+	members := snap.Related.Roles
+	if len(members) == 0 {
+		return state.Role{}, false
+	}
+	wanted := func(r state.Role) bool { return r.Primary && r.Serving() }
+	if volume, ok := snap.Volumes.Selected(); ok {
+		wanted = func(r state.Role) bool { return r.Pod == volume.Pod }
+	}
+	return members[max(0, slices.IndexFunc(members, wanted))], true
+}
+
+func kubectlLines(snap *state.Snapshot, object state.Ref) []string {
+	kubectl := fmt.Sprintf("kubectl --context %s -n %s ", state.ShellWord(snap.Status.Context), object.Namespace)
+	lines := []string{kubectl + "describe " + object.String()}
+	if pod, ok := selectedPod(snap); ok {
+		lines = append(lines, "",
+			fmt.Sprintf("%slogs -f --tail=200 %s -c %s", kubectl, pod.Pod, pod.Container), "",
+			fmt.Sprintf("%sexec -it %s -c %s -- sh", kubectl, pod.Pod, pod.Container))
+	}
+	return lines
+}

@@ -1,0 +1,213 @@
+package ui
+
+import (
+	"context"
+	"time"
+
+	tea "github.com/charmbracelet/bubbletea"
+
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/themes"
+	"github.com/ballast-ops/ballast/views"
+)
+
+const (
+	// snapshotPause bounds the frames that a storm of changes can cause.
+	snapshotPause  = 25 * time.Millisecond
+	noticeLifetime = 12 * time.Second
+)
+
+type (
+	changedMsg struct{ session *Session }
+	clockMsg   time.Time
+	// stepMsg carries the result of background work back to the model's goroutine.
+	stepMsg func() tea.Cmd
+)
+
+type model struct {
+	ctx    context.Context
+	config Config
+	work   *work
+
+	session *Session
+	bell    <-chan struct{}
+	hangUp  func()
+	left    chan struct{}
+
+	view    state.View
+	queries map[state.View]*state.Query
+	// moved holds the views whose cursor the user has placed.
+	moved map[state.View]bool
+	// mode gets the keys while it is set, so that typing can start no action.
+	mode mode
+
+	screen      views.Screen
+	noticeUntil time.Time
+	frame       string
+}
+
+// mode is a prompt or a dialog.
+type mode interface {
+	key(m *model, key keyPress) tea.Cmd
+	show(screen *views.Screen)
+}
+
+func newModel(ctx context.Context, config Config) *model {
+	m := &model{ctx: ctx, config: config, view: config.View, work: &work{changed: make(chan struct{}, 1)}}
+	m.screen.KeyOf = config.Keys.Key
+	m.enter(config.Session)
+	return m
+}
+
+// enter puts a session on screen.
+func (m *model) enter(session *Session) {
+	if m.session != nil {
+		m.hangUp()
+		close(m.left)
+		m.session.Engine.Look("")
+	}
+	m.session, m.left = session, make(chan struct{})
+	m.bell, m.hangUp = session.Engine.Store().Bell()
+	m.screen.Theme = &session.Theme
+	m.queries, m.moved = map[state.View]*state.Query{}, map[state.View]bool{}
+	for _, view := range state.Views() {
+		m.queries[view] = &state.Query{View: view}
+	}
+	m.work.keep(session)
+	session.Engine.Look(m.view)
+	session.Engine.Watch()
+}
+
+func (m *model) Init() tea.Cmd { return tea.Batch(m.awaitChange(), tick()) }
+
+func (m *model) awaitChange() tea.Cmd {
+	session, bell, left, last := m.session, m.bell, m.left, time.Now()
+	return func() tea.Msg {
+		select {
+		case <-bell:
+		case <-m.work.changed:
+		case <-left:
+			return nil
+		case <-m.ctx.Done():
+			return nil
+		case <-session.Engine.Context().Done():
+			if cause := context.Cause(session.Engine.Context()); cause != context.Canceled { //nolint:errorlint // a plain stop has exactly this cause
+				m.work.fail(cause)
+			}
+			return tea.Quit()
+		}
+		time.Sleep(snapshotPause - time.Since(last))
+		return changedMsg{session}
+	}
+}
+
+// tick moves the clock that ages and countdowns are drawn by. It takes no snapshot.
+func tick() tea.Cmd {
+	return tea.Every(time.Second, func(now time.Time) tea.Msg { return clockMsg(now) })
+}
+
+// Update catches panics itself, since bubbletea prints them where the alternate screen hides them.
+func (m *model) Update(msg tea.Msg) (_ tea.Model, cmd tea.Cmd) {
+	err := m.config.Guard("the console", func() error {
+		cmd = m.update(msg)
+		m.draw()
+		return nil
+	})
+	if err != nil {
+		m.work.fail(err)
+		return m, tea.Quit
+	}
+	return m, cmd
+}
+
+func (m *model) update(msg tea.Msg) (cmd tea.Cmd) {
+	switch msg := msg.(type) {
+	case clockMsg:
+		m.screen.Snapshot.Now = time.Time(msg)
+		return tick()
+	case changedMsg:
+		if msg.session == m.session {
+			cmd = m.awaitChange()
+		}
+	case tea.WindowSizeMsg:
+		m.screen.Width, m.screen.Height = msg.Width, msg.Height
+	case stepMsg:
+		cmd = msg()
+	case tea.KeyMsg:
+		var cmds []tea.Cmd
+		for _, key := range unglue(msg) {
+			// Each key acts on the rows that are on screen, not on newer ones.
+			cmds = append(cmds, m.press(key))
+			m.snapshot()
+		}
+		return tea.Batch(cmds...)
+	}
+	m.snapshot()
+	return cmd
+}
+
+func (m *model) snapshot() {
+	store, query := m.session.Engine.Store(), m.queries[m.view]
+	// Until the user moves, the cursor stays at the top while the first rows pour in.
+	if !m.moved[m.view] && (m.view == state.ViewTimeline || m.settling()) {
+		query.Cursor = state.Cursor{}
+	}
+	if _, arrived := store.Workloads.Get(m.config.Select); arrived && m.view == state.ViewOverview && !m.moved[m.view] {
+		query.Cursor.ID, m.moved[m.view] = m.config.Select, true
+	}
+	query.Height = views.ListHeight(m.view, m.screen.Height)
+	m.screen.Snapshot = store.Snapshot(*query, time.Now())
+	*query = m.screen.Snapshot.Query
+	m.screen.Actions = m.offered()
+
+	var ended []ending
+	m.screen.Tasks, ended = m.work.view()
+	for _, e := range ended {
+		m.announce(e)
+		m.work.keep(m.session)
+	}
+}
+
+func (m *model) settling() bool {
+	for _, source := range m.screen.Snapshot.Status.Sources {
+		if source.State == state.Syncing {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *model) announce(e ending) {
+	if e.outcome.Drill != nil && m.mode == nil {
+		m.mode = newPager("Drill report", e.outcome.Drill.Lines()...)
+	}
+	if e.err != nil {
+		m.say(e.text(), themes.Bad)
+		// A failure waits for a key, since the user may have looked away.
+		m.noticeUntil = time.Time{}
+	} else if m.screen.Notice.Tone != themes.Bad {
+		m.say(e.text(), themes.Good)
+	}
+}
+
+func (m *model) say(text string, tone themes.Tone) {
+	m.screen.Notice = views.Notice{Text: state.Clean(text), Tone: tone}
+	m.noticeUntil = time.Now().Add(noticeLifetime)
+}
+
+func (m *model) draw() {
+	if !m.noticeUntil.IsZero() && time.Now().After(m.noticeUntil) {
+		m.screen.Notice, m.noticeUntil = views.Notice{}, time.Time{}
+	}
+	screen := m.screen
+	if m.mode != nil {
+		m.mode.show(&screen)
+	} else if screen.Notice.Text == "" {
+		screen.Notice = views.Notice{Text: m.config.Welcome, Tone: themes.Accent}
+	}
+	if screen.Width > 0 {
+		m.frame = views.Frame(&screen)
+	}
+}
+
+func (m *model) View() string { return m.frame }

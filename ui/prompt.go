@@ -1,0 +1,115 @@
+package ui
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	tea "github.com/charmbracelet/bubbletea"
+
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/themes"
+	"github.com/ballast-ops/ballast/views"
+)
+
+// filterPrompt narrows the list with each key.
+type filterPrompt struct{ field }
+
+func newFilterPrompt(filter string) *filterPrompt {
+	return &filterPrompt{field{label: "/", value: filter, typed: true}}
+}
+
+func (p *filterPrompt) show(screen *views.Screen) { screen.Prompt = new(p.view()) }
+
+func (p *filterPrompt) key(m *model, key keyPress) tea.Cmd {
+	switch query := m.queries[m.view]; key.Type {
+	case tea.KeyEsc:
+		m.mode, query.Filter = nil, ""
+	case tea.KeyEnter:
+		m.mode = nil
+	default:
+		p.edit(key)
+		query.Filter = strings.TrimSpace(p.text())
+	}
+	return nil
+}
+
+// commandPrompt reads what follows the colon.
+type commandPrompt struct{ field }
+
+func newCommandPrompt() *commandPrompt {
+	return &commandPrompt{textField(":", "", "ns NAME|all, ctx NAME, a view's name, q")}
+}
+
+func (p *commandPrompt) show(screen *views.Screen) { screen.Prompt = new(p.view()) }
+
+func (p *commandPrompt) key(m *model, key keyPress) tea.Cmd {
+	switch key.Type {
+	case tea.KeyEsc:
+		m.mode = nil
+	case tea.KeyEnter:
+		m.mode = nil
+		verb, argument, _ := strings.Cut(strings.TrimSpace(p.text()), " ")
+		return m.command(verb, strings.TrimSpace(argument))
+	default:
+		p.edit(key)
+	}
+	return nil
+}
+
+func (m *model) command(verb, argument string) tea.Cmd {
+	status := m.screen.Snapshot.Status
+	switch verb {
+	case "":
+	case "q", "q!", "quit":
+		return m.quit()
+	case "help":
+		return m.look("help")
+	case "ns", "namespace":
+		if argument != "" {
+			return m.switchTo(status.Context, argument)
+		}
+		m.mode = &form{
+			title: "Namespace", fields: []field{textField("Namespace", "all", "a name, several with commas, or all")},
+			submit: func(m *model, values []string) tea.Cmd { return m.switchTo(status.Context, values[0]) },
+		}
+	case "ctx", "context":
+		if argument != "" {
+			return m.switchTo(argument, "")
+		}
+		m.chooseContext(status.Context)
+	default:
+		if slices.Contains(state.Views(), state.View(verb)) {
+			m.open(state.View(verb))
+		} else {
+			m.say(fmt.Sprintf("No command %q. Try :ns NAME, :ctx NAME, a view's name such as :redis, or :q.", verb), themes.Warn)
+		}
+	}
+	return nil
+}
+
+func (m *model) chooseContext(current string) {
+	contexts := m.session.Contexts
+	if len(contexts) == 0 {
+		m.say("The kubeconfig has no other context.", themes.Warn)
+		return
+	}
+	picker := field{label: "Context"}
+	for i, name := range contexts {
+		picker.choices = append(picker.choices, choice{name, fmt.Sprintf("%d of %d", i+1, len(contexts))})
+	}
+	picker.choose(current)
+	m.mode = &form{title: "Context", fields: []field{picker}, submit: func(m *model, values []string) tea.Cmd { return m.switchTo(values[0], "") }}
+}
+
+// switchTo sends nothing to either cluster, so it works while the present one is dead.
+func (m *model) switchTo(context, namespaces string) tea.Cmd {
+	m.mode = nil
+	session, err := m.config.Open(context, namespaces)
+	if err != nil {
+		m.say(err.Error(), themes.Bad)
+		return nil
+	}
+	m.enter(session)
+	return m.awaitChange()
+}

@@ -1,0 +1,88 @@
+// Package ui is the console: a bubbletea model that holds focus, modes and dialogs.
+package ui
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	tea "github.com/charmbracelet/bubbletea"
+
+	"github.com/ballast-ops/ballast/controllers"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/keymap"
+	"github.com/ballast-ops/ballast/themes"
+)
+
+// Session is the console's hold on one context and set of namespaces.
+type Session struct {
+	Engine *controllers.Engine
+	Theme  themes.Theme
+	// Contexts lists the kubeconfig's contexts.
+	Contexts []string
+}
+
+// Config is what the console starts from.
+type Config struct {
+	Session *Session
+	// Open starts a session. An empty namespaces means the context's own, and "all" means all.
+	Open func(context, namespaces string) (*Session, error)
+	Keys keymap.Map
+	View state.View
+	// Select is the ID of the row that the Overview starts on, and Welcome a line for newcomers.
+	Select, Welcome string
+	// Guard turns a panic into an error and logs its stack.
+	Guard func(name string, work func() error) error
+}
+
+// Run shows the console until the user quits, ctx ends or the terminal goes away. Before it
+// returns it recovers the faults begun here and stops every engine. It gives the last words of
+// the work that was still under way.
+func Run(ctx context.Context, config Config, in, out *os.File) (lastWords []string, err error) {
+	ctx, hangUp := context.WithCancelCause(ctx)
+	defer hangUp(nil)
+	m := newModel(ctx, config)
+	program := tea.NewProgram(m, tea.WithAltScreen(), tea.WithFPS(50), tea.WithoutSignalHandler(),
+		tea.WithInput(&keyboard{File: in, hangUp: hangUp}), tea.WithOutput(out))
+	ended := make(chan error, 1)
+	go func() {
+		_, err := program.Run()
+		ended <- err
+	}()
+	select {
+	case err = <-ended:
+		lastWords = m.work.stop()
+	case <-ctx.Done():
+		// A terminal that has stopped reading blocks the program, so nothing here waits on it.
+		go program.Quit()
+		lastWords = m.work.stop()
+		select {
+		case <-ended:
+		case <-time.After(time.Second):
+		}
+	}
+	return lastWords, errors.Join(err, m.work.failure())
+}
+
+// keyboard sees two things that bubbletea hides: the end of input, and which keys came in one read.
+type keyboard struct {
+	*os.File
+	hangUp context.CancelCauseFunc
+}
+
+func (k *keyboard) Read(buffer []byte) (int, error) {
+	n, err := k.File.Read(buffer)
+	if err != nil {
+		k.hangUp(errors.New("the terminal went away"))
+		return n, io.EOF
+	}
+	// An Enter that came with other keys was typed blind. It becomes ctrl+j, which does all that
+	// Enter does except confirm a plan.
+	if n > 1 {
+		copy(buffer, bytes.ReplaceAll(buffer[:n], []byte("\r"), []byte("\n")))
+	}
+	return n, nil
+}

@@ -1,0 +1,138 @@
+package ui
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/views"
+)
+
+// work holds the console's sessions and what it has begun in them. It is apart from the model,
+// because it must be stopped even when the terminal blocks the model.
+type work struct {
+	// changed is a one-slot bell.
+	changed chan struct{}
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	sessions []*Session
+	tasks    []*task
+	ended    []ending
+	err      error
+}
+
+type task struct {
+	session  *Session
+	command  string
+	fault    bool
+	cancel   context.CancelCauseFunc
+	progress state.Progress
+}
+
+type ending struct {
+	outcome state.Outcome
+	err     error
+}
+
+func (e ending) text() string {
+	if e.err != nil {
+		return state.Clean(e.err.Error())
+	}
+	return e.outcome.Message
+}
+
+func (w *work) change(edit func()) {
+	w.mu.Lock()
+	edit()
+	w.mu.Unlock()
+	select {
+	case w.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (w *work) start(session *Session, request state.Request, proposal *state.Proposal) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	_, fault := request.(state.FaultRequest)
+	t := &task{session: session, command: request.Command(), fault: fault, cancel: cancel}
+	w.change(func() { w.tasks = append(w.tasks, t) })
+	w.running.Go(func() {
+		defer cancel(nil)
+		outcome, err := proposal.Execute(ctx, func(progress state.Progress) { w.change(func() { t.progress = progress }) })
+		w.change(func() {
+			w.tasks = slices.DeleteFunc(w.tasks, func(other *task) bool { return other == t })
+			w.ended = append(w.ended, ending{outcome, err})
+		})
+	})
+}
+
+// view lists the tasks, and hands over the endings since the last call.
+func (w *work) view() (tasks []views.Task, ended []ending) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, t := range w.tasks {
+		tasks = append(tasks, views.Task{Command: t.command, Progress: t.progress})
+	}
+	ended, w.ended = w.ended, nil
+	return tasks, ended
+}
+
+func (w *work) hasFaults() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(w.tasks, func(t *task) bool { return t.fault })
+}
+
+// detach lets the faults outlive the console.
+func (w *work) detach() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, t := range w.tasks {
+		if t.fault {
+			t.cancel(state.ErrDetached)
+		}
+	}
+}
+
+// keep notes the session on screen, and stops the others once their work has ended.
+func (w *work) keep(current *Session) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.Contains(w.sessions, current) {
+		w.sessions = append(w.sessions, current)
+	}
+	w.sessions = slices.DeleteFunc(w.sessions, func(session *Session) bool {
+		if session == current || slices.ContainsFunc(w.tasks, func(t *task) bool { return t.session == session }) {
+			return false
+		}
+		w.running.Go(session.Engine.Stop)
+		return true
+	})
+}
+
+func (w *work) fail(err error) { w.change(func() { w.err = errors.Join(w.err, err) }) }
+
+func (w *work) failure() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
+}
+
+func (w *work) stop() (lastWords []string) {
+	w.mu.Lock()
+	var stopping sync.WaitGroup
+	for _, session := range w.sessions {
+		stopping.Go(session.Engine.Stop)
+	}
+	w.mu.Unlock()
+	stopping.Wait()
+	w.running.Wait()
+	_, ended := w.view()
+	for _, e := range ended {
+		lastWords = append(lastWords, e.text())
+	}
+	return lastWords
+}

@@ -1,0 +1,90 @@
+package views
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/themes"
+)
+
+const workLines = 3
+
+func footer(c canvas, s *Screen) []line {
+	var lines []line
+	// A dialog in a small window needs the room more.
+	if s.Dialog == nil || s.Height >= 30 {
+		lines = workInProgress(c, s)
+	}
+	if s.Notice.Text != "" {
+		notice := c.wrap(plain(" "), span{s.Notice.Text, s.Notice.Tone})
+		lines = append(lines, notice[:min(len(notice), 3)]...)
+	}
+	if len(lines) > 0 {
+		lines = slices.Insert(lines, 0, c.rule(""))
+	}
+	switch {
+	case s.Dialog != nil:
+		return append(lines, hints(c, s.Dialog.hints(), nil))
+	case s.Prompt != nil:
+		return append(lines, lineOf(accent(" "+s.Prompt.Label)).add(s.Prompt.editing(c)...).add(faint("  "+s.Prompt.Hint)))
+	}
+	var offered [][2]string
+	if filter := s.Snapshot.Query.Filter; filter != "" {
+		offered = append(offered, [2]string{"/" + filter, "(esc clears)"})
+	}
+	for _, action := range slices.Concat(s.Actions, []string{"filter", "command", "quit"}) {
+		offered = append(offered, [2]string{c.keyOf(action), action})
+	}
+	return append(lines, hints(c, offered, [][2]string{{c.keyOf("help"), "help"}}))
+}
+
+// hints shows as many of offered as fit, and all of always.
+func hints(c canvas, offered, always [][2]string) line {
+	var shown, tail line
+	for _, hint := range always {
+		tail = tail.add(accent(" "+hint[0]), faint(" "+hint[1]))
+	}
+	for _, hint := range offered {
+		longer := shown.add(accent(" "+hint[0]), faint(" "+hint[1]+" "))
+		if hint[0] != "" && longer.width()+tail.width() <= c.width {
+			shown = longer
+		}
+	}
+	return shown.add(tail.spans...)
+}
+
+func workInProgress(c canvas, s *Screen) []line {
+	var lines []line
+	tasks := slices.Clone(s.Tasks)
+	for _, op := range s.Snapshot.Operations {
+		own := slices.IndexFunc(tasks, func(task Task) bool { return task.Command == op.Command })
+		switch {
+		case own >= 0 && op.State == state.Interrupted:
+			// The task says what it is waiting for.
+		case op.State == state.Interrupted:
+			lines = append(lines, lineOf(warn(fmt.Sprintf(" %s %s is interrupted", op.Kind, op.Target)), faint(fmt.Sprintf("  %s resumes or cancels it", c.keyOf("operations")))))
+		default:
+			lines = append(lines, progressLine(c, op.Kind+" "+op.Target, op.Progress))
+			if own >= 0 {
+				tasks = slices.Delete(tasks, own, own+1)
+			}
+		}
+	}
+	for _, task := range tasks {
+		lines = append(lines, progressLine(c, task.Command, task.Progress))
+	}
+	if len(lines) > workLines {
+		lines = append(lines[:workLines-1], lineOf(faint(fmt.Sprintf(" and %d more", len(lines)-workLines+1))))
+	}
+	return lines
+}
+
+func progressLine(c canvas, title string, progress state.Progress) line {
+	l := lineOf(heading(" " + c.cut(title, c.width*2/5) + "  "))
+	if progress.Total > 0 {
+		l = l.add(c.bar(progress.Done, progress.Total, min(20, c.width/8), themes.Accent)...).add(plain("  "))
+	}
+	return l.add(plain(strings.TrimSpace(progress.String())))
+}

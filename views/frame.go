@@ -1,0 +1,149 @@
+package views
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/themes"
+)
+
+const minWidth, minHeight = 60, 16
+
+// Screen is all that one frame shows.
+type Screen struct {
+	Snapshot      state.Snapshot
+	Width, Height int
+	Theme         *themes.Theme
+	// KeyOf gives the key that is bound to an action.
+	KeyOf func(action string) string
+	// Actions are those that apply to the selected row.
+	Actions []string
+	Tasks   []Task
+	Notice  Notice
+	// Prompt replaces the line of keys while a filter or command is typed.
+	Prompt *Field
+	// Dialog covers the list and the detail.
+	Dialog *Dialog
+}
+
+// Task is work that this console has begun.
+type Task struct {
+	Command  string
+	Progress state.Progress
+}
+
+// Notice is a message above the line of keys.
+type Notice struct {
+	Text string
+	Tone themes.Tone
+}
+
+// body is what a view makes of a snapshot.
+type body struct {
+	// list begins with its heading, and is empty when there is no row.
+	list []line
+	// empty is shown in place of an empty list once its resources are live.
+	empty     string
+	resources []string
+	title     string
+	detail    []line
+	// total and unfiltered are those of the page.
+	total, unfiltered int
+}
+
+func bodyOf(c canvas, snap *state.Snapshot) body {
+	switch snap.Query.View {
+	case state.ViewRoles:
+		return rolesView(c, snap)
+	case state.ViewChaos:
+		return chaosView(c, snap)
+	case state.ViewVolumes:
+		return volumesView(c, snap)
+	case state.ViewRedis:
+		return redisView(c, snap)
+	case state.ViewTimeline:
+		return timelineView(c, snap)
+	default:
+		return overviewView(c, snap)
+	}
+}
+
+// ListHeight is how many rows of a view fit in a window of that height.
+func ListHeight(view state.View, height int) int {
+	if view == state.ViewTimeline {
+		return max(1, height-13)
+	}
+	return max(1, (height-6)*11/20)
+}
+
+func (s *Screen) canvas() canvas {
+	return canvas{theme: s.Theme, width: s.Width, now: s.Snapshot.Now, keyOf: s.KeyOf}
+}
+
+// Frame draws exactly Height lines, none wider than Width.
+func Frame(s *Screen) string {
+	c := s.canvas()
+	var lines []line
+	if s.Width < minWidth || s.Height < minHeight {
+		lines = c.wrap(plain(""), warn(fmt.Sprintf("Window too small (%dx%d): enlarge it to %dx%d, or press ctrl+c and use `ballast get`.", s.Width, s.Height, minWidth, minHeight)))
+		lines = resize(lines, s.Height)
+	} else {
+		b := bodyOf(c, &s.Snapshot)
+		top, foot := header(c, &s.Snapshot, b), footer(c, s)
+		room := s.Height - len(top) - len(foot)
+		var middle []line
+		if s.Dialog != nil {
+			middle = s.Dialog.draw(c, &s.Snapshot, room)
+		} else {
+			middle = listAndDetail(c, &s.Snapshot, b, room)
+		}
+		lines = slices.Concat(top, resize(middle, room), foot)
+	}
+	drawn := make([]string, len(lines))
+	for i, l := range lines {
+		drawn[i] = c.draw(l)
+	}
+	return strings.Join(drawn, "\n")
+}
+
+func resize(lines []line, height int) []line {
+	height = max(height, 0)
+	return append(lines[:min(len(lines), height)], make([]line, max(0, height-len(lines)))...)
+}
+
+func listAndDetail(c canvas, snap *state.Snapshot, b body, room int) []line {
+	lines := b.list
+	if len(lines) == 0 {
+		lines = slices.Concat([]line{{}}, c.wrap(plain("   "), faint(emptyText(snap, b))))
+	}
+	if over := len(lines) - room; over > 0 && len(b.list) > 0 {
+		// The foot has grown into the list: give up rows above the cursor before the cursor itself.
+		selected := slices.IndexFunc(lines, func(l line) bool { return l.selected })
+		lines = slices.Delete(lines, 1, 1+max(0, min(over, selected-room+1, selected-1)))
+	}
+	left := room - len(lines) - 1
+	if len(b.detail) == 0 || left < 1 {
+		return lines
+	}
+	if len(b.detail) > left {
+		more := faint(fmt.Sprintf("   %s more: press %s", state.Count(len(b.detail)-left+1, "line"), c.keyOf("detail")))
+		b.detail = append(b.detail[:left-1], lineOf(more))
+	}
+	return slices.Concat(lines, []line{c.rule(b.title)}, b.detail)
+}
+
+// emptyText never says "none" of something that could not be read.
+func emptyText(snap *state.Snapshot, b body) string {
+	if b.unfiltered > 0 {
+		return fmt.Sprintf("No row matches /%s. Press esc to clear the filter.", snap.Query.Filter)
+	}
+	if snap.Status.Link.State == state.Offline {
+		return "Nothing is known while the link is down. ballast keeps trying; :ctx opens another context."
+	}
+	if doubts := snap.Status.Doubts(b.resources...); len(doubts) > 0 {
+		return doubts[0].String()
+	}
+	return b.empty
+}

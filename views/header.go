@@ -1,0 +1,133 @@
+package views
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/themes"
+)
+
+func header(c canvas, snap *state.Snapshot, b body) []line {
+	lines := []line{statusLine(c, snap), tabs(c, snap, b)}
+	status := snap.Status
+	if status.Link.State == state.Offline {
+		banner := c.wrap(bad(" offline: "), warn(status.Link.Reason))
+		return append(lines, banner[:min(len(banner), 2)]...)
+	}
+	doubts := slices.DeleteFunc(status.Doubts(b.resources...), func(s state.Source) bool { return s.State == state.Syncing })
+	if len(doubts) > 0 && (len(b.list) > 0 || len(doubts) > 1) {
+		text := doubts[0].String()
+		if len(doubts) > 1 {
+			text = fmt.Sprintf("%d sources are not live (press %s); %s", len(doubts), c.keyOf("findings"), text)
+		}
+		lines = append(lines, lineOf(warn(" "+text)))
+	}
+	return lines
+}
+
+func statusLine(c canvas, snap *state.Snapshot) line {
+	status := snap.Status
+	namespaces := strings.Join(status.Namespaces, ",")
+	if namespaces == "" {
+		namespaces = "all namespaces"
+	}
+	right := lineOf(linkMark(c, status), plain("  "), findingCount(snap), plain(" "))
+	if status.ReadOnly {
+		right = lineOf(warn("read-only  ")).add(right.spans...)
+	}
+	// The end of a context's name tells it from its neighbours, as in an EKS ARN.
+	context := status.Context
+	if room := max(c.width-right.width()-15-min(widthOf(namespaces), 20), 8); len(context) > room && isASCII(context) {
+		context = c.glyph("…", "~") + context[len(context)-room+1:]
+	}
+	left := lineOf(span{" ballast ", themes.Badge}, plain(" "), heading(context), faint(" / "), plain(namespaces))
+	for _, text := range modeTexts(status.Modes) {
+		if left.width()+widthOf(text)+right.width()+3 <= c.width {
+			left = left.add(faint("  " + text))
+			break
+		}
+	}
+	return c.spread(left, right)
+}
+
+// modeTexts gives ever shorter ways to say who does the work.
+func modeTexts(modes []state.Mode) []string {
+	var reconciling, operators []string
+	for _, system := range state.Systems() {
+		for _, mode := range modes {
+			if mode.System == system && mode.Operator != "" {
+				operators = append(operators, mode.Operator)
+			} else if mode.System == system && mode.Reconciling {
+				reconciling = append(reconciling, system)
+			}
+		}
+	}
+	var long, short []string
+	if len(reconciling) > 0 {
+		long = append(long, "reconciling: "+strings.Join(reconciling, " "))
+		if short = append(short, fmt.Sprint("reconciling ", len(reconciling))); len(reconciling) == len(state.Systems()) {
+			short[0] = "reconciling all"
+		}
+	}
+	if len(operators) > 0 {
+		long = append(long, "beside: "+strings.Join(operators, ", "))
+		short = append(short, "beside "+operators[0])
+	}
+	if len(long) == 0 {
+		return []string{"watching"}
+	}
+	return []string{strings.Join(long, "  "), strings.Join(short, "  "), short[len(short)-1]}
+}
+
+func linkMark(c canvas, status state.Status) span {
+	has := func(wanted state.SourceState) bool {
+		return slices.ContainsFunc(status.Sources, func(s state.Source) bool { return s.State == wanted })
+	}
+	hollow := c.glyph("○ ", "o ")
+	switch {
+	case status.Link.State == state.Offline:
+		return bad(hollow + "offline " + c.age(status.Link.Since))
+	case status.Link.State == state.Connecting:
+		return warn(hollow + "connecting")
+	case has(state.Stale):
+		return warn(hollow + "stale")
+	case has(state.Syncing):
+		return warn(hollow + "syncing")
+	}
+	return good(c.glyph("● ", "* ") + "live")
+}
+
+func findingCount(snap *state.Snapshot) span {
+	switch {
+	case snap.Problems > 0:
+		return bad(state.Count(snap.Problems, "problem"))
+	case len(snap.Status.Doubts()) > 0:
+		return faint("unchecked")
+	case snap.Warnings > 0:
+		return warn(state.Count(snap.Warnings, "warning"))
+	}
+	return faint("no problems")
+}
+
+func tabs(c canvas, snap *state.Snapshot, b body) line {
+	var left, right line
+	for _, view := range state.Views() {
+		label := strings.TrimSpace(c.keyOf(string(view)) + " " + strings.ToUpper(string(view[:1])) + string(view[1:]))
+		if view == snap.Query.View {
+			left = left.add(accent("[" + label + "]"))
+		} else if c.width < 72 {
+			left = left.add(faint(" " + c.keyOf(string(view)) + " "))
+		} else {
+			left = left.add(faint(" " + label + " "))
+		}
+	}
+	if b.total > 0 {
+		right = lineOf(faint(fmt.Sprintf("%d/%d ", snap.Query.Cursor.Position+1, b.total)))
+	}
+	if left.width()+right.width() >= c.width {
+		return left
+	}
+	return c.spread(left, right)
+}
