@@ -1,0 +1,174 @@
+package mover
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+)
+
+// classic moves the slots of one leg with SETSLOT and MIGRATE, a window at a time.
+// Every reply of a step is read before the next step is sent.
+type classic struct {
+	*run
+	leg
+	from, to *redis.Client
+	pace     *pace
+	// keepTarget forbids overwriting, for slots that the target already serves.
+	keepTarget bool
+}
+
+// moveClassic moves a leg. With finish set it ignores a request to stop, as the slots are open already.
+func (r *run) moveClassic(ctx context.Context, l leg, finish bool) error {
+	c := &classic{run: r, leg: l, from: r.nodes.Client(l.source), to: r.nodes.Client(l.target)}
+	start := time.Now()
+	if err := c.from.Ping(ctx).Err(); err != nil {
+		return fmt.Errorf("PING %s: %w", l.source.Name, err)
+	}
+	c.pace = newPace(time.Since(start))
+	if err := c.closeHanded(ctx); err != nil {
+		return err
+	}
+	for slots := l.slots.List(); len(slots) > 0 && (finish || !r.stopping()); {
+		window := slots[:min(c.pace.window, len(slots))]
+		slots = slots[len(window):]
+		start := time.Now()
+		if err := c.moveWindow(ctx, window); err != nil {
+			return fmt.Errorf("move %s from %s to %s: %w", topology.SlotsOf(window...).Brief(), l.source.Name, l.target.Name, err)
+		}
+		c.pace.windowTook(len(window), time.Since(start))
+	}
+	return nil
+}
+
+func (c *classic) moveWindow(ctx context.Context, window []int) error {
+	if err := c.setSlots(ctx, c.target, window, "importing", c.source.ID); err != nil {
+		return err
+	}
+	if err := c.setSlots(ctx, c.source, window, "migrating", c.target.ID); err != nil {
+		return err
+	}
+	if err := c.drain(ctx, window); err != nil {
+		return err
+	}
+	// The target takes a slot on trust, and the source then deletes what it still has of it.
+	if err := c.handOver(ctx, window); err != nil {
+		return err
+	}
+	c.moved(Classic, topology.SlotsOf(window...), 0)
+	return c.release(ctx, window)
+}
+
+// closeHanded finishes slots that the target took before an earlier run was cut off.
+func (c *classic) closeHanded(ctx context.Context) error {
+	if len(c.handed) == 0 {
+		return nil
+	}
+	slots := c.handed.List()
+	if c.source != c.target { // They are one shard once a drained master follows the target.
+		c.keepTarget = true
+		defer func() { c.keepTarget = false }()
+		if err := c.drain(ctx, slots); err != nil {
+			return err
+		}
+		if err := c.release(ctx, slots); err != nil {
+			return err
+		}
+	}
+	return c.setSlots(ctx, c.target, slots, "stable")
+}
+
+// release clears the source's markers.
+func (c *classic) release(ctx context.Context, window []int) error {
+	err := c.setSlots(ctx, c.source, window, "node", c.target.ID)
+	if pool.IsReply(err) {
+		// A master that loses its last slot turns replica and refuses the rest.
+		if info, infoErr := c.from.Info(ctx, "replication").Result(); infoErr == nil && topology.ParseInfo(info).Replica && window[len(window)-1] == c.lastSlot() {
+			return nil
+		}
+	}
+	return err
+}
+
+func (c *classic) lastSlot() int {
+	all := c.slots.Union(c.handed)
+	return all[len(all)-1].Last
+}
+
+// probe is a write that changes nothing. It waits while a planned failover has
+// the node paused, and fails once the node is a replica.
+func probe(ctx context.Context, batch redis.Pipeliner) {
+	batch.Do(ctx, "migrate", "127.0.0.1", 1, "", 0, 1, "keys")
+}
+
+// handOver makes the target the owner of a drained window.
+func (c *classic) handOver(ctx context.Context, window []int) error {
+	if err := c.fence(); err != nil {
+		return err
+	}
+	batch := c.to.Pipeline()
+	probe(ctx, batch)
+	if c.target.Info.Valkey {
+		if _, err := batch.Exec(ctx); err != nil {
+			return fmt.Errorf("%s takes no writes: %w", c.target.Name, err)
+		}
+		return c.setSlots(ctx, c.target, window, "node", c.target.ID)
+	}
+	// Redis tells every node, and each rewrites its nodes.conf, whenever it takes a
+	// slot marked as importing. Dropping the mark from all but the last slot makes
+	// that once a window. The transaction hides the state between from clients.
+	batch.Do(ctx, "multi")
+	for i, slot := range window {
+		if i < len(window)-1 {
+			batch.Do(ctx, "cluster", "setslot", slot, "stable")
+		}
+		batch.Do(ctx, "cluster", "setslot", slot, "node", c.target.ID)
+	}
+	outcome := batch.Do(ctx, "exec")
+	_, err := batch.Exec(ctx)
+	replies, _ := outcome.Slice()
+	for _, reply := range replies {
+		if failure, failed := reply.(error); failed && err == nil {
+			err = failure
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("SETSLOT NODE on %s: %w", c.target.Name, err)
+	}
+	return nil
+}
+
+// valkeyLanes is how many connections share a step on Valkey, where each SETSLOT
+// waits for the replicas and so a pipeline runs one command at a time.
+const valkeyLanes = 16
+
+func (c *classic) setSlots(ctx context.Context, m *topology.Member, slots []int, state ...any) error {
+	if err := c.fence(); err != nil {
+		return err
+	}
+	lanes := 1
+	if m.Info.Valkey && m.Info.Replicas > 0 {
+		lanes = valkeyLanes
+	}
+	var group errgroup.Group
+	for lane := range slices.Chunk(slots, (len(slots)+lanes-1)/lanes) {
+		group.Go(func() error {
+			batch := c.nodes.Client(m).Pipeline()
+			for _, slot := range lane {
+				batch.Do(ctx, append([]any{"cluster", "setslot", slot}, state...)...)
+			}
+			_, err := batch.Exec(ctx)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("SETSLOT %s on %s: %w", state[0], m.Name, err)
+	}
+	return nil
+}

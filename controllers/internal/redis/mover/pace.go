@@ -1,0 +1,52 @@
+package mover
+
+import "time"
+
+// pace sizes the work of a classic move from how long the last piece took.
+//
+// Two things cost clients. While a node runs a burst of MIGRATE commands it
+// serves nobody, and while a slot is open its clients are redirected. So bursts
+// are kept to a few milliseconds and windows to a fraction of a second. Over a
+// slow link both may grow, or the mover would spend its time waiting.
+type pace struct {
+	roundTrip time.Duration
+	window    int // slots open at once
+	burst     int // cost, in small keys, of the MIGRATE commands sent together
+}
+
+const (
+	burstTime  = 2 * time.Millisecond
+	windowTime = 150 * time.Millisecond
+
+	minBurst, maxBurst = 32, 4096
+	maxWindow          = 256
+
+	// Costs are in units of one small key.
+	commandCost  = 10
+	bytesPerUnit = 1024
+)
+
+func newPace(roundTrip time.Duration) *pace {
+	return &pace{roundTrip: roundTrip, window: 16, burst: 256}
+}
+
+func keyCost(bytes int64) int { return 1 + int(bytes/bytesPerUnit) }
+
+// adapt moves size toward what would have taken the wanted time, at most by half.
+func adapt(size, used int, took, wanted time.Duration) int {
+	ideal := float64(used) * float64(wanted) / float64(max(took, time.Microsecond))
+	if took <= wanted {
+		ideal = max(ideal, float64(size)) // A small, quick piece is no reason to shrink.
+	}
+	return int(min(max(ideal, float64(size)/2), float64(size)*1.5+1))
+}
+
+func (p *pace) burstTook(cost int, took time.Duration) {
+	p.roundTrip = min(p.roundTrip, took)
+	wanted := burstTime + min(p.roundTrip/4, 4*burstTime)
+	p.burst = min(max(adapt(p.burst, cost, took-p.roundTrip, wanted), minBurst), maxBurst)
+}
+
+func (p *pace) windowTook(slots int, took time.Duration) {
+	p.window = min(max(adapt(p.window, slots, took, windowTime+20*p.roundTrip), 1), maxWindow)
+}

@@ -1,0 +1,155 @@
+// Package mover moves slots between the masters of a live Redis Cluster. It can
+// be stopped at any moment, and a later run of the same plan rolls forward.
+package mover
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+)
+
+// Method is how slots are moved.
+type Method string
+
+// Auto takes Atomic where both ends have it, and Classic elsewhere or when that keeps failing.
+const (
+	Auto    Method = "auto"
+	Classic Method = "classic"
+	Atomic  Method = "atomic"
+)
+
+// ParseMethod reads a method as the user typed it.
+func ParseMethod(text string) (Method, error) {
+	method := cmp.Or(Method(text), Auto)
+	if method != Auto && method != Classic && method != Atomic {
+		return "", fmt.Errorf("unknown method %q: use auto, classic or atomic", text)
+	}
+	return method, nil
+}
+
+// Move hands slots from one shard to another. It is stored in journals. A shard
+// is named by the ids of all its nodes, master first, so that it outlives a failover.
+type Move struct {
+	From  []string       `json:"from"`
+	To    []string       `json:"to"`
+	Slots topology.Slots `json:"slots"`
+}
+
+// NewMove returns the move of slots between two masters.
+func NewMove(cluster *topology.Cluster, from, to string, slots topology.Slots) Move {
+	shard := func(id string) []string {
+		ids := []string{id}
+		for _, replica := range cluster.ReplicasOf(id) {
+			ids = append(ids, replica.ID)
+		}
+		return ids
+	}
+	return Move{From: shard(from), To: shard(to), Slots: slots}
+}
+
+// SlotsOf returns every slot that the moves touch.
+func SlotsOf(moves []Move) topology.Slots {
+	var slots topology.Slots
+	for _, move := range moves {
+		slots = slots.Union(move.Slots)
+	}
+	return slots
+}
+
+// CanBeAtomic reports whether both masters offer the same atomic migration.
+func CanBeAtomic(source, target *topology.Member) bool {
+	return source.Atomic != topology.NoAtomic && source.Atomic == target.Atomic
+}
+
+// Refusal is a state of the cluster that no retry will get past.
+type Refusal struct{ Reason string }
+
+func (r *Refusal) Error() string { return r.Reason }
+
+func refuse(format string, args ...any) error { return &Refusal{fmt.Sprintf(format, args...)} }
+
+// leg is what is left of a move, between the masters of the moment.
+type leg struct {
+	source, target *topology.Member
+	slots          topology.Slots // still the source's
+	handed         topology.Slots // the target's already, but with a marker left
+}
+
+func masterOfShard(cluster *topology.Cluster, ids []string) *topology.Member {
+	var found *topology.Member
+	for _, id := range ids {
+		if m := cluster.MasterOf(id); m != nil && (found == nil || len(found.Slots) == 0 && len(m.Slots) > 0) {
+			found = m
+		}
+	}
+	return found
+}
+
+// remaining compares a plan with the live cluster.
+func remaining(cluster *topology.Cluster, moves []Move) ([]leg, error) {
+	open := cluster.Open()
+	if foreign := open.Union(cluster.InJobs()).Without(SlotsOf(moves)); len(foreign) > 0 {
+		return nil, refuse("something else is moving %s; if nothing is at work on this cluster, run `ballast repair`", foreign.Brief())
+	}
+	var legs []leg
+	for _, move := range moves {
+		source, target := masterOfShard(cluster, move.From), masterOfShard(cluster, move.To)
+		if target == nil {
+			return nil, fmt.Errorf("the shard of %s has no master", cluster.NameOf(move.To[0]))
+		}
+		left := move.Slots.Without(target.Slots)
+		handed := move.Slots.Intersect(target.Slots).Intersect(open)
+		if len(left) == 0 && len(handed) == 0 {
+			continue
+		}
+		if source == nil {
+			return nil, fmt.Errorf("the shard of %s has no master", cluster.NameOf(move.From[0]))
+		}
+		if strayed := left.Without(source.Slots); len(strayed) > 0 {
+			return nil, refuse("%s no longer serves %s, which the plan takes from it; plan again", source.Name, strayed.Brief())
+		}
+		next := leg{source: source, target: target, slots: left, handed: handed}
+		if err := next.checkMarkers(cluster); err != nil {
+			return nil, err
+		}
+		legs = append(legs, next)
+	}
+	return legs, nil
+}
+
+// checkMarkers refuses a slot of the plan that is open toward a third shard,
+// since some of its keys would be left behind there.
+func (l leg) checkMarkers(cluster *topology.Cluster) error {
+	mine := l.slots.Union(l.handed)
+	for _, m := range cluster.Masters() {
+		for slot, peer := range m.Migrating {
+			if to := cluster.MasterOf(peer); mine.Contains(slot) && to != nil && to != l.target {
+				return refuse("something else is moving slot %d to %s; if nothing is at work on this cluster, run `ballast repair`", slot, to.Name)
+			}
+		}
+		for slot := range m.Importing {
+			if mine.Contains(slot) && m != l.target && m != l.source {
+				return refuse("something else is moving slot %d to %s; if nothing is at work on this cluster, run `ballast repair`", slot, m.Name)
+			}
+		}
+	}
+	return nil
+}
+
+// nextRound picks legs that are safe together: those with one target. Two targets
+// could raise their epochs to the same number, and a chain of moves loses keys.
+// Open slots come first, as clients pay for them and they block atomic moves.
+func nextRound(legs []leg, open topology.Slots) []leg {
+	var urgent []leg
+	for _, l := range legs {
+		if l.slots = l.slots.Intersect(open); len(l.slots) > 0 || len(l.handed) > 0 {
+			urgent = append(urgent, l)
+		}
+	}
+	if len(urgent) > 0 {
+		legs = urgent
+	}
+	return slices.DeleteFunc(slices.Clone(legs), func(l leg) bool { return l.target != legs[0].target })
+}

@@ -1,0 +1,276 @@
+package topology
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Cluster is every node's testimony about one Redis Cluster at about one moment.
+type Cluster struct {
+	// Members answered and are linked by knowing, or being known to, one another.
+	Members []*Member
+	// Outsiders answered but belong to no cluster, or to another.
+	Outsiders []*Member
+	// Silent could not be read. Unknown is not empty: one may be any missing node.
+	Silent []*Member
+}
+
+// Assemble sorts servers into the cluster and the rest. Where they form several
+// clusters, the one that covers the most slots is meant.
+func Assemble(servers []*Member) *Cluster {
+	servers = slices.SortedFunc(slices.Values(servers), func(a, b *Member) int { return CompareNames(a.Name, b.Name) })
+	cluster := &Cluster{}
+	for _, group := range Groups(servers) {
+		if cluster.Members == nil || cmp.Or(claimed(group).Count()-claimed(cluster.Members).Count(), len(group)-len(cluster.Members)) > 0 {
+			cluster.Members = group
+		}
+	}
+	for _, server := range servers {
+		if server.Err != nil {
+			cluster.Silent = append(cluster.Silent, server)
+		} else if !slices.Contains(cluster.Members, server) {
+			cluster.Outsiders = append(cluster.Outsiders, server)
+		}
+	}
+	return cluster
+}
+
+// Groups splits the cluster-mode servers into sets linked by node id, keeping their order.
+func Groups(servers []*Member) [][]*Member {
+	parent := map[string]string{}
+	root := func(id string) string {
+		for parent[id] != "" {
+			id = parent[id]
+		}
+		return id
+	}
+	for _, server := range servers {
+		for _, peer := range server.View {
+			if a, b := root(server.ID), root(peer.ID); a != b {
+				parent[a] = b
+			}
+		}
+	}
+	var groups [][]*Member
+	index := map[string]int{}
+	for _, server := range servers {
+		if server.ID == "" {
+			continue
+		}
+		i, seen := index[root(server.ID)]
+		if !seen {
+			i, groups = len(groups), append(groups, nil)
+			index[root(server.ID)] = i
+		}
+		groups[i] = append(groups[i], server)
+	}
+	return groups
+}
+
+// CompareNames orders names so that pod-2 comes before pod-10.
+func CompareNames(a, b string) int {
+	const digits = "0123456789"
+	return cmp.Or(strings.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)), len(a)-len(b), strings.Compare(a, b))
+}
+
+func claimed(members []*Member) Slots {
+	var slots Slots
+	for _, m := range members {
+		slots = slots.Union(m.Slots)
+	}
+	return slots
+}
+
+// Filter returns the members that pass a test.
+func Filter(members []*Member, keep func(*Member) bool) []*Member {
+	var kept []*Member
+	for _, m := range members {
+		if keep(m) {
+			kept = append(kept, m)
+		}
+	}
+	return kept
+}
+
+// Names lists members in a message.
+func Names(members []*Member) string {
+	names := make([]string, len(members))
+	for i, m := range members {
+		names[i] = m.Name
+	}
+	return strings.Join(names, ", ")
+}
+
+// Servers returns members, outsiders and silent servers together.
+func (c *Cluster) Servers() []*Member { return slices.Concat(c.Members, c.Outsiders, c.Silent) }
+
+// Member returns the member with a node id, or nil.
+func (c *Cluster) Member(id string) *Member {
+	for _, m := range c.Members {
+		if m.ID == id {
+			return m
+		}
+	}
+	return nil
+}
+
+// Named returns the server with a name, or nil.
+func (c *Cluster) Named(name string) *Member {
+	for _, m := range c.Servers() {
+		if m.Name == name {
+			return m
+		}
+	}
+	return nil
+}
+
+// NameOf returns what to call a node id in a message.
+func (c *Cluster) NameOf(id string) string {
+	if m := c.Member(id); m != nil {
+		return m.Name
+	}
+	return "node " + ShortID(id)
+}
+
+// Masters returns the masters, with or without slots.
+func (c *Cluster) Masters() []*Member { return Filter(c.Members, (*Member).IsMaster) }
+
+// Owners returns the masters that serve slots.
+func (c *Cluster) Owners() []*Member {
+	return Filter(c.Members, func(m *Member) bool { return len(m.Slots) > 0 })
+}
+
+// ReplicasOf returns the members that follow a node.
+func (c *Cluster) ReplicasOf(id string) []*Member {
+	return Filter(c.Members, func(m *Member) bool { return !m.IsMaster() && m.MasterID == id })
+}
+
+// MasterOf returns the present master of the shard that a node is in, or nil.
+func (c *Cluster) MasterOf(id string) *Member {
+	m := c.Member(id)
+	if m != nil && !m.IsMaster() {
+		m = c.Member(m.MasterID)
+	}
+	if m == nil || !m.IsMaster() {
+		return nil
+	}
+	return m
+}
+
+// Claimants returns the masters that say they serve a slot. There should be one.
+func (c *Cluster) Claimants(slot int) []*Member {
+	return Filter(c.Members, func(m *Member) bool { return m.Slots.Contains(slot) })
+}
+
+// Uncovered returns the slots that no member that answered serves.
+func (c *Cluster) Uncovered() Slots { return AllSlots().Without(claimed(c.Members)) }
+
+// Contested returns the slots that several masters claim.
+func (c *Cluster) Contested() Slots {
+	var seen, twice Slots
+	for _, m := range c.Members {
+		twice = twice.Union(seen.Intersect(m.Slots))
+		seen = seen.Union(m.Slots)
+	}
+	return twice
+}
+
+// Open returns the slots that some master marks as migrating or importing.
+func (c *Cluster) Open() Slots {
+	var open []int
+	for _, m := range c.Masters() {
+		open = slices.AppendSeq(slices.AppendSeq(open, maps.Keys(m.Migrating)), maps.Keys(m.Importing))
+	}
+	return SlotsOf(open...)
+}
+
+// InJobs returns the slots that atomic migrations are moving.
+func (c *Cluster) InJobs() Slots {
+	var slots Slots
+	for _, m := range c.Masters() {
+		for _, job := range m.Jobs {
+			slots = slots.Union(job.Slots)
+		}
+	}
+	return slots
+}
+
+// Missing returns the nodes that some member lists and that did not answer. Each
+// carries the flags and the slots that any member gives it, less those now served.
+func (c *Cluster) Missing() []Node {
+	var missing View
+	served := claimed(c.Members)
+	for _, m := range c.Members {
+		for _, peer := range m.View {
+			if c.Member(peer.ID) != nil {
+				continue
+			}
+			i := slices.IndexFunc(missing, func(n Node) bool { return n.ID == peer.ID })
+			if i < 0 {
+				i, missing = len(missing), append(missing, peer)
+			}
+			missing[i].Slots = missing[i].Slots.Union(peer.Slots).Without(served)
+			missing[i].Flags = slices.Compact(slices.Sorted(slices.Values(slices.Concat(missing[i].Flags, peer.Flags))))
+		}
+	}
+	slices.SortFunc(missing, func(a, b Node) int { return strings.Compare(a.ID, b.ID) })
+	return missing
+}
+
+// Dissenters returns the members whose table differs from what another member
+// says of itself: that it exists, whom it follows or which slots it serves.
+func (c *Cluster) Dissenters() []*Member {
+	return Filter(c.Members, func(m *Member) bool {
+		return slices.ContainsFunc(c.Members, func(peer *Member) bool {
+			line, known := m.View.Find(peer.ID)
+			return !known || line.MasterID != peer.MasterID || !slices.Equal(line.Slots, peer.Slots)
+		})
+	})
+}
+
+// Misplaced returns the members that a peer cannot reach because it holds an old address.
+func (c *Cluster) Misplaced() []*Member {
+	return Filter(c.Members, func(peer *Member) bool {
+		ip, port, _ := peer.MeetAddress()
+		return slices.ContainsFunc(c.Members, func(m *Member) bool {
+			line, known := m.View.Find(peer.ID)
+			unheard := !line.Linked || line.Failed() || line.Has("fail?")
+			return m != peer && known && unheard && (line.IP != ip || line.Port != port)
+		})
+	})
+}
+
+// Suspected returns the members that answer ballast but that a peer thinks are down.
+func (c *Cluster) Suspected() []*Member {
+	return Filter(c.Members, func(peer *Member) bool {
+		return slices.ContainsFunc(c.Members, func(m *Member) bool {
+			line, _ := m.View.Find(peer.ID)
+			return line.Failed() || line.Has("fail?")
+		})
+	})
+}
+
+// EpochsSettled reports whether each master knows the epoch of each slot owner,
+// and no owner shares its epoch. Until then, a master that takes a slot can pick
+// an epoch that loses to the old owner's, and would then delete the slot's keys.
+func (c *Cluster) EpochsSettled() bool {
+	for _, owner := range c.Owners() {
+		for _, m := range c.Masters() {
+			if line, _ := m.View.Find(owner.ID); m != owner && (line.Epoch != owner.Epoch || m.Epoch == owner.Epoch) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// Keys returns the number of keys on the masters.
+func (c *Cluster) Keys() int64 {
+	var keys int64
+	for _, m := range c.Masters() {
+		keys += m.Info.Keys
+	}
+	return keys
+}

@@ -1,0 +1,88 @@
+package topology
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Serving returns why the cluster is not fit to be changed, or nil. A node that
+// the cluster has given up on and that leaves no slot behind does not count.
+func (c *Cluster) Serving() error {
+	if len(c.Members) == 0 {
+		return c.whyNoMembers()
+	}
+	for _, node := range c.Missing() {
+		if len(node.Slots) > 0 || !node.Failed() {
+			return fmt.Errorf("%s does not answer", c.Describe(node))
+		}
+	}
+	if uncovered := c.Uncovered(); len(uncovered) > 0 {
+		return fmt.Errorf("no master serves %s", uncovered.Brief())
+	}
+	if misplaced := c.Misplaced(); len(misplaced) > 0 {
+		return fmt.Errorf("the cluster holds old addresses for %s", Names(misplaced))
+	}
+	if suspected := c.Suspected(); len(suspected) > 0 {
+		return fmt.Errorf("%s cannot be reached by the other nodes", Names(suspected))
+	}
+	if down := Filter(c.Owners(), func(m *Member) bool { return !m.StateOK }); len(down) > 0 {
+		return fmt.Errorf("cluster_state is fail on %s", Names(down))
+	}
+	return nil
+}
+
+func (c *Cluster) whyNoMembers() error {
+	switch {
+	case len(c.Silent) > 0:
+		return fmt.Errorf("%s: %w", c.Silent[0].Name, c.Silent[0].Err)
+	case len(c.Outsiders) > 0:
+		return fmt.Errorf("%s does not run in cluster mode", c.Outsiders[0].Name)
+	}
+	return errors.New("it has no running pod")
+}
+
+// Agreed returns why the members do not yet tell one story, or nil.
+func (c *Cluster) Agreed() error {
+	if contested := c.Contested(); len(contested) > 0 {
+		return fmt.Errorf("several masters claim %s", contested.Brief())
+	}
+	if dissenters := c.Dissenters(); len(dissenters) > 0 {
+		return fmt.Errorf("%s and the other nodes disagree about slots or roles", Names(dissenters))
+	}
+	return nil
+}
+
+// Still returns which slots are on the move, or nil.
+func (c *Cluster) Still() error {
+	if open := c.Open(); len(open) > 0 {
+		return fmt.Errorf("a move is open on %s", open.Brief())
+	}
+	if moving := c.InJobs(); len(moving) > 0 {
+		return fmt.Errorf("the servers are migrating %s", moving.Brief())
+	}
+	return nil
+}
+
+// Settled returns nil when the cluster serves, nothing moves and every member agrees.
+func (c *Cluster) Settled() error {
+	if err := c.Serving(); err != nil {
+		return err
+	}
+	if err := c.Still(); err != nil {
+		return err
+	}
+	return c.Agreed()
+}
+
+// Describe names a missing node, with the reason for its silence where that is known.
+func (c *Cluster) Describe(node Node) string {
+	for _, m := range c.Silent {
+		if m.Address == node.Address() {
+			return fmt.Sprintf("%s (%v)", m.Name, m.Err)
+		}
+	}
+	if node.IP == "" {
+		return "node " + ShortID(node.ID)
+	}
+	return fmt.Sprintf("node %s at %s", ShortID(node.ID), node.Address())
+}
