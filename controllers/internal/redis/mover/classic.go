@@ -24,6 +24,8 @@ type classic struct {
 	keepTarget bool
 }
 
+const lookUpEvery = 2 * time.Second
+
 // moveClassic moves a leg. With finish set it ignores a request to stop, as the slots are open already.
 func (r *run) moveClassic(ctx context.Context, l leg, finish bool) error {
 	c := &classic{run: r, leg: l, from: r.nodes.Client(l.source), to: r.nodes.Client(l.target)}
@@ -31,11 +33,13 @@ func (r *run) moveClassic(ctx context.Context, l leg, finish bool) error {
 	if err := c.from.Ping(ctx).Err(); err != nil {
 		return fmt.Errorf("PING %s: %w", l.source.Name, err)
 	}
-	c.pace = newPace(time.Since(start))
+	c.pace = r.paceOf(l.source, time.Since(start))
 	if err := c.closeHanded(ctx); err != nil {
 		return err
 	}
-	for slots := l.slots.List(); len(slots) > 0 && (finish || !r.stopping()); {
+	// Returning now and then lets the run see what else has happened to the cluster.
+	until := time.Now().Add(lookUpEvery + 100*c.pace.roundTrip)
+	for slots := l.slots.List(); len(slots) > 0 && (finish || !r.stopping() && time.Now().Before(until)); {
 		window := slots[:min(c.pace.window, len(slots))]
 		slots = slots[len(window):]
 		start := time.Now()

@@ -44,7 +44,7 @@ func Run(ctx context.Context, nodes *pool.Pool, moves []Move, options Options) e
 	if options.Patience == 0 {
 		options.Patience = time.Minute
 	}
-	r := &run{Options: options, nodes: nodes, moves: moves}
+	r := &run{Options: options, nodes: nodes, moves: moves, paces: map[string]*pace{}}
 	r.progress.TotalSlots = SlotsOf(moves).Count()
 	var failure error
 	for setbacks := 0; ; {
@@ -94,6 +94,7 @@ type run struct {
 
 	mu             sync.Mutex
 	progress       Progress
+	paces          map[string]*pace // by source
 	atomicFailures int
 }
 

@@ -1,6 +1,10 @@
 package mover
 
-import "time"
+import (
+	"time"
+
+	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+)
 
 // pace sizes the work of a classic move from how long the last piece took.
 //
@@ -26,8 +30,13 @@ const (
 	bytesPerUnit = 1024
 )
 
-func newPace(roundTrip time.Duration) *pace {
-	return &pace{roundTrip: roundTrip, window: 16, burst: 256}
+func (r *run) paceOf(source *topology.Member, roundTrip time.Duration) *pace {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.paces[source.ID] == nil {
+		r.paces[source.ID] = &pace{roundTrip: roundTrip, window: 16, burst: 256}
+	}
+	return r.paces[source.ID]
 }
 
 func keyCost(bytes int64) int { return 1 + int(bytes/bytesPerUnit) }

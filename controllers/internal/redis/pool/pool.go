@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -27,7 +28,9 @@ func init() { logging.Disable() }
 type Credentials struct {
 	User     string
 	Password string
-	TLS      *tls.Config // nil for plain TCP
+	// OldPassword is tried when Password is turned down, while one replaces the other.
+	OldPassword string
+	TLS         *tls.Config // nil for plain TCP
 }
 
 // String keeps the password out of anything that prints an Endpoint.
@@ -40,6 +43,8 @@ type Endpoint struct {
 	Host     string // its Kubernetes node, if known
 	Instance string // changes when another server takes the address
 	Err      error  // set when it cannot be dialled at all, such as a pending pod
+	// MemoryLimit is its container's, or zero.
+	MemoryLimit int64
 	Credentials
 }
 
@@ -51,6 +56,10 @@ type Config struct {
 	Dial func(context.Context, Endpoint) (net.Conn, error)
 	// Follow also reaches the nodes that those servers name, with the same credentials.
 	Follow bool
+	// Rejected, if set, hears of an endpoint whose credentials were turned down.
+	Rejected func(Endpoint)
+	// Confirm, if set, checks at the source that an address still belongs to its endpoint.
+	Confirm func(context.Context, Endpoint) error
 }
 
 // Fixed returns the Config for a cluster known by the addresses of some of its nodes.
@@ -120,6 +129,28 @@ func (p *Pool) Client(m *topology.Member) *redis.Client { return p.nodeOf(m).cli
 
 // Credentials returns what gets a client into a member.
 func (p *Pool) Credentials(m *topology.Member) Credentials { return p.nodeOf(m).Credentials }
+
+// Confirm checks that a member's address has not passed to another server, which
+// may belong to another cluster. Meeting that one would merge the two.
+func (p *Pool) Confirm(ctx context.Context, m *topology.Member) error {
+	if p.config.Confirm == nil {
+		return nil
+	}
+	return p.config.Confirm(ctx, p.nodeOf(m).Endpoint)
+}
+
+// Prune closes the connections to servers that a survey no longer has. Members of
+// earlier surveys must not be used afterwards.
+func (p *Pool) Prune(servers []*topology.Member) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for name, n := range p.nodes {
+		if !slices.ContainsFunc(servers, func(m *topology.Member) bool { return m.Name == name }) {
+			_ = n.client.Close()
+			delete(p.nodes, name)
+		}
+	}
+}
 
 func (p *Pool) nodeOf(m *topology.Member) *node {
 	p.mu.Lock()

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,8 +92,16 @@ func (p *Pool) askAll(ctx context.Context, endpoints []Endpoint) []*topology.Mem
 	var asking sync.WaitGroup
 	for i, endpoint := range endpoints {
 		asking.Go(func() {
-			m := &topology.Member{Name: endpoint.Name, Address: endpoint.Address, Host: endpoint.Host}
-			if err := p.ask(ctx, endpoint, m); err != nil {
+			m := &topology.Member{Name: endpoint.Name, Address: endpoint.Address, Host: endpoint.Host, MemoryLimit: endpoint.MemoryLimit}
+			err := p.ask(ctx, endpoint, m)
+			if redis.IsAuthError(err) && endpoint.OldPassword != "" {
+				endpoint.Password = endpoint.OldPassword
+				err = p.ask(ctx, endpoint, m)
+			}
+			if redis.IsAuthError(err) && p.config.Rejected != nil {
+				p.config.Rejected(endpoint)
+			}
+			if err != nil {
 				m = &topology.Member{Name: m.Name, Address: m.Address, Host: m.Host, Err: explain(err)}
 			}
 			servers[i] = m
@@ -135,9 +144,10 @@ func (p *Pool) read(ctx context.Context, n *node, m *topology.Member) error {
 	info := batch.Info(ctx)
 	save, timeout := batch.ConfigGet(ctx, "save"), batch.ConfigGet(ctx, "cluster-node-timeout")
 	if _, err := batch.Exec(ctx); info.Val() == "" {
-		return firstError(info.Err(), err, errors.New("INFO is empty"))
+		return cmp.Or(info.Err(), err, errors.New("INFO is empty"))
 	}
 	m.Info = topology.ParseInfo(info.Val())
+	m.MemoryLimit = cmp.Or(m.Info.MaxMemory, m.MemoryLimit)
 	m.ConfigKnown, m.Snapshots = save.Err() == nil, save.Val()["save"] != ""
 	m.NodeTimeout = 15 * time.Second
 	if ms, err := strconv.Atoi(timeout.Val()["cluster-node-timeout"]); err == nil {
@@ -167,10 +177,6 @@ func (p *Pool) read(ctx context.Context, n *node, m *topology.Member) error {
 		m.Jobs = slices.DeleteFunc(parseJobs(m.Atomic, jobs), func(job topology.Job) bool { return !job.Active() })
 	}
 	return nil
-}
-
-func firstError(errs ...error) error {
-	return errs[slices.IndexFunc(errs, func(err error) bool { return err != nil })]
 }
 
 func (p *Pool) atomicOf(ctx context.Context, n *node, info topology.Info) (topology.Atomic, error) {

@@ -49,9 +49,10 @@ type Member struct {
 	Node        // its own line; empty outside cluster mode
 	View        View
 	Info        Info
-	StateOK     bool // cluster_state:ok
-	Snapshots   bool // RDB save points are configured
-	ConfigKnown bool // CONFIG GET is allowed
+	StateOK     bool  // cluster_state:ok
+	Snapshots   bool  // RDB save points are configured
+	ConfigKnown bool  // CONFIG GET is allowed
+	MemoryLimit int64 // maxmemory, else its container's limit, else 0
 	NodeTimeout time.Duration
 	Atomic      Atomic
 	Jobs        []Job // active ones only

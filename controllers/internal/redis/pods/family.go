@@ -1,0 +1,116 @@
+package pods
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+)
+
+// Family is the workloads that make up one Redis, with their servers.
+type Family struct {
+	Installation
+	Workloads []string
+	Servers   []*topology.Member
+}
+
+// Families sorts the servers of a namespace. Workloads belong together when
+// their labels say so, when their nodes know each other, or when one replicates another.
+func Families(pods []*corev1.Pod, servers []*topology.Member) []Family {
+	byName := map[string]*corev1.Pod{}
+	for _, pod := range pods {
+		byName[pod.Name] = pod
+	}
+	workloadOf := func(server *topology.Member) string {
+		if pod := byName[server.Name]; pod != nil {
+			return Workload(pod)
+		}
+		workload, _ := SplitOrdinal(server.Name)
+		return workload
+	}
+	sets := unions{}
+	for _, pod := range pods {
+		if name := InstallationOf(pod).Name; name != "" {
+			sets.join(Workload(pod), "installation/"+name)
+		}
+	}
+	for _, group := range topology.Groups(servers) {
+		for _, server := range group {
+			sets.join(workloadOf(server), workloadOf(group[0]))
+		}
+	}
+	for _, server := range servers {
+		// Clusters restored from one snapshot can share this id, so it joins only plain servers.
+		if id := server.Info.ReplicationID; id != "" && !server.Info.ClusterEnabled && (server.Info.Replica || server.Info.Replicas > 0) {
+			sets.join(workloadOf(server), "replication/"+id)
+		}
+	}
+	var families []Family
+	index := map[string]int{}
+	for _, server := range slices.SortedFunc(slices.Values(servers), func(a, b *topology.Member) int { return topology.CompareNames(a.Name, b.Name) }) {
+		workload := workloadOf(server)
+		i, seen := index[sets.root(workload)]
+		if !seen {
+			i, families = len(families), append(families, Family{})
+			index[sets.root(workload)] = i
+		}
+		family := &families[i]
+		if family.Servers = append(family.Servers, server); !slices.Contains(family.Workloads, workload) {
+			family.Workloads = append(family.Workloads, workload)
+		}
+		if pod := byName[server.Name]; pod != nil {
+			family.Installation = cmp.Or(family.Installation, InstallationOf(pod))
+		}
+	}
+	for i := range families {
+		families[i].Name = cmp.Or(families[i].Name, commonStem(families[i].Workloads))
+	}
+	return families
+}
+
+// Siblings returns a workload together with those that its labels tie it to.
+func Siblings(pods []*corev1.Pod, workload string) []string {
+	siblings := []string{workload}
+	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return Workload(pod) == workload })
+	if i < 0 {
+		return siblings
+	}
+	for _, pod := range pods {
+		if name := InstallationOf(pod).Name; name != "" && name == InstallationOf(pods[i]).Name {
+			siblings = append(siblings, Workload(pod))
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(siblings)))
+}
+
+// commonStem returns the dash-separated words that all names start with, or else the first name.
+func commonStem(names []string) string {
+	words := strings.Split(names[0], "-")
+	for _, name := range names[1:] {
+		other := strings.Split(name, "-")
+		same := 0
+		for same < min(len(words), len(other)) && words[same] == other[same] {
+			same++
+		}
+		words = words[:same]
+	}
+	return cmp.Or(strings.Join(words, "-"), names[0])
+}
+
+type unions map[string]string
+
+func (u unions) root(name string) string {
+	for u[name] != "" {
+		name = u[name]
+	}
+	return name
+}
+
+func (u unions) join(a, b string) {
+	if a, b = u.root(a), u.root(b); a != b {
+		u[a] = b
+	}
+}
