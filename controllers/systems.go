@@ -5,16 +5,21 @@ import (
 	"fmt"
 
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
+	"github.com/ballast-ops/ballast/controllers/internal/redis"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // systems is the one place that knows them all. Making a system registers its runners and starts
 // nothing.
-type systems struct{}
+type systems struct {
+	redis *redis.System
+}
 
 func newSystems(env *system.Env) systems {
-	return systems{}
+	return systems{
+		redis: redis.New(env),
+	}
 }
 
 // Watch starts the informers, rows and reconcilers behind the named lists, or behind all of them
@@ -25,6 +30,7 @@ func (e *Engine) Watch(lists ...string) {
 		start func()
 	}{
 		{"operations", e.watchOperations},
+		{"redis", e.systems.redis.Watch},
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -54,6 +60,7 @@ func (e *Engine) watchOperations() {
 
 // Look says which view someone has open, for systems that poll only as often as is needed.
 func (e *Engine) Look(view state.View) {
+	e.systems.redis.Look(view)
 }
 
 func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Proposal, error) {
@@ -64,6 +71,8 @@ func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Pr
 		return e.proposeInstall(ctx, request)
 	case state.ApplyRequest:
 		return e.proposeApply(ctx, request)
+	case state.RebalanceRequest, state.RepairRequest, state.ScaleRequest, state.SwitchoverRequest:
+		return e.systems.redis.Propose(ctx, request)
 	default:
 		return nil, fmt.Errorf("no system handles %q", request.Command())
 	}

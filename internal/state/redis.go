@@ -180,13 +180,22 @@ func (r RebalanceRequest) Command() string {
 }
 
 // RepairRequest fixes what can be fixed in a Redis Cluster without risk to its data.
-type RepairRequest struct{ Target Ref }
+type RepairRequest struct {
+	Target Ref
+	// AcceptLoss also gives up the keys of a master that has failed for good.
+	AcceptLoss bool
+}
 
 // Subject implements Request.
 func (r RepairRequest) Subject() Ref { return r.Target }
 
 // Command implements Request.
-func (r RepairRequest) Command() string { return "repair " + r.Target.String() }
+func (r RepairRequest) Command() string {
+	if r.AcceptLoss {
+		return "repair " + r.Target.String() + " --accept-loss"
+	}
+	return "repair " + r.Target.String()
+}
 
 // ScaleRequest sets the number of shards of a Redis Cluster.
 type ScaleRequest struct {
@@ -210,3 +219,22 @@ func (r SwitchoverRequest) Subject() Ref { return r.Target }
 
 // Command implements Request.
 func (r SwitchoverRequest) Command() string { return "switchover " + r.Target.String() }
+
+// MemorySize writes a number of bytes in binary units: "210 MiB".
+func MemorySize(bytes int64) string {
+	return scaled(bytes, 1024, " B", " KiB", " MiB", " GiB", " TiB")
+}
+
+// KeyCount writes a number in a few characters: "322k".
+func KeyCount(count int64) string { return scaled(count, 1000, "", "k", "M", "G") }
+
+func scaled(n int64, step float64, units ...string) string {
+	value, unit := float64(n), 0
+	for ; value >= step-0.5 && unit < len(units)-1; unit++ {
+		value /= step
+	}
+	if unit > 0 && value < 9.95 {
+		return fmt.Sprintf("%.1f%s", value, units[unit])
+	}
+	return fmt.Sprintf("%.0f%s", value, units[unit])
+}

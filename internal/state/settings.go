@@ -30,6 +30,7 @@ type Settings struct {
 	PauseImage          string
 	// RedisDial is "auto", "direct" or "port-forward".
 	RedisDial  string
+	RedisLogin RedisLogin
 	RoleLabels []RoleLabel
 }
 

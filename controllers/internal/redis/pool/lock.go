@@ -195,3 +195,25 @@ func parseClients(reply string) []connection {
 	}
 	return found
 }
+
+// Unlocked returns a *BusyError if another process holds the cluster. It changes nothing.
+func (p *Pool) Unlocked(ctx context.Context, cluster *topology.Cluster) error {
+	ctx, cancel := context.WithTimeout(ctx, holdFor)
+	defer cancel()
+	var group errgroup.Group
+	for _, m := range cluster.Masters() {
+		group.Go(func() error {
+			list, err := p.Client(m).ClientList(ctx).Result()
+			if err != nil {
+				return fmt.Errorf("look for another ballast with CLIENT LIST on %s: %w", m.Name, err)
+			}
+			for _, c := range parseClients(list) {
+				if c.locks && c.idle < staleAfter {
+					return &BusyError{Holder: c.holder}
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}

@@ -1,0 +1,212 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// maxShards is the most that Redis's makers advise.
+const maxShards = 1000
+
+type scalePlan struct {
+	Place    place `json:"place"`
+	Shards   int   `json:"shards"`
+	Replicas int   `json:"replicas"` // for each shard
+}
+
+func (p scalePlan) pods() int { return p.Shards * (1 + p.Replicas) }
+
+func (p scalePlan) shape(set *appsv1.StatefulSet) admin.Shape {
+	first := 0
+	if set.Spec.Ordinals != nil {
+		first = int(set.Spec.Ordinals.Start)
+	}
+	return admin.Shape{
+		Shards: p.Shards, Replicas: p.Replicas, Even: true, Rules: admin.Rules{AllPods: true, OpenFor: stuckAfter},
+		Leaving: func(pod string) bool {
+			_, ordinal := pods.SplitOrdinal(pod)
+			return ordinal >= first+p.pods()
+		},
+	}
+}
+
+func podsOf(set *appsv1.StatefulSet) int { return int(ptr.Deref(set.Spec.Replicas, 1)) }
+
+func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (*system.Proposal, error) {
+	if request.Shards < admin.MinShards || request.Shards > maxShards {
+		return nil, fmt.Errorf("cannot scale %s to %d shards: a Redis Cluster needs from %d, so that its masters can outvote a failed one, to %d", request.Target, request.Shards, admin.MinShards, maxShards)
+	}
+	set, err := s.env.Client.AppsV1().StatefulSets(request.Target.Namespace).Get(ctx, request.Target.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, kube.ReadError(err, request.Target, "ballast get redis")
+	}
+	if owner := metav1.GetControllerOf(set); owner != nil {
+		advice := "change its size there"
+		if strings.HasPrefix(owner.APIVersion, "operators.cloud.tencent.com/") {
+			advice = fmt.Sprintf("run `ballast scale redis/%s --shards %d`", owner.Name, request.Shards)
+		}
+		return nil, fmt.Errorf("cannot scale %s: %s %s owns it and would undo that; %s", request.Target, owner.Kind, owner.Name, advice)
+	}
+	target, err := s.openCluster(ctx, request.Target)
+	if err != nil {
+		return nil, err
+	}
+	defer target.Close()
+	stored, err := target.sizeUp(ctx, set, request.Shards)
+	if err != nil {
+		return nil, err
+	}
+	shape := stored.shape(set)
+	decision := admin.Reshape(target.Cluster, shape)
+	if podsOf(set) == stored.pods() && decision.Idle() && len(decision.Left) == 0 {
+		return system.Nothing(fmt.Sprintf("%s already has %d even shards", target.Name, request.Shards)), nil
+	}
+	if outsiders := topology.Filter(target.Cluster.Outsiders, func(m *topology.Member) bool { return m.Info.Keys > 0 }); len(outsiders) > 0 {
+		return nil, fmt.Errorf("cannot scale %s: %s is outside the cluster but holds %d keys; if they are not needed, empty it with FLUSHALL and CLUSTER RESET", target.Ref, outsiders[0].Name, outsiders[0].Info.Keys)
+	}
+	if err := s.env.Client.Require(ctx, set.Namespace, kube.Right{Verb: "patch", Group: "apps", Resource: "statefulsets"}); err != nil {
+		return nil, err
+	}
+	plan, err := target.describeScale(ctx, shape, podsOf(set), stored.pods())
+	if err != nil {
+		return nil, err
+	}
+	if policy := set.Spec.PersistentVolumeClaimRetentionPolicy; stored.pods() < podsOf(set) && policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType {
+		plan.Warnings = append(plan.Warnings, "The StatefulSet's own retention policy deletes the claims of the removed pods, which are empty by then.")
+	}
+	if set.Labels[kube.ManagedByLabel] == "Helm" {
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("Helm installed it: set the chart's node count to %d too, or the next upgrade undoes this.", stored.pods()))
+	}
+	return &system.Proposal{Plan: plan, Operation: target.spec(kindScale, request, stored)}, nil
+}
+
+// sizeUp refuses what cannot be scaled, and works out how many replicas each shard keeps.
+func (t *Target) sizeUp(ctx context.Context, set *appsv1.StatefulSet, shards int) (scalePlan, error) {
+	plan := scalePlan{Place: t.place, Shards: shards}
+	switch owners := t.Cluster.Owners(); {
+	case t.installation.Operator != "":
+		return plan, fmt.Errorf("cannot scale %s: the %s operator runs it and would undo that; change its size there", t.Ref, t.installation.Operator)
+	case len(t.Workloads()) > 1:
+		return plan, fmt.Errorf("cannot scale %s: the cluster spans %s; add pods to those, then run `ballast repair` and `ballast rebalance`", t.Ref, strings.Join(t.Workloads(), ", "))
+	case len(owners) == 0 && len(t.Cluster.Missing()) == 0:
+		plan.Replicas = max(0, podsOf(set)/shards-1)
+		return plan, nil
+	default:
+		for _, owner := range owners {
+			plan.Replicas += len(t.Cluster.ReplicasOf(owner.ID))
+		}
+		// The mean, rounded, so that one lost or surplus replica changes nothing.
+		plan.Replicas = (2*plan.Replicas + len(owners)) / (2 * max(1, len(owners)))
+		return plan, t.requireSound(ctx, "scale")
+	}
+}
+
+func (t *Target) describeScale(ctx context.Context, shape admin.Shape, podsNow, podsThen int) (plan state.Plan, err error) {
+	shards := len(t.Cluster.Owners())
+	kept := admin.Survivors(t.Cluster, shape)
+	if shards >= shape.Shards {
+		if plan, err = t.describeMoves(ctx, admin.MovesTo(t.Cluster, kept), mover.Auto); err != nil {
+			return plan, err
+		}
+		if len(plan.Table) == 1 {
+			plan.Table = nil
+		}
+	}
+	step := func(format string, args ...any) { plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...)) }
+	plan.Title = fmt.Sprintf("Scale %s from %d to %d shards, each with %s", t.Name, shards, shape.Shards, state.Count(shape.Replicas, "replica"))
+	if podsThen > podsNow {
+		step("Grow from %d to %d pods, and wait for them.", podsNow, podsThen)
+	}
+	switch moved := topology.SlotCount * (shape.Shards - shards) / shape.Shards; {
+	case shards == 0:
+		step("Form a cluster of the empty pods, and share the slots among %d masters.", shape.Shards)
+	case shards < shape.Shards:
+		step("Join the empty pods as masters and their replicas, on different hosts where possible.")
+		step("Move about %d slots and %s keys to the new masters.", moved, state.KeyCount(t.Cluster.Keys()*int64(moved)/topology.SlotCount))
+	case shards > shape.Shards:
+		plan.TypedName = t.Name
+		for _, master := range kept {
+			if shape.Leaving(master.Name) {
+				step("Hand %s over to a replica in a pod that stays.", master.Name)
+			}
+		}
+		step("Drain %s.", topology.Names(topology.Filter(t.Cluster.Owners(), func(m *topology.Member) bool { return !slices.Contains(kept, m) })))
+	default:
+		step("Even out the slots and the replicas.")
+	}
+	if podsThen < podsNow {
+		plan.TypedName = t.Name
+		step("Wait until every master that stays has its replicas in sync, in pods that stay.")
+		step("Take %s out of the cluster.", topology.Names(topology.Filter(t.Cluster.Servers(), func(m *topology.Member) bool { return shape.Leaving(m.Name) })))
+		step("Shrink from %d to %d pods. ballast deletes no claim.", podsNow, podsThen)
+	}
+	return plan, nil
+}
+
+func (s *System) runScale(ctx context.Context, run *operation.Run, plan scalePlan) (state.Outcome, error) {
+	journal := run.Journal()
+	sets := s.env.Client.AppsV1().StatefulSets(journal.Target.Namespace)
+	return s.operate(ctx, run, plan.Place, func(ctx context.Context, session *admin.Session) (string, error) {
+		set, err := sets.Get(ctx, journal.Target.Name, metav1.GetOptions{})
+		if err != nil {
+			return "", err
+		}
+		if set.UID != journal.TargetUID {
+			return "", &mover.Refusal{Reason: journal.Target.String() + " has been replaced since this was planned; plan again"}
+		}
+		resize := func() error {
+			if err := session.Fence(); err != nil {
+				return err
+			}
+			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"replicas":%d}}`, set.UID, plan.pods())
+			_, err := sets.Patch(ctx, set.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+			return err
+		}
+		if podsOf(set) < plan.pods() && !run.CancelAsked() {
+			if err := resize(); err != nil {
+				return "", err
+			}
+		}
+		shape := plan.shape(set)
+		var leaving []*topology.Member
+		decision, err := session.Converge(ctx, func(cluster *topology.Cluster) admin.Decision {
+			if len(cluster.Servers()) < plan.pods() {
+				return admin.Decision{Wait: errors.New("the new pods do not exist yet")}
+			}
+			leaving = topology.Filter(cluster.Outsiders, func(m *topology.Member) bool { return shape.Leaving(m.Name) })
+			return admin.Reshape(cluster, shape)
+		})
+		if err != nil {
+			return "", err
+		}
+		if len(decision.Left) > 0 {
+			return "", errors.New(decision.Left[0])
+		}
+		if podsOf(set) > plan.pods() {
+			if err := session.Seal(ctx, leaving); err != nil {
+				return "", err
+			}
+			if err := resize(); err != nil {
+				return "", err
+			}
+		}
+		return fmt.Sprintf("%d even shards in %d pods; every node agrees", plan.Shards, plan.pods()), nil
+	})
+}

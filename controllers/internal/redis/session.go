@@ -1,0 +1,156 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+const (
+	// reachPatience covers pods that are restarting as an operation resumes.
+	reachPatience = 15 * time.Second
+	// ownLockPatience outlasts the lock of an earlier attempt whose link froze.
+	ownLockPatience = 25 * time.Second
+	maxNotes        = 4
+)
+
+// operate runs the body of an operation while it holds the lock in the nodes, and
+// turns the way that ends into the way the operation ends.
+func (s *System) operate(ctx context.Context, run *operation.Run, at place, body func(context.Context, *admin.Session) (string, error)) (state.Outcome, error) {
+	journal := run.Journal()
+	var notes []string
+	message, err := s.inSession(ctx, run, at, func(session *admin.Session) (string, error) {
+		session.Note = func(note string) {
+			s.env.Log.Warn(state.Clean(note), "operation", journal.Name.String())
+			if notes = append(notes, note); len(notes) > maxNotes {
+				notes = notes[1:]
+			}
+		}
+		return body(ctx, session)
+	})
+	var refusal *mover.Refusal
+	switch {
+	case err == nil:
+		if len(notes) > 0 {
+			message += " (" + strings.Join(notes, "; ") + ")"
+		}
+		return state.Outcome{Message: message}, nil
+	case ctx.Err() != nil:
+		return state.Outcome{}, context.Cause(ctx)
+	case errors.Is(err, pool.ErrLockLost), errors.Is(err, kube.ErrLockLost):
+		return state.Outcome{}, fmt.Errorf("%w: %w", kube.ErrLockLost, err)
+	case errors.Is(err, mover.ErrStopped):
+		return state.Outcome{}, fmt.Errorf("%w with no slot left open", operation.ErrCancelled)
+	case run.CancelAsked() && !kube.IsTransient(err):
+		return state.Outcome{}, fmt.Errorf("%w, but slots may be open (%v); run `ballast repair %s`", operation.ErrCancelled, err, journal.Target.Args())
+	case run.Journal().Step == "" && !kube.IsTransient(err):
+		return state.Outcome{}, state.Refuse("cannot %s: %w", journal.Command, err)
+	case errors.As(err, &refusal), errors.As(err, new(finalError)):
+		return state.Outcome{}, err
+	}
+	return state.Outcome{}, operation.Unfinished(err)
+}
+
+// final ends an operation that has nothing to resume, unless the error is one of the link or a cancel.
+func final(err error) error { return finalError{err} }
+
+type finalError struct{ error }
+
+func (f finalError) Unwrap() error { return f.error }
+
+func (s *System) inSession(ctx context.Context, run *operation.Run, at place, body func(*admin.Session) (string, error)) (string, error) {
+	journal := run.Journal()
+	config, err := s.configOf(journal.Target, at)
+	if err != nil {
+		return "", err
+	}
+	nodes := pool.New(config)
+	defer nodes.Close()
+	defer context.AfterFunc(ctx, nodes.Close)()
+	lock, err := lockFor(ctx, nodes, run)
+	if err != nil {
+		return "", err
+	}
+	defer lock.Release()
+	if journal.Step == "" {
+		if err := run.Reach(ctx, operation.Step{Name: doing[journal.Kind]}); err != nil {
+			return "", err
+		}
+	}
+	show := func(moving topology.Slots) {
+		s.setWork(journal.Target.Namespace, at.Workloads, activity{doing[journal.Kind], moving})
+	}
+	show(nil)
+	defer s.setWork(journal.Target.Namespace, at.Workloads, activity{})
+	var rate meter
+	return body(&admin.Session{
+		Nodes: nodes,
+		Options: mover.Options{
+			Stop:  run.Cancelled(),
+			Fence: func() error { return errors.Join(run.Held(), lock.Check()) },
+			Progress: func(p mover.Progress) {
+				show(p.Moving)
+				run.Progress(rate.read(p, time.Now()))
+			},
+		},
+		Doing: func(step string) {
+			rate = meter{}
+			run.Progress(state.Progress{Detail: step})
+		},
+	})
+}
+
+func lockFor(ctx context.Context, nodes *pool.Pool, run *operation.Run) (*pool.Lock, error) {
+	name := run.Journal().Name.Name
+	for deadline := time.Now().Add(ownLockPatience); ; {
+		cluster, err := nodes.Await(ctx, reachPatience, func(c *topology.Cluster) error {
+			if len(c.Members) == 0 && (len(c.Silent) == 0 || !errors.Is(c.Silent[0].Err, pool.ErrAuth)) {
+				return c.Serving()
+			}
+			return nil
+		})
+		if err == nil && len(cluster.Members) == 0 {
+			err = fmt.Errorf("%w%s", cluster.Serving(), loginHint(&Target{Ref: run.Journal().Target, Cluster: cluster}))
+		}
+		if err != nil {
+			return nil, err
+		}
+		lock, err := nodes.Lock(ctx, cluster, name+","+kube.Person())
+		var busy *pool.BusyError
+		if !errors.As(err, &busy) || !strings.HasPrefix(busy.Holder, name+",") || time.Now().After(deadline) {
+			return lock, err
+		}
+		run.Progress(state.Progress{Detail: "waiting for the nodes to drop an earlier attempt's connections"})
+		if err := pool.Sleep(ctx, time.Second); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// meter turns a mover's counts into a rate and the time left.
+type meter struct {
+	since time.Time
+	slots int
+}
+
+func (m *meter) read(p mover.Progress, now time.Time) state.Progress {
+	if m.since.IsZero() {
+		m.since, m.slots = now, p.Slots
+	}
+	progress := state.Progress{Done: int64(p.Slots), Total: int64(p.TotalSlots), Unit: "slots", Detail: string(p.Method)}
+	if elapsed := now.Sub(m.since); p.Slots > m.slots && elapsed > 0 {
+		progress.Detail = fmt.Sprintf("%s keys/s, %s", state.KeyCount(int64(float64(p.Keys)/elapsed.Seconds())), p.Method)
+		progress.Left = elapsed * time.Duration(p.TotalSlots-p.Slots) / time.Duration(p.Slots-m.slots)
+	}
+	return progress
+}

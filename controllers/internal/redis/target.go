@@ -1,0 +1,254 @@
+package redis
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+
+	goredis "github.com/redis/go-redis/v9"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// place says, in a journal, where a cluster's nodes are.
+type place struct {
+	// Workloads are in the journal's namespace.
+	Workloads []string `json:"workloads,omitempty"`
+	// Addresses and Login are for a target given by address.
+	Addresses []string         `json:"addresses,omitempty"`
+	Login     state.RedisLogin `json:"login,omitzero"`
+}
+
+// Target is an open way to one Redis.
+type Target struct {
+	Ref state.Ref
+	// Name is what the Redis view calls it.
+	Name string
+	// Cluster is the topology when the target was opened.
+	Cluster *topology.Cluster
+
+	installation pods.Installation
+	place        place
+	uid          types.UID
+	nodes        *pool.Pool
+}
+
+// Survey reads the topology afresh.
+func (t *Target) Survey(ctx context.Context) (*topology.Cluster, error) { return t.nodes.Survey(ctx) }
+
+// Client returns a plain client for a member of one of the target's surveys.
+func (t *Target) Client(m *topology.Member) *goredis.Client { return t.nodes.Client(m) }
+
+// ClusterClient returns a client that routes keys as an application's does. The caller closes it.
+func (t *Target) ClusterClient(ctx context.Context) (*goredis.ClusterClient, error) {
+	return t.nodes.ClusterClient(ctx)
+}
+
+// Workloads lists the workloads that its pods belong to.
+func (t *Target) Workloads() []string { return t.place.Workloads }
+
+// Close ends its connections.
+func (t *Target) Close() { t.nodes.Close() }
+
+// lockNames are the same by whichever name or address the cluster was reached.
+func (t *Target) lockNames() []string {
+	if t.Ref.Kind != state.KindAddress {
+		return t.place.Workloads
+	}
+	var ids []string
+	for _, m := range t.Cluster.Members {
+		ids = append(ids, m.ID)
+	}
+	return ids
+}
+
+// ErrNoRedis marks a target in whose pods no Redis server runs.
+var ErrNoRedis = errors.New("runs no Redis server")
+
+// Open finds the Redis that a StatefulSet, pod, Redis resource or address is part of.
+func (s *System) Open(ctx context.Context, ref state.Ref) (*Target, error) {
+	if ref.Kind == state.KindAddress {
+		return s.openAddress(ctx, ref)
+	}
+	all, err := s.finder.Pods(ctx, ref.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	workload, uid, err := s.workloadOf(ctx, ref, all)
+	if err != nil {
+		return nil, err
+	}
+	workloads := pods.Siblings(all, workload)
+	target, err := s.openFamily(ctx, ref, all, workload, workloads)
+	// Its other nodes may run in workloads that no label ties to it, and an empty
+	// pod that knows nobody says nothing of where they are.
+	if err == nil && len(target.Cluster.Missing()) > 0 {
+		target.Close()
+		if target, err = s.openFamily(ctx, ref, all, workload, nil); err == nil {
+			target.Close()
+			target, err = s.openFamily(ctx, ref, all, workload, target.place.Workloads)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	target.uid = uid
+	return target, nil
+}
+
+func (s *System) openFamily(ctx context.Context, ref state.Ref, all []*corev1.Pod, workload string, among []string) (*Target, error) {
+	nodes := pool.New(s.finder.Config(ref.Namespace, among...))
+	servers, err := nodes.Servers(ctx)
+	if err != nil {
+		nodes.Close()
+		return nil, err
+	}
+	for _, family := range pods.Families(all, servers) {
+		if slices.Contains(family.Workloads, workload) {
+			return &Target{
+				Ref: ref, Name: family.Name, Cluster: topology.Assemble(family.Servers),
+				installation: family.Installation, place: place{Workloads: family.Workloads}, nodes: nodes,
+			}, nil
+		}
+	}
+	nodes.Close()
+	return nil, fmt.Errorf("%s %w; `ballast get redis` lists those that do", ref, ErrNoRedis)
+}
+
+func (s *System) workloadOf(ctx context.Context, ref state.Ref, all []*corev1.Pod) (string, types.UID, error) {
+	const hint = "ballast get redis"
+	switch ref.Kind {
+	case state.KindStatefulSet:
+		set, err := s.env.Client.AppsV1().StatefulSets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		if err != nil {
+			return "", "", kube.ReadError(err, ref, hint)
+		}
+		return set.Name, set.UID, nil
+	case state.KindPod:
+		pod, err := s.env.Client.CoreV1().Pods(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		if err != nil {
+			return "", "", kube.ReadError(err, ref, hint)
+		}
+		return pods.Workload(pod), pod.UID, nil
+	}
+	// redis/NAME is a Redis resource, or any row of the Redis view.
+	for _, pod := range all {
+		if pods.InstallationOf(pod).Name == ref.Name || pods.Workload(pod) == ref.Name {
+			return pods.Workload(pod), "", nil
+		}
+	}
+	return "", "", state.Refuse("%s has no pods in namespace %q: check the name and -n; `%s` lists what is there", ref, ref.Namespace, hint)
+}
+
+func (s *System) openAddress(ctx context.Context, ref state.Ref) (*Target, error) {
+	at := place{Login: s.env.Settings.RedisLogin}
+	config, err := s.configOf(ref, at)
+	if err != nil {
+		return nil, err
+	}
+	target := &Target{Ref: ref, Name: ref.Name, place: at, nodes: pool.New(config)}
+	if target.Cluster, err = target.nodes.Survey(ctx); err != nil {
+		target.Close()
+		return nil, err
+	}
+	for _, m := range target.Cluster.Members {
+		target.place.Addresses = append(target.place.Addresses, m.Address)
+	}
+	return target, nil
+}
+
+// configOf returns the way to a place. A journal holds no password, so that of
+// an address comes from this process's own settings.
+func (s *System) configOf(ref state.Ref, at place) (pool.Config, error) {
+	if ref.Kind != state.KindAddress {
+		if s.finder == nil || len(at.Workloads) == 0 {
+			return pool.Config{}, fmt.Errorf("there is no way to the pods of %s", ref)
+		}
+		return s.finder.Config(ref.Namespace, at.Workloads...), nil
+	}
+	address, err := url.Parse(ref.Name)
+	if err != nil {
+		return pool.Config{}, fmt.Errorf("%s is not an address", ref)
+	}
+	own := s.env.Settings.RedisLogin
+	credentials := pool.Credentials{User: cmp.Or(own.User, at.Login.User), Password: cmp.Or(own.Password, os.Getenv("REDISCLI_AUTH"))}
+	if address.Scheme == "rediss" {
+		if own.CACert != "" || own.Cert != "" {
+			at.Login = own
+		}
+		if credentials.TLS, err = clientTLS(at.Login, address.Hostname()); err != nil {
+			return pool.Config{}, err
+		}
+	}
+	if len(at.Addresses) == 0 {
+		at.Addresses = []string{address.Host}
+	}
+	return pool.Fixed(credentials, at.Addresses...), nil
+}
+
+// clientTLS expects the name that was dialled from every node, since the others are known only by IP.
+func clientTLS(login state.RedisLogin, host string) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cmp.Or(login.ServerName, host)}
+	if login.CACert != "" {
+		pem, err := os.ReadFile(login.CACert)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read --cacert: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("--cacert %s holds no PEM certificate", login.CACert)
+		}
+	}
+	if login.Cert != "" || login.Key != "" {
+		pair, err := tls.LoadX509KeyPair(login.Cert, login.Key)
+		if err != nil {
+			return nil, fmt.Errorf("cannot load --cert and --key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+// openCluster opens a target that is to be changed: a Redis Cluster that no other ballast holds.
+func (s *System) openCluster(ctx context.Context, ref state.Ref) (*Target, error) {
+	target, err := s.Open(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	if len(target.Cluster.Members) == 0 {
+		err = fmt.Errorf("%w%s", target.Cluster.Serving(), loginHint(target))
+	} else {
+		err = target.nodes.Unlocked(ctx, target.Cluster)
+	}
+	if err != nil {
+		target.Close()
+		return nil, fmt.Errorf("cannot change %s: %w", ref, err)
+	}
+	return target, nil
+}
+
+func loginHint(target *Target) string {
+	switch silent := target.Cluster.Silent; {
+	case len(silent) == 0:
+		return ""
+	case target.Ref.Kind == state.KindAddress && errors.Is(silent[0].Err, pool.ErrAuth):
+		return "; set REDISCLI_AUTH, and --redis-user for an ACL user"
+	case target.Ref.Kind == state.KindAddress:
+		return "; check the address, and write rediss:// if it uses TLS"
+	case errors.Is(silent[0].Err, pool.ErrAuth):
+		return "; name a Secret with the password in the pod annotation " + pods.LoginAnnotation
+	}
+	return ""
+}

@@ -1,0 +1,219 @@
+package redis
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+// namespaceWatch is touched only by its namespace's pass, but for servers.
+type namespaceWatch struct {
+	nodes    *pool.Pool
+	surveyed time.Time
+	servers  int // guarded by System.mu
+}
+
+const (
+	// minPause keeps a storm of pod changes from becoming a storm of surveys.
+	minPause = 200 * time.Millisecond
+	// serversPerPause is how many servers are asked at the full rate; more slow it down.
+	serversPerPause = 60
+)
+
+// Watch publishes the rows, and starts the reconcilers that the policy allows.
+func (s *System) Watch() {
+	if s.finder == nil {
+		return
+	}
+	// With no screen nobody looks, and the reconcilers ask for themselves.
+	if s.env.Settings.Process != state.Headless {
+		s.watchRows()
+	}
+}
+
+func (s *System) watchRows() {
+	rows := worker.NewQueue(s.env.Workers, "redis rows", 4, s.publish)
+	s.mu.Lock()
+	s.rows = rows
+	s.mu.Unlock()
+	s.env.Cache.Pods().OnChange(func(before, after *corev1.Pod) {
+		if pod := cmp.Or(after, before); pods.Server(pod) != nil {
+			rows.Add(pod.Namespace)
+		}
+	})
+	s.env.Cache.StatefulSets().OnChange(func(before, after *appsv1.StatefulSet) {
+		if set := cmp.Or(after, before); pods.Server(&corev1.Pod{Spec: set.Spec.Template.Spec}) != nil {
+			rows.Add(set.Namespace)
+		}
+	})
+	s.env.Store.Operations.OnChange(func(before, after *state.Operation) {
+		if after != nil && after.Namespace != "" && doing[after.Kind] != "" && (before == nil || before.State != after.State) {
+			rows.Add(after.Namespace)
+		}
+	})
+	s.env.Workers.Go("redis connections", func(ctx context.Context) {
+		<-ctx.Done()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, watch := range s.watched {
+			watch.nodes.Close()
+		}
+	})
+}
+
+// Look says which view is open. Redis is asked often only while a view shows it.
+func (s *System) Look(view state.View) {
+	s.mu.Lock()
+	changed := s.view != view
+	s.view = view
+	namespaces := slices.Collect(maps.Keys(s.watched))
+	s.mu.Unlock()
+	for _, namespace := range namespaces {
+		if changed {
+			s.refresh(namespace)
+		}
+	}
+}
+
+func (s *System) refresh(namespace string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.rows != nil && namespace != "" {
+		s.rows.Add(namespace)
+	}
+}
+
+func (s *System) pause(rows []state.RedisCluster) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	pause := 30 * time.Second // for the count of problems in the header
+	switch s.view {
+	case state.ViewRedis, "":
+		if pause = time.Second; slices.ContainsFunc(rows, func(row state.RedisCluster) bool { return row.Busy }) {
+			pause = minPause
+		}
+	case state.ViewOverview, state.ViewRoles, state.ViewChaos, state.ViewTimeline:
+		pause = 2 * time.Second // These show roles, or their changes.
+	}
+	servers := 0
+	for _, watch := range s.watched {
+		servers += watch.servers
+	}
+	return pause * time.Duration(1+servers/serversPerPause)
+}
+
+func (s *System) watchOf(namespace string) *namespaceWatch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.watched[namespace] == nil {
+		s.watched[namespace] = &namespaceWatch{nodes: pool.New(s.finder.Config(namespace))}
+	}
+	return s.watched[namespace]
+}
+
+// publish surveys a namespace. While that cannot be done the last rows stay, and the header says how old they are.
+func (s *System) publish(ctx context.Context, namespace string) (time.Duration, error) {
+	watch := s.watchOf(namespace)
+	if wait := minPause - time.Since(watch.surveyed); wait > 0 {
+		return wait, nil
+	}
+	all, err := s.finder.Pods(ctx, namespace)
+	if err != nil || s.env.Client.Link.State().State == state.Offline {
+		return time.Second, nil
+	}
+	servers, err := watch.nodes.Servers(ctx)
+	if watch.surveyed = time.Now(); err != nil || s.cutOff(ctx, servers) {
+		return time.Second, nil
+	}
+	watch.nodes.Prune(servers)
+	var rows []state.RedisCluster
+	for _, family := range pods.Families(all, servers) {
+		row := rowOf(namespace, family, s.targetOf(namespace, family))
+		s.markWork(&row)
+		rows = append(rows, row)
+	}
+	s.env.Store.Redis.Replace(namespace, rows...)
+	s.mu.Lock()
+	watch.servers = len(servers)
+	s.mu.Unlock()
+	if len(rows) == 0 {
+		return 0, nil
+	}
+	return s.pause(rows), nil
+}
+
+// cutOff reports whether servers are silent because the link is, which says nothing about them.
+func (s *System) cutOff(ctx context.Context, servers []*topology.Member) bool {
+	if s.finder.Direct() || !slices.ContainsFunc(servers, unreached) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	return s.env.Client.Discovery().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error() != nil
+}
+
+// targetOf chooses the name by which commands reach a family.
+func (s *System) targetOf(namespace string, family pods.Family) state.Ref {
+	if family.Resource {
+		return state.Ref{Kind: state.KindRedis, Namespace: namespace, Name: family.Name}
+	}
+	for _, workload := range family.Workloads {
+		if _, found := s.env.Cache.StatefulSets().Get(namespace, workload); found {
+			return state.Ref{Kind: state.KindStatefulSet, Namespace: namespace, Name: workload}
+		}
+	}
+	return state.Ref{Kind: state.KindPod, Namespace: namespace, Name: family.Servers[0].Name}
+}
+
+var doing = map[string]string{
+	kindRebalance: "rebalancing", kindRepair: "repairing", kindScale: "scaling", kindSwitchover: "switching",
+}
+
+// markWork shows what is being done to a cluster in place of the disorder that it causes.
+func (s *System) markWork(row *state.RedisCluster) {
+	for _, workload := range row.Members {
+		s.mu.Lock()
+		work := s.work[workload]
+		s.mu.Unlock()
+		for _, op := range s.env.Store.Operations.Of(workload) {
+			if op.State == state.Running {
+				work.name = cmp.Or(work.name, doing[op.Kind])
+			}
+		}
+		if work.name == "" {
+			continue
+		}
+		if row.Busy = true; len(work.moving) > 0 {
+			row.Moving = rangesOf(work.moving)
+		}
+		if row.State != state.RedisDown && row.State != state.RedisUnreachable {
+			row.State, row.Reason, row.Troubled = work.name, "", false
+		}
+		return
+	}
+}
+
+func (s *System) setWork(namespace string, workloads []string, work activity) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, workload := range workloads {
+		name := state.Name{Namespace: namespace, Name: workload}
+		if s.rows != nil && s.work[name].name != work.name {
+			s.rows.Add(namespace)
+		}
+		if s.work[name] = work; work.name == "" {
+			delete(s.work, name)
+		}
+	}
+}
