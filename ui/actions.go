@@ -23,6 +23,10 @@ type action struct {
 func actions() []action {
 	return []action{
 		{"recover", offerRecover},
+		{"rebalance", offerRebalance},
+		{"scale", offerScale},
+		{"repair", offerRepair},
+		{"switchover", offerSwitchover},
 		{"apply", offerApply},
 		{"operations", offerOperations},
 	}

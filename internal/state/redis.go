@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // RedisSlots is the number of hash slots in a Redis Cluster.
@@ -237,4 +238,29 @@ func scaled(n int64, step float64, units ...string) string {
 		return fmt.Sprintf("%.1f%s", value, units[unit])
 	}
 	return fmt.Sprintf("%.0f%s", value, units[unit])
+}
+
+// ParseWeights reads NODE=W pairs, parted by commas or spaces.
+func ParseWeights(texts ...string) (map[string]float64, error) {
+	weights := map[string]float64{}
+	for _, pair := range strings.Fields(strings.ReplaceAll(strings.Join(texts, " "), ",", " ")) {
+		node, number, _ := strings.Cut(pair, "=")
+		weight, err := strconv.ParseFloat(number, 64)
+		if inRange := weight >= 0 && weight <= 1e6; node == "" || err != nil || !inRange {
+			return nil, fmt.Errorf("%q is not a weight: write NODE=W, with W from 0 to 1000000, such as carts-2=0.5", pair)
+		}
+		if _, twice := weights[node]; twice {
+			return nil, fmt.Errorf("%s is given two weights", node)
+		}
+		weights[node] = weight
+	}
+	return weights, nil
+}
+
+// Coverage writes how many slots are served. It is empty outside cluster mode.
+func (c RedisCluster) Coverage() string {
+	if c.Mode != RedisClusterMode {
+		return ""
+	}
+	return fmt.Sprintf("%d/%d", RedisSlots-CountSlots(c.Uncovered), RedisSlots)
 }
