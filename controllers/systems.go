@@ -7,18 +7,21 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/redis"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/controllers/internal/volumes"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // systems is the one place that knows them all. Making a system registers its runners and starts
 // nothing.
 type systems struct {
-	redis *redis.System
+	volumes *volumes.System
+	redis   *redis.System
 }
 
 func newSystems(env *system.Env) systems {
 	return systems{
-		redis: redis.New(env),
+		redis:   redis.New(env),
+		volumes: volumes.New(env),
 	}
 }
 
@@ -30,6 +33,7 @@ func (e *Engine) Watch(lists ...string) {
 		start func()
 	}{
 		{"operations", e.watchOperations},
+		{"volumes", e.systems.volumes.Watch},
 		{"redis", e.systems.redis.Watch},
 	}
 	e.mu.Lock()
@@ -61,6 +65,7 @@ func (e *Engine) watchOperations() {
 // Look says which view someone has open, for systems that poll only as often as is needed.
 func (e *Engine) Look(view state.View) {
 	e.systems.redis.Look(view)
+	e.systems.volumes.Look(view)
 }
 
 func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Proposal, error) {
@@ -73,6 +78,8 @@ func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Pr
 		return e.proposeApply(ctx, request)
 	case state.RebalanceRequest, state.RepairRequest, state.ScaleRequest, state.SwitchoverRequest:
 		return e.systems.redis.Propose(ctx, request)
+	case state.ResizeRequest:
+		return e.systems.volumes.Propose(ctx, request)
 	default:
 		return nil, fmt.Errorf("no system handles %q", request.Command())
 	}

@@ -28,6 +28,7 @@ func actions() []action {
 		{"repair", offerRepair},
 		{"switchover", offerSwitchover},
 		{"apply", offerApply},
+		{"resize", offerResize},
 		{"operations", offerOperations},
 	}
 }

@@ -103,6 +103,7 @@ every Redis slot lives, and fixes them from the keyboard. With no command it ope
 		a.demoCommand(),
 		a.getCommand(),
 		a.applyCommand(),
+		a.resizeCommand(),
 		a.rebalanceCommand(),
 		a.repairCommand(),
 		a.scaleCommand(),

@@ -39,10 +39,7 @@ type lister struct {
 func (m *Manager) Watch(resumes Resumes) {
 	l := &lister{Manager: m, resumes: resumes}
 	if m.Cache != nil {
-		l.journals = kube.Watch(m.Cache, kube.Resource[*corev1.ConfigMap]{
-			GroupVersionResource: corev1.SchemeGroupVersion.WithResource("configmaps"), LabelSelector: journalLabel,
-			Client: func(namespace string) kube.ListWatcher { return kube.Reader(m.Client.CoreV1().ConfigMaps(namespace)) },
-		})
+		l.journals = m.informer()
 	}
 	rows := worker.NewQueue(m.Workers, "operations", 1, l.publish)
 	m.mu.Lock()
@@ -65,6 +62,25 @@ func (m *Manager) Watch(resumes Resumes) {
 	l.journals.OnState(func() { refreshAll("") })
 	m.Cache.Locks().OnState(func() { refreshAll("") })
 	m.Cache.Locks().OnChange(func(before, after *coordinationv1.Lease) { refreshAll(kube.Either(before, after).Namespace) })
+}
+
+func (m *Manager) informer() *kube.Informer[*corev1.ConfigMap] {
+	return kube.Watch(m.Cache, kube.Resource[*corev1.ConfigMap]{
+		GroupVersionResource: corev1.SchemeGroupVersion.WithResource("configmaps"), LabelSelector: journalLabel,
+		Client: func(namespace string) kube.ListWatcher { return kube.Reader(m.Client.CoreV1().ConfigMaps(namespace)) },
+	})
+}
+
+// OnJournal calls handle for each journal in the cluster and then for each change, with nil for
+// one that is gone or unreadable. handle must not block.
+func (m *Manager) OnJournal(handle func(state.Name, *Journal)) {
+	m.informer().OnChange(func(before, after *corev1.ConfigMap) {
+		var journal *Journal
+		if after != nil {
+			journal, _ = fromConfigMap(after) // its row reports the damage
+		}
+		handle(journalName(kube.Either(before, after)), journal)
+	})
 }
 
 func (m *Manager) refresh(name state.Name) {

@@ -1,0 +1,109 @@
+package volumes
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
+)
+
+// manifest is a StatefulSet both ways: typed to be read, and whole to be written, so that fields
+// newer than this program survive.
+type manifest struct {
+	*appsv1.StatefulSet
+	whole *unstructured.Unstructured
+}
+
+func manifestOf(whole *unstructured.Unstructured) (manifest, error) {
+	m := manifest{&appsv1.StatefulSet{}, whole}
+	return m, runtime.DefaultUnstructuredConverter.FromUnstructured(whole.Object, m.StatefulSet)
+}
+
+func templateOf(set *appsv1.StatefulSet, volume string) *claim {
+	if at := slices.IndexFunc(set.Spec.VolumeClaimTemplates, func(t claim) bool { return t.Name == volume }); at >= 0 {
+		return &set.Spec.VolumeClaimTemplates[at]
+	}
+	return nil
+}
+
+// changesTemplate reports whether new claims would not yet be as the goal has them.
+func (g goal) changesTemplate(template *claim) bool {
+	return !g.Size.IsZero() && g.Size.Cmp(*requestOf(template)) != 0 || g.Class != "" && g.Class != namedClass(template) || g.changesAttributes(template)
+}
+
+// successor is the StatefulSet to create: the same, but for one claim template.
+func (m manifest) successor(volume string, g goal) (*unstructured.Unstructured, error) {
+	next := m.whole.DeepCopy()
+	unstructured.RemoveNestedField(next.Object, "status")
+	for _, field := range []string{"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "finalizers"} {
+		unstructured.RemoveNestedField(next.Object, "metadata", field)
+	}
+	at := slices.IndexFunc(m.Spec.VolumeClaimTemplates, func(t claim) bool { return t.Name == volume })
+	templates, _, err := unstructured.NestedSlice(next.Object, "spec", "volumeClaimTemplates")
+	if at < 0 || err != nil {
+		return nil, fmt.Errorf("sts/%s has no claim template %s", m.Name, volume)
+	}
+	template, _ := templates[at].(map[string]any)
+	set := func(value string, path ...string) {
+		if value != "" {
+			err = errors.Join(err, unstructured.SetNestedField(template, value, path...))
+		}
+	}
+	if !g.Size.IsZero() {
+		set(g.Size.String(), "spec", "resources", "requests", "storage")
+	}
+	set(g.Class, "spec", "storageClassName")
+	set(g.AttributesClass, "spec", "volumeAttributesClassName")
+	if g.Class != "" {
+		unstructured.RemoveNestedField(template, "metadata", "annotations", "volume.beta.kubernetes.io/storage-class")
+	}
+	return next, errors.Join(err, unstructured.SetNestedSlice(next.Object, templates, "spec", "volumeClaimTemplates"))
+}
+
+// seal covers the part of the spec that a ControllerRevision does not: with fewer replicas, a
+// StatefulSet may delete claims. The pod template stays out, since it may hold a password.
+func (m manifest) seal() string {
+	spec := m.Spec.DeepCopy()
+	spec.Template = appsv1.StatefulSetSpec{}.Template
+	text, _ := json.Marshal(spec) // API types always encode
+	return fmt.Sprintf("%.16x", sha256.Sum256(append(text, m.UID...)))
+}
+
+// matches checks the pod template against the cluster's own record of what the pods run.
+func (m manifest) matches(revision *appsv1.ControllerRevision) error {
+	var recorded appsv1.StatefulSet
+	if err := json.Unmarshal(revision.Data.Raw, &recorded); err != nil {
+		return fmt.Errorf("ControllerRevision %s cannot be read: %w", revision.Name, err)
+	}
+	owner := metav1.GetControllerOf(revision)
+	if owner != nil && owner.UID != m.UID || !strings.HasPrefix(revision.Name, m.Name+"-") {
+		return fmt.Errorf("ControllerRevision %s belongs to something else", revision.Name)
+	}
+	if !equality.Semantic.DeepEqual(recorded.Spec.Template, m.Spec.Template) {
+		return fmt.Errorf("its pod template differs from ControllerRevision %s, so its pods would restart", revision.Name)
+	}
+	return nil
+}
+
+// unsteady says what must end before a StatefulSet can be replaced without disturbing its pods.
+// Under OnDelete the current revision may never catch up, so the pods are counted as well.
+func unsteady(set *appsv1.StatefulSet) string {
+	switch status := set.Status; {
+	case status.ObservedGeneration < set.Generation:
+		return "its controller has not yet seen its last edit"
+	case status.CurrentRevision != status.UpdateRevision && status.UpdatedReplicas < max(status.Replicas, ptr.Deref(set.Spec.Replicas, 1)):
+		return fmt.Sprintf("a rollout is under way, with %d of %d pods updated", status.UpdatedReplicas, ptr.Deref(set.Spec.Replicas, 1))
+	case status.Replicas > ptr.Deref(set.Spec.Replicas, 1):
+		return "a scale-down is under way"
+	}
+	return ""
+}

@@ -1,0 +1,236 @@
+package volumes
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+const (
+	// restartAfter is well past the minute or so in which a kubelet grows a mounted file system.
+	restartAfter = 3 * time.Minute
+	// coolDown keeps edits of a TidbCluster from changing a disk in quick succession.
+	coolDown = time.Minute
+)
+
+// standing is a claim's phase, with its reason.
+type standing struct {
+	phase  state.VolumePhase
+	reason string
+	since  time.Time
+	// parked means that waiting will not help: the rest happens at a later mount or binding.
+	parked bool
+	// changesAt is when time alone changes the standing.
+	changesAt time.Time
+}
+
+func (s standing) failed() bool  { return s.phase == state.VolumeCannotModify }
+func (s standing) settled() bool { return s.phase == state.VolumeModified || s.parked }
+
+func cannot(format string, args ...any) standing {
+	return standing{phase: state.VolumeCannotModify, reason: fmt.Sprintf(format, args...)}
+}
+
+func conditionOf(c *claim, kinds ...corev1.PersistentVolumeClaimConditionType) (found corev1.PersistentVolumeClaimCondition, ok bool) {
+	for _, kind := range kinds {
+		for _, condition := range c.Status.Conditions {
+			if condition.Type == kind && condition.Status == corev1.ConditionTrue {
+				return condition, true
+			}
+		}
+	}
+	return found, false
+}
+
+func resizeStatus(c *claim) corev1.ClaimResourceStatus {
+	return c.Status.AllocatedResourceStatuses[corev1.ResourceStorage]
+}
+
+// infeasible reports whether the driver has given up on the present request. Its verdict on an
+// earlier one stays in the status for a moment; it may have rounded the size up to a GiB.
+func infeasible(c *claim) bool {
+	allocated := c.Status.AllocatedResources.Storage()
+	over := allocated.Value() - requestOf(c).Value()
+	switch resizeStatus(c) {
+	case corev1.PersistentVolumeClaimControllerResizeInfeasible:
+		return allocated.IsZero() || over >= 0 && over < 1<<30
+	case corev1.PersistentVolumeClaimNodeResizeInfeasible:
+		return allocated.IsZero() || over >= 0
+	}
+	return false
+}
+
+func driverRefuses(c *claim) bool {
+	_, complains := conditionOf(c, corev1.PersistentVolumeClaimControllerResizeError)
+	return complains || resizeStatus(c) == corev1.PersistentVolumeClaimControllerResizeInfeasible
+}
+
+func awaitsNode(c *claim) bool {
+	_, pending := conditionOf(c, corev1.PersistentVolumeClaimFileSystemResizePending)
+	allocated := c.Status.AllocatedResources.Storage()
+	// The condition may be left from a smaller request, which the driver has yet to go on from.
+	return (pending || resizeStatus(c) == corev1.PersistentVolumeClaimNodeResizePending) && (allocated.IsZero() || allocated.Cmp(*requestOf(c)) >= 0)
+}
+
+// standingOf says how far a claim is from what it asks for itself. pod mounts it, if not empty.
+func standingOf(c *claim, pod string, now time.Time) standing {
+	switch {
+	case c.Status.Phase == corev1.ClaimLost:
+		return cannot("its volume %s is lost", c.Spec.VolumeName)
+	case !isBound(c):
+		return standing{phase: state.VolumePending, reason: "waiting to bind", since: c.CreationTimestamp.Time, parked: true}
+	case classUnderWay(c) != "":
+		return classStanding(c)
+	case requestOf(c).Cmp(*capacityOf(c)) > 0:
+		return growthStanding(c, pod, now)
+	case attributesOf(c) != "" && attributesOf(c) != *cmp.Or(c.Status.CurrentVolumeAttributesClassName, new(string)):
+		return attributesStanding(c)
+	}
+	done := standing{phase: state.VolumeModified, reason: "has its size"}
+	if capacityOf(c).Cmp(*requestOf(c)) > 0 {
+		done.reason = "has more than it asks for"
+	}
+	if c.Annotations[statusSize] == requestOf(c).String() {
+		done.since = timeIn(c, endedAt)
+	}
+	return done
+}
+
+func classStanding(c *claim) standing {
+	s := standing{phase: state.VolumeModifying, reason: "changing to class " + classUnderWay(c), since: timeIn(c, beganAt)}
+	if problem := c.Annotations[cloudError]; problem != "" {
+		s.phase, s.reason = state.VolumeCannotModify, problem
+	} else if wait := c.Annotations[cloudWait]; wait != "" {
+		s.phase, s.reason = state.VolumePending, wait
+	}
+	return s
+}
+
+func growthStanding(c *claim, pod string, now time.Time) standing {
+	s := standing{phase: state.VolumeModifying, reason: "waiting for the driver"}
+	resizing, begun := conditionOf(c, corev1.PersistentVolumeClaimResizing, corev1.PersistentVolumeClaimFileSystemResizePending)
+	if s.since = resizing.LastTransitionTime.Time; revisionOpen(c) {
+		s.since = timeIn(c, beganAt)
+	}
+	complaint, complains := conditionOf(c, corev1.PersistentVolumeClaimControllerResizeError, corev1.PersistentVolumeClaimNodeResizeError)
+	pending, _ := conditionOf(c, corev1.PersistentVolumeClaimFileSystemResizePending)
+	overdue := pending.LastTransitionTime.Add(restartAfter)
+	switch {
+	case infeasible(c):
+		s = cannot("the driver refuses %s: %s", requestOf(c), cmp.Or(complaint.Message, string(resizeStatus(c))))
+		s.since = complaint.LastTransitionTime.Time
+	case awaitsNode(c) && pod == "":
+		s.reason, s.parked = "FileSystemResizePending: finishes at its next mount", true
+	case complains && resizeStatus(c) != corev1.PersistentVolumeClaimControllerResizeInfeasible:
+		s.reason = "the driver keeps trying: " + complaint.Message
+	case awaitsNode(c) && !pending.LastTransitionTime.IsZero() && now.After(overdue):
+		s.reason, s.parked = fmt.Sprintf("needs a pod restart: the file system has not grown under %s", pod), true
+	case awaitsNode(c):
+		s.reason, s.changesAt = "the node is growing the file system", overdue
+	case begun:
+		s.reason = "the driver is growing the disk"
+	}
+	return s
+}
+
+func attributesStanding(c *claim) standing {
+	s := standing{phase: state.VolumeModifying, reason: "taking attributes class " + attributesOf(c), since: timeIn(c, beganAt)}
+	status := c.Status.ModifyVolumeStatus
+	if status == nil || status.TargetVolumeAttributesClassName != attributesOf(c) {
+		return s
+	}
+	complaint, complains := conditionOf(c, corev1.PersistentVolumeClaimVolumeModifyVolumeError)
+	switch {
+	case status.Status == corev1.PersistentVolumeClaimModifyVolumeInfeasible:
+		s.phase, s.reason = state.VolumeCannotModify, fmt.Sprintf("the driver refuses attributes class %s: %s", attributesOf(c), cmp.Or(complaint.Message, "Infeasible"))
+	case status.Status == corev1.PersistentVolumeClaimModifyVolumePending:
+		s.phase, s.reason = state.VolumePending, fmt.Sprintf("waiting for attributes class %s to exist", attributesOf(c))
+	case complains:
+		s.reason = "the driver keeps trying: " + complaint.Message
+	}
+	return s
+}
+
+// classes holds the storage classes that could be read; nil marks one that does not exist.
+type classes map[string]*storagev1.StorageClass
+
+// whyFixed says why a claim cannot grow. Where its class may not be read, only trying tells.
+func (known classes) whyFixed(c *claim) string {
+	name := namedClass(c)
+	class, read := known[name]
+	switch {
+	case name == "":
+		return "it has no storage class"
+	case read && class == nil:
+		return fmt.Sprintf("its class %s does not exist", name)
+	case read && !*cmp.Or(class.AllowVolumeExpansion, new(bool)):
+		return fmt.Sprintf("class %s does not allow expansion", name)
+	}
+	return ""
+}
+
+// obstacle says why a bound claim cannot reach a goal.
+func (known classes) obstacle(c *claim, g goal) string {
+	switch {
+	case c.DeletionTimestamp != nil:
+		return "it is being deleted"
+	case g.shrinks(c) && driverRefuses(c):
+		return fmt.Sprintf("its request can only be lowered to a size above the %s that it has", capacityOf(c))
+	case g.shrinks(c):
+		return fmt.Sprintf("it is %s already, and a volume cannot shrink to %s", requestOf(c), &g.Size)
+	case g.raises(c) && known.whyFixed(c) != "":
+		return "it cannot grow: " + known.whyFixed(c)
+	case g.changesClass(c):
+		return known.classObstacle(effectiveClass(c), g.Class)
+	}
+	return ""
+}
+
+func (known classes) classObstacle(from, to string) string {
+	if from == "" {
+		return "it has no storage class to change from"
+	}
+	for _, name := range []string{to, from} {
+		if class, read := known[name]; !read {
+			return fmt.Sprintf("class %s may not be read, and a class change needs its parameters", name)
+		} else if class == nil {
+			return fmt.Sprintf("class %s does not exist", name)
+		}
+	}
+	switch provisioner := known[to].Provisioner; {
+	case known[from].Provisioner != provisioner:
+		return fmt.Sprintf("class %s is served by %s and %s by %s, so the data would have to be copied", from, known[from].Provisioner, to, provisioner)
+	case !hasModifier(provisioner):
+		return fmt.Sprintf("nothing can change the class of a %s volume; use --attributes-class if its driver has them", provisioner)
+	}
+	return ""
+}
+
+// wish is a goal that someone has for a claim, and why the claim has not heard of it yet.
+type wish struct {
+	goal   goal
+	reason string
+	since  time.Time
+	// paced wishes wait out the cool-down.
+	paced bool
+}
+
+// assess gives the phase of a claim for which there may be a wish.
+func assess(c *claim, w *wish, known classes, pod string, now time.Time) standing {
+	own := standingOf(c, pod, now)
+	if w == nil || !isBound(c) || !w.goal.unasked(c) && !w.goal.shrinks(c) {
+		return own
+	}
+	if why := known.obstacle(c, w.goal); why != "" {
+		return cannot("%s", why)
+	}
+	if until := timeIn(c, beganAt).Add(coolDown); w.paced && now.Before(until) {
+		return standing{phase: state.VolumePending, reason: "cool-down until " + until.Local().Format(time.TimeOnly), changesAt: until}
+	}
+	return standing{phase: state.VolumePreparing, reason: w.reason, since: w.since}
+}

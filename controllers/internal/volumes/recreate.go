@@ -1,0 +1,271 @@
+package volumes
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+const (
+	savedPrefix = "ballast-saved-"
+	// The Secret's type is the version of its format.
+	savedType = corev1.SecretType("ballast.ops/statefulset.v1")
+	savedKey  = "statefulset.json"
+)
+
+var errNothingSaved = errors.New("no saved copy of it exists")
+
+// Recreate takes one short step towards giving a StatefulSet's claim template a size. It saves the
+// StatefulSet in a Secret, deletes it without its pods, and creates it again. Call it again, under
+// the workload's lock, for as long as it says what it is waiting for, and also before creating a
+// StatefulSet that is missing: an earlier process may have stopped half way. If nothing was saved
+// for a missing one, it does nothing.
+func Recreate(ctx context.Context, client *kube.Client, set state.Name, template string, size resource.Quantity) (waiting string, err error) {
+	r := &recreation{client: client, set: set, volume: template, goal: goal{Size: size}}
+	if waiting, err = r.step(ctx); errors.Is(err, errNothingSaved) {
+		return "", nil
+	}
+	return waiting, err
+}
+
+// recreation replaces a StatefulSet. It goes by what it observes: the old one is saved and
+// deleted, a missing one is created, and the new one is left alone.
+type recreation struct {
+	client *kube.Client
+	set    state.Name
+	volume string
+	goal   goal
+	// uid, if set, is the only StatefulSet that may be deleted.
+	uid types.UID
+	// seal, if set, is that of the only saved copy that may be used.
+	seal string
+	// beforeDelete, if set, must succeed first.
+	beforeDelete func(ctx context.Context, seal string) error
+
+	// standing is true when the last step saw the StatefulSet there and left it so; replaced,
+	// when that was the new one.
+	standing, replaced bool
+}
+
+func recreationRights() []kube.Right {
+	return []kube.Right{
+		{Verb: "delete", Group: "apps", Resource: "statefulsets"}, {Verb: "create", Group: "apps", Resource: "statefulsets"},
+		{Verb: "get", Group: "apps", Resource: "controllerrevisions"},
+		{Verb: "create", Resource: "secrets"}, {Verb: "get", Resource: "secrets"}, {Verb: "delete", Resource: "secrets"},
+	}
+}
+
+func (r *recreation) sets() dynamic.ResourceInterface {
+	return r.client.Dynamic.Resource(appsv1.SchemeGroupVersion.WithResource("statefulsets")).Namespace(r.set.Namespace)
+}
+
+func (r *recreation) secretName() string { return savedPrefix + r.set.Name }
+
+func (r *recreation) read(ctx context.Context) (manifest, error) {
+	whole, err := r.sets().Get(ctx, r.set.Name, metav1.GetOptions{})
+	if err != nil {
+		return manifest{}, err
+	}
+	return manifestOf(whole)
+}
+
+func (r *recreation) step(ctx context.Context) (waiting string, err error) {
+	r.standing = false
+	live, err := r.read(ctx)
+	switch {
+	case apierrors.IsNotFound(err):
+		return "creating it again", r.create(ctx)
+	case err != nil:
+		return "", err
+	case live.DeletionTimestamp != nil:
+		return "waiting for its pods and claims to be let go", nil
+	}
+	r.standing = true
+	template := templateOf(live.StatefulSet, r.volume)
+	switch {
+	case template == nil:
+		return "", fmt.Errorf("sts/%s no longer has the claim template %s", r.set.Name, r.volume)
+	case !r.goal.changesTemplate(template):
+		r.replaced = true
+		return r.finish(ctx, live)
+	case r.uid != "" && live.UID != r.uid:
+		return "", fmt.Errorf("something else has created sts/%s again with the old template: change the size in its source, then run the command again", r.set.Name)
+	case unsteady(live.StatefulSet) != "":
+		return unsteady(live.StatefulSet), nil
+	}
+	if err := r.rehearse(ctx, live); err != nil {
+		return "", err
+	}
+	return "deleting it, but not its pods or claims", r.delete(ctx, live)
+}
+
+// rehearse finds out, while the StatefulSet still exists, whether it could be created again.
+func (r *recreation) rehearse(ctx context.Context, live manifest) error {
+	next, err := live.successor(r.volume, r.goal)
+	if err != nil {
+		return err
+	}
+	if len(live.Finalizers) > 0 {
+		return fmt.Errorf("sts/%s has the finalizer %s, whose owner may clean up after a delete; resize its claims one by one with pvc/NAME", r.set.Name, live.Finalizers[0])
+	}
+	dryRun := []string{metav1.DryRunAll}
+	if err = r.verify(ctx, live); err == nil {
+		err = r.sets().Delete(ctx, r.set.Name, metav1.DeleteOptions{DryRun: dryRun, PropagationPolicy: new(metav1.DeletePropagationOrphan)})
+	}
+	if err == nil {
+		// The name is checked last, so this answer means that all else has passed.
+		if _, err = r.sets().Create(ctx, next, metav1.CreateOptions{DryRun: dryRun}); apierrors.IsAlreadyExists(err) {
+			err = nil
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("sts/%s could not be re-created, so it is left alone: %w; fix that, or resize its claims one by one with pvc/NAME", r.set.Name, err)
+	}
+	return nil
+}
+
+func (r *recreation) verify(ctx context.Context, m manifest) error {
+	revision, err := r.client.AppsV1().ControllerRevisions(r.set.Namespace).Get(ctx, m.Status.UpdateRevision, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	return m.matches(revision)
+}
+
+func (r *recreation) delete(ctx context.Context, live manifest) error {
+	if err := r.save(ctx, live); err != nil {
+		return fmt.Errorf("cannot save sts/%s, so it is left alone: %w", r.set.Name, err)
+	}
+	if r.beforeDelete != nil {
+		if err := r.beforeDelete(ctx, live.seal()); err != nil {
+			return err
+		}
+		r.seal = live.seal()
+	}
+	err := r.sets().Delete(ctx, r.set.Name, metav1.DeleteOptions{
+		// Any other policy deletes the pods, and under whenDeleted: Delete the data.
+		PropagationPolicy: new(metav1.DeletePropagationOrphan),
+		Preconditions:     &metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion},
+	})
+	r.standing = apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+	if err != nil && !apierrors.IsConflict(err) {
+		return fmt.Errorf("cannot delete sts/%s to re-create it: %w", r.set.Name, err)
+	}
+	return nil
+}
+
+// save gives the Secret no owner, so that no other deletion can take the only copy with it.
+func (r *recreation) save(ctx context.Context, live manifest) error {
+	text, err := live.whole.MarshalJSON()
+	if err != nil {
+		return err
+	}
+	secrets := r.client.CoreV1().Secrets(r.set.Namespace)
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: r.secretName(), Labels: map[string]string{kube.ManagedByLabel: kube.FieldManager}},
+		Type:       savedType, Immutable: new(true), Data: map[string][]byte{savedKey: text},
+	}
+	if _, err = secrets.Create(ctx, secret, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	saved, err := r.load(ctx)
+	if err != nil || saved.ResourceVersion == live.ResourceVersion {
+		return err
+	}
+	if err = secrets.Delete(ctx, secret.Name, metav1.DeleteOptions{}); err == nil {
+		_, err = secrets.Create(ctx, secret, metav1.CreateOptions{})
+	}
+	return err
+}
+
+func (r *recreation) load(ctx context.Context) (manifest, error) {
+	secret, err := r.client.CoreV1().Secrets(r.set.Namespace).Get(ctx, r.secretName(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return manifest{}, errNothingSaved
+	} else if err != nil {
+		return manifest{}, err
+	}
+	whole := &unstructured.Unstructured{}
+	// The decoder's error would quote the Secret.
+	if secret.Type == savedType && whole.UnmarshalJSON(secret.Data[savedKey]) == nil && kube.NameOf(whole) == r.set {
+		if saved, err := manifestOf(whole); err == nil {
+			return saved, nil
+		}
+	}
+	return manifest{}, fmt.Errorf("secret/%s is not a StatefulSet that this ballast saved", secret.Name)
+}
+
+func (r *recreation) create(ctx context.Context) error {
+	saved, err := r.load(ctx)
+	if err == nil && r.seal != "" && saved.seal() != r.seal {
+		err = fmt.Errorf("secret/%s was changed after it was saved", r.secretName())
+	}
+	if err == nil {
+		err = r.verify(ctx, saved)
+	}
+	var next *unstructured.Unstructured
+	if err == nil {
+		next, err = saved.successor(r.volume, r.goal)
+	}
+	if err == nil {
+		_, err = r.sets().Create(ctx, next, metav1.CreateOptions{})
+	}
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("cannot create sts/%s again: %w; its pods and claims are untouched: fix that, or apply its own manifest with the new size", r.set.Name, err)
+	}
+	return nil
+}
+
+func (r *recreation) finish(ctx context.Context, live manifest) (waiting string, err error) {
+	saved, err := r.load(ctx)
+	if kube.IsTransient(err) || ctx.Err() != nil {
+		return "", err
+	} else if err != nil {
+		return "", nil // nothing of ours is left to tidy
+	}
+	if live.Status.ObservedGeneration == 0 {
+		return "waiting for it to adopt its pods", nil
+	}
+	if err := r.restoreManagers(ctx, saved, live); kube.IsTransient(err) {
+		return "", err
+	}
+	if err := r.client.CoreV1().Secrets(r.set.Namespace).Delete(ctx, r.secretName(), metav1.DeleteOptions{}); kube.IsTransient(err) {
+		return "", err
+	}
+	return "", nil
+}
+
+// restoreManagers hands each field back to the tool that owned it. A create makes every field
+// ballast's, and the next server-side apply by Helm or Flux would conflict.
+func (r *recreation) restoreManagers(ctx context.Context, saved, live manifest) error {
+	createdHere := slices.ContainsFunc(live.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager })
+	if !createdHere || live.Generation != 1 || len(saved.ManagedFields) == 0 {
+		return nil
+	}
+	var patch struct {
+		Metadata struct {
+			UID           types.UID                   `json:"uid"`
+			ManagedFields []metav1.ManagedFieldsEntry `json:"managedFields"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.UID, patch.Metadata.ManagedFields = live.UID, saved.ManagedFields
+	body, err := json.Marshal(patch)
+	if err == nil {
+		_, err = r.sets().Patch(ctx, r.set.Name, types.MergePatchType, body, metav1.PatchOptions{})
+	}
+	return err
+}

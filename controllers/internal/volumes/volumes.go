@@ -1,0 +1,47 @@
+// Package volumes shows the phase of every claim, and resizes claims, StatefulSets and TidbClusters.
+package volumes
+
+import (
+	"sync/atomic"
+
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// System is the volumes system.
+type System struct {
+	env      *system.Env
+	operator *kube.Detector
+	// viewed is true while someone has the Volumes view open.
+	viewed atomic.Bool
+	// lister is nil until Watch.
+	lister atomic.Pointer[lister]
+}
+
+// New registers the runner and starts nothing.
+func New(env *system.Env) *System {
+	s := &System{env: env, operator: kube.NewDetector(env.Client, operatorSigns)}
+	operation.Register(env.Operations, operationKind, s.resize)
+	return s
+}
+
+// Watch publishes a row for each claim, and follows TidbClusters while the system is managed.
+func (s *System) Watch() {
+	if s.env.Cache == nil {
+		return
+	}
+	l := newLister(s)
+	s.lister.Store(l)
+	l.start()
+	startFollower(s, l)
+}
+
+// Look says which view is open. Kubelets are asked for usage only while it is the Volumes view.
+func (s *System) Look(view state.View) {
+	viewed := view == state.ViewVolumes
+	if was, l := s.viewed.Swap(viewed), s.lister.Load(); viewed && !was && l != nil {
+		l.usage.refreshAll()
+	}
+}
