@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/ballast-ops/ballast/controllers/internal/chaos"
 	"github.com/ballast-ops/ballast/controllers/internal/crds"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -18,11 +19,23 @@ func (e *Engine) proposeApply(ctx context.Context, request state.ApplyRequest) (
 		return nil, err
 	}
 	var proposals []*system.Proposal
+	var experiments []system.Document
 	for _, document := range documents {
 		switch document.APIVersion {
+		case chaos.APIVersion:
+			experiments = append(experiments, document)
 		default:
 			return nil, document.Wrap(fmt.Errorf("ballast applies chaos-mesh.org/v1alpha1 experiments and Schedules, and operators.cloud.tencent.com/v1alpha1 Redis, not %s; use kubectl for it", document.APIVersion))
 		}
+	}
+	// Experiments come last, since apply stays with them while they last.
+	if len(experiments) > 0 {
+		e.learnRoles(ctx)
+		proposal, err := e.systems.chaos.ProposeApply(ctx, experiments, request.Detach)
+		if err != nil {
+			return nil, err
+		}
+		proposals = append(proposals, proposal)
 	}
 	return system.Merge("Apply "+state.Count(len(documents), "resource"), proposals...), nil
 }

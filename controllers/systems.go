@@ -3,9 +3,14 @@ package controllers
 import (
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
+	"github.com/ballast-ops/ballast/controllers/internal/chaos"
+	"github.com/ballast-ops/ballast/controllers/internal/findings"
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/redis"
+	"github.com/ballast-ops/ballast/controllers/internal/roles"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/controllers/internal/volumes"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -14,12 +19,17 @@ import (
 // systems is the one place that knows them all. Making a system registers its runners and starts
 // nothing.
 type systems struct {
+	roles   *roles.System
+	chaos   *chaos.System
 	volumes *volumes.System
 	redis   *redis.System
 }
 
 func newSystems(env *system.Env) systems {
+	members := roles.New(env)
 	return systems{
+		roles:   members,
+		chaos:   chaos.New(env, members.WorkloadOf),
 		redis:   redis.New(env),
 		volumes: volumes.New(env),
 	}
@@ -32,18 +42,23 @@ func (e *Engine) Watch(lists ...string) {
 		name  string
 		start func()
 	}{
+		{"findings", func() { findings.Watch(e.env, e.systems.roles.WorkloadOf) }},
+		{"roles", e.systems.roles.Watch},
+		{"chaos", e.systems.chaos.Watch},
 		{"operations", e.watchOperations},
 		{"volumes", e.systems.volumes.Watch},
 		{"redis", e.systems.redis.Watch},
 	}
+	switch {
+	case slices.Contains(lists, "roles"):
+		lists = append(lists, "redis") // for the live roles
+	case slices.Contains(lists, "timeline"):
+		lists = []string{"roles", "chaos", "operations", "volumes"}
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, starter := range starters {
-		wanted := len(lists) == 0
-		for _, list := range lists {
-			wanted = wanted || list == starter.name
-		}
-		if wanted && !e.started[starter.name] {
+		if (len(lists) == 0 || slices.Contains(lists, starter.name)) && !e.started[starter.name] {
 			e.started[starter.name] = true
 			starter.start()
 		}
@@ -68,10 +83,25 @@ func (e *Engine) Look(view state.View) {
 	e.systems.volumes.Look(view)
 }
 
+// learnRoles lets a plan mark the primaries. A console knows them already.
+func (e *Engine) learnRoles(ctx context.Context) {
+	if e.env.Settings.Process == state.Command {
+		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+		defer cancel()
+		e.Watch("roles")
+		_ = e.Settle(ctx) // a role that is not known by then shows as unknown
+	}
+}
+
 func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Proposal, error) {
 	switch request := request.(type) {
 	case state.ResumeRequest:
 		return e.proposeResume(ctx, request)
+	case state.FaultRequest:
+		e.learnRoles(ctx)
+		return e.systems.chaos.ProposeFault(ctx, request)
+	case state.RecoverRequest:
+		return e.systems.chaos.ProposeRecover(ctx, request)
 	case state.InstallRequest:
 		return e.proposeInstall(ctx, request)
 	case state.ApplyRequest:

@@ -24,7 +24,9 @@ func offerApply(snap *state.Snapshot) (*form, error) {
 	pod.choose(selected.Pod)
 	fault := choiceField("Fault",
 		choice{"pod-failure", "pause its containers until recovered"},
-		choice{"pod-kill", "delete the pod, once"})
+		choice{"pod-kill", "delete the pod, once"},
+		choice{"partition", "cut its network; needs --chaos-image"},
+		choice{"container-kill", "kill its first container; needs --chaos-image"})
 	return &form{
 		title:  "Apply a fault to " + selected.Workload,
 		fields: []field{pod, fault, textField("Duration", "2m", "after which the fault ends by itself")},
@@ -40,7 +42,7 @@ func offerRecover(snap *state.Snapshot) (*form, error) {
 	if experiment, ok := snap.Chaos.Selected(); ok {
 		candidates = []state.Experiment{experiment}
 	}
-	candidates = slices.DeleteFunc(slices.Clone(candidates), func(e state.Experiment) bool { return e.State == "finished" || e.State == "paused" })
+	candidates = slices.DeleteFunc(slices.Clone(candidates), state.Experiment.Over)
 	switch len(candidates) {
 	case 0:
 		return nil, errors.New("no fault is in force on the selected row; the Chaos view lists them all")

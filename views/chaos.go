@@ -38,9 +38,9 @@ func chaosView(c canvas, snap *state.Snapshot) body {
 
 func experimentState(e state.Experiment) span {
 	switch e.State {
-	case "active", "stuck":
+	case state.ChaosActive, state.ChaosStuck, state.ChaosFailed:
 		return bad(e.State)
-	case "finished", "paused":
+	case state.ChaosFinished, state.ChaosRecovered, state.ChaosPaused:
 		return faint(e.State)
 	}
 	return warn(e.State)

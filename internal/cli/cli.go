@@ -102,7 +102,9 @@ every Redis slot lives, and fixes them from the keyboard. With no command it ope
 	root.AddCommand(
 		a.demoCommand(),
 		a.getCommand(),
+		a.checkCommand(),
 		a.applyCommand(),
+		a.recoverCommand(),
 		a.resizeCommand(),
 		a.rebalanceCommand(),
 		a.repairCommand(),

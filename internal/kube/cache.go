@@ -100,6 +100,11 @@ func (c *Cache) WaitSynced(ctx context.Context) error {
 // Rediscover looks for new CRDs now rather than at the next round.
 func (c *Cache) Rediscover() { c.discovery.poke() }
 
+// Serves reports whether a custom resource exists, or may.
+func (c *Cache) Serves(ctx context.Context, resource schema.GroupVersionResource) bool {
+	return c.discovery.serves(ctx, resource)
+}
+
 // Pods are trimmed by trimPod: read a pod live for its arguments, environment or probes.
 func (c *Cache) Pods() *Informer[*corev1.Pod] {
 	return Watch(c, Resource[*corev1.Pod]{

@@ -20,6 +20,14 @@ const (
 	OperatorUnknown Presence = "unknown"
 )
 
+// Describe names an operator that ballast stands back for.
+func (p Presence) Describe(operator string) string {
+	if p == OperatorUnknown {
+		return operator + " (cannot tell)"
+	}
+	return operator
+}
+
 const presenceLifetime = 30 * time.Second
 
 // Signs are the traces of a running operator, in any namespace.

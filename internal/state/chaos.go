@@ -13,6 +13,29 @@ const (
 	DesireStop  = "Stop"
 )
 
+// The states of an experiment. The last two are a Schedule's.
+const (
+	ChaosWaiting    = "waiting"
+	ChaosInjecting  = "injecting"
+	ChaosActive     = "active"
+	ChaosRecovering = "recovering"
+	ChaosStuck      = "stuck"
+	ChaosDeleting   = "deleting"
+	ChaosRecovered  = "recovered"
+	ChaosFinished   = "finished"
+	ChaosFailed     = "failed"
+	ChaosScheduled  = "scheduled"
+	ChaosPaused     = "paused"
+)
+
+// ChaosKinds lists Chaos Mesh's kinds of experiment, and Schedule, as they are written in a target.
+func ChaosKinds() []string {
+	return []string{
+		"podchaos", "networkchaos", "stresschaos", "schedule", "iochaos", "timechaos", "dnschaos", "httpchaos", "jvmchaos",
+		"kernelchaos", "blockchaos", "awschaos", "azurechaos", "gcpchaos", "physicalmachinechaos",
+	}
+}
+
 // Experiment is a Chaos Mesh experiment or Schedule.
 type Experiment struct {
 	UID          string   `json:"-"`
@@ -22,14 +45,14 @@ type Experiment struct {
 	Action       string   `json:"action,omitempty"`
 	DesiredPhase string   `json:"desiredPhase"`
 	Records      []Record `json:"records"`
-	// State sums the experiment up: waiting, injecting, active, recovering, stuck, finished,
-	// paused, deleting or scheduled.
-	State string `json:"state"`
+	State        string   `json:"state"`
 	// Reason says why it is waiting or stuck.
 	Reason   string    `json:"reason,omitempty"`
 	Created  time.Time `json:"created"`
 	Deadline time.Time `json:"deadline,omitzero"`
 	AskedBy  string    `json:"askedBy,omitempty"`
+	// Watcher names a lasting ballast that has taken it up.
+	Watcher string `json:"-"`
 	// Cron and NextRun are set for a Schedule.
 	Cron    string    `json:"schedule,omitempty"`
 	NextRun time.Time `json:"nextRun,omitzero"`
@@ -64,9 +87,14 @@ func (e Experiment) Ref() Ref {
 	return Ref{Kind: strings.ToLower(e.Kind), Namespace: e.Namespace, Name: e.Name}
 }
 
+// Over reports whether nothing is in force and nothing is still to come.
+func (e Experiment) Over() bool {
+	return e.State == ChaosRecovered || e.State == ChaosFinished || e.State == ChaosFailed || e.State == ChaosPaused
+}
+
 // Key implements Row.
 func (e Experiment) Key() Key {
-	return Key{ID: e.UID, Troubled: e.InForce || e.State == "stuck", Namespace: e.Namespace, Name: e.Name}
+	return Key{ID: e.UID, Troubled: e.InForce || e.State == ChaosStuck, Namespace: e.Namespace, Name: e.Name}
 }
 
 // Workloads implements Row.

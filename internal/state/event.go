@@ -14,6 +14,8 @@ type Event struct {
 	Text      string    `json:"text"`
 	// Alarming marks a loss or a failure.
 	Alarming bool `json:"-"`
+	// NewPrimary marks a change of primary.
+	NewPrimary bool `json:"-"`
 	// Failover is how long a workload had no primary, on the event that ends that.
 	Failover time.Duration `json:"-"`
 }

@@ -31,11 +31,8 @@ type Role struct {
 	Elects bool `json:"-"`
 	// PausedBy is the owner of the fault that holds the pod's images.
 	PausedBy string `json:"pausedBy,omitempty"`
-	// PausedUntil is that fault's deadline.
-	PausedUntil time.Time `json:"-"`
 	// Container is the first container, for the kubectl lines.
-	Container string    `json:"-"`
-	Created   time.Time `json:"-"`
+	Container string `json:"-"`
 	// Troubled is the same for all pods of a workload, so that they stay together.
 	Troubled bool `json:"-"`
 }

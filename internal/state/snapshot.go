@@ -33,12 +33,13 @@ type Query struct {
 
 // Related is all that is known of one workload.
 type Related struct {
-	Workload Workload
-	Roles    []Role
-	Chaos    []Experiment
-	Volumes  []Volume
-	Redis    []RedisCluster
-	Findings []Finding
+	Workload   Workload
+	Roles      []Role
+	Chaos      []Experiment
+	Volumes    []Volume
+	Redis      []RedisCluster
+	Findings   []Finding
+	Operations []Operation
 }
 
 // Snapshot is what one frame shows. Only the page of its view is filled.
@@ -104,12 +105,13 @@ func fill[T Row](s *Store, snap *Snapshot, index *Index[T]) Page[T] {
 func (s *Store) Related(workload Name) Related {
 	row, _ := s.Workloads.Get(workload.String())
 	return Related{
-		Workload: row,
-		Roles:    s.Roles.Of(workload),
-		Chaos:    s.Chaos.Of(workload),
-		Volumes:  s.Volumes.Of(workload),
-		Redis:    s.Redis.Of(workload),
-		Findings: s.Findings.Of(workload),
+		Workload:   row,
+		Roles:      s.Roles.Of(workload),
+		Chaos:      s.Chaos.Of(workload),
+		Volumes:    s.Volumes.Of(workload),
+		Redis:      s.Redis.Of(workload),
+		Findings:   s.Findings.Of(workload),
+		Operations: s.Operations.Of(workload),
 	}
 }
 

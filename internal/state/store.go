@@ -19,9 +19,10 @@ type Store struct {
 	// Timeline is written through Record.
 	Timeline *Index[Event]
 
-	mu     sync.Mutex
-	status Status
-	bells  []chan struct{}
+	mu       sync.Mutex
+	status   Status
+	bells    []chan struct{}
+	onSource []func(Source)
 }
 
 // NewStore makes an empty store.
@@ -93,6 +94,19 @@ func (s *Store) SetSource(source Source) {
 	setListed(s, &s.status.Sources, source, func(other Source) bool {
 		return other.Resource == source.Resource && other.Namespace == source.Namespace
 	})
+	s.mu.Lock()
+	listeners := s.onSource
+	s.mu.Unlock()
+	for _, listen := range listeners {
+		listen(source)
+	}
+}
+
+// OnSource calls listen after each SetSource. It must be quick.
+func (s *Store) OnSource(listen func(Source)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.onSource = append(s.onSource, listen)
 }
 
 // SetMode publishes who does a system's work.

@@ -6,7 +6,7 @@ type Workload struct {
 	// StatefulSet is true when a StatefulSet of this name exists.
 	StatefulSet    bool
 	Ready, Desired int
-	// Primaries are the pods that lead; HasRoles is false when no pod has a role at all.
+	// Primaries are the pods that lead; HasRoles is true when there should be one.
 	Primaries []string
 	HasRoles  bool
 	// Faults names the faults in force.
@@ -14,6 +14,8 @@ type Workload struct {
 	// Volumes sums up the sizes, and VolumePhase is the least settled phase.
 	Volumes     string
 	VolumePhase VolumePhase
+	// Resizing is true while its claims are expected to differ.
+	Resizing bool
 	// Slots sums up the Redis that the workload is part of.
 	Slots              string
 	Problems, Warnings int

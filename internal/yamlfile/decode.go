@@ -14,12 +14,15 @@ import (
 
 var unmarshaler = reflect.TypeFor[json.Unmarshaler]()
 
+// Skip is the type of a field that Decode allows and leaves unread.
+type Skip struct{}
+
 // Decode fills a struct that has json tags, as Kubernetes types do. An unknown field is an error.
 // Any scalar is taken, as written, where a string is expected: `value: 50` means "50".
 func Decode(node *yaml.Node, into any) error { return decode(node, reflect.ValueOf(into).Elem()) }
 
 func decode(node *yaml.Node, into reflect.Value) error {
-	if node.Tag == "!!null" {
+	if node.Tag == "!!null" || into.Type() == reflect.TypeFor[Skip]() {
 		return nil
 	}
 	if into.Addr().Type().Implements(unmarshaler) {
@@ -58,7 +61,7 @@ func decodeList(node *yaml.Node, into reflect.Value) error {
 	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
 	for i, item := range node.Content {
 		if err := decode(item, into.Index(i)); err != nil {
-			return within(fmt.Sprintf("[%d]", i), item.Line, err)
+			return Within(fmt.Sprintf("[%d]", i), item.Line, err)
 		}
 	}
 	return nil

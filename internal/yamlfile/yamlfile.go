@@ -159,10 +159,26 @@ type FieldError struct {
 	Err  error
 }
 
-func (e *FieldError) Error() string { return fmt.Sprintf("line %d: %s: %v", e.Line, e.Path, e.Err) }
+func (e *FieldError) Error() string {
+	if e.Line == 0 {
+		return fmt.Sprintf("%s: %v", e.Path, e.Err)
+	}
+	return fmt.Sprintf("line %d: %s: %v", e.Line, e.Path, e.Err)
+}
+
 func (e *FieldError) Unwrap() error { return e.Err }
 
-func within(step string, line int, err error) error {
+// Unplaced forgets the line numbers of a document that no person wrote.
+func Unplaced(node *yaml.Node) *yaml.Node {
+	node.Line = 0
+	for _, child := range node.Content {
+		Unplaced(child)
+	}
+	return node
+}
+
+// Within puts an error below a field, and on that line unless it has one already.
+func Within(step string, line int, err error) error {
 	var inner *FieldError
 	if !errors.As(err, &inner) {
 		return &FieldError{line, step, err}
@@ -184,7 +200,7 @@ func Each(mapping *yaml.Node, visit func(key string, value *yaml.Node) error) er
 	for i := 0; i < len(mapping.Content); i += 2 {
 		key := mapping.Content[i]
 		if err := visit(key.Value, mapping.Content[i+1]); err != nil {
-			return within(key.Value, key.Line, err)
+			return Within(key.Value, key.Line, err)
 		}
 	}
 	return nil

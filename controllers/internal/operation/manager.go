@@ -81,6 +81,11 @@ func (m *Manager) List(ctx context.Context, namespace string) ([]*Journal, error
 	return journals, nil
 }
 
+// ListInCluster is List where an empty namespace means all of them, not the state folder.
+func (m *Manager) ListInCluster(ctx context.Context, namespace string) ([]*Journal, error) {
+	return clusterShelf{m.Client, m.Locker}.list(ctx, namespace)
+}
+
 // Find gives the unfinished operation that the same command began, or nil.
 func (m *Manager) Find(ctx context.Context, request state.Request) (*Journal, error) {
 	journals, err := m.List(ctx, request.Subject().Namespace)

@@ -29,7 +29,7 @@ func (p *Policy) Writes() bool { return !p.readOnly && p.process != state.Lookin
 // Handed reports whether the process reconciles what was handed to ballast: resources under our
 // CRDs, and annotated StatefulSets.
 func (p *Policy) Handed(system string) bool {
-	return p.Manages(system) || p.Writes() && p.process == state.Headless
+	return p.Manages(system) && p.process >= state.Console || p.Writes() && p.process == state.Headless
 }
 
 // Manages reports whether the process reconciles everything of a system in its namespaces.

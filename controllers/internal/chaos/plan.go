@@ -1,0 +1,314 @@
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+const podsInPlan = 50
+
+// ProposeApply plans experiments and Schedules.
+func (s *System) ProposeApply(ctx context.Context, documents []system.Document, detach bool) (*system.Proposal, error) {
+	operator, err := s.standsBack(ctx)
+	if err != nil {
+		return nil, err
+	}
+	drafts := make([]*draft, len(documents))
+	for i, document := range documents {
+		if drafts[i], err = s.readDocument(document, operator != ""); err != nil {
+			return nil, document.Wrap(err)
+		}
+	}
+	return s.propose(ctx, drafts, operator, detach)
+}
+
+// ProposeFault plans the one-pod experiment of the console's form.
+func (s *System) ProposeFault(ctx context.Context, request state.FaultRequest) (*system.Proposal, error) {
+	pod, err := s.env.Client.CoreV1().Pods(request.Pod.Namespace).Get(ctx, request.Pod.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, kube.ReadError(err, request.Pod, "ballast get roles")
+	}
+	if duration, err := time.ParseDuration(request.Duration); err != nil || duration < time.Second {
+		return nil, fmt.Errorf("%q is not a duration: write one such as 30s, 5m or 1h", request.Duration)
+	}
+	common := spec.Common{Duration: request.Duration}
+	common.Pin([]*corev1.Pod{pod})
+	e := spec.Experiment{Pod: &spec.Pod{Common: common, Action: request.Action}}
+	switch request.Action {
+	case spec.Partition:
+		e = spec.Experiment{Network: &spec.Network{Common: common, Action: spec.Partition, Direction: "both"}}
+	case spec.ContainerKill:
+		e.Pod.ContainerNames, e.Pod.Duration = []string{pod.Spec.Containers[0].Name}, ""
+	case spec.PodKill:
+		e.Pod.Duration = ""
+	}
+	name := fmt.Sprintf("%s-%s", strings.TrimRight(pod.Name[:min(len(pod.Name), 40)], "-."), strings.ToLower(rand.Text()[:4]))
+	d := &draft{
+		kind: e.Kind(), experiment: e, wrap: func(err error) error { return err },
+		meta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: name, Annotations: map[string]string{}},
+	}
+	operator, err := s.standsBack(ctx)
+	if err == nil {
+		err = s.checkDraft(d, operator != "")
+	}
+	if err != nil {
+		return nil, err
+	}
+	proposal, err := s.propose(ctx, []*draft{d}, operator, false)
+	if err == nil {
+		proposal.Plan.Target = request.Pod
+	}
+	return proposal, err
+}
+
+func (s *System) propose(ctx context.Context, drafts []*draft, operator string, detach bool) (*system.Proposal, error) {
+	plan := state.Plan{Table: [][]string{{"EXPERIMENT", "FAULT", "POD", "ROLE", "STATUS"}}}
+	var pending []*draft
+	for _, d := range drafts {
+		notes, wanted, err := s.prepare(ctx, d, operator != "")
+		if err != nil {
+			return nil, d.wrap(err)
+		}
+		if plan.Steps = append(plan.Steps, notes...); wanted {
+			pending = append(pending, d)
+		}
+	}
+	if len(pending) == 0 {
+		return system.Nothing(strings.Join(plan.Steps, " ")), nil
+	}
+	if err := checkOverlap(pending); err != nil {
+		return nil, err
+	}
+	s.describe(ctx, &plan, pending, operator, detach)
+	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+		return s.run(ctx, pending, detach, report)
+	}}, nil
+}
+
+// prepare sets a draft beside what the cluster has, and has the server check it.
+func (s *System) prepare(ctx context.Context, d *draft, standsBack bool) (notes []string, wanted bool, err error) {
+	ref := d.ref()
+	if _, err := s.api(ref).List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsNotFound(err) {
+		return nil, false, fmt.Errorf("the CRD of %s is not installed: run `ballast install` (a drill needs none)", d.kind)
+	}
+	if d.existing, err = s.get(ctx, ref); err != nil && !apierrors.IsNotFound(err) {
+		return nil, false, err
+	}
+	if old := d.existing; old != nil && d.kind != spec.KindSchedule {
+		again := fmt.Sprintf("`ballast recover %s --delete`", ref.Args())
+		e, err := old.experiment()
+		same := old.Annotations[manifestAnnotation] == d.meta.Annotations[manifestAnnotation] && !old.edited() || err == nil && sameSpec(e, d.experiment)
+		switch {
+		case !same:
+			return nil, false, fmt.Errorf("it exists with another spec, and an experiment cannot be edited: remove it with %s, or rename this one", again)
+		case old.over(time.Now()):
+			return []string{fmt.Sprintf("%s has already run; to run it again, first remove it with %s.", ref, again)}, false, nil
+		case err == nil:
+			// What is confirmed is the stored spec, so that is what the plan must show.
+			d.experiment = e
+			if len(old.records()) == 0 {
+				d.picks, _ = s.pickAll(ctx, ref.Namespace, e, false) // the reconciler reports a failure to select
+			}
+		}
+		return []string{fmt.Sprintf("%s exists: go on with it as it is stored. %s", ref, state.Some(old.unrecovered(), 5))}, true, nil
+	}
+	if notes, err = s.aim(ctx, d); errors.Is(err, spec.ErrDrewNone) {
+		return []string{fmt.Sprintf("%s: %v.", ref, err)}, false, nil
+	} else if err != nil {
+		return nil, false, err
+	}
+	if !standsBack && d.foreign == nil {
+		if err := s.requireRights(ctx, d); err != nil {
+			return nil, false, err
+		}
+	}
+	_, err = s.store(ctx, d, []string{metav1.DryRunAll})
+	return notes, true, err
+}
+
+func (s *System) requireRights(ctx context.Context, d *draft) error {
+	rights := []kube.Right{
+		{Verb: "patch", Group: resourceOf(d.kind).Group, Resource: resourceOf(d.kind).Resource},
+		{Verb: "watch", Group: resourceOf(d.kind).Group, Resource: resourceOf(d.kind).Resource},
+		{Verb: "create", Group: "coordination.k8s.io", Resource: "leases"},
+	}
+	if err := s.env.Client.Require(ctx, d.meta.Namespace, rights...); err != nil {
+		return err
+	}
+	for _, choice := range d.experiment.Choices() {
+		for _, namespace := range choice.Selector.Scope() {
+			if err := s.env.Client.Require(ctx, namespace, PodRights(d.action())...); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// PodRights are what an action needs on its pods, to be applied and recovered.
+func PodRights(action string) []kube.Right {
+	switch action {
+	case spec.PodKill:
+		return []kube.Right{{Verb: "delete", Resource: "pods"}}
+	case spec.ContainerKill:
+		return []kube.Right{{Verb: "create", Resource: "pods"}, {Verb: "delete", Resource: "pods"}}
+	case spec.PodFailure:
+		return []kube.Right{{Verb: "patch", Resource: "pods"}}
+	}
+	return []kube.Right{{Verb: "patch", Resource: "pods"}, {Verb: "patch", Resource: "pods/ephemeralcontainers"}}
+}
+
+// checkOverlap refuses a second pod-failure on one pod.
+func checkOverlap(drafts []*draft) error {
+	taken := map[state.Name]string{}
+	for _, d := range drafts {
+		if d.action() != spec.PodFailure || d.schedule != nil || d.existing != nil {
+			continue
+		}
+		for _, pod := range d.picks[0].pods {
+			if note, paused := fault.PauseOf(pod); paused {
+				return d.wrap(fmt.Errorf("pod %s is already paused by %s; recover that first", pod.Name, note.Owner))
+			} else if other := taken[kube.NameOf(pod)]; other != "" {
+				return d.wrap(fmt.Errorf("%s pauses pod %s too; apply them one after the other", other, pod.Name))
+			}
+			taken[kube.NameOf(pod)] = d.meta.Name
+		}
+	}
+	return nil
+}
+
+func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft, operator string, detach bool) {
+	var down []*corev1.Pod
+	var primaries []string
+	for _, d := range drafts {
+		takesDown := slices.Contains([]string{spec.PodFailure, spec.PodKill, spec.ContainerKill, spec.Partition}, d.action())
+		for _, p := range d.picks {
+			for i, pod := range p.pods {
+				role, _ := s.env.Store.Roles.Get(string(pod.UID))
+				if i < podsInPlan {
+					plan.Table = append(plan.Table, planRow(d, p.Key, pod, role))
+				}
+				if !takesDown || p.Key != spec.MainKey {
+					continue
+				}
+				if role.Primary {
+					primaries = append(primaries, pod.Name)
+				}
+				// A Schedule that draws some pods does not hit them all at once.
+				if (d.schedule == nil || p.Mode == "all" || i == 0) && !slices.ContainsFunc(down, func(other *corev1.Pod) bool { return other.UID == pod.UID }) {
+					down = append(down, pod)
+				}
+			}
+			if more := len(p.pods) - podsInPlan; more > 0 {
+				plan.Table = append(plan.Table, []string{d.meta.Name, d.action(), fmt.Sprintf("and %d more", more), "", ""})
+			}
+			if len(p.spared) > 0 {
+				plan.Steps = append(plan.Steps, "Spared, as protected: "+state.Some(p.spared, 5)+".")
+			}
+		}
+		steps, warnings := explain(d, operator == "")
+		plan.Steps, plan.Warnings = append(plan.Steps, steps...), append(plan.Warnings, warnings...)
+	}
+	if len(plan.Table) == 1 {
+		plan.Table = nil
+	}
+	if plan.Title = "Apply " + state.Count(len(drafts), "experiment"); len(drafts) == 1 {
+		plan.Title, plan.Target = fmt.Sprintf("Apply %s as %s", drafts[0].action(), drafts[0].ref()), drafts[0].ref()
+	}
+	if len(primaries) > 0 {
+		if plan.TypedName = primaries[0]; len(primaries) > 1 {
+			plan.TypedName = drafts[0].meta.Name
+		}
+		plan.Warnings = slices.Insert(plan.Warnings, 0, "It hits a primary: "+state.Some(primaries, 5)+".")
+	}
+	plan.Warnings = unique(slices.Concat(plan.Warnings, Impact(ctx, s.env, down), whoEndsIt(operator, detach)))
+	plan.Steps = unique(plan.Steps)
+}
+
+func unique(texts []string) (kept []string) {
+	for _, text := range texts {
+		if !slices.Contains(kept, text) {
+			kept = append(kept, text)
+		}
+	}
+	return kept
+}
+
+func planRow(d *draft, selectorKey string, pod *corev1.Pod, role state.Role) []string {
+	name, action, word := pod.Name, d.action(), cmp.Or(role.Role, "-")
+	if pod.Namespace != d.meta.Namespace {
+		name = pod.Namespace + "/" + name
+	}
+	if selectorKey == spec.TargetKey {
+		action += " (far end)"
+	} else if d.schedule != nil {
+		action += " (candidate)"
+	}
+	if role.Primary {
+		word += " (PRIMARY)"
+	}
+	return []string{d.meta.Name, action, name, word, cmp.Or(role.Status, string(pod.Status.Phase))}
+}
+
+// explain says what a fault does and how it ends. byUs is false where Chaos Mesh injects it.
+func explain(d *draft, byUs bool) (steps, warnings []string) {
+	if d.foreign != nil {
+		return nil, nil
+	}
+	e := d.experiment
+	if d.schedule != nil {
+		steps = append(steps, fmt.Sprintf("%s runs at %q (UTC), with mode %s, for as long as a reconciler runs.", d.meta.Name, d.schedule.Schedule, strings.TrimSpace(e.Common().Mode+" "+e.Common().Value)))
+	}
+	switch duration := e.Common().Duration; {
+	case d.action() == spec.PodKill && e.Pod.GracePeriod == 0:
+		warnings = append(warnings, "A forced delete ignores disruption budgets, and the old process may overlap its replacement. It cannot be undone.")
+	case spec.IsOneShot(d.action()):
+		steps = append(steps, "A kill happens once and cannot be undone.")
+	case d.action() == spec.PodFailure:
+		steps = append(steps, fmt.Sprintf("Swap the images for a pause image, and restore them after %s or on recover.", duration))
+		if byUs {
+			steps = append(steps, "A paused image cannot expire by itself: if ballast is killed, it stays until ballast runs again.")
+		}
+	case !byUs:
+		steps = append(steps, fmt.Sprintf("It ends after %s or on recover.", duration))
+	default:
+		steps = append(steps, fmt.Sprintf("It runs in ephemeral containers, and ends inside the pod after %s even if ballast is killed.", duration))
+	}
+	if byUs && e.Stress != nil {
+		warnings = append(warnings, "The load is not charged to the target container's limits: it presses on the pod and its node.")
+	}
+	if byUs && e.Network != nil && e.Network.Action != "bandwidth" {
+		if _, drops := e.Network.DropPercent(); !drops {
+			steps = append(steps, "It needs netem in the node's kernel; the record says so if that is missing.")
+		}
+	}
+	return steps, warnings
+}
+
+func whoEndsIt(operator string, detach bool) []string {
+	switch {
+	case strings.Contains(operator, "cannot tell"):
+		return []string{"ballast may not look for Chaos Mesh, so it only creates the resource and watches. If none runs here, pass --manage chaos."}
+	case operator != "":
+		return []string{"Chaos Mesh is running: ballast only creates the resource, and Chaos Mesh injects."}
+	case detach:
+		return []string{"With --detach, it needs another ballast, such as `ballast --no-ui`, to go on or to restore a paused image."}
+	}
+	return nil
+}

@@ -1,0 +1,225 @@
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+const attemptsAtOnce = 32
+
+// System shows experiments and Schedules, plans them, and reconciles those that it may.
+type System struct {
+	env        *system.Env
+	workloadOf func(*corev1.Pod) string
+	resolve    func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	operator   *kube.Detector
+
+	watching  sync.Once
+	informers map[string]*kube.Informer[*unstructured.Unstructured]
+	pods      *kube.Informer[*corev1.Pod]
+	rows      *worker.Queue[state.Ref]
+	work      *worker.Queue[state.Ref]
+	turns     *system.Turns
+	// slots bounds the attempts under way.
+	slots chan struct{}
+
+	mu      sync.Mutex
+	tracked map[state.Ref]*tracker
+	ownCRDs map[string]crdAnswer
+}
+
+type crdAnswer struct {
+	ours  bool
+	asked time.Time
+}
+
+// New makes the system. workloadOf names a pod's workload.
+func New(env *system.Env, workloadOf func(*corev1.Pod) string) *System {
+	return &System{
+		env: env, workloadOf: workloadOf, resolve: net.DefaultResolver.LookupNetIP,
+		operator: kube.NewDetector(env.Client, kube.Signs{
+			Lease: "chaos-mesh", Deployment: "app.kubernetes.io/name=chaos-mesh,app.kubernetes.io/component=controller-manager",
+		}),
+		slots: make(chan struct{}, attemptsAtOnce), tracked: map[state.Ref]*tracker{}, ownCRDs: map[string]crdAnswer{},
+	}
+}
+
+// Watch starts the rows and the reconcilers. It may be called again.
+func (s *System) Watch() { s.watching.Do(s.watch) }
+
+func (s *System) watch() {
+	env := s.env
+	s.pods, s.turns = env.Cache.Pods(), system.NewTurns(env, state.SystemChaos, 1500*time.Millisecond)
+	s.informers = map[string]*kube.Informer[*unstructured.Unstructured]{}
+	for _, kind := range state.ChaosKinds() {
+		s.informers[kind] = env.Cache.Custom(resourceOf(kind), nil)
+	}
+	s.rows = worker.NewQueue(env.Workers, "chaos rows", 1, s.publish)
+	s.work = worker.NewQueue(env.Workers, "chaos records", 4, s.reconcile)
+	for kind, informer := range s.informers {
+		informer.OnChange(func(before, after *unstructured.Unstructured) {
+			changed := kube.Either(before, after)
+			s.queue(state.Ref{Kind: kind, Namespace: changed.GetNamespace(), Name: changed.GetName()})
+			if owner := metav1.GetControllerOf(changed); owner != nil && owner.Kind == spec.KindSchedule {
+				s.queue(state.Ref{Kind: "schedule", Namespace: changed.GetNamespace(), Name: owner.Name})
+			}
+		})
+		informer.OnState(func() { s.queueKind(kind) })
+	}
+	s.pods.OnState(s.queueAll)
+	s.pods.OnChange(func(before, after *corev1.Pod) {
+		// A row notes a target that is gone, replaced, or still Ready while paused.
+		if before != nil && (after == nil || kube.PodReady(before) != kube.PodReady(after)) || before == nil && s.pods.Live(after.Namespace) {
+			pod := kube.Either(before, after)
+			for _, row := range env.Store.Chaos.Of(s.groupOf(pod)) {
+				s.rows.AddAfter(row.Ref(), 200*time.Millisecond)
+			}
+		}
+	})
+	env.Policy.OnChange(func() { s.setMode(""); s.queueAll() })
+	s.setMode("")
+	env.Workers.Go("looking for Chaos Mesh", func(ctx context.Context) {
+		// The header names it even while there is no work, where its CRDs are there.
+		if informer := s.informers["podchaos"]; env.Settings.Process >= state.Console && informer.WaitSynced(ctx) == nil && env.Store.Status().Installed("podchaos") {
+			_, _ = s.standsBack(ctx) // an error shows when there is work
+		}
+	})
+}
+
+// groupOf gives a pod outside any workload a group of its own, which has no Overview line.
+func (s *System) groupOf(pod *corev1.Pod) state.Name {
+	if workload := s.workloadOf(pod); workload != "" {
+		return state.Name{Namespace: pod.Namespace, Name: workload}
+	}
+	return state.Name{Namespace: pod.Namespace, Name: "pod/" + pod.Name}
+}
+
+func (s *System) queue(ref state.Ref) {
+	s.rows.Add(ref)
+	if s.env.Policy.Writes() {
+		s.work.Add(ref)
+	}
+}
+
+func (s *System) queueKind(kind string) {
+	for _, stored := range s.informers[kind].List("") {
+		s.queue(state.Ref{Kind: kind, Namespace: stored.GetNamespace(), Name: stored.GetName()})
+	}
+}
+
+func (s *System) queueAll() {
+	for kind := range s.informers {
+		s.queueKind(kind)
+	}
+}
+
+func (s *System) setMode(operator string) {
+	s.env.Store.SetMode(state.Mode{System: state.SystemChaos, Reconciling: s.env.Policy.Handed(state.SystemChaos), Operator: operator})
+}
+
+// standsBack names Chaos Mesh if it is to do the work, and is empty otherwise.
+func (s *System) standsBack(ctx context.Context) (string, error) {
+	presence, err := s.operator.Presence(ctx)
+	if err != nil {
+		return "", err
+	}
+	operator := ""
+	if s.env.Policy.StandsBack(state.SystemChaos, presence) {
+		operator = presence.Describe("Chaos Mesh")
+	}
+	s.setMode(operator)
+	return operator, nil
+}
+
+// handed reports whether this process reconciles an object whoever made it.
+func (s *System) handed(ctx context.Context, o *object) (bool, error) {
+	if policy := s.env.Policy; policy.Manages(state.SystemChaos) || !policy.Handed(state.SystemChaos) {
+		return policy.Manages(state.SystemChaos), nil
+	}
+	s.mu.Lock()
+	answer := s.ownCRDs[o.Kind]
+	s.mu.Unlock()
+	if time.Since(answer.asked) > 30*time.Second {
+		ours, err := s.env.Client.OwnsCRD(ctx, resourceOf(o.Kind).GroupResource())
+		if err != nil {
+			return false, err
+		}
+		answer = crdAnswer{ours, time.Now()}
+		s.mu.Lock()
+		s.ownCRDs[o.Kind] = answer
+		s.mu.Unlock()
+	}
+	return answer.ours, nil
+}
+
+func (s *System) cluster() fault.Cluster {
+	settings := s.env.Settings
+	return fault.Cluster{Client: s.env.Client, Pods: s.env.Cache.Pods(), PauseImage: settings.PauseImage, HelperImage: settings.ChaosImage}
+}
+
+func (s *System) api(ref state.Ref) dynamic.ResourceInterface {
+	return s.env.Client.Dynamic.Resource(resourceOf(ref.Kind)).Namespace(ref.Namespace)
+}
+
+func (s *System) get(ctx context.Context, ref state.Ref) (*object, error) {
+	stored, err := s.api(ref).Get(ctx, ref.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return decode(stored)
+}
+
+func (s *System) patch(ctx context.Context, o *object, patch objectPatch) (*object, error) {
+	patch.Metadata.UID = string(o.UID)
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := s.api(o.ref()).Patch(ctx, o.Name, types.MergePatchType, body, metav1.PatchOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return decode(stored)
+}
+
+func (s *System) annotate(ctx context.Context, o *object, annotations map[string]string) (*object, error) {
+	var patch objectPatch
+	patch.Metadata.Annotations = annotations
+	return s.patch(ctx, o, patch)
+}
+
+// announce logs notices and emits them as Events. The records hold the same facts, so an Event
+// that cannot be written is let go.
+func (s *System) announce(ctx context.Context, o *object, notices ...notice) {
+	for _, n := range notices {
+		s.env.Log.Info(strings.ToLower(n.reason), "namespace", o.Namespace, "object", o.ref().String(), "detail", n.message)
+		kind, now := corev1.EventTypeNormal, metav1.Now()
+		if n.reason == "Failed" || n.reason == "Forbid" || n.reason == "MissSchedule" {
+			kind = corev1.EventTypeWarning
+		}
+		_, _ = s.env.Client.CoreV1().Events(o.Namespace).Create(ctx, &corev1.Event{
+			ObjectMeta:     metav1.ObjectMeta{GenerateName: o.Name[:min(len(o.Name), 50)] + "-"},
+			InvolvedObject: corev1.ObjectReference{APIVersion: APIVersion, Kind: o.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID},
+			Type:           kind, Reason: n.reason, Message: clip(n.message), Count: 1, FirstTimestamp: now, LastTimestamp: now,
+			Source: corev1.EventSource{Component: kube.FieldManager},
+		}, metav1.CreateOptions{})
+	}
+}

@@ -1,0 +1,72 @@
+package findings
+
+import (
+	"slices"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// imbalance is how far from its even share a master may be.
+const imbalance = 0.10
+
+func (r *report) redis(c state.RedisCluster) {
+	a, repair := r.about(c.Target, c.Members), run("repair", "ballast repair %s", c.Target.Args())
+	switch c.State {
+	case state.RedisUnreachable:
+		a.add(state.Unchecked, "redis-unread", run("", "ballast get redis -o wide -n %s", c.Namespace), "Redis could not be asked: %s", c.Reason)
+		return
+	case state.RedisRefused:
+		a.add(state.Problem, "redis-refused", run("", "kubectl edit %s", c.Target.Args()), "%s", c.Reason)
+		return
+	}
+	if len(c.StaleAddresses) > 0 && !c.Busy {
+		a.add(state.Problem, "stale-addresses", repair, "the cluster is %s and still looks for %s at old addresses", c.State, state.Some(c.StaleAddresses, 3))
+	} else if uncovered := state.CountSlots(c.Uncovered); uncovered > 0 && (!c.Busy || c.State != state.RedisUnformed && uncovered < state.RedisSlots) {
+		a.add(state.Problem, "uncovered-slots", repair, "%s have no master that answers", state.Count(uncovered, "slot"))
+	}
+	// The rest is to be expected while slots or nodes are being moved.
+	if c.Busy || c.Mode != state.RedisClusterMode {
+		return
+	}
+	if len(c.Open) > 0 {
+		a.add(state.Problem, "open-slots", repair, "a move was left half done in %s, the first being %d", state.Count(state.CountSlots(c.Open), "slot"), c.Open[0][0])
+	}
+	if len(c.Disagreeing) > 0 {
+		a.add(state.Problem, "nodes-disagree", repair, "%s see other slot owners than the rest", state.Some(c.Disagreeing, 3))
+	}
+	if len(c.NotJoined) > 0 {
+		a.add(state.Problem, "not-joined", repair, "not part of the cluster: %s", state.Some(c.NotJoined, 3))
+	}
+	if len(c.WithoutReplica) > 0 {
+		a.add(state.Problem, "no-replica", repair, "no working replica for %s", state.Some(c.WithoutReplica, 3))
+	}
+	if len(c.DeadEntries) > 0 {
+		a.add(state.Warning, "dead-entries", repair, "the cluster lists %s that no pod accounts for", state.Count(len(c.DeadEntries), "failed node"))
+	}
+	a.layout(c)
+}
+
+func (a about) layout(c state.RedisCluster) {
+	var slots []int
+	var together []string
+	for _, master := range c.Nodes {
+		if master.Role != state.RedisMaster || master.Down && master.Slots == 0 {
+			continue
+		}
+		slots = append(slots, master.Slots)
+		replicas := slices.DeleteFunc(slices.Clone(c.Nodes), func(n state.RedisNode) bool { return n.MasterID != master.ID })
+		if len(replicas) > 0 && master.Host != "" && !slices.ContainsFunc(replicas, func(n state.RedisNode) bool { return n.Host != master.Host }) {
+			together = append(together, master.Pod+" on "+master.Host)
+		}
+	}
+	if len(slots) > 1 && len(c.Uncovered) == 0 {
+		even, least, most := float64(state.RedisSlots)/float64(len(slots)), slices.Min(slots), slices.Max(slots)
+		if float64(most) > even*(1+imbalance) || float64(least) < even*(1-imbalance) {
+			a.add(state.Warning, "imbalance", run("rebalance", "ballast rebalance %s", c.Target.Args()), "its masters hold from %d to %d slots", least, most)
+		}
+	}
+	if len(together) > 0 {
+		a.add(state.Warning, "same-host", run("", "give its pods anti-affinity; `kubectl get pods -o wide -n %s` shows where they run", c.Namespace),
+			"a master shares its host with its replica: %s", state.Some(together, 3))
+	}
+}

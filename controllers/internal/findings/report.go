@@ -1,0 +1,58 @@
+package findings
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// report gathers the findings about one subject. Its rules are pure.
+type report struct {
+	now      time.Time
+	findings []state.Finding
+	// recheck is how soon the passing of time alone could change them.
+	recheck time.Duration
+}
+
+// about is where a group of findings belongs.
+type about struct {
+	report   *report
+	workload string
+	object   state.Ref
+}
+
+func (r *report) about(object state.Ref, workloads []state.Name) about {
+	a := about{report: r, object: object}
+	if len(workloads) > 0 && workloads[0].Namespace == object.Namespace {
+		a.workload = workloads[0].Name
+	}
+	return a
+}
+
+// fix is a command, and the console's action that does the same.
+type fix struct{ command, action string }
+
+func run(action, format string, args ...any) fix { return fix{fmt.Sprintf(format, args...), action} }
+
+func (a about) add(severity state.Severity, check string, f fix, format string, args ...any) {
+	a.report.findings = append(a.report.findings, state.Finding{
+		Severity: severity, Check: check, Namespace: a.object.Namespace, Workload: a.workload, Object: a.object.String(),
+		Evidence: state.Clean(fmt.Sprintf(format, args...)), Fix: state.Clean(f.command), Action: f.action,
+	})
+}
+
+// past reports whether a moment has passed, and otherwise asks to be run again then.
+func (r *report) past(moment time.Time) bool {
+	wait := moment.Sub(r.now)
+	if wait >= 0 && (r.recheck == 0 || wait < r.recheck) {
+		r.recheck = wait + time.Millisecond
+	}
+	return wait < 0
+}
+
+func (r *report) during(fault string) {
+	for i := range r.findings {
+		r.findings[i].Fault = fault
+	}
+}

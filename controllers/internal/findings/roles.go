@@ -1,0 +1,83 @@
+package findings
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+const (
+	flapWindow  = 10 * time.Minute
+	flapChanges = 4
+)
+
+func refOf(w state.Workload) state.Ref {
+	if w.StatefulSet {
+		return state.Ref{Kind: state.KindStatefulSet, Namespace: w.Namespace, Name: w.Name}
+	}
+	return state.Ref{Kind: "workload", Namespace: w.Namespace, Name: w.Name}
+}
+
+func (r *report) roles(w state.Workload, related state.Related, events []state.Event) {
+	a := r.about(refOf(w), w.Workloads())
+	var labelled, down []string
+	for _, role := range related.Roles {
+		pod := r.about(state.Ref{Kind: state.KindPod, Namespace: role.Namespace, Name: role.Pod}, w.Workloads())
+		if role.Primary {
+			labelled = append(labelled, role.Pod)
+		}
+		if !role.Serving() {
+			down = append(down, role.Pod)
+		}
+		if role.Disagreement != "" {
+			f := run("", "kubectl describe pod %s -n %s", role.Pod, role.Namespace)
+			if role.Reported != "" && role.Reported != role.LabelRole && len(w.Primaries) <= 1 && role.Source != "redis" {
+				f = run("manage", "ballast --no-ui --manage roles -n %s", role.Namespace)
+			}
+			pod.add(state.Problem, "role-disagreement", f, "%s", role.Disagreement)
+		}
+		if role.BadReport != "" {
+			pod.add(state.Warning, "bad-role-report", run("", "kubectl events --for pod/%s -n %s", role.Pod, role.Namespace), "its last role report was ignored: %s", role.BadReport)
+		}
+	}
+	look := lookAt(w, related, slices.Concat(labelled, down))
+	if slices.ContainsFunc(related.Roles, func(role state.Role) bool { return role.Elects }) && w.Desired > 0 {
+		switch {
+		case len(w.Primaries) == 0 && len(labelled) > 0:
+			a.add(state.Problem, "no-primary", look, "no primary: %s is not ready, and none has taken over", state.Some(labelled, 3))
+		case len(w.Primaries) == 0:
+			a.add(state.Problem, "no-primary", look, "no primary among %s", state.Count(len(related.Roles), "pod"))
+		case len(labelled) > 1:
+			a.add(state.Problem, "two-primaries", lookAt(w, state.Related{}, labelled), "%d pods claim to be primary: %s", len(labelled), state.Some(labelled, 4))
+		}
+	}
+	if w.Desired > 0 && w.Ready*2 <= w.Desired && w.Ready < w.Desired {
+		a.add(state.Problem, "majority-not-ready", lookAt(w, related, down), "only %d of %d pods are ready", w.Ready, w.Desired)
+	}
+	changes := 0
+	for _, event := range events {
+		if event.NewPrimary && !r.past(event.Time.Add(flapWindow)) {
+			changes++
+		}
+	}
+	// Each shard of a Redis Cluster may well change once, as when a node is drained.
+	if changes >= flapChanges*max(1, len(w.Primaries)) {
+		a.add(state.Problem, "flapping", run("", "ballast get timeline --since 10m -n %s", w.Namespace), "its primary changed %d times in %s", changes, state.Span(flapWindow))
+	}
+}
+
+// lookAt offers to end a fault if one is running, and otherwise to look at the first suspect.
+func lookAt(w state.Workload, related state.Related, suspects []string) fix {
+	for _, e := range related.Chaos {
+		if e.InForce {
+			return run("recover", "ballast recover %s", e.Ref().Args())
+		}
+	}
+	if len(suspects) > 0 {
+		return run("", "kubectl describe pod %s -n %s", suspects[0], w.Namespace)
+	} else if w.StatefulSet {
+		return run("", "kubectl describe sts/%s -n %s", w.Name, w.Namespace)
+	}
+	return run("", "ballast get roles -o wide -n %s", w.Namespace)
+}

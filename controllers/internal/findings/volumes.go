@@ -1,0 +1,85 @@
+package findings
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+const (
+	resizeGrace = 15 * time.Minute
+	nearlyFull  = 0.90
+)
+
+func bytesOf(quantity string) int64 {
+	parsed, _ := resource.ParseQuantity(quantity) // an unbound claim has none, which reads as zero
+	return parsed.Value()
+}
+
+func (r *report) volumes(w state.Workload, volumes []state.Volume) {
+	byTemplate := map[string][]state.Volume{}
+	for _, v := range volumes {
+		r.volume(v)
+		if v.Template != "" {
+			byTemplate[v.Template] = append(byTemplate[v.Template], v)
+		}
+	}
+	for _, template := range slices.Sorted(maps.Keys(byTemplate)) {
+		r.template(w, template, byTemplate[template])
+	}
+}
+
+func (r *report) volume(v state.Volume) {
+	claim := state.Ref{Kind: state.KindClaim, Namespace: v.Namespace, Name: v.Claim}
+	a, describe := r.about(claim, v.Workloads()), run("", "kubectl describe %s", claim.Args())
+	switch {
+	case v.Failed:
+		a.add(state.Problem, "resize-failed", describe, "its change to %s failed: %s", v.Requested, v.Reason)
+	// A claim that nothing mounts rightly waits for its next mount.
+	case v.Phase == state.VolumeModifying && v.Pod != "" && !v.Since.IsZero() && r.past(v.Since.Add(resizeGrace)):
+		a.add(state.Problem, "resize-stuck", describe, "it has been going from %s to %s for over %s: %s", v.Capacity, v.Requested, state.Span(resizeGrace), v.Reason)
+	}
+	if v.TotalBytes > 0 && float64(v.UsedBytes) >= nearlyFull*float64(v.TotalBytes) {
+		target := claim
+		if v.Template != "" {
+			target.Kind, target.Name = state.KindStatefulSet, v.Workload
+		}
+		a.add(state.Problem, "volume-nearly-full", run("resize", "ballast resize %s --size +50%%%s", target.Args(), volumeFlag(v)), "it is %d%% full, of %s", v.UsedBytes*100/v.TotalBytes, v.Capacity)
+	}
+}
+
+func volumeFlag(v state.Volume) string {
+	if v.Template == "" {
+		return ""
+	}
+	return " --volume " + v.Template
+}
+
+// template compares requests, not capacities, which a driver may round up.
+func (r *report) template(w state.Workload, template string, volumes []state.Volume) {
+	if w.Resizing {
+		return
+	}
+	bySize := func(a, b state.Volume) int { return cmp.Compare(bytesOf(a.Requested), bytesOf(b.Requested)) }
+	least, most := slices.MinFunc(volumes, bySize), slices.MaxFunc(volumes, bySize)
+	size := most.Requested
+	if bytesOf(most.TemplateSize) > bytesOf(size) {
+		size = most.TemplateSize
+	}
+	a, even := r.about(refOf(w), w.Workloads()), run("resize", "ballast resize %s --size %s%s", refOf(w).Args(), size, volumeFlag(most))
+	// One object can have one finding of a kind, so a second template waits for the first to be fixed.
+	found := func(check string) bool {
+		return slices.ContainsFunc(r.findings, func(f state.Finding) bool { return f.Check == check })
+	}
+	switch {
+	case bySize(least, most) != 0 && !found("uneven-volumes"):
+		a.add(state.Problem, "uneven-volumes", even, "its %s volumes differ: %s has %s, %s has %s", template, least.Claim, least.Requested, most.Claim, most.Requested)
+	case bySize(least, most) == 0 && most.TemplateSize != "" && bytesOf(most.TemplateSize) != bytesOf(most.Requested) && !found("template-differs"):
+		a.add(state.Problem, "template-differs", even, "its template for %s says %s but its claims have %s, so a new replica would differ", template, most.TemplateSize, most.Requested)
+	}
+}

@@ -1,0 +1,215 @@
+package roles
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// snapshotGrace is how long a snapshot stays unmarked for a pod that the cache may yet deliver.
+const snapshotGrace = 30 * time.Second
+
+// member is a pod with what has been reported of it.
+type member struct {
+	pod    *corev1.Pod
+	memory memory
+	// role is what the pod should be labelled; empty for no label.
+	role string
+	// lostTo names the pod whose claim to the same exclusive role is newer.
+	lostTo string
+	// badReport is why its newest Event could not be read.
+	badReport string
+}
+
+// decision is the outcome of one look at a workload. It depends only on the set of reports.
+type decision struct {
+	members []*member
+	// handled are the Events to mark; deferred is true when some must wait.
+	handled  []*corev1.Event
+	deferred bool
+}
+
+// decide folds events into what the pods remember. With unhandledOnly it skips marked Events.
+func decide(p *parent, pods []*corev1.Pod, events []*corev1.Event, unhandledOnly bool, now time.Time) decision {
+	var d decision
+	byName := make(map[string]*member, len(pods))
+	for _, pod := range pods {
+		m := &member{pod: pod, memory: recall(pod, p.exclusive)}
+		d.members, byName[pod.Name] = append(d.members, m), m
+	}
+	events = slices.SortedFunc(slices.Values(events), func(a, b *corev1.Event) int { return timeOf(a).Compare(timeOf(b)) })
+	for _, event := range events {
+		if reporter := byName[event.InvolvedObject.Name]; reporter != nil && (!unhandledOnly || !isHandled(event)) {
+			d.fold(p, event, reporter, byName, now)
+		}
+	}
+	for _, m := range d.members {
+		if _, declared := p.find(m.memory.Reports.latest().Role); declared {
+			m.role = m.memory.Reports.latest().Role
+		}
+	}
+	for _, r := range p.roles {
+		if r.exclusive {
+			d.settle(strings.ToLower(r.label))
+		}
+	}
+	return d
+}
+
+func (d *decision) fold(p *parent, event *corev1.Event, reporter *member, byName map[string]*member, now time.Time) {
+	young := now.Sub(event.CreationTimestamp.Time) < snapshotGrace
+	if event.InvolvedObject.UID != reporter.pod.UID {
+		// It may be from a successor that the cache has yet to see, unless it is older than this pod.
+		if young && !event.CreationTimestamp.Before(&reporter.pod.CreationTimestamp) {
+			d.deferred = true
+		} else {
+			d.handled = append(d.handled, event)
+		}
+		return
+	}
+	reports, err := parseEvent(event)
+	if err != nil {
+		reporter.badReport = fmt.Sprintf("Event %s: %v", event.Name, err)
+	} else if len(reports) > 0 {
+		reporter.badReport = ""
+	}
+	complete := true
+	for _, r := range reports {
+		switch m := byName[r.pod]; {
+		case m == nil || r.uid != "" && r.uid != m.pod.UID:
+			complete = false
+		case r.uid == "" && m.pod.CreationTimestamp.After(timeOf(event)) && m.pod.CreationTimestamp.After(event.CreationTimestamp.Time):
+			// The snapshot spoke of an earlier pod of that name.
+		default:
+			if isHandled(event) {
+				r.stamp.Seq = 0 // marking moved its resourceVersion
+			}
+			m.memory.add(r.stamp, p.exclusive)
+		}
+	}
+	if !complete && young {
+		d.deferred = true
+	} else {
+		d.handled = append(d.handled, event)
+	}
+}
+
+// settle leaves an exclusive role with at most one holder.
+func (d *decision) settle(role string) {
+	var claimants []*member
+	var claims history
+	for _, m := range d.members {
+		if m.role == role {
+			claimants, claims = append(claimants, m), claims.add(m.memory.Reports.latest())
+		}
+	}
+	if len(claimants) == 0 {
+		return
+	}
+	best := claims.latest()
+	winner := claimants[slices.IndexFunc(claimants, func(m *member) bool { return m.memory.Reports.latest() == best })]
+	for _, m := range claimants {
+		// Labels with no report behind them give no ground to prefer one.
+		if m != winner && best.known() {
+			m.lose(rival{winner.pod.UID, best}, winner.pod.Name)
+		}
+	}
+	// A claim that a later one has beaten does not revive when that is withdrawn or its pod goes:
+	// its pod may be dead. A repeated report restores it.
+	beats := func(claim stamp) bool {
+		return claim.compareTime(best) > 0 && history{best}.add(claim).latest() == claim
+	}
+	for _, m := range d.members {
+		for _, claim := range m.memory.Claims[role] {
+			if m != winner && beats(claim) && !slices.Contains(claimants, m) {
+				winner.lose(rival{m.pod.UID, claim}, "")
+			}
+		}
+	}
+	if r := winner.memory.Rival; r != nil && r.Claim.Role == role && beats(r.Claim) &&
+		!slices.ContainsFunc(d.members, func(m *member) bool { return m.pod.UID == r.UID }) {
+		winner.role = ""
+	}
+}
+
+func (m *member) lose(to rival, holder string) {
+	m.role, m.lostTo = "", holder
+	// The holder's repeated reports need not be written to every loser.
+	if r := m.memory.Rival; r == nil || r.UID != to.UID || r.Claim.compareTime(m.memory.Reports.latest()) <= 0 {
+		m.memory.Rival = &to
+	}
+}
+
+// metadataPatch is a merge patch in which nil removes a key.
+type metadataPatch struct {
+	UID             string             `json:"uid,omitempty"`
+	ResourceVersion string             `json:"resourceVersion,omitempty"`
+	Labels          map[string]*string `json:"labels,omitempty"`
+	Annotations     map[string]*string `json:"annotations,omitempty"`
+}
+
+func (p metadataPatch) encode() []byte {
+	text, _ := json.Marshal(map[string]metadataPatch{"metadata": p}) // it holds only strings
+	return text
+}
+
+// patch gives the write that the pod needs, guarded by its UID and version.
+func (m *member) patch(p *parent) (metadataPatch, bool) {
+	patch := metadataPatch{UID: string(m.pod.UID), ResourceVersion: m.pod.ResourceVersion, Labels: map[string]*string{}, Annotations: map[string]*string{}}
+	latest := m.memory.Reports.latest()
+	if !latest.known() && m.memory.Rival == nil || m.memory.Version > memoryVersion {
+		return patch, false
+	}
+	set := func(changes map[string]*string, present map[string]string, key, value string) {
+		if key != "" && present[key] != value {
+			if changes[key] = &value; value == "" {
+				changes[key] = nil
+			}
+		}
+	}
+	declared, _ := p.find(m.role)
+	set(patch.Labels, m.pod.Labels, roleLabel, declared.label)
+	set(patch.Labels, m.pod.Labels, p.accessLabel, declared.accessMode)
+
+	stored := m.memory
+	stored.Version, stored.Wrote = memoryVersion, [2]string{m.pod.Annotations[versionAnnotation], m.pod.Annotations[authorityAnnotation]}
+	if r := stored.Rival; m.role == "" && r != nil && r.Claim.Clock == byTime && latest.Clock == byTime {
+		// KubeBlocks, should it return, must also take the loser's older reports for stale.
+		latest.At = max(latest.At, r.Claim.At)
+	}
+	switch {
+	case latest.Clock == byAuthority:
+		stored.Wrote[1] = fmt.Sprint(latest.Number)
+	case latest.Clock == byTerm:
+		stored.Wrote[0] = fmt.Sprint(latest.Number)
+	case latest.At == 0:
+	case p.textTimes:
+		stored.Wrote[0] = time.UnixMicro(latest.At).UTC().Format(time.RFC3339Nano)
+	default:
+		stored.Wrote[0] = fmt.Sprint(latest.At)
+	}
+	text, _ := json.Marshal(stored) // it holds only strings and numbers
+	set(patch.Annotations, m.pod.Annotations, versionAnnotation, stored.Wrote[0])
+	set(patch.Annotations, m.pod.Annotations, authorityAnnotation, stored.Wrote[1])
+	// A label that KubeBlocks set and that is right needs no note of ours.
+	if len(patch.Labels)+len(patch.Annotations) > 0 || m.pod.Annotations[memoryAnnotation] != "" || len(stored.Claims) > 0 && m.role == "" {
+		set(patch.Annotations, m.pod.Annotations, memoryAnnotation, string(text))
+	}
+	return patch, len(patch.Labels)+len(patch.Annotations) > 0
+}
+
+// inWriteOrder puts the pods that take an exclusive role last, so that it never has two holders.
+func (d *decision) inWriteOrder(p *parent) []*member {
+	rank := func(m *member) int {
+		if p.exclusive(m.role) {
+			return 1
+		}
+		return 0
+	}
+	return slices.SortedStableFunc(slices.Values(d.members), func(a, b *member) int { return cmp.Compare(rank(a), rank(b)) })
+}
