@@ -66,7 +66,7 @@ func (s clusterShelf) list(ctx context.Context, namespace string) ([]*Journal, e
 	}
 	var journals []*Journal
 	for i := range stored.Items {
-		if journal, err := fromConfigMap(&stored.Items[i]); err == nil {
+		if journal := listed(fromConfigMap(&stored.Items[i])); journal != nil {
 			journals = append(journals, journal)
 		}
 	}

@@ -32,7 +32,7 @@ func (s folderShelf) list(ctx context.Context, _ string) ([]*Journal, error) {
 	var journals []*Journal
 	for _, file := range files {
 		if name, ok := strings.CutSuffix(file.Name(), ".json"); ok {
-			if journal, err := s.get(ctx, state.Name{Name: name}); err == nil {
+			if journal := listed(s.get(ctx, state.Name{Name: name})); journal != nil {
 				journals = append(journals, journal)
 			}
 		}

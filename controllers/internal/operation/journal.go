@@ -5,6 +5,7 @@ package operation
 import (
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -63,6 +64,8 @@ type Journal struct {
 	Name        state.Name `json:"-"`
 	uid         types.UID
 	cancelledBy string
+	// unreadable is set on the outline of a journal in a newer format.
+	unreadable error
 }
 
 func newJournal(spec Spec) (*Journal, error) {
@@ -84,12 +87,31 @@ func newJournal(spec Spec) (*Journal, error) {
 	}, nil
 }
 
+// newerFormat is the error of a journal that cannot be run here. Every format keeps its version,
+// workloads and state as they are, so that its outline can still hold others back.
+type newerFormat struct {
+	error
+	outline *Journal
+}
+
+// listed gives what a list holds of a journal: nil for one that is damaged, or newer and finished.
+func listed(journal *Journal, err error) *Journal {
+	var newer newerFormat
+	if errors.As(err, &newer) && !newer.outline.State.Final() {
+		return newer.outline
+	}
+	return journal
+}
+
 func decodeJournal(name state.Name, text []byte) (*Journal, error) {
 	var header struct {
-		Version int `json:"version"`
+		Version   int                  `json:"version"`
+		Workloads []string             `json:"workloads"`
+		State     state.OperationState `json:"state"`
 	}
 	if err := json.Unmarshal(text, &header); err == nil && header.Version > journalVersion {
-		return nil, fmt.Errorf("operation %s was written by a newer ballast (format %d); use that version", name.Name, header.Version)
+		err := fmt.Errorf("operation %s was written by a newer ballast (format %d); use that version", name.Name, header.Version)
+		return nil, newerFormat{err, &Journal{Name: name, Workloads: header.Workloads, State: header.State, Critical: true, AskedBy: "a newer ballast", unreadable: err}}
 	}
 	journal := &Journal{Name: name}
 	err := json.Unmarshal(text, journal)

@@ -151,6 +151,9 @@ func blocks(other, journal *Journal, supersedes []string) bool {
 }
 
 func (m *Manager) inTheWay(ctx context.Context, other, journal *Journal) error {
+	if other.unreadable != nil {
+		return state.Refuse("cannot %s: the unfinished %w", journal.Command, other.unreadable)
+	}
 	if holder := m.WorkedBy(ctx, other); holder != "" {
 		return state.Refuse("cannot %s: %s holds it for %s; wait for that, or stop it with %s",
 			journal.Command, holder, purposeOf(other), other.Hint("cancel"))

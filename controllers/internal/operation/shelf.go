@@ -10,7 +10,7 @@ import (
 
 // shelf is where journals and their locks are kept: the cluster, or the state folder.
 type shelf interface {
-	// list passes over journals that cannot be read.
+	// list passes over damaged journals, and gives newer ones in outline.
 	list(ctx context.Context, namespace string) ([]*Journal, error)
 	get(ctx context.Context, name state.Name) (*Journal, error)
 	create(ctx context.Context, journal *Journal) error
