@@ -10,8 +10,8 @@ import (
 
 func volumesView(c canvas, snap *state.Snapshot) body {
 	columns := []column{
-		{title: "WORKLOAD", shrinks: 10, spare: 3}, {title: "CLAIM", shrinks: 22}, {title: "REQUESTED"}, {title: "ACTUAL"}, {title: "CLASS", spare: 4},
-		{title: "PHASE"}, {title: "FOR", spare: 2}, {title: "USED", spare: 1}, {title: "REASON", shrinks: 14},
+		{title: "WORKLOAD", shrinks: 9, spare: 2}, {title: "CLAIM", shrinks: 22}, {title: "REQUESTED"}, {title: "ACTUAL"}, {title: "CLASS", spare: 4},
+		{title: "PHASE"}, {title: "FOR", spare: 3}, {title: "USED", spare: 1}, {title: "REASON", shrinks: 12},
 	}
 	const usedColumn = 7
 	measured := slices.ContainsFunc(snap.Volumes.Rows, func(v state.Volume) bool { return v.TotalBytes > 0 })
@@ -93,7 +93,7 @@ func volumeFacts(c canvas, v state.Volume) (lines []line) {
 	if !v.Since.IsZero() {
 		phase += " for " + c.age(v.Since)
 	}
-	fact("phase", phase+": "+v.Reason, phaseTone(v.Phase))
+	fact("phase", phase+", "+v.Reason, phaseTone(v.Phase))
 	size := fmt.Sprintf("asks for %s, has %s, class %s", v.Requested, orDash(v.Capacity), orDash(v.Class))
 	if v.AttributesClass != "" {
 		size += ", attributes class " + v.AttributesClass

@@ -110,7 +110,16 @@ func (l *lister) start() {
 		}
 	})
 	l.clusters.OnChange(l.noteCluster)
+	l.sets.OnState(l.refreshAll)
+	l.clusters.OnState(l.refreshAll)
+	l.env.Cache.Pods().OnState(l.refreshAll)
 	l.env.Operations.OnJournal(l.noteJournal)
+}
+
+func (l *lister) refreshAll() {
+	for _, c := range l.claims.List("") {
+		l.rows.Add(kube.NameOf(c))
+	}
 }
 
 func (l *lister) refreshStems(stems ...state.Name) {
@@ -194,9 +203,7 @@ func (l *lister) readClass(ctx context.Context, name string) (time.Duration, err
 	}
 	l.mu.Unlock()
 	if changed {
-		for _, c := range l.claims.List("") {
-			l.rows.Add(kube.NameOf(c))
-		}
+		l.refreshAll()
 	}
 	return classEvery, nil
 }
@@ -206,6 +213,10 @@ func (l *lister) publish(_ context.Context, name state.Name) (again time.Duratio
 	c, found := l.claims.Get(name.Namespace, name.Name)
 	if !found {
 		volumes.Replace(name.String())
+		return 0, nil
+	}
+	// Shown any sooner, a claim would seem to belong to nothing, and a key would resize it alone.
+	if l.sets.State(name.Namespace) == state.Syncing || l.clusters.State(name.Namespace) == state.Syncing {
 		return 0, nil
 	}
 	now := time.Now()
@@ -254,7 +265,7 @@ func (l *lister) rowOf(c *claim, now time.Time) (row state.Volume, changesAt tim
 	}
 	known := l.classesFor(names...)
 	mounter := row.Pod
-	if mounter == "" && l.env.Cache.Pods().State(c.Namespace) == state.Forbidden {
+	if pods := l.env.Cache.Pods().State(c.Namespace); mounter == "" && (pods == state.Forbidden || pods == state.Syncing) {
 		mounter = "its pod"
 	}
 	s := assess(c, w, known, mounter, now)

@@ -22,6 +22,9 @@ const (
 	stepClaims   = "changing the claims"
 	stepRecreate = "re-creating the StatefulSet"
 	stepTidy     = "finishing"
+
+	// bindPatience is how long a claim that a scale-up has just made is waited for.
+	bindPatience = 10 * time.Second
 )
 
 // checkpoint is what cannot be told from the cluster afterwards.
@@ -175,6 +178,9 @@ func (j *job) growAll(ctx context.Context) error {
 		}
 	}
 	j.report(j.total, "")
+	if j.leaders != nil {
+		return j.leaders.restore(ctx) // an earlier entry may have ended just short of this
+	}
 	return nil
 }
 
@@ -218,6 +224,8 @@ func (j *job) advance(ctx context.Context, name string) (now standing, err error
 		return now, fmt.Errorf("pvc/%s: %s; %s", name, now.reason, lowerHint(c))
 	case now.failed() && isBound(c):
 		return now, fmt.Errorf("pvc/%s: %s", name, now.reason)
+	case !isBound(c) && !c.CreationTimestamp.Time.Before(j.run.Journal().Started.Truncate(time.Second)) && time.Since(j.movedAt) < bindPatience:
+		now.parked = false
 	case now.failed() || now.parked:
 		now.parked, j.notes[name] = true, now.reason
 	}
@@ -264,16 +272,14 @@ func (j *job) recreate(ctx context.Context) error {
 }
 
 func (j *job) summary() string {
-	text := fmt.Sprintf("%s: %s at %s", j.target, state.Count(j.total, "claim"), j.plan.Goal)
-	behind := 0
+	finished, count := j.total, state.Count(j.total, "claim")
 	for name := range j.notes {
 		if j.plan.covers(name) {
-			behind++
+			finished--
+			count = fmt.Sprintf("%d of %s", finished, state.Count(j.total, "claim"))
 		}
 	}
-	if behind > 0 {
-		text = fmt.Sprintf("%s: %d of %s at %s", j.target, j.total-behind, state.Count(j.total, "claim"), j.plan.Goal)
-	}
+	text := fmt.Sprintf("%s: %s at %s", j.target, count, j.plan.Goal)
 	if j.plan.Recreate {
 		text += ", and the template with them"
 	}
