@@ -54,7 +54,9 @@ func New(target *kube.Target, scope kube.Scope, settings state.Settings, log *sl
 		Client: env.Client, Cache: env.Cache, Locker: env.Locker, Store: env.Store,
 		Workers: env.Workers, Confirmed: env.Confirmed, Log: log, StateDir: settings.StateDir,
 	})
-	return &Engine{env: env, systems: newSystems(env), started: map[string]bool{}}, nil
+	e := &Engine{env: env, started: map[string]bool{}}
+	e.systems = newSystems(env, e.learnRoles)
+	return e, nil
 }
 
 // Store holds the engine's rows.

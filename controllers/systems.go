@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos"
+	"github.com/ballast-ops/ballast/controllers/internal/drill"
 	"github.com/ballast-ops/ballast/controllers/internal/findings"
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/redis"
@@ -21,18 +22,21 @@ import (
 type systems struct {
 	roles   *roles.System
 	chaos   *chaos.System
+	drill   *drill.System
 	volumes *volumes.System
 	redis   *redis.System
 }
 
-func newSystems(env *system.Env) systems {
+func newSystems(env *system.Env, learnRoles func(context.Context)) systems {
 	members := roles.New(env)
-	return systems{
+	all := systems{
 		roles:   members,
 		chaos:   chaos.New(env, members.WorkloadOf),
 		redis:   redis.New(env),
 		volumes: volumes.New(env),
 	}
+	all.drill = drill.New(env, all.redis, learnRoles)
+	return all
 }
 
 // Watch starts the informers, rows and reconcilers behind the named lists, or behind all of them
@@ -100,6 +104,8 @@ func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Pr
 	case state.FaultRequest:
 		e.learnRoles(ctx)
 		return e.systems.chaos.ProposeFault(ctx, request)
+	case state.DrillRequest:
+		return e.systems.drill.Propose(ctx, request)
 	case state.RecoverRequest:
 		return e.systems.chaos.ProposeRecover(ctx, request)
 	case state.InstallRequest:
@@ -113,4 +119,9 @@ func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Pr
 	default:
 		return nil, fmt.Errorf("no system handles %q", request.Command())
 	}
+}
+
+// Probe reports the role of the pod that this process runs in, until ctx ends.
+func (e *Engine) Probe(ctx context.Context, pod state.Name, every time.Duration, readRole func(context.Context) (string, error)) error {
+	return roles.Probe(ctx, e.env, pod, every, readRole)
 }

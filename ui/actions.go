@@ -29,6 +29,7 @@ func actions() []action {
 		{"switchover", offerSwitchover},
 		{"apply", offerApply},
 		{"resize", offerResize},
+		{"drill", offerDrill},
 		{"operations", offerOperations},
 	}
 }

@@ -15,7 +15,7 @@ func findingLines(c canvas, findings []state.Finding, full bool) []line {
 		case state.Warning:
 		}
 		text := finding.Object + ": " + finding.Evidence
-		if finding.Fault != "" {
+		if finding.Fault != "" && (full || finding.Severity == state.Problem) {
 			text += " (during " + finding.Fault + ")"
 		}
 		key := c.keyOf(finding.Action)

@@ -36,6 +36,8 @@ type DrillReport struct {
 	Fault     string    `json:"fault"`
 	AskedBy   string    `json:"askedBy"`
 	Started   time.Time `json:"started"`
+	// FaultAt is the moment that the times below count from.
+	FaultAt time.Time `json:"faultAt,omitzero"`
 	// Result is "failover", "restart" (the same pod leads again), "no failover" or "aborted".
 	Result  string `json:"result"`
 	Passed  bool   `json:"passed"`

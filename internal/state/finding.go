@@ -1,5 +1,7 @@
 package state
 
+import "slices"
+
 // Severity is how much a finding matters.
 type Severity string
 
@@ -31,7 +33,7 @@ type Finding struct {
 func (f Finding) Key() Key {
 	return Key{
 		ID: f.Namespace + "/" + f.Object + "/" + f.Check, Troubled: f.Severity == Problem,
-		Namespace: f.Namespace, Group: f.Object, Name: f.Check,
+		Order: int64(slices.Index([]Severity{Problem, Warning, Unchecked}, f.Severity)), Namespace: f.Namespace, Group: f.Object, Name: f.Check,
 	}
 }
 

@@ -37,7 +37,7 @@ func summarise(name state.Name, set *appsv1.StatefulSet, related state.Related) 
 	w.Volumes, w.VolumePhase = summariseVolumes(related.Volumes)
 	w.Resizing = w.Resizing || slices.ContainsFunc(related.Volumes, func(v state.Volume) bool { return v.Phase == state.VolumePreparing })
 	for _, cluster := range related.Redis {
-		if w.Slots = cluster.State; cluster.Coverage() != "" && cluster.State != state.RedisUnreachable {
+		if w.Slots = cluster.State; cluster.Coverage() != "" && (cluster.State == state.RedisOK || cluster.State == state.RedisDown) {
 			w.Slots = fmt.Sprintf("%d %s", state.RedisSlots-state.CountSlots(cluster.Uncovered), cluster.State)
 		}
 	}

@@ -51,8 +51,18 @@ func (r *report) past(moment time.Time) bool {
 	return wait < 0
 }
 
-func (r *report) during(fault string) {
+// cause is a running fault, with the way to end it.
+type cause struct {
+	name string
+	end  fix
+}
+
+// during names a fault on the findings so far. Ending it comes before any other cure of a problem.
+func (r *report) during(c cause) {
 	for i := range r.findings {
-		r.findings[i].Fault = fault
+		finding := &r.findings[i]
+		if finding.Fault = c.name; c.name != "" && finding.Severity == state.Problem {
+			finding.Fix, finding.Action = c.end.command, c.end.action
+		}
 	}
 }

@@ -41,7 +41,7 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 			pod.add(state.Warning, "bad-role-report", run("", "kubectl events --for pod/%s -n %s", role.Pod, role.Namespace), "its last role report was ignored: %s", role.BadReport)
 		}
 	}
-	look := lookAt(w, related, slices.Concat(labelled, down))
+	look := lookAt(w, slices.Concat(labelled, down))
 	if slices.ContainsFunc(related.Roles, func(role state.Role) bool { return role.Elects }) && w.Desired > 0 {
 		switch {
 		case len(w.Primaries) == 0 && len(labelled) > 0:
@@ -49,11 +49,11 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 		case len(w.Primaries) == 0:
 			a.add(state.Problem, "no-primary", look, "no primary among %s", state.Count(len(related.Roles), "pod"))
 		case len(labelled) > 1:
-			a.add(state.Problem, "two-primaries", lookAt(w, state.Related{}, labelled), "%d pods claim to be primary: %s", len(labelled), state.Some(labelled, 4))
+			a.add(state.Problem, "two-primaries", lookAt(w, labelled), "%d pods claim to be primary: %s", len(labelled), state.Some(labelled, 4))
 		}
 	}
 	if w.Desired > 0 && w.Ready*2 <= w.Desired && w.Ready < w.Desired {
-		a.add(state.Problem, "majority-not-ready", lookAt(w, related, down), "only %d of %d pods are ready", w.Ready, w.Desired)
+		a.add(state.Problem, "majority-not-ready", lookAt(w, down), "only %d of %d pods are ready", w.Ready, w.Desired)
 	}
 	changes := 0
 	for _, event := range events {
@@ -67,13 +67,8 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 	}
 }
 
-// lookAt offers to end a fault if one is running, and otherwise to look at the first suspect.
-func lookAt(w state.Workload, related state.Related, suspects []string) fix {
-	for _, e := range related.Chaos {
-		if e.InForce {
-			return run("recover", "ballast recover %s", e.Ref().Args())
-		}
-	}
+// lookAt points at the first suspect: only the database's own operator can elect or restart.
+func lookAt(w state.Workload, suspects []string) fix {
 	if len(suspects) > 0 {
 		return run("", "kubectl describe pod %s -n %s", suspects[0], w.Namespace)
 	} else if w.StatefulSet {

@@ -157,8 +157,8 @@ func (w *watcher) examineWorkload(r *report, workload state.Name) time.Duration 
 	if w.pods.State(workload.Namespace) != state.Syncing && w.pods.State(workload.Namespace) != state.Forbidden {
 		r.roles(row, related, w.store.Timeline.Of(workload))
 	}
-	r.volumes(row, related.Volumes)
 	r.during(w.faultOn(workload))
+	r.volumes(row, related.Volumes)
 	w.store.Findings.Replace("workload/"+workload.String(), r.findings...)
 	for _, cluster := range related.Redis {
 		w.queue.Add(subject{kind: "redis", id: cluster.ID}) // the fault that its findings name may have changed
@@ -180,20 +180,20 @@ func (w *watcher) examineWorkload(r *report, workload state.Name) time.Duration 
 }
 
 // faultOn names a fault that is running on any of the workloads.
-func (w *watcher) faultOn(workloads ...state.Name) string {
+func (w *watcher) faultOn(workloads ...state.Name) cause {
 	for _, workload := range workloads {
 		for _, e := range w.store.Chaos.Of(workload) {
 			if e.InForce {
-				return e.Ref().String()
+				return cause{e.Ref().String(), run("recover", "ballast recover %s", e.Ref().Args())}
 			}
 		}
 		for _, op := range w.store.Operations.Of(workload) {
 			if op.Kind == fault.OwnerDrill && !op.Finished() {
-				return "drill/" + op.Name
+				return cause{"drill/" + op.Name, run("operations", "ballast cancel %s -n %s", op.Name, op.Namespace)}
 			}
 		}
 	}
-	return ""
+	return cause{}
 }
 
 // isOwned reports whether a paused pod's experiment or drill still accounts for it. Where the

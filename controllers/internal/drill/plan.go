@@ -1,0 +1,279 @@
+// Package drill fails a workload's primary, times the failover, and always recovers.
+package drill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast-ops/ballast/controllers/internal/chaos"
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
+	"github.com/ballast-ops/ballast/controllers/internal/redis"
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// The faults of a drill.
+const (
+	pause     = "pause"
+	kill      = "kill"
+	partition = "partition"
+)
+
+// System plans and runs drills.
+type System struct {
+	env   *system.Env
+	redis *redis.System
+	// learnRoles returns once the store has the roles and the Redis rows.
+	learnRoles func(context.Context)
+}
+
+// New makes the system and registers its runner.
+func New(env *system.Env, redis *redis.System, learnRoles func(context.Context)) *System {
+	s := &System{env: env, redis: redis, learnRoles: learnRoles}
+	operation.Register(env.Operations, fault.OwnerDrill, s.run)
+	return s
+}
+
+// plan is what the journal holds.
+type plan struct {
+	Primary    string    `json:"primary"`
+	PrimaryUID types.UID `json:"primaryUID"`
+	// Standbys are the pods that may take over.
+	Standbys []string `json:"standbys"`
+	// Members are all the pods that must be back at the end.
+	Members      []string      `json:"members"`
+	Fault        string        `json:"fault"`
+	ExpectWithin time.Duration `json:"expectWithin"`
+	Redis        bool          `json:"redis,omitempty"`
+	Writes       bool          `json:"writes,omitempty"`
+}
+
+// cast is a workload, or a Redis that spans several, as the store sees it.
+type cast struct {
+	workloads []string
+	roles     []state.Role
+	desired   int
+	redis     *state.RedisCluster
+}
+
+func (s *System) castOf(namespace string, workloads []string) cast {
+	c := cast{workloads: workloads}
+	if clusters := s.env.Store.Redis.Of(state.Name{Namespace: namespace, Name: workloads[0]}); len(clusters) > 0 {
+		c.redis, c.workloads = &clusters[0], nil
+		for _, member := range c.redis.Members {
+			c.workloads = append(c.workloads, member.Name)
+		}
+	}
+	for _, workload := range c.workloads {
+		roles := s.env.Store.Roles.Of(state.Name{Namespace: namespace, Name: workload})
+		desired := len(roles)
+		if set, found := s.env.Cache.StatefulSets().Get(namespace, workload); found && set.Spec.Replicas != nil {
+			desired = int(*set.Spec.Replicas)
+		}
+		c.roles, c.desired = append(c.roles, roles...), c.desired+desired
+	}
+	return c
+}
+
+func (c cast) role(pod string) (state.Role, bool) {
+	if at := slices.IndexFunc(c.roles, func(r state.Role) bool { return r.Pod == pod }); at >= 0 {
+		return c.roles[at], true
+	}
+	return state.Role{}, false
+}
+
+// unwell says why the cast is not in full health, or is nil.
+func (c cast) unwell() error {
+	for _, role := range c.roles {
+		if !role.Serving() {
+			return fmt.Errorf("%s is %s", role.Pod, role.Status)
+		}
+	}
+	if len(c.roles) < c.desired {
+		return fmt.Errorf("only %d of %d pods exist", len(c.roles), c.desired)
+	}
+	if c.redis != nil {
+		for _, node := range c.redis.Nodes {
+			if node.Down || node.Role == state.RedisReplica && !node.InSync {
+				return fmt.Errorf("Redis in %s is down or not in sync", node.Pod) //nolint:staticcheck // it begins with a name
+			}
+		}
+		if c.redis.State == state.RedisDown || c.redis.State == state.RedisUnreachable || c.redis.Busy {
+			return fmt.Errorf("its Redis is %s %s", c.redis.State, c.redis.Reason)
+		}
+	}
+	if leaders := c.leaders(); len(leaders) != 1 && !c.sharded() {
+		return fmt.Errorf("it has %d primaries", len(leaders))
+	}
+	return nil
+}
+
+func (c cast) sharded() bool { return c.redis != nil && c.redis.Mode == state.RedisClusterMode }
+
+func (c cast) leaders() []state.Role {
+	return slices.DeleteFunc(slices.Clone(c.roles), func(r state.Role) bool { return !r.Primary })
+}
+
+// choose finds the primary to fail: the workload's one, or that of the named pod's shard, or of
+// the first shard that has a replica.
+func (c cast) choose(named string) (primary string, standbys []string, err error) {
+	if !c.sharded() {
+		primary = c.leaders()[0].Pod
+		for _, role := range c.roles {
+			if role.Pod != primary {
+				standbys = append(standbys, role.Pod)
+			}
+		}
+	} else if c.redis.Shards < 3 {
+		return "", nil, errors.New("a Redis Cluster needs three masters to elect a replica; add shards first")
+	}
+	for _, master := range c.shards() {
+		var replicas []string
+		for _, node := range c.redis.Nodes {
+			if node.MasterID == master.ID {
+				replicas = append(replicas, node.Pod)
+			}
+		}
+		if named == master.Pod || slices.Contains(replicas, named) || named == "" && len(standbys) == 0 {
+			primary, standbys = master.Pod, replicas
+		}
+	}
+	if primary == "" {
+		return "", nil, fmt.Errorf("%s is in no shard that has slots; name another pod", named)
+	} else if len(standbys) == 0 {
+		return "", nil, fmt.Errorf("%s has no replica to take over, so a drill would only be an outage; add one first", primary)
+	}
+	return primary, standbys, nil
+}
+
+func (c cast) shards() []state.RedisNode {
+	if !c.sharded() {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(c.redis.Nodes), func(n state.RedisNode) bool { return n.Slots == 0 })
+}
+
+// Propose checks that the workload can afford a drill.
+func (s *System) Propose(ctx context.Context, request state.DrillRequest) (*system.Proposal, error) {
+	action := map[string]string{pause: spec.PodFailure, kill: spec.PodKill, partition: spec.Partition}[request.Fault]
+	switch {
+	case action == "":
+		return nil, fmt.Errorf("%q is not a drill's fault: use pause, kill or partition", request.Fault)
+	case request.ExpectWithin < time.Second || request.ExpectWithin > time.Hour:
+		return nil, fmt.Errorf("cannot expect a failover within %s: give from 1s to 1h", request.ExpectWithin)
+	case request.Fault == partition && s.env.Settings.ChaosImage == "":
+		return nil, fault.ErrNoHelperImage
+	}
+	target := request.Target
+	c, named, err := s.find(ctx, target)
+	if err != nil {
+		return nil, err
+	}
+	p := plan{Fault: request.Fault, ExpectWithin: request.ExpectWithin, Redis: c.redis != nil, Writes: request.Writes}
+	pod, err := s.aim(ctx, c, named, &p)
+	if err == nil {
+		err = s.env.Client.Require(ctx, target.Namespace, chaos.PodRights(action)...)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot drill %s: %w", target, err)
+	}
+	return &system.Proposal{
+		Plan: describe(p, c, chaos.Impact(ctx, s.env, []*corev1.Pod{pod})),
+		Operation: &operation.Spec{
+			Kind: fault.OwnerDrill, System: state.SystemChaos, Request: request, TargetUID: pod.UID, Workloads: c.workloads, Plan: p,
+		},
+	}, nil
+}
+
+func (s *System) find(ctx context.Context, target state.Ref) (c cast, namedPod string, err error) {
+	s.learnRoles(ctx)
+	workload := target.Name
+	if target.Kind == state.KindPod {
+		pod, err := s.env.Client.CoreV1().Pods(target.Namespace).Get(ctx, target.Name, metav1.GetOptions{})
+		if err != nil {
+			return c, "", kube.ReadError(err, target, "ballast get roles")
+		}
+		role, _ := s.env.Store.Roles.Get(string(pod.UID))
+		workload, namedPod = role.Workload, pod.Name
+	} else if _, err := s.env.Client.AppsV1().StatefulSets(target.Namespace).Get(ctx, target.Name, metav1.GetOptions{}); err != nil {
+		return c, "", kube.ReadError(err, target, "ballast get roles")
+	}
+	if !s.env.Cache.Pods().Live(target.Namespace) {
+		return c, "", fmt.Errorf("cannot drill %s: its pods are %s", target, s.env.Cache.Pods().State(target.Namespace))
+	}
+	c = s.castOf(target.Namespace, []string{workload})
+	if c.redis == nil && !slices.ContainsFunc(c.roles, func(r state.Role) bool { return r.Role != "" || r.Elects }) {
+		return c, "", fmt.Errorf("cannot drill %s: its pods have no role that ballast can read; add its label to role-labels in the config file, or run `ballast probe` beside it", target)
+	}
+	return c, namedPod, nil
+}
+
+func (s *System) aim(ctx context.Context, c cast, named string, p *plan) (*corev1.Pod, error) {
+	err := c.unwell()
+	if err != nil {
+		return nil, fmt.Errorf("%w, so it cannot afford to lose its primary; see `ballast check`", err)
+	}
+	namespace := c.roles[0].Namespace
+	if p.Primary, p.Standbys, err = c.choose(named); err != nil {
+		return nil, err
+	}
+	if p.Writes && !p.Redis {
+		return nil, errors.New("--writes is for Redis only; drop it")
+	}
+	for _, role := range c.roles {
+		p.Members = append(p.Members, role.Pod)
+		if pod, found := s.env.Cache.Pods().Get(namespace, role.Pod); found && len(fault.HelpersOf(pod)) > 0 {
+			return nil, fmt.Errorf("%s has a fault of %s; recover that first", role.Pod, fault.HelpersOf(pod)[0].Owner)
+		}
+	}
+	pod, err := s.env.Client.CoreV1().Pods(namespace).Get(ctx, p.Primary, metav1.GetOptions{})
+	switch {
+	case err != nil:
+		return nil, err
+	case pod.Labels[fault.ProtectedLabel] == "true":
+		return nil, fmt.Errorf("its primary %s is labelled %s=true", pod.Name, fault.ProtectedLabel)
+	case p.Fault == partition && pod.Spec.HostNetwork:
+		return nil, fmt.Errorf("%s uses the host's network; use --fault pause", pod.Name)
+	}
+	p.PrimaryUID = pod.UID
+	return pod, nil
+}
+
+func describe(p plan, c cast, impact []string) state.Plan {
+	how := map[string]string{pause: "Pause %s by swapping its images.", kill: "Delete %s at once.", partition: "Cut %s off from the network."}
+	described := state.Plan{
+		Title: fmt.Sprintf("Drill: %s the primary %s and time the failover", p.Fault, p.Primary), TypedName: p.Primary,
+		Table:    [][]string{{"POD", "ROLE", "PART"}},
+		Warnings: append([]string{fmt.Sprintf("This is a real outage: writes fail until a standby takes over, for up to %s if none does.", state.Span(p.ExpectWithin))}, impact...),
+		Steps: []string{
+			fmt.Sprintf(how[p.Fault], p.Primary),
+			fmt.Sprintf("Wait up to %s for a new primary; then recover, and wait for full health.", state.Span(p.ExpectWithin)),
+		},
+	}
+	for _, pod := range append([]string{p.Primary}, p.Standbys...) {
+		role, _ := c.role(pod)
+		part := "may take over"
+		if pod == p.Primary {
+			part = strings.ToUpper(p.Fault)
+		}
+		described.Table = append(described.Table, []string{pod, role.Role, part})
+	}
+	if p.Writes {
+		described.Steps = append(described.Steps, "Meanwhile write to one key, ballast:drill:..., which expires.")
+	}
+	if p.Fault == pause {
+		described.Steps = append(described.Steps, "If ballast is killed, the pod stays paused until `ballast recover --all`.")
+	}
+	return described
+}

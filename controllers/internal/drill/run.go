@@ -1,0 +1,279 @@
+package drill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/ballast-ops/ballast/controllers/internal/chaos"
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+const (
+	// helperPatience is how long a fault may take to come into place.
+	helperPatience = time.Minute
+	healthPatience = 5 * time.Minute
+	stepFault      = "fault in place"
+	stepRecovered  = "recovered"
+)
+
+var errAborted = errors.New("aborted")
+
+// drill is one run.
+type drill struct {
+	*System
+	plan
+	run       *operation.Run
+	journal   operation.Journal
+	cluster   fault.Cluster
+	injection fault.Injection
+	report    state.DrillReport
+
+	// faultAt is when the fault was sent, or for a partition when it was confirmed.
+	faultAt   time.Time
+	confirmed bool
+	shard     *shard
+}
+
+func (s *System) run(ctx context.Context, run *operation.Run, p plan) (state.Outcome, error) {
+	journal, settings := run.Journal(), s.env.Settings
+	namespace := journal.Name.Namespace
+	d := &drill{
+		System: s, plan: p, run: run, journal: journal,
+		cluster: fault.Cluster{Client: s.env.Client, PauseImage: settings.PauseImage, HelperImage: settings.ChaosImage},
+		injection: fault.Injection{
+			Owner:  fault.Owner{Kind: fault.OwnerDrill, Namespace: namespace, Name: journal.Name.Name, UID: run.Owner().UID},
+			Target: fault.Target{Namespace: namespace, Pod: p.Primary, UID: p.PrimaryUID},
+			Until:  time.Now().Add(helperPatience + p.ExpectWithin),
+		},
+		report: state.DrillReport{
+			Context: s.env.Client.Context, Namespace: namespace, Target: journal.Target.String(), Fault: p.Fault, AskedBy: journal.AskedBy,
+			Started: time.Now().UTC(), OldPrimary: p.Primary, ExpectWithinSeconds: p.ExpectWithin.Seconds(),
+		},
+	}
+	// Timings cannot be picked up again, and a second fault was not asked for.
+	if journal.Step != "" || run.CancelAsked() || time.Since(journal.Started) > time.Minute {
+		return d.abort(ctx, errors.New("it was interrupted"))
+	}
+	if err := d.prepare(ctx); err != nil {
+		return state.Outcome{}, err
+	}
+	defer d.shard.close()
+	if err := run.Reach(ctx, operation.Step{Name: stepFault}); err != nil {
+		return state.Outcome{}, err
+	}
+	if err := d.failOver(ctx); err != nil {
+		return d.abort(ctx, err)
+	}
+	restarts, err := d.recover(ctx)
+	if err == nil {
+		err = run.Reach(ctx, operation.Step{Name: stepRecovered})
+	}
+	if err != nil {
+		return d.abort(ctx, err)
+	}
+	unwell := d.awaitHealth(ctx, restarts)
+	if errors.Is(unwell, errAborted) || ctx.Err() != nil {
+		return d.abort(ctx, unwell)
+	}
+	if d.Writes {
+		if d.report.Writes, err = d.shard.countWrites(ctx); err != nil {
+			unwell = errors.Join(unwell, fmt.Errorf("its writes could not be read back: %w", err))
+		}
+	}
+	judge(&d.report, unwell)
+	outcome := state.Outcome{Message: d.report.Verdict, Drill: &d.report}
+	if !d.report.Passed {
+		return outcome, errors.New(d.report.Verdict)
+	}
+	return outcome, nil
+}
+
+func (d *drill) cast() cast { return d.castOf(d.journal.Name.Namespace, d.journal.Workloads) }
+
+// prepare checks again what the plan did, since its question may have been open for long.
+func (d *drill) prepare(ctx context.Context) (err error) {
+	d.learnRoles(ctx)
+	c := d.cast()
+	if role, _ := c.role(d.Primary); !role.Primary || role.UID != string(d.PrimaryUID) {
+		return fmt.Errorf("%s is no longer the primary, so nothing was done; run the drill again", d.Primary)
+	} else if err := c.unwell(); err != nil {
+		return fmt.Errorf("%w, so nothing was done; see `ballast check`", err)
+	}
+	if d.Redis {
+		d.shard, err = d.openShard(ctx, c)
+	}
+	return err
+}
+
+func (d *drill) fault() fault.Fault {
+	switch d.Fault {
+	case kill:
+		return fault.KillPod{Cluster: d.cluster}
+	case partition:
+		return fault.Drop{Cluster: d.cluster, Outbound: true, Inbound: true, Percent: 100}
+	}
+	return fault.Pause{Cluster: d.cluster}
+}
+
+// await calls done on each change of the rows, and a few times a second, until it says so.
+func (d *drill) await(ctx context.Context, done func() (bool, error)) error {
+	bell, hangUp := d.env.Store.Bell()
+	defer hangUp()
+	for {
+		if d.run.CancelAsked() {
+			return errAborted
+		} else if finished, err := done(); finished || err != nil {
+			return err
+		}
+		select {
+		case <-bell:
+		case <-d.run.Cancelled():
+		case <-time.After(100 * time.Millisecond):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// failOver applies the fault and waits for a primary, for no longer than was asked.
+func (d *drill) failOver(ctx context.Context) error {
+	began, lastTry := time.Now(), time.Time{}
+	if d.Fault != partition {
+		d.faultAt = began
+	}
+	return d.await(ctx, func() (bool, error) {
+		if !d.confirmed && time.Since(lastTry) > 100*time.Millisecond {
+			err := d.fault().Apply(ctx, d.injection)
+			if lastTry, d.confirmed = time.Now(), err == nil; !d.confirmed && !fault.IsPending(err) {
+				return false, err
+			}
+			if d.confirmed && d.faultAt.IsZero() {
+				d.faultAt = lastTry
+			}
+		}
+		if !d.confirmed && time.Since(began) > max(helperPatience, d.ExpectWithin) {
+			return false, errors.New("the fault did not come into place")
+		} else if d.faultAt.IsZero() {
+			d.run.Progress(state.Progress{Detail: "starting the partition"})
+			return false, nil
+		}
+		d.report.FaultAt = d.faultAt.UTC()
+		elapsed := time.Since(d.faultAt)
+		d.run.Progress(state.Progress{Done: int64(elapsed.Seconds()), Total: int64(d.ExpectWithin.Seconds()), Unit: "s", Detail: "waiting for a new primary"})
+		if pod, at := d.successor(ctx); pod != "" && d.report.NewPrimary == "" {
+			d.report.NewPrimary, d.report.FailoverSeconds = pod, seconds(at.Sub(d.faultAt))
+		}
+		return d.report.NewPrimary != "" && d.confirmed || elapsed > d.ExpectWithin, nil
+	})
+}
+
+func seconds(d time.Duration) *float64 { return new(math.Round(max(d, 0).Seconds()*1000) / 1000) }
+
+// successor finds the pod that leads now: a standby, or the old primary's replacement.
+func (d *drill) successor(ctx context.Context) (pod string, at time.Time) {
+	if pod, at = d.shard.promoted(); pod != "" {
+		return pod, at
+	}
+	c := d.cast()
+	if d.shard == nil {
+		for _, standby := range d.Standbys {
+			if role, _ := c.role(standby); role.Primary && role.Serving() {
+				return standby, time.Now()
+			}
+		}
+	}
+	role, _ := c.role(d.Primary)
+	if role.UID != string(d.PrimaryUID) && role.Primary && role.Serving() && (d.shard == nil || d.shard.leadsAgain(ctx)) {
+		return d.Primary, time.Now()
+	}
+	return "", at
+}
+
+// recover undoes the fault even if ctx has ended. It gives the pod's count of restarts before that.
+func (d *drill) recover(ctx context.Context) (restarts int32, err error) {
+	d.run.Progress(state.Progress{Detail: "recovering " + d.Primary})
+	role, _ := d.cast().role(d.Primary)
+	patience := helperPatience
+	if ctx.Err() != nil {
+		patience = 4 * time.Second
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	if _, err := chaos.Undo(ctx, d.cluster, d.injection); err != nil {
+		return 0, fmt.Errorf("%s may still have the drill's fault: %w", d.Primary, err)
+	}
+	return role.Restarts, nil
+}
+
+func (d *drill) abort(ctx context.Context, cause error) (state.Outcome, error) {
+	if _, err := d.recover(ctx); err != nil {
+		return state.Outcome{}, operation.Unfinished(err)
+	}
+	d.report.Result, d.report.Verdict = "aborted", fmt.Sprintf("aborted: %v; no fault is left on %s", cause, d.Primary)
+	outcome := state.Outcome{Drill: &d.report}
+	if fault.IsPermanent(cause) || ctx.Err() == nil && !d.run.CancelAsked() && !kube.IsTransient(cause) && d.journal.Step == "" {
+		return outcome, errors.New(d.report.Verdict)
+	}
+	return outcome, fmt.Errorf("%w; no fault is left on %s", operation.ErrCancelled, d.Primary)
+}
+
+// awaitHealth returns why the workload is not back in full health, if it does not get there.
+func (d *drill) awaitHealth(ctx context.Context, restarts int32) error {
+	recovered := time.Now()
+	return d.await(ctx, func() (bool, error) {
+		c := d.cast()
+		unwell := c.unwell()
+		role, _ := c.role(d.Primary)
+		same := role.UID == string(d.PrimaryUID)
+		// A pause image with no probe reads Ready, so wait for the real one to start.
+		if d.Fault == kill && same || d.Fault == pause && d.confirmed && same && role.Restarts <= restarts || len(c.roles) < len(d.Members) {
+			unwell = fmt.Errorf("%s has not restarted", d.Primary)
+		}
+		if unwell == nil && d.shard != nil {
+			unwell = d.shard.whole(ctx)
+		}
+		if unwell == nil {
+			d.report.HealthySeconds = seconds(time.Since(d.faultAt))
+			return true, nil
+		}
+		d.run.Progress(state.Progress{Detail: "waiting for full health: " + unwell.Error()})
+		if time.Since(recovered) > healthPatience {
+			return false, fmt.Errorf("it is not back in full health after %s: %w", state.Span(healthPatience), unwell)
+		}
+		return false, nil
+	})
+}
+
+// judge gives the result and the verdict. Lost writes are reported, but replication that is
+// asynchronous promises no better, so they fail no drill.
+func judge(r *state.DrillReport, unwell error) {
+	switch {
+	case r.NewPrimary == "":
+		r.Result, r.Verdict = "no failover", fmt.Sprintf("no new primary within %g s", r.ExpectWithinSeconds)
+	case r.NewPrimary == r.OldPrimary:
+		r.Result, r.Verdict = "restart", fmt.Sprintf("%s came back as primary after %.1f s: a restart, not a failover; try --fault pause", r.OldPrimary, *r.FailoverSeconds)
+		r.FailoverSeconds = nil
+	default:
+		r.Result, r.Verdict = "failover", fmt.Sprintf("%s took over from %s in %.1f s", r.NewPrimary, r.OldPrimary, *r.FailoverSeconds)
+		if r.Passed = *r.FailoverSeconds <= r.ExpectWithinSeconds; !r.Passed {
+			r.Verdict += fmt.Sprintf(", later than the %g s expected", r.ExpectWithinSeconds)
+		}
+	}
+	if r.Writes != nil && r.Writes.Lost > 0 {
+		r.Verdict += "; " + state.Count(int(r.Writes.Lost), "acknowledged write") + " lost"
+	}
+	if unwell != nil {
+		r.Passed, r.Verdict = false, r.Verdict+"; "+unwell.Error()
+	}
+	if r.Passed {
+		r.Verdict = "passed: " + r.Verdict
+	} else {
+		r.Verdict = "failed: " + r.Verdict
+	}
+}
