@@ -20,27 +20,24 @@ type resizeTarget struct {
 func resizeTargets(snap *state.Snapshot) (targets []resizeTarget) {
 	claims := snap.Related.Volumes
 	selected, onClaim := snap.Volumes.Selected()
-	leading := claims
-	if onClaim {
-		leading = slices.Concat([]state.Volume{selected}, claims)
+	if onClaim && selected.Template == "" {
+		return []resizeTarget{claimTarget(selected)}
 	}
-	for _, v := range leading {
-		if v.Template == "" && onClaim || slices.ContainsFunc(targets, func(t resizeTarget) bool { return v.Template != "" && t.claims[0].Template == v.Template }) {
-			continue
-		}
+	// The workload's claims are read a moment after the page, and may lack the selected one.
+	if onClaim {
+		claims = slices.Insert(slices.DeleteFunc(slices.Clone(claims), func(v state.Volume) bool { return v.UID == selected.UID }), 0, selected)
+	}
+	offered := map[string]bool{}
+	for _, v := range claims {
 		if v.Template == "" {
 			targets = append(targets, claimTarget(v))
-			continue
-		}
-		siblings := slices.DeleteFunc(slices.Clone(claims), func(other state.Volume) bool { return other.Template != v.Template })
-		if len(siblings) > 0 {
+		} else if !offered[v.Template] {
+			offered[v.Template] = true
+			siblings := slices.DeleteFunc(slices.Clone(claims), func(other state.Volume) bool { return other.Template != v.Template })
 			targets = append(targets, templateTarget(siblings, len(siblings) < len(claims)))
 		}
 	}
-	switch {
-	case onClaim && selected.Template == "":
-		return []resizeTarget{claimTarget(selected)}
-	case onClaim:
+	if onClaim {
 		targets = append(targets, claimTarget(selected))
 	}
 	return targets
@@ -62,6 +59,9 @@ func templateTarget(claims []state.Volume, oneOfSeveral bool) resizeTarget {
 		request.Volume = v.Template
 	}
 	note := fmt.Sprintf("%s, now %s", state.Count(len(claims), "claim"), v.Requested)
+	if v.Redis != "" {
+		request.Target.Kind, request.Target.Name, note = state.KindRedis, v.Redis, "all its claims, now "+v.Requested
+	}
 	return resizeTarget{choice{request.Target.String() + " " + v.Template, note}, request, claims}
 }
 

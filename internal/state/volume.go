@@ -43,6 +43,8 @@ type Volume struct {
 	// TidbCluster and Member are set when the claim's size is kept in a TidbCluster.
 	TidbCluster string `json:"tidbCluster,omitempty"`
 	Member      string `json:"member,omitempty"`
+	// Redis is set when it is kept in a Redis resource.
+	Redis string `json:"redis,omitempty"`
 	// Since is when the phase began; zero when that is not known.
 	Since time.Time `json:"since,omitzero"`
 	// Failed is true when a change was asked for and will not finish without help.

@@ -2,6 +2,7 @@ package volumes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -68,7 +69,7 @@ func (k *cloud) describe(ctx context.Context, c *claim, g goal) (change modifier
 		return change, err
 	}
 	if why := known.classObstacle(from, g.Class); why != "" {
-		return change, fmt.Errorf("%s", why)
+		return change, errors.New(why)
 	}
 	volume, err := k.client.CoreV1().PersistentVolumes().Get(ctx, c.Spec.VolumeName, metav1.GetOptions{})
 	if err != nil {

@@ -106,12 +106,13 @@ func requestFor(cluster state.Name, d desired) (state.ResizeRequest, bool) {
 	return request, err == nil && d.Invalid == nil && !d.paused
 }
 
-// behind judges from the cache whether a volume is worth planning for.
+// behind judges from the cache whether a volume is worth planning for. Its rows may lag the spec.
 func (f *follower) behind(stem state.Name, d desired) bool {
 	phases := map[state.VolumePhase]bool{}
 	for _, c := range f.claimsByStem.Get(stem) {
-		if row, ok := f.env.Store.Volumes.Get(string(c.UID)); ok && isBound(c) {
-			phases[row.Phase] = true
+		if isBound(c) {
+			known := f.classesFor(namedClass(c), effectiveClass(c), d.Class)
+			phases[assess(c, &wish{goal: d.goal(), paced: true}, known, "", time.Now()).phase] = true
 		}
 	}
 	if phases[state.VolumePending] {

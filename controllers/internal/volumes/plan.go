@@ -156,7 +156,18 @@ func ownersEdit(set *appsv1.StatefulSet) string {
 	if member := strings.TrimPrefix(set.Name, owner.Name+"-"); owner.Kind == "TidbCluster" && slices.Contains(tidb.Members(), member) {
 		edit += fmt.Sprintf("; `ballast resize tc/%s --member %s` makes it", owner.Name, member)
 	}
+	if redis := redisOf(set); redis != "" {
+		edit += fmt.Sprintf("; `ballast resize redis/%s` makes it", redis)
+	}
 	return edit
+}
+
+// redisOf names the Redis resource that owns a StatefulSet, if it is of the kind that ballast edits.
+func redisOf(set *appsv1.StatefulSet) string {
+	if owner := metav1.GetControllerOf(set); owner != nil && owner.Kind == "Redis" && strings.HasPrefix(owner.APIVersion, "operators.cloud.tencent.com/") {
+		return owner.Name
+	}
+	return ""
 }
 
 // keeperOf names the deployment tool whose source still holds the old size.

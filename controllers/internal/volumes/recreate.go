@@ -10,7 +10,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -27,21 +26,6 @@ const (
 	savedKey  = "statefulset.json"
 )
 
-var errNothingSaved = errors.New("no saved copy of it exists")
-
-// Recreate takes one short step towards giving a StatefulSet's claim template a size. It saves the
-// StatefulSet in a Secret, deletes it without its pods, and creates it again. Call it again, under
-// the workload's lock, for as long as it says what it is waiting for, and also before creating a
-// StatefulSet that is missing: an earlier process may have stopped half way. If nothing was saved
-// for a missing one, it does nothing.
-func Recreate(ctx context.Context, client *kube.Client, set state.Name, template string, size resource.Quantity) (waiting string, err error) {
-	r := &recreation{client: client, set: set, volume: template, goal: goal{Size: size}}
-	if waiting, err = r.step(ctx); errors.Is(err, errNothingSaved) {
-		return "", nil
-	}
-	return waiting, err
-}
-
 // recreation replaces a StatefulSet. It goes by what it observes: the old one is saved and
 // deleted, a missing one is created, and the new one is left alone.
 type recreation struct {
@@ -49,11 +33,11 @@ type recreation struct {
 	set    state.Name
 	volume string
 	goal   goal
-	// uid, if set, is the only StatefulSet that may be deleted.
+	// uid is the only StatefulSet that may be deleted.
 	uid types.UID
-	// seal, if set, is that of the only saved copy that may be used.
+	// seal is that of the only saved copy that may be used; empty until the delete is under way.
 	seal string
-	// beforeDelete, if set, must succeed first.
+	// beforeDelete stores the seal, and must succeed first.
 	beforeDelete func(ctx context.Context, seal string) error
 
 	// standing is true when the last step saw the StatefulSet there and left it so; replaced,
@@ -87,6 +71,8 @@ func (r *recreation) step(ctx context.Context) (waiting string, err error) {
 	r.standing = false
 	live, err := r.read(ctx)
 	switch {
+	case apierrors.IsNotFound(err) && r.seal == "":
+		return "", fmt.Errorf("sts/%s is not found: something else has deleted it, so it stays deleted", r.set.Name)
 	case apierrors.IsNotFound(err):
 		return "creating it again", r.create(ctx)
 	case err != nil:
@@ -102,7 +88,7 @@ func (r *recreation) step(ctx context.Context) (waiting string, err error) {
 	case !r.goal.changesTemplate(template):
 		r.replaced = true
 		return r.finish(ctx, live)
-	case r.uid != "" && live.UID != r.uid:
+	case live.UID != r.uid:
 		return "", fmt.Errorf("something else has created sts/%s again with the old template: change the size in its source, then run the command again", r.set.Name)
 	case unsteady(live.StatefulSet) != "":
 		return unsteady(live.StatefulSet), nil
@@ -150,12 +136,10 @@ func (r *recreation) delete(ctx context.Context, live manifest) error {
 	if err := r.save(ctx, live); err != nil {
 		return fmt.Errorf("cannot save sts/%s, so it is left alone: %w", r.set.Name, err)
 	}
-	if r.beforeDelete != nil {
-		if err := r.beforeDelete(ctx, live.seal()); err != nil {
-			return err
-		}
-		r.seal = live.seal()
+	if err := r.beforeDelete(ctx, live.seal()); err != nil {
+		return err
 	}
+	r.seal = live.seal()
 	err := r.sets().Delete(ctx, r.set.Name, metav1.DeleteOptions{
 		// Any other policy deletes the pods, and under whenDeleted: Delete the data.
 		PropagationPolicy: new(metav1.DeletePropagationOrphan),
@@ -195,7 +179,7 @@ func (r *recreation) save(ctx context.Context, live manifest) error {
 func (r *recreation) load(ctx context.Context) (manifest, error) {
 	secret, err := r.client.CoreV1().Secrets(r.set.Namespace).Get(ctx, r.secretName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return manifest{}, errNothingSaved
+		return manifest{}, errors.New("no saved copy of it exists")
 	} else if err != nil {
 		return manifest{}, err
 	}
@@ -211,7 +195,7 @@ func (r *recreation) load(ctx context.Context) (manifest, error) {
 
 func (r *recreation) create(ctx context.Context) error {
 	saved, err := r.load(ctx)
-	if err == nil && r.seal != "" && saved.seal() != r.seal {
+	if err == nil && saved.seal() != r.seal {
 		err = fmt.Errorf("secret/%s was changed after it was saved", r.secretName())
 	}
 	if err == nil {
@@ -247,6 +231,17 @@ func (r *recreation) finish(ctx context.Context, live manifest) (waiting string,
 		return "", err
 	}
 	return "", nil
+}
+
+// discard removes a saved copy that was never needed. One left behind is replaced by the next.
+func (r *recreation) discard(ctx context.Context) {
+	saved, err := r.load(ctx)
+	if err != nil {
+		return
+	}
+	if live, err := r.read(ctx); err == nil && live.UID == saved.UID && live.DeletionTimestamp == nil {
+		_ = r.client.CoreV1().Secrets(r.set.Namespace).Delete(ctx, r.secretName(), metav1.DeleteOptions{})
+	}
 }
 
 // restoreManagers hands each field back to the tool that owned it. A create makes every field

@@ -291,6 +291,7 @@ func (l *lister) place(c *claim, row *state.Volume) (w *wish, invalid error) {
 	if sets := l.setsByStem.Get(stem); len(sets) > 0 {
 		template := templateWithStem(sets[0], stem.Name)
 		row.Workload, row.Template, row.TemplateSize = sets[0].Name, template.Name, requestOf(template).String()
+		row.Redis = state.Clean(redisOf(sets[0]))
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

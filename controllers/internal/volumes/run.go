@@ -62,7 +62,14 @@ func (s *System) resize(ctx context.Context, run *operation.Run, p plan) (outcom
 		j.leaders = &evictor{job: j}
 		defer func() { err = j.leaders.leave(ctx, err) }()
 	}
-	if !run.Journal().Critical {
+	if p.Recreate {
+		defer func() {
+			if err != nil && !run.Journal().Critical && !kube.IsTransient(err) {
+				s.recreationOf(j.target.Namespace, p).discard(ctx)
+			}
+		}()
+	}
+	if !j.pastReturn() {
 		if err := j.changeClaims(ctx); err != nil {
 			return outcome, err
 		}
@@ -77,6 +84,12 @@ func (s *System) resize(ctx context.Context, run *operation.Run, p plan) (outcom
 		}
 	}
 	return state.Outcome{Message: j.summary()}, nil
+}
+
+// pastReturn reports whether the StatefulSet has been deleted, or is about to be.
+func (j *job) pastReturn() bool {
+	journal := j.run.Journal()
+	return journal.Critical || journal.Step == stepTidy
 }
 
 func (j *job) changeClaims(ctx context.Context) error {
@@ -154,8 +167,8 @@ func (j *job) growAll(ctx context.Context) error {
 		}
 	}
 	for len(left) > 0 {
-		// Once the template is new, little is left, and stopping would only mislead.
-		if j.run.CancelAsked() && (j.run.Journal().Step != stepTidy || time.Since(j.movedAt) > 5*time.Second) {
+		// Once the template is new, stopping would mislead unless a claim is really stuck.
+		if j.run.CancelAsked() && (!j.pastReturn() || time.Since(j.movedAt) > 5*time.Second) {
 			return j.cancelled()
 		}
 		before, detail := len(left), ""
@@ -244,14 +257,8 @@ func (j *job) recreate(ctx context.Context) error {
 		return j.reach(ctx, stepRecreate, true)
 	}
 	for j.movedAt = time.Now(); ; {
-		if !j.run.Journal().Critical && !r.replaced {
-			if j.run.CancelAsked() {
-				return j.cancelled()
-			}
-			// One that is missing now was not deleted by this operation, and must stay deleted.
-			if err := j.checkSet(ctx); err != nil {
-				return err
-			}
+		if j.run.CancelAsked() && !j.pastReturn() && !r.replaced {
+			return j.cancelled()
 		}
 		waiting, err := r.step(ctx)
 		if r.standing && j.run.Journal().Critical && !kube.IsTransient(err) && ctx.Err() == nil {
@@ -259,6 +266,7 @@ func (j *job) recreate(ctx context.Context) error {
 			if r.replaced {
 				step = stepTidy
 			}
+			j.saved.Seal, r.seal = "", ""
 			err = errors.Join(err, j.reach(ctx, step, false))
 		}
 		if err != nil || waiting == "" {

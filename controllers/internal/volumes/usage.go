@@ -3,7 +3,7 @@ package volumes
 import (
 	"context"
 	"encoding/json"
-	"maps"
+	"errors"
 	"sync"
 	"time"
 
@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	usageWorkers = 8
 	usageEvery   = 30 * time.Second
 	usageTimeout = 3 * time.Second
 	// usageLife is how long figures are shown after they were read, and a refusal is remembered.
@@ -34,14 +35,16 @@ type usage struct {
 	changed func(claim state.Name)
 	reads   *worker.Queue[string]
 
-	mu        sync.Mutex
-	nodes     map[string]nodeFigures
-	forbidden time.Time
+	mu    sync.Mutex
+	nodes map[string]nodeFigures
+	// silent counts the timeouts in a row.
+	silent    int
+	restUntil time.Time
 }
 
 func newUsage(s *System, changed func(state.Name)) *usage {
 	u := &usage{System: s, changed: changed, nodes: map[string]nodeFigures{}}
-	u.reads = worker.NewQueue(s.env.Workers, "volume usage", 4, u.read)
+	u.reads = worker.NewQueue(s.env.Workers, "volume usage", usageWorkers, u.read)
 	return u
 }
 
@@ -69,28 +72,23 @@ func (u *usage) refreshAll() {
 
 func (u *usage) read(ctx context.Context, node string) (again time.Duration, _ error) {
 	u.mu.Lock()
-	last, refused := u.nodes[node], time.Since(u.forbidden) < usageLife
+	last, resting := u.nodes[node], time.Now().Before(u.restUntil)
 	u.mu.Unlock()
 	next := last
 	if time.Since(last.read) > usageLife {
 		next.claims = nil
 	}
-	if u.wanted() && !refused {
+	if u.wanted() && !resting {
 		claims, err := u.ask(ctx, node)
-		if err == nil {
+		if u.note(err); err == nil {
 			next = nodeFigures{time.Now(), claims}
 		}
-		refused = apierrors.IsForbidden(err)
-	} else {
-		refused = false
 	}
 	u.mu.Lock()
-	if u.nodes[node] = next; refused {
-		u.forbidden = time.Now()
-	}
+	u.nodes[node] = next
 	u.mu.Unlock()
 	for _, claims := range []map[state.Name]fill{last.claims, next.claims} {
-		for name := range maps.Keys(claims) {
+		for name := range claims {
 			u.changed(name)
 		}
 	}
@@ -98,6 +96,18 @@ func (u *usage) read(ctx context.Context, node string) (again time.Duration, _ e
 		again = usageEvery
 	}
 	return again, nil
+}
+
+// note stops the asking for a while where it is forbidden, or where no kubelet answers.
+func (u *usage) note(err error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.silent++; !errors.Is(err, context.DeadlineExceeded) {
+		u.silent = 0
+	}
+	if apierrors.IsForbidden(err) || u.silent >= usageWorkers {
+		u.restUntil, u.silent = time.Now().Add(usageLife), 0
+	}
 }
 
 func (u *usage) ask(ctx context.Context, node string) (map[state.Name]fill, error) {

@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -11,7 +12,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
 )
@@ -86,12 +89,15 @@ func (p *pd) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // tidbWithPD serves the stand-in on the PD pod's own loopback address.
-func (s *scene) tidbWithPD() *pd {
+func (s *scene) tidbWithPD(secure *tls.Config) *pd {
 	s.member(s.tidb(), "pd", 1)
 	pod, err := s.client.CoreV1().Pods(s.Namespace).Get(s.t.Context(), "basic-pd-0", metav1.GetOptions{})
 	s.must(pod, err)
 	listener, err := net.Listen("tcp", net.JoinHostPort(pod.Status.PodIP, "2379"))
 	s.must(listener, err)
+	if secure != nil {
+		listener = tls.NewListener(listener, secure)
+	}
 	p := &pd{leaders: [2]int{20, 20}}
 	server := &http.Server{Handler: p}
 	go func() { _ = server.Serve(listener) }()
@@ -101,7 +107,7 @@ func (s *scene) tidbWithPD() *pd {
 
 func TestLeadersLeaveEachStoreBeforeItsVolumeChanges(t *testing.T) {
 	s := parallelScene(t)
-	p := s.tidbWithPD()
+	p := s.tidbWithPD(nil)
 	changed := map[string]bool{}
 	s.proxy.AfterWrite(func(n int, r sandboxtest.Request) {
 		if n > 0 && strings.Contains(r.Path, "persistentvolumeclaims") && !changed[r.Path] {
@@ -117,10 +123,26 @@ func TestLeadersLeaveEachStoreBeforeItsVolumeChanges(t *testing.T) {
 	s.equal("PD without the flag", p.state(), "[false false] ")
 }
 
+func TestPDIsReachedWithTheClustersClientCertificate(t *testing.T) {
+	s := parallelScene(t)
+	chain, key, err := cert.GenerateSelfSignedCertKey("basic-pd."+s.Namespace, nil, nil)
+	s.must(chain, err)
+	pair, err := tls.X509KeyPair(chain, key)
+	s.must(pair, err)
+	p := s.tidbWithPD(&tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAnyClientCert})
+	s.patchCluster(`{"spec":{"tlsCluster":{"enabled":true}}}`)
+	s.refuses("basic-cluster-client-secret", tikvArgs("--evict-leaders")[1:]...)
+	s.must(s.client.CoreV1().Secrets(s.Namespace).Create(t.Context(), &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: "basic-cluster-client-secret"}, Data: map[string][]byte{"tls.crt": chain, "tls.key": key, "ca.crt": chain},
+	}, metav1.CreateOptions{}))
+	s.Must(tikvArgs("--evict-leaders")...)
+	s.equal("PD", p.state(), "[false false] evict 1, restore 1, evict 2, restore 2")
+}
+
 func TestAnEvictionIsAlwaysUndone(t *testing.T) {
 	stuck := func(t *testing.T) (*scene, *pd) {
 		s := parallelScene(t)
-		p := s.tidbWithPD()
+		p := s.tidbWithPD(nil)
 		p.edit(func() { p.stuck = true })
 		return s, p
 	}

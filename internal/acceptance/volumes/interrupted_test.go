@@ -208,6 +208,16 @@ func TestAStatefulSetThatSomeoneElseDeletedStaysDeleted(t *testing.T) {
 	s.awaitNoSet("db")
 }
 
+func TestACancelBeforeTheDeleteLeavesNoCopy(t *testing.T) {
+	s := parallelScene(t)
+	old := s.database(1, "", nil)
+	s.killAfter("POST-secrets-1", resizeArgs...)
+	s.Expect(0, "was cancelled", "cancel", s.lastOperation().Name, "--yes")
+	s.equal("the StatefulSet", s.set("db").UID, old.UID)
+	_, err := s.client.CoreV1().Secrets(s.Namespace).Get(t.Context(), "ballast-saved-db", metav1.GetOptions{})
+	s.equal("the copy is gone", apierrors.IsNotFound(err), true)
+}
+
 func TestAnEditDuringTheResizeIsKept(t *testing.T) {
 	s := parallelScene(t)
 	s.database(1, "", nil)

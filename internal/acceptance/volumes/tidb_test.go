@@ -12,6 +12,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -155,6 +156,28 @@ func TestBesideTheOperatorOnlyTheResourceIsEdited(t *testing.T) {
 	s.refuses("would replace the disks", tikvArgs("--size", "30Gi")[1:]...)
 }
 
+func TestAnOperatorThatReturnsIsLeftTheRest(t *testing.T) {
+	s := newScene(t)
+	s.tidb()
+	old := s.set("basic-tikv")
+	s.killAfter("PATCH-persistentvolumeclaims-2", tikvArgs()...)
+
+	labels := map[string]string{"app.kubernetes.io/name": "tidb-operator", "app.kubernetes.io/component": "controller-manager"}
+	operator := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "tidb-controller-manager-prod", Labels: labels}}
+	operator.Spec.Selector, operator.Spec.Template.Labels = &metav1.LabelSelector{MatchLabels: labels}, labels
+	operator.Spec.Template.Spec.Containers = []corev1.Container{{Name: "tidb-operator", Image: "operator", Args: []string{"-features=VolumeReplacing=true"}}}
+	deployments := s.client.AppsV1().Deployments(s.Namespace)
+	s.must(deployments.Create(t.Context(), operator, metav1.CreateOptions{}))
+	t.Cleanup(func() { s.must(nil, deployments.Delete(context.Background(), operator.Name, metav1.DeleteOptions{})) })
+
+	resize := s.Start(tikvArgs()...)
+	resize.WaitFor("tikv-basic-tikv-1: waiting for the TiDB operator")
+	s.operatorGrows("tikv-basic-tikv-1", "20Gi")
+	s.ends(resize, 0)
+	s.equal("the StatefulSet", s.set("basic-tikv").UID, old.UID)
+	s.refuses("would replace the disks", tikvArgs("--size", "30Gi")[1:]...)
+}
+
 func TestAnOperatorThatCannotBeLookedForCountsAsRunning(t *testing.T) {
 	s := parallelScene(t)
 	s.tidb()
@@ -183,6 +206,7 @@ func TestManageFollowsOthersEdits(t *testing.T) {
 	s.patchCluster(`{"spec":{"tikv":{"requests":{"storage":"30Gi"},"storageVolumes":[{"name":"wal","storageSize":"3Gi","mountPath":"/wal"}]}}}`)
 	s.eventually("phases", s.phases, "Pending Pending Modified Modified")
 	s.hasReason("tikv-basic-tikv-0", "cool-down until")
+	s.equal("sizes", s.sizes(), "20Gi/20Gi 20Gi/20Gi 3Gi/3Gi 3Gi/3Gi")
 	s.equal("pods and claims", s.identities(), before)
 }
 
