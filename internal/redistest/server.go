@@ -1,0 +1,181 @@
+// Package redistest runs real Redis and Valkey servers on loopback addresses for
+// tests and benchmarks, with no Kubernetes.
+package redistest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ballast-ops/ballast/internal/sandbox"
+)
+
+// Flavor is one of the servers that ballast is tested against.
+type Flavor string
+
+// Redis is whichever is on PATH or in the sandbox's cache. The others are named by
+// BALLAST_TEST_REDIS8 and BALLAST_TEST_VALKEY, and their tests are skipped without.
+const (
+	Redis  Flavor = "redis"
+	Redis8 Flavor = "redis8"
+	Valkey Flavor = "valkey"
+)
+
+// Flavors lists them all.
+var Flavors = []Flavor{Redis, Redis8, Valkey}
+
+// Password is that of the default user on every server.
+const Password = "s3cret-for-tests"
+
+var findRedis = sync.OnceValues(func() (string, error) {
+	if path, err := exec.LookPath("redis-server"); err == nil {
+		return path, nil
+	}
+	return sandbox.RedisProgram(context.Background())
+})
+
+// Program returns the path of the flavor's server.
+func (f Flavor) Program(t testing.TB) string {
+	t.Helper()
+	if runtime.GOOS != "linux" {
+		t.Skip("the servers need Linux's whole 127.0.0.0/8")
+	}
+	if f != Redis {
+		variable := "BALLAST_TEST_" + strings.ToUpper(string(f))
+		if os.Getenv(variable) == "" {
+			t.Skipf("%s names no server program", variable)
+		}
+		return os.Getenv(variable)
+	}
+	path, err := findRedis()
+	if path == "" && os.Getenv("CI") == "true" {
+		t.Fatalf("no redis-server: %v", err)
+	} else if path == "" {
+		t.Skipf("no redis-server: %v", err)
+	}
+	return path
+}
+
+// Each runs a test once for each flavor, side by side.
+func Each(t *testing.T, test func(*testing.T, Flavor)) {
+	t.Parallel()
+	for _, flavor := range Flavors {
+		t.Run(string(flavor), func(t *testing.T) { t.Parallel(); test(t, flavor) })
+	}
+}
+
+// Server is one process, and a client for it.
+type Server struct {
+	*redis.Client
+	ID, IP string
+
+	cluster *Cluster
+	dir     string
+	process *exec.Cmd
+}
+
+// Address is where it listens.
+func (s *Server) Address() string { return net.JoinHostPort(s.IP, "6379") }
+
+// Start runs the server at a new address, with whatever its folder holds.
+func (s *Server) Start() {
+	c := s.cluster
+	c.t.Helper()
+	s.IP = c.nextIP()
+	args := []string{
+		"--bind", s.IP, "--bind-source-addr", s.IP, "--dir", s.dir, "--logfile", "log", "--save", "", "--protected-mode", "no",
+		"--cluster-enabled", "yes", "--cluster-announce-ip", s.IP, "--repl-diskless-sync-delay", "0",
+		"--cluster-node-timeout", fmt.Sprint(cmp.Or(c.spec.NodeTimeout, 5*time.Second).Milliseconds()),
+		"--requirepass", Password, "--masterauth", Password,
+	}
+	options := &redis.Options{Addr: s.Address(), Password: Password, Protocol: 2, ReadTimeout: time.Minute, DialerRetries: 1, MaxRetries: -1}
+	if certs := c.spec.TLS; certs != nil {
+		args, options.TLSConfig = append(args, TLSArgs(certs.Dir)...), certs.Client
+	}
+	s.process = exec.Command(c.program, append(args, c.spec.Args...)...)
+	s.process.SysProcAttr = diesWithParent()
+	c.Must(s.process.Start())
+	s.Client = redis.NewClient(options)
+	Eventually(c.t, "the server at "+s.IP+" answers", func() (err error) {
+		if s.ID, err = s.Do(context.Background(), "cluster", "myid").Text(); err == nil {
+			err = s.Ping(context.Background()).Err()
+		}
+		return err
+	})
+}
+
+// Kill ends the process at once.
+func (s *Server) Kill() {
+	if s.process != nil {
+		_ = s.Close()
+		_ = s.process.Process.Kill()
+		_ = s.process.Wait()
+		s.process = nil
+	}
+}
+
+// Signal sends the process a signal, such as SIGSTOP.
+func (s *Server) Signal(signal syscall.Signal) { s.cluster.Must(s.process.Process.Signal(signal)) }
+
+// Wipe empties the folder of a server that has been killed.
+func (s *Server) Wipe() { s.dir = s.cluster.t.TempDir() }
+
+// Run sends a command that has to succeed, and returns its reply as text.
+func (s *Server) Run(args ...any) string {
+	s.cluster.t.Helper()
+	reply, err := s.Do(context.Background(), args...).Result()
+	if err != nil {
+		s.cluster.t.Fatalf("%v on %s: %v", args[:min(len(args), 5)], s.IP, err)
+	}
+	return fmt.Sprint(reply)
+}
+
+// Self is the server's own line of CLUSTER NODES.
+func (s *Server) Self() string {
+	for line := range strings.Lines(s.ClusterNodes(context.Background()).Val()) {
+		if strings.Contains(line, "myself") {
+			return strings.TrimSpace(line)
+		}
+	}
+	return ""
+}
+
+// IsMaster reports the live role.
+func (s *Server) IsMaster() bool { return strings.Contains(s.Self(), "myself,master") }
+
+// Keys counts all its keys, also those of slots that it does not serve.
+func (s *Server) Keys() (keys int) {
+	_, counts, _ := strings.Cut(s.Info(context.Background(), "keyspace").Val(), "db0:keys=")
+	_, _ = fmt.Sscanf(counts, "%d", &keys) // no line means no key
+	return keys
+}
+
+func (s *Server) lastLog() string {
+	text, _ := os.ReadFile(filepath.Join(s.dir, "log"))
+	lines := strings.Split(string(text), "\n")
+	return strings.Join(lines[max(0, len(lines)-12):], "\n")
+}
+
+// Eventually waits until check returns nil, or fails the test with its last error.
+func Eventually(t testing.TB, what string, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		if err := check(); err == nil {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s: %v", what, err)
+		}
+	}
+}
