@@ -8,6 +8,7 @@ import (
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos"
 	"github.com/ballast-ops/ballast/controllers/internal/crds"
+	"github.com/ballast-ops/ballast/controllers/internal/redis"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -24,6 +25,12 @@ func (e *Engine) proposeApply(ctx context.Context, request state.ApplyRequest) (
 		switch document.APIVersion {
 		case chaos.APIVersion:
 			experiments = append(experiments, document)
+		case redis.APIVersion:
+			proposal, err := e.systems.redis.ProposeApply(ctx, document)
+			if err != nil {
+				return nil, document.Wrap(err)
+			}
+			proposals = append(proposals, proposal)
 		default:
 			return nil, document.Wrap(fmt.Errorf("ballast applies chaos-mesh.org/v1alpha1 experiments and Schedules, and operators.cloud.tencent.com/v1alpha1 Redis, not %s; use kubectl for it", document.APIVersion))
 		}

@@ -115,6 +115,9 @@ func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Pr
 	case state.RebalanceRequest, state.RepairRequest, state.ScaleRequest, state.SwitchoverRequest:
 		return e.systems.redis.Propose(ctx, request)
 	case state.ResizeRequest:
+		if request.Target.Kind == state.KindRedis {
+			return e.systems.redis.ProposeResize(ctx, request)
+		}
 		return e.systems.volumes.Propose(ctx, request)
 	default:
 		return nil, fmt.Errorf("no system handles %q", request.Command())

@@ -214,8 +214,12 @@ func (c *Cluster) CheckKeys() {
 
 // SlotCounts gives, in rising order, how many slots each master with any serves.
 func (c *Cluster) SlotCounts() []int {
-	ranges, err := c.running()[0].ClusterSlots(context.Background()).Result()
-	c.Must(err)
+	var ranges []redis.ClusterSlot
+	for _, s := range c.running() { // A server outside the cluster knows of none.
+		if len(ranges) == 0 {
+			ranges = s.ClusterSlots(context.Background()).Val()
+		}
+	}
 	byID := map[string]int{}
 	for _, r := range ranges {
 		byID[r.Nodes[0].ID] += r.End - r.Start + 1

@@ -5,6 +5,7 @@ package redistest
 import (
 	"cmp"
 	"context"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -66,6 +67,13 @@ func (f Flavor) Program(t testing.TB) string {
 		t.Skipf("no redis-server: %v", err)
 	}
 	return path
+}
+
+// Overlap is for TestMain. These tests mostly wait for gossip, so four run at once even on few cores.
+func Overlap() {
+	if runtime.GOMAXPROCS(0) < 4 {
+		_ = flag.Set("test.parallel", "4") // The command line, parsed later, still overrides it.
+	}
 }
 
 // Each runs a test once for each flavor, side by side.

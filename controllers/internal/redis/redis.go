@@ -7,10 +7,14 @@ import (
 	"fmt"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/operator"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
@@ -27,6 +31,8 @@ const (
 type System struct {
 	env    *system.Env
 	finder *pods.Finder // nil with no Kubernetes
+
+	operator *operator.Operator // nil with no Kubernetes
 
 	mu   sync.Mutex
 	view state.View
@@ -47,6 +53,9 @@ func New(env *system.Env) *System {
 	s := &System{env: env, watched: map[string]*namespaceWatch{}, work: map[state.Name]activity{}}
 	if env.Client != nil {
 		s.finder = pods.NewFinder(env.Client, env.Cache, env.Settings.RedisDial == "direct")
+		s.operator = operator.New(env, s.finder, func(namespace string, workloads []string, name string, moving topology.Slots) {
+			s.setWork(namespace, workloads, activity{name, moving})
+		})
 	}
 	operation.Register(env.Operations, kindRebalance, s.runRebalance)
 	operation.Register(env.Operations, kindRepair, s.runRepair)
@@ -68,4 +77,38 @@ func (s *System) Propose(ctx context.Context, request state.Request) (*system.Pr
 		return s.proposeSwitchover(ctx, request)
 	}
 	return nil, fmt.Errorf("%q is not a Redis request", request.Command())
+}
+
+// APIVersion is that of the documents that ProposeApply takes.
+const APIVersion = operator.APIVersion
+
+// ProposeApply plans the creation or the edit of a Redis resource.
+func (s *System) ProposeApply(ctx context.Context, document system.Document) (*system.Proposal, error) {
+	return s.operator.ProposeApply(ctx, document)
+}
+
+// ProposeResize plans a larger storage request for a Redis resource.
+func (s *System) ProposeResize(ctx context.Context, request state.ResizeRequest) (*system.Proposal, error) {
+	if err := request.Validate(); err != nil {
+		return nil, err
+	}
+	if request.Class+request.AttributesClass+request.Volume != "" {
+		return nil, fmt.Errorf("only the size of the volumes of %s can change: pass --size alone", request.Target)
+	}
+	resource, err := s.resource(ctx, request.Target)
+	if err != nil {
+		return nil, err
+	}
+	return s.operator.ProposeStorage(ctx, resource, request.Size)
+}
+
+func (s *System) resource(ctx context.Context, target state.Ref) (*unstructured.Unstructured, error) {
+	resource, err := s.operator.Get(ctx, state.Name{Namespace: target.Namespace, Name: target.Name})
+	if err != nil {
+		return nil, kube.ReadError(err, target, "ballast get redis")
+	}
+	if resource == nil {
+		return nil, fmt.Errorf("there is no Redis resource %q in namespace %q; `ballast get redis -o wide` shows the target of each Redis, such as sts/NAME", target.Name, target.Namespace)
+	}
+	return resource, nil
 }

@@ -15,15 +15,13 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/operator"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
-
-// maxShards is the most that Redis's makers advise.
-const maxShards = 1000
 
 type scalePlan struct {
 	Place    place `json:"place"`
@@ -50,8 +48,15 @@ func (p scalePlan) shape(set *appsv1.StatefulSet) admin.Shape {
 func podsOf(set *appsv1.StatefulSet) int { return int(ptr.Deref(set.Spec.Replicas, 1)) }
 
 func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (*system.Proposal, error) {
-	if request.Shards < admin.MinShards || request.Shards > maxShards {
-		return nil, fmt.Errorf("cannot scale %s to %d shards: a Redis Cluster needs from %d, so that its masters can outvote a failed one, to %d", request.Target, request.Shards, admin.MinShards, maxShards)
+	if request.Shards < admin.MinShards || request.Shards > admin.MaxShards {
+		return nil, fmt.Errorf("cannot scale %s to %d shards: a Redis Cluster needs from %d, so that its masters can outvote a failed one, to %d", request.Target, request.Shards, admin.MinShards, admin.MaxShards)
+	}
+	if request.Target.Kind == state.KindRedis {
+		resource, err := s.resource(ctx, request.Target)
+		if err != nil {
+			return nil, err
+		}
+		return s.operator.ProposeSize(ctx, resource, request.Shards)
 	}
 	set, err := s.env.Client.AppsV1().StatefulSets(request.Target.Namespace).Get(ctx, request.Target.Name, metav1.GetOptions{})
 	if err != nil {
@@ -59,7 +64,7 @@ func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (
 	}
 	if owner := metav1.GetControllerOf(set); owner != nil {
 		advice := "change its size there"
-		if strings.HasPrefix(owner.APIVersion, "operators.cloud.tencent.com/") {
+		if owner.APIVersion == operator.APIVersion {
 			advice = fmt.Sprintf("run `ballast scale redis/%s --shards %d`", owner.Name, request.Shards)
 		}
 		return nil, fmt.Errorf("cannot scale %s: %s %s owns it and would undo that; %s", request.Target, owner.Kind, owner.Name, advice)

@@ -92,7 +92,7 @@ func (s *System) inSession(ctx context.Context, run *operation.Run, at place, bo
 	}
 	show(nil)
 	defer s.setWork(journal.Target.Namespace, at.Workloads, activity{})
-	var rate meter
+	var rate admin.Meter
 	return body(&admin.Session{
 		Nodes: nodes,
 		Options: mover.Options{
@@ -100,11 +100,11 @@ func (s *System) inSession(ctx context.Context, run *operation.Run, at place, bo
 			Fence: func() error { return errors.Join(run.Held(), lock.Check()) },
 			Progress: func(p mover.Progress) {
 				show(p.Moving)
-				run.Progress(rate.read(p, time.Now()))
+				run.Progress(rate.Read(p, time.Now()))
 			},
 		},
 		Doing: func(step string) {
-			rate = meter{}
+			rate = admin.Meter{}
 			run.Progress(state.Progress{Detail: step})
 		},
 	})
@@ -135,22 +135,4 @@ func lockFor(ctx context.Context, nodes *pool.Pool, run *operation.Run) (*pool.L
 			return nil, err
 		}
 	}
-}
-
-// meter turns a mover's counts into a rate and the time left.
-type meter struct {
-	since time.Time
-	slots int
-}
-
-func (m *meter) read(p mover.Progress, now time.Time) state.Progress {
-	if m.since.IsZero() {
-		m.since, m.slots = now, p.Slots
-	}
-	progress := state.Progress{Done: int64(p.Slots), Total: int64(p.TotalSlots), Unit: "slots", Detail: string(p.Method)}
-	if elapsed := now.Sub(m.since); p.Slots > m.slots && elapsed > 0 {
-		progress.Detail = fmt.Sprintf("%s keys/s, %s", state.KeyCount(int64(float64(p.Keys)/elapsed.Seconds())), p.Method)
-		progress.Left = elapsed * time.Duration(p.TotalSlots-p.Slots) / time.Duration(p.Slots-m.slots)
-	}
-	return progress
 }

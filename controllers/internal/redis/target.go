@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"slices"
 
 	goredis "github.com/redis/go-redis/v9"
 	corev1 "k8s.io/api/core/v1"
@@ -76,7 +75,7 @@ func (t *Target) lockNames() []string {
 }
 
 // ErrNoRedis marks a target in whose pods no Redis server runs.
-var ErrNoRedis = errors.New("runs no Redis server")
+var ErrNoRedis = pods.ErrNoRedis
 
 // Open finds the Redis that a StatefulSet, pod, Redis resource or address is part of.
 func (s *System) Open(ctx context.Context, ref state.Ref) (*Target, error) {
@@ -91,41 +90,16 @@ func (s *System) Open(ctx context.Context, ref state.Ref) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	workloads := pods.Siblings(all, workload)
-	target, err := s.openFamily(ctx, ref, all, workload, workloads)
-	// Its other nodes may run in workloads that no label ties to it, and an empty
-	// pod that knows nobody says nothing of where they are.
-	if err == nil && len(target.Cluster.Missing()) > 0 {
-		target.Close()
-		if target, err = s.openFamily(ctx, ref, all, workload, nil); err == nil {
-			target.Close()
-			target, err = s.openFamily(ctx, ref, all, workload, target.place.Workloads)
-		}
-	}
-	if err != nil {
+	family, nodes, err := s.finder.Family(ctx, ref.Namespace, workload)
+	if errors.Is(err, ErrNoRedis) {
+		return nil, fmt.Errorf("%s %w; `ballast get redis` lists those that do", ref, err)
+	} else if err != nil {
 		return nil, err
 	}
-	target.uid = uid
-	return target, nil
-}
-
-func (s *System) openFamily(ctx context.Context, ref state.Ref, all []*corev1.Pod, workload string, among []string) (*Target, error) {
-	nodes := pool.New(s.finder.Config(ref.Namespace, among...))
-	servers, err := nodes.Servers(ctx)
-	if err != nil {
-		nodes.Close()
-		return nil, err
-	}
-	for _, family := range pods.Families(all, servers) {
-		if slices.Contains(family.Workloads, workload) {
-			return &Target{
-				Ref: ref, Name: family.Name, Cluster: topology.Assemble(family.Servers),
-				installation: family.Installation, place: place{Workloads: family.Workloads}, nodes: nodes,
-			}, nil
-		}
-	}
-	nodes.Close()
-	return nil, fmt.Errorf("%s %w; `ballast get redis` lists those that do", ref, ErrNoRedis)
+	return &Target{
+		Ref: ref, Name: family.Name, Cluster: topology.Assemble(family.Servers),
+		installation: family.Installation, place: place{Workloads: family.Workloads}, uid: uid, nodes: nodes,
+	}, nil
 }
 
 func (s *System) workloadOf(ctx context.Context, ref state.Ref, all []*corev1.Pod) (string, types.UID, error) {

@@ -9,7 +9,9 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/ballast-ops/ballast/controllers/internal/redis/operator"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
@@ -40,6 +42,9 @@ func (s *System) Watch() {
 	if s.env.Settings.Process != state.Headless {
 		s.watchRows()
 	}
+	if s.env.Settings.Process >= state.Console {
+		s.operator.Watch()
+	}
 }
 
 func (s *System) watchRows() {
@@ -57,6 +62,7 @@ func (s *System) watchRows() {
 			rows.Add(set.Namespace)
 		}
 	})
+	s.operator.Resources().OnChange(func(before, after *unstructured.Unstructured) { rows.Add(cmp.Or(after, before).GetNamespace()) })
 	s.env.Store.Operations.OnChange(func(before, after *state.Operation) {
 		if after != nil && after.Namespace != "" && doing[after.Kind] != "" && (before == nil || before.State != after.State) {
 			rows.Add(after.Namespace)
@@ -143,6 +149,7 @@ func (s *System) publish(ctx context.Context, namespace string) (time.Duration, 
 		s.markWork(&row)
 		rows = append(rows, row)
 	}
+	rows = s.addFailedResources(namespace, rows)
 	s.env.Store.Redis.Replace(namespace, rows...)
 	s.mu.Lock()
 	watch.servers = len(servers)
@@ -151,6 +158,29 @@ func (s *System) publish(ctx context.Context, namespace string) (time.Duration, 
 		return 0, nil
 	}
 	return s.pause(rows), nil
+}
+
+// addFailedResources shows why a Redis resource has failed, also when it has no pod.
+func (s *System) addFailedResources(namespace string, rows []state.RedisCluster) []state.RedisCluster {
+	for _, resource := range s.operator.Resources().List(namespace) {
+		why, refused := operator.Trouble(resource)
+		if why == "" {
+			continue
+		}
+		target := state.Ref{Kind: state.KindRedis, Namespace: namespace, Name: resource.GetName()}
+		i := slices.IndexFunc(rows, func(row state.RedisCluster) bool { return row.Target == target })
+		if i < 0 {
+			i, rows = len(rows), append(rows, state.RedisCluster{
+				ID: string(resource.GetUID()), Namespace: namespace, Name: target.Name, Target: target, Nodes: []state.RedisNode{},
+			})
+		}
+		if row := &rows[i]; row.State == "" || row.State == state.RedisOK {
+			if row.State, row.Reason, row.Troubled = state.RedisDegraded, state.Clean(why), true; refused {
+				row.State = state.RedisRefused
+			}
+		}
+	}
+	return rows
 }
 
 // cutOff reports whether servers are silent because the link is, which says nothing about them.
@@ -165,7 +195,7 @@ func (s *System) cutOff(ctx context.Context, servers []*topology.Member) bool {
 
 // targetOf chooses the name by which commands reach a family.
 func (s *System) targetOf(namespace string, family pods.Family) state.Ref {
-	if family.Resource {
+	if _, found := s.operator.Resources().Get(namespace, family.Name); family.Resource || found && family.Workloads[0] != family.Name {
 		return state.Ref{Kind: state.KindRedis, Namespace: namespace, Name: family.Name}
 	}
 	for _, workload := range family.Workloads {

@@ -15,11 +15,15 @@ import (
 	"github.com/ballast-ops/ballast/controllers"
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/redistest"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-func TestMain(m *testing.M) { os.Exit(driver.Main(m)) }
+func TestMain(m *testing.M) {
+	redistest.Overlap()
+	os.Exit(driver.Main(m))
+}
 
 // scene is one test's namespace.
 type scene struct {

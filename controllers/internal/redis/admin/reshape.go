@@ -12,8 +12,9 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 )
 
-// MinShards is the fewest masters that can outvote one that has failed.
-const MinShards = 3
+// MinShards is the fewest masters that can outvote one that has failed, and
+// MaxShards the most that Redis's makers advise.
+const MinShards, MaxShards = 3, 1000
 
 // Shape is what a cluster should become. Roles are never read from names: the
 // names only say which pods will be removed, and break ties.
@@ -132,14 +133,8 @@ func (r *reshaping) form() {
 		free := unassigned(r.cluster).List()
 		for i, m := range r.kept {
 			share := (i+1)*topology.SlotCount/r.Shards - i*topology.SlotCount/r.Shards - m.Slots.Count()
-			if share = min(share, len(free)); share <= 0 {
-				continue
-			}
-			args := []any{"cluster", "addslots"}
-			for _, slot := range free[:share] {
-				args = append(args, slot)
-			}
-			if err := s.do(ctx, m, args...); err != nil {
+			share = max(0, min(share, len(free)))
+			if err := s.addSlots(ctx, m, free[:share]); err != nil {
 				return err
 			}
 			free = free[share:]

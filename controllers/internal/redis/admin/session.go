@@ -177,3 +177,8 @@ func (s *Session) await(ctx context.Context, ready func(*topology.Cluster) error
 	_, err := s.Nodes.Await(ctx, stepPatience, ready)
 	return err
 }
+
+// NewStep makes a step of a caller's own.
+func NewStep(text string, run func(context.Context, *Session) error) Step {
+	return Step{Text: text, run: run}
+}

@@ -49,17 +49,38 @@ func (d *Decision) cover(cluster *topology.Cluster) {
 			shares[heir] = append(shares[heir], slot)
 		}
 		for heir, share := range shares {
-			for _, m := range append([]*topology.Member{heir}, cluster.Masters()...) {
-				if err := s.setSlots(ctx, m, share, "node", heir.ID); err != nil {
-					return err
-				}
-			}
-			if err := s.do(ctx, heir, "cluster", "bumpepoch"); err != nil {
+			if err := s.claim(ctx, heir, topology.SlotsOf(share...)); err != nil {
 				return err
 			}
 		}
 		return nil
 	}, "Give %s, which no master serves, to the master that holds the keys, or else the lightest", slots.Brief())
+}
+
+// claim has a master take slots that nobody serves, with an epoch that the others will accept.
+func (s *Session) claim(ctx context.Context, m *topology.Member, slots topology.Slots) error {
+	free := slots
+	for _, line := range m.View {
+		free = free.Without(line.Slots)
+	}
+	if err := s.setSlots(ctx, m, slots.Without(free).List(), "node", m.ID); err != nil {
+		return err
+	}
+	if err := s.addSlots(ctx, m, free.List()); err != nil {
+		return err
+	}
+	return s.do(ctx, m, "cluster", "bumpepoch")
+}
+
+func (s *Session) addSlots(ctx context.Context, m *topology.Member, slots []int) error {
+	if len(slots) == 0 {
+		return nil
+	}
+	args := []any{"cluster", "addslots"}
+	for _, slot := range slots {
+		args = append(args, slot)
+	}
+	return s.do(ctx, m, args...)
 }
 
 func (s *Session) setSlots(ctx context.Context, m *topology.Member, slots []int, state ...any) error {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -24,6 +26,13 @@ const (
 
 // chooseMethods splits the legs of a round by the way they will move.
 func (r *run) chooseMethods(ctx context.Context, legs []leg) (atomic, classic []leg, err error) {
+	holdsStrays := sync.OnceValues(func() (bool, error) {
+		var slots topology.Slots
+		for _, l := range legs {
+			slots = slots.Union(l.slots)
+		}
+		return HoldsStrays(ctx, r.nodes, legs[0].target, slots)
+	})
 	for _, l := range legs {
 		obstacle := ""
 		switch {
@@ -34,7 +43,7 @@ func (r *run) chooseMethods(ctx context.Context, legs []leg) (atomic, classic []
 			}
 		case r.atomicFailures >= maxAtomicFailures:
 		default:
-			strays, err := HoldsStrays(ctx, r.nodes, l.target, l.slots)
+			strays, err := holdsStrays()
 			if err != nil {
 				return nil, nil, err
 			}
@@ -65,15 +74,23 @@ func HoldsStrays(ctx context.Context, nodes *pool.Pool, m *topology.Member, slot
 		counts, err := CountKeys(ctx, nodes, m, slots)
 		return slices.ContainsFunc(counts, func(n int64) bool { return n > 0 }), err
 	}
-	// Redis 8 hides them from every command but INFO. Keys that it has just
+	// Redis 8 counts them in no slot, only in its total. Keys that it has just
 	// given away look the same until it has trimmed them, so they get a moment.
 	for range 20 {
 		batch := nodes.Client(m).TxPipeline()
-		visible, info := batch.DBSize(ctx), batch.Info(ctx, "keyspace")
+		total := batch.DBSize(ctx)
+		var counts []*redis.IntCmd
+		for slot := range m.Slots.Union(topology.SlotsOf(slices.Collect(maps.Keys(m.Importing))...)).All() {
+			counts = append(counts, batch.ClusterCountKeysInSlot(ctx, slot))
+		}
 		if _, err := batch.Exec(ctx); err != nil {
 			return false, fmt.Errorf("count the keys on %s: %w", m.Name, err)
 		}
-		if topology.ParseInfo(info.Val()).Keys == visible.Val() {
+		hidden := total.Val()
+		for _, count := range counts {
+			hidden -= count.Val()
+		}
+		if hidden == 0 {
 			return false, nil
 		}
 		if err := pool.Sleep(ctx, 50*time.Millisecond); err != nil {

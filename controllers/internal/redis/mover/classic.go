@@ -105,10 +105,19 @@ func (c *classic) lastSlot() int {
 	return all[len(all)-1].Last
 }
 
-// probe is a write that changes nothing. It waits while a planned failover has
-// the node paused, and fails once the node is a replica.
-func probe(ctx context.Context, batch redis.Pipeliner) {
-	batch.Do(ctx, "migrate", "127.0.0.1", 1, "", 0, 1, "keys")
+// outlastPause holds the rest of a batch back while a planned failover has the node
+// paused. A script counts as a write, and this one changes nothing.
+func outlastPause(ctx context.Context, batch redis.Pipeliner) { batch.Eval(ctx, "return 1", nil) }
+
+// exec sends a batch and returns its first error. Scripts may be forbidden, which is none.
+func exec(ctx context.Context, batch redis.Pipeliner) error {
+	replies, _ := batch.Exec(ctx)
+	for _, reply := range replies {
+		if err := reply.Err(); err != nil && (reply.Name() != "eval" || !pool.IsReply(err)) {
+			return err
+		}
+	}
+	return nil
 }
 
 // handOver makes the target the owner of a drained window.
@@ -117,9 +126,9 @@ func (c *classic) handOver(ctx context.Context, window []int) error {
 		return err
 	}
 	batch := c.to.Pipeline()
-	probe(ctx, batch)
+	outlastPause(ctx, batch)
 	if c.target.Info.Valkey {
-		if _, err := batch.Exec(ctx); err != nil {
+		if err := exec(ctx, batch); err != nil {
 			return fmt.Errorf("%s takes no writes: %w", c.target.Name, err)
 		}
 		return c.setSlots(ctx, c.target, window, "node", c.target.ID)
@@ -135,7 +144,7 @@ func (c *classic) handOver(ctx context.Context, window []int) error {
 		batch.Do(ctx, "cluster", "setslot", slot, "node", c.target.ID)
 	}
 	outcome := batch.Do(ctx, "exec")
-	_, err := batch.Exec(ctx)
+	err := exec(ctx, batch)
 	replies, _ := outcome.Slice()
 	for _, reply := range replies {
 		if failure, failed := reply.(error); failed && err == nil {

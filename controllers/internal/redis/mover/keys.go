@@ -1,6 +1,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 )
 
 const (
@@ -60,9 +62,13 @@ func (c *classic) list(ctx context.Context, slots []int) ([][]string, error) {
 		replies[i] = batch.ClusterGetKeysInSlot(ctx, slot, max(1, min(keysInHand/len(slots), maxBurst)))
 	}
 	// An empty list means nothing from a node that has been failed over.
-	probe(ctx, batch)
-	if _, err := batch.Exec(ctx); err != nil {
+	outlastPause(ctx, batch)
+	role := batch.Info(ctx, "replication")
+	if err := exec(ctx, batch); err != nil {
 		return nil, fmt.Errorf("list keys on %s: %w", c.source.Name, err)
+	}
+	if topology.ParseInfo(role.Val()).Replica {
+		return nil, fmt.Errorf("%s has become a replica", c.source.Name)
 	}
 	var lists [][]string
 	for _, reply := range replies {
@@ -158,10 +164,11 @@ func (c *classic) migrate(keys []string) []any {
 		args = append(args, "replace") // While the source has a key, its copy is the one clients use.
 	}
 	switch login := c.nodes.Credentials(c.target); {
-	case login.User != "":
-		args = append(args, "auth2", login.User, login.Password)
-	case login.Password != "":
+	case login.Password == "":
+	case strings.HasPrefix(c.source.Info.Version, "5."):
 		args = append(args, "auth", login.Password)
+	default: // With a user named, a target that needs no password accepts any.
+		args = append(args, "auth2", cmp.Or(login.User, "default"), login.Password)
 	}
 	args = append(args, "keys")
 	for _, key := range keys {

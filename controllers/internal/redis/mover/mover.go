@@ -95,6 +95,7 @@ type run struct {
 	mu             sync.Mutex
 	progress       Progress
 	paces          map[string]*pace // by source
+	lastNote       string
 	atomicFailures int
 }
 
@@ -119,8 +120,9 @@ func (r *run) stopping() bool {
 func (r *run) note(format string, args ...any) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.Note != nil {
-		r.Note(fmt.Sprintf(format, args...))
+	if note := fmt.Sprintf(format, args...); r.Note != nil && note != r.lastNote {
+		r.lastNote = note
+		r.Note(note)
 	}
 }
 

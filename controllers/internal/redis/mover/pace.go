@@ -19,7 +19,7 @@ type pace struct {
 }
 
 const (
-	burstTime  = 2 * time.Millisecond
+	burstTime  = time.Millisecond
 	windowTime = 150 * time.Millisecond
 
 	minBurst, maxBurst = 32, 4096
@@ -52,7 +52,7 @@ func adapt(size, used int, took, wanted time.Duration) int {
 
 func (p *pace) burstTook(cost int, took time.Duration) {
 	p.roundTrip = min(p.roundTrip, took)
-	wanted := burstTime + min(p.roundTrip/4, 4*burstTime)
+	wanted := burstTime + min(p.roundTrip/3, 8*burstTime)
 	p.burst = min(max(adapt(p.burst, cost, took-p.roundTrip, wanted), minBurst), maxBurst)
 }
 

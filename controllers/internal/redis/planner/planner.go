@@ -18,8 +18,7 @@ type Shard struct {
 	Weight float64
 }
 
-// Move hands slots from one shard to another. In a plan no shard both gives and
-// takes: a master that does both at once can win back a slot and wipe its keys.
+// Move hands slots from one shard to another. No slot moves twice in a plan.
 type Move struct {
 	From, To string
 	Slots    topology.Slots
@@ -94,6 +93,9 @@ func BySlots(shards []Shard) ([]Move, error) {
 // count as even. Key counts drift, and a second run should move nothing.
 const keyTolerance = 0.02
 
+// epsilon keeps rounding from deciding a tie one way now and the other way next time.
+const epsilon = 1e-3
+
 // ByKeys returns moves that bring each shard near its share of the keys, given
 // the number of keys in each slot. With no keys at all it evens out the slots.
 func ByKeys(shards []Shard, keys []int64) ([]Move, error) {
@@ -116,8 +118,7 @@ func ByKeys(shards []Shard, keys []int64) ([]Move, error) {
 			pan.excess += float64(keys[slot])
 			scales.origin[slot] = i
 		}
-		// The fullest slots go first, so that few of them move.
-		slices.SortStableFunc(pan.slots, func(a, b int) int { return cmp.Or(cmp.Compare(keys[b], keys[a]), b-a) })
+		slices.SortFunc(pan.slots, scales.fullerFirst)
 		scales.pans = append(scales.pans, &pan)
 	}
 	if scales.even() {
@@ -133,7 +134,6 @@ type pan struct {
 	slots         []int
 	share, excess float64
 	drain         bool
-	gave, took    bool
 }
 
 type balance struct {
@@ -141,6 +141,9 @@ type balance struct {
 	keys   []int64
 	origin map[int]int
 }
+
+// fullerFirst orders slots so that few of them have to move.
+func (b *balance) fullerFirst(x, y int) int { return cmp.Or(cmp.Compare(b.keys[y], b.keys[x]), y-x) }
 
 func (b *balance) even() bool {
 	return !slices.ContainsFunc(b.pans, func(p *pan) bool {
@@ -152,7 +155,7 @@ func (b *balance) even() bool {
 func (b *balance) lightest() *pan {
 	var best *pan
 	for _, p := range b.pans {
-		if !p.drain && !p.gave && (best == nil || p.excess < best.excess) {
+		if !p.drain && (best == nil || p.excess < best.excess-epsilon) {
 			best = p
 		}
 	}
@@ -161,10 +164,10 @@ func (b *balance) lightest() *pan {
 
 func (b *balance) hand(from, to *pan, index int) {
 	slot := from.slots[index]
-	from.slots, to.slots = slices.Delete(from.slots, index, index+1), append(to.slots, slot)
+	at, _ := slices.BinarySearchFunc(to.slots, slot, b.fullerFirst)
+	from.slots, to.slots = slices.Delete(from.slots, index, index+1), slices.Insert(to.slots, at, slot)
 	from.excess -= float64(b.keys[slot])
 	to.excess += float64(b.keys[slot])
-	from.gave, to.took = true, true
 }
 
 func (b *balance) drain() {
@@ -183,10 +186,10 @@ func (b *balance) shift() bool {
 		return false
 	}
 	for _, from := range b.pans {
-		if from.took || from.excess <= 0 || len(from.slots) < 2 {
+		if from.excess <= 0 || len(from.slots) < 2 {
 			continue
 		}
-		limit := 2 * min(from.excess, -to.excess)
+		limit := 2*min(from.excess, -to.excess) - epsilon
 		i, _ := slices.BinarySearchFunc(from.slots, limit, func(slot int, limit float64) int {
 			if float64(b.keys[slot]) >= limit {
 				return -1
@@ -202,17 +205,22 @@ func (b *balance) shift() bool {
 }
 
 func (b *balance) moves(shards []Shard) []Move {
-	var moves []Move
+	var first, moves []Move
 	for to, p := range b.pans {
 		taken := make([][]int, len(shards))
 		for _, slot := range p.slots {
 			taken[b.origin[slot]] = append(taken[b.origin[slot]], slot)
 		}
 		for from, slots := range taken {
-			if from != to && len(slots) > 0 {
-				moves = append(moves, Move{shards[from].ID, shards[to].ID, topology.SlotsOf(slots...)})
+			move := Move{shards[from].ID, shards[to].ID, topology.SlotsOf(slots...)}
+			switch {
+			case from == to || len(slots) == 0:
+			case len(taken[to]) == 0: // It must take before it gives, or it would turn replica in between.
+				first = append(first, move)
+			default:
+				moves = append(moves, move)
 			}
 		}
 	}
-	return moves
+	return append(first, moves...)
 }

@@ -54,8 +54,8 @@ func readAccess(ctx context.Context, client corev1client.CoreV1Interface, pod *c
 	} else {
 		found.credentials.User, found.credentials.Password = c.login(ctx, config)
 	}
-	if resource := pod.Labels[ResourceLabel]; resource != "" && found.credentials.Password != "" {
-		found.credentials.OldPassword = c.secret(ctx, resource)[OldPasswordKey]
+	if from := InstallationOf(pod); from.Resource || from.Name != "" && from.Operator == "" && found.credentials.Password != "" {
+		found.credentials.OldPassword = c.secret(ctx, from.Name)[OldPasswordKey]
 	}
 	secure := c.usesTLS(ctx, config)
 	found.port = c.port(ctx, config, secure)

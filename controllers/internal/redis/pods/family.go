@@ -2,11 +2,14 @@ package pods
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 )
 
@@ -71,8 +74,8 @@ func Families(pods []*corev1.Pod, servers []*topology.Member) []Family {
 	return families
 }
 
-// Siblings returns a workload together with those that its labels tie it to.
-func Siblings(pods []*corev1.Pod, workload string) []string {
+// siblings returns a workload together with those that its labels tie it to.
+func siblings(pods []*corev1.Pod, workload string) []string {
 	siblings := []string{workload}
 	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return Workload(pod) == workload })
 	if i < 0 {
@@ -113,4 +116,37 @@ func (u unions) join(a, b string) {
 	if a, b = u.root(a), u.root(b); a != b {
 		u[a] = b
 	}
+}
+
+// ErrNoRedis marks a workload in whose pods no Redis server runs.
+var ErrNoRedis = errors.New("runs no Redis server")
+
+// Family returns the Redis that a workload is part of, and the pool that surveyed it, which the caller closes.
+func (f *Finder) Family(ctx context.Context, namespace, workload string) (Family, *pool.Pool, error) {
+	all, err := f.Pods(ctx, namespace)
+	if err != nil {
+		return Family{}, nil, err
+	}
+	among := func(workloads []string) (Family, *pool.Pool, error) {
+		nodes := pool.New(f.Config(namespace, workloads...))
+		servers, err := nodes.Servers(ctx)
+		for _, family := range Families(all, servers) {
+			if err == nil && slices.Contains(family.Workloads, workload) {
+				return family, nodes, nil
+			}
+		}
+		nodes.Close()
+		return Family{}, nil, cmp.Or(err, ErrNoRedis)
+	}
+	family, nodes, err := among(siblings(all, workload))
+	if err != nil || len(topology.Assemble(family.Servers).Missing()) == 0 {
+		return family, nodes, err
+	}
+	// The nodes that are missed may run in workloads that no label ties to this one.
+	nodes.Close()
+	if family, nodes, err = among(nil); err != nil {
+		return family, nil, err
+	}
+	nodes.Close()
+	return among(family.Workloads)
 }

@@ -1,0 +1,290 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/ballast-ops/ballast/controllers/internal/confirmed"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+const (
+	// resync finds what no watch reports: what happens inside Redis.
+	resync    = 5 * time.Second
+	whileBusy = 300 * time.Millisecond
+	// Moving slots holds a worker for as long as it takes, so there are many.
+	workers = 16
+)
+
+// Activity hears what is being done to some workloads. An empty name means that it has ended.
+type Activity func(namespace string, workloads []string, name string, moving topology.Slots)
+
+// Operator is safe for concurrent use.
+type Operator struct {
+	env      *system.Env
+	finder   *pods.Finder
+	activity Activity
+	turns    *system.Turns
+	original *kube.Detector
+
+	mu      sync.Mutex
+	charges map[chargeKey]*charge
+	ownsCRD bool
+	crdRead time.Time
+}
+
+// chargeKey names a Redis resource, or with healed set a StatefulSet.
+type chargeKey struct {
+	state.Name
+	healed bool
+}
+
+// charge is what is remembered of one Redis between passes. Losing it costs only time.
+type charge struct {
+	sync.Mutex // one pass at a time, whether a queue or a command runs it
+	nodes      *pool.Pool
+	workloads  []string
+	found      time.Time
+	patience   admin.Patience
+	stuck      stuck
+	recorded   string // the last step that went into the log
+	told       map[string]bool
+}
+
+// New makes an operator that does nothing until Watch, or until a proposal is carried out.
+func New(env *system.Env, finder *pods.Finder, activity Activity) *Operator {
+	o := &Operator{
+		env: env, finder: finder, activity: activity, charges: map[chargeKey]*charge{},
+		turns:    system.NewTurns(env, state.SystemRedis, 2*time.Second),
+		original: kube.NewDetector(env.Client, kube.Signs{Deployment: "app=redis-operator"}),
+	}
+	env.Workers.Go("redis operator connections", func(ctx context.Context) {
+		<-ctx.Done()
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		for _, c := range o.charges {
+			c.nodes.Close()
+		}
+	})
+	return o
+}
+
+func (o *Operator) chargeOf(key chargeKey, workloads []string) *charge {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	c := o.charges[key]
+	if c == nil || !slices.Equal(c.workloads, workloads) {
+		if c != nil {
+			c.nodes.Close()
+		}
+		c = &charge{nodes: pool.New(o.finder.Config(key.Namespace, workloads...)), workloads: workloads, found: time.Now(), told: map[string]bool{}}
+		o.charges[key] = c
+	}
+	return c
+}
+
+func (o *Operator) drop(key chargeKey) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if c := o.charges[key]; c != nil {
+		c.nodes.Close()
+		delete(o.charges, key)
+	}
+}
+
+// Resources are the cached Redis resources, with no spec but the mode.
+func (o *Operator) Resources() *kube.Informer[*unstructured.Unstructured] {
+	return o.env.Cache.Custom(Resource, func(object *unstructured.Unstructured) *unstructured.Unstructured {
+		mode, _, _ := unstructured.NestedString(object.Object, "spec", "mode")
+		object.Object["spec"] = map[string]any{"mode": mode}
+		unstructured.RemoveNestedField(object.Object, "status", "redisNodes")
+		return object
+	})
+}
+
+// Trouble returns why a cached resource has failed, and whether that is because its spec is refused.
+func Trouble(object *unstructured.Unstructured) (why string, refused bool) {
+	r, _ := decode(object)
+	if r.Status.Phase != phaseFailed {
+		return "", false
+	}
+	return cmp.Or(r.Status.condition(conditionReady).Message, "its operator reports it as failed"), r.Status.condition(conditionRefused).Status == "True"
+}
+
+// Watch starts the reconcilers. The policy decides, at each pass, what they may touch.
+func (o *Operator) Watch() {
+	resources, sets := o.Resources(), o.env.Cache.StatefulSets()
+	queue := worker.NewQueue(o.env.Workers, "redis resources", workers, o.pass)
+	healing := worker.NewQueue(o.env.Workers, "redis healing", workers, o.heal)
+	resources.OnChange(func(before, after *unstructured.Unstructured) { queue.Add(kube.NameOf(cmp.Or(after, before))) })
+	sets.OnChange(func(before, after *appsv1.StatefulSet) {
+		set := cmp.Or(after, before)
+		if owner := metav1.GetControllerOf(set); owner != nil && owner.APIVersion == APIVersion {
+			queue.Add(state.Name{Namespace: set.Namespace, Name: owner.Name})
+		} else if set.Annotations[HealAnnotation] == "true" {
+			healing.Add(kube.NameOf(set))
+		}
+	})
+	o.env.Cache.Pods().OnChange(func(before, after *corev1.Pod) {
+		if pod := cmp.Or(after, before); pod.Labels[pods.ResourceLabel] != "" {
+			queue.Add(state.Name{Namespace: pod.Namespace, Name: pod.Labels[pods.ResourceLabel]})
+		}
+	})
+	review := func() {
+		o.env.Store.SetMode(state.Mode{System: state.SystemRedis, Reconciling: o.env.Policy.Handed(state.SystemRedis)})
+		for _, object := range resources.List("") {
+			queue.Add(kube.NameOf(object))
+		}
+		for _, set := range sets.List("") {
+			if set.Annotations[HealAnnotation] == "true" {
+				healing.Add(kube.NameOf(set))
+			}
+		}
+	}
+	o.env.Policy.OnChange(review)
+	review()
+}
+
+// standsBack returns why the work is another operator's, or "".
+func (o *Operator) standsBack(ctx context.Context) (string, error) {
+	o.mu.Lock()
+	owns, fresh := o.ownsCRD, time.Since(o.crdRead) < 30*time.Second
+	o.mu.Unlock()
+	if !owns || !fresh {
+		var err error
+		if owns, err = o.env.Client.OwnsCRD(ctx, Resource.GroupResource()); err != nil {
+			return "", err
+		}
+		o.mu.Lock()
+		o.ownsCRD, o.crdRead = owns, time.Now()
+		o.mu.Unlock()
+	}
+	if owns {
+		return "", nil
+	}
+	if !o.env.Policy.Manages(state.SystemRedis) {
+		return "the Redis CRD did not come from `ballast install`, or may not be read, so another operator may be at work; pass --manage redis if none is", nil
+	}
+	presence, err := o.original.Presence(ctx)
+	if err == nil && presence == kube.OperatorRunning {
+		return "redis-operator is running", nil
+	}
+	return "", err
+}
+
+func confirmedID(object metav1.Object) confirmed.ID {
+	return confirmed.Of(object.GetUID(), strconv.AppendInt(nil, object.GetGeneration(), 10))
+}
+
+func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, error) {
+	object, found := o.Resources().Get(name.Namespace, name.Name)
+	handed := o.env.Policy.Handed(state.SystemRedis)
+	if !found || !o.env.Policy.Writes() || !handed && !o.env.Confirmed.Has(confirmedID(object)) {
+		o.drop(chargeKey{Name: name})
+		return 0, nil
+	}
+	why, err := o.standsBack(ctx)
+	if err != nil {
+		return 0, err
+	}
+	mode := state.Mode{System: state.SystemRedis, Reconciling: handed}
+	if why != "" {
+		mode.Operator = "redis-operator"
+	}
+	if o.env.Store.SetMode(mode); why != "" {
+		return time.Minute, nil
+	}
+	allowed := func(live metav1.Object) bool { return handed || o.env.Confirmed.Has(confirmedID(live)) }
+	v, err := o.advance(ctx, name, allowed, func(state.Progress) {})
+	switch {
+	case errors.Is(err, errGone) || errors.Is(err, errEdited):
+		return 0, nil
+	case isHeld(err):
+		return time.Second, nil
+	case err != nil:
+		return 0, err
+	case v.done():
+		o.env.Confirmed.Remove(confirmedID(object))
+	case v.acts() || v.waiting:
+		return whileBusy, nil
+	}
+	return resync, nil
+}
+
+func isHeld(err error) bool {
+	return errors.As(err, new(*kube.HeldError)) || errors.As(err, new(*pool.BusyError))
+}
+
+// locked runs work under the locks that operations take. It is told of an operation that
+// is unfinished, and may then only restore addresses, which that operation needs too.
+func (o *Operator) locked(ctx context.Context, namespace string, workloads []string, purpose string, work func(ctx context.Context, fence func() error, unfinished error) error) error {
+	return o.turns.Do(ctx, namespace, func(ctx context.Context) error {
+		locks, err := o.env.Operations.TryLock(ctx, namespace, workloads, purpose)
+		if err != nil {
+			return err
+		}
+		defer locks.Release()
+		ctx, stop := locks.Bind(ctx)
+		defer stop()
+		journals, err := o.env.Operations.List(ctx, namespace)
+		if err != nil {
+			return err
+		}
+		var unfinished error
+		for _, j := range journals {
+			if !j.State.Final() && j.System == state.SystemRedis && slices.ContainsFunc(j.Workloads, func(w string) bool { return slices.Contains(workloads, w) }) {
+				unfinished = &kube.HeldError{Holder: j.AskedBy, Purpose: fmt.Sprintf("the interrupted %s; finish it with %s", j.Name.Name, j.Hint("resume"))}
+			}
+		}
+		return work(ctx, locks.Err, unfinished)
+	})
+}
+
+// take carries out a step under the lock in the nodes.
+func (o *Operator) take(ctx context.Context, name state.Name, c *charge, cluster *topology.Cluster, step admin.Step, doing string, options mover.Options) error {
+	lock, err := c.nodes.Lock(ctx, cluster, "reconciler,"+kube.Person())
+	if err != nil {
+		return err
+	}
+	defer lock.Release()
+	o.record(name, c, step.Text)
+	o.activity(name.Namespace, c.workloads, doing, nil)
+	defer o.activity(name.Namespace, c.workloads, "", nil)
+	session := &admin.Session{Nodes: c.nodes, Options: options}
+	session.Fence = func() error { return cmp.Or(options.Fence(), lock.Check()) }
+	session.Note = func(note string) { o.record(name, c, note) }
+	session.Progress = func(p mover.Progress) {
+		if o.activity(name.Namespace, c.workloads, doing, p.Moving); options.Progress != nil {
+			options.Progress(p)
+		}
+	}
+	return session.Take(ctx, step)
+}
+
+func (o *Operator) record(name state.Name, c *charge, text string) {
+	if text == c.recorded {
+		return
+	}
+	c.recorded = text
+	o.env.Log.Info(state.Clean(text), "redis", name.String())
+	o.env.Store.Record(state.Event{Time: time.Now(), Namespace: name.Namespace, Workload: c.workloads[0], System: state.SystemRedis, Object: name.Name, Text: text})
+}

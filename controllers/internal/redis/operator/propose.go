@@ -1,0 +1,295 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+	"github.com/ballast-ops/ballast/internal/yamlfile"
+)
+
+// Get reads a resource live. It returns nil if there is none, or no CRD.
+func (o *Operator) Get(ctx context.Context, name state.Name) (*unstructured.Unstructured, error) {
+	object, err := o.env.Client.Dynamic.Resource(Resource).Namespace(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return object, err
+}
+
+// ProposeApply plans the creation or the edit of a resource from a manifest.
+func (o *Operator) ProposeApply(ctx context.Context, document system.Document) (*system.Proposal, error) {
+	var asked redisResource
+	if document.Kind != "Redis" {
+		return nil, fmt.Errorf("%s has no kind %q, only Redis", APIVersion, document.Kind)
+	}
+	if err := yamlfile.Decode(document.Root, &asked); err != nil {
+		return nil, err
+	}
+	if !o.env.Cache.Scope.Covers(document.Name.Namespace) {
+		return nil, fmt.Errorf("it is in namespace %s, whose pods this command does not watch: pass -n %[1]s", document.Name.Namespace)
+	}
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&asked.Spec)
+	if err != nil {
+		return nil, err
+	}
+	live, err := o.Get(ctx, document.Name)
+	if err != nil {
+		return nil, err
+	}
+	merged := func(old, more map[string]string) map[string]string {
+		if old == nil {
+			return more
+		}
+		maps.Copy(old, more)
+		return old
+	}
+	return o.proposeEdit(ctx, document.Name, live, func(object *unstructured.Unstructured) error {
+		object.Object["spec"] = runtime.DeepCopyJSON(fields)
+		object.SetLabels(merged(object.GetLabels(), asked.Labels))
+		annotations := object.GetAnnotations()
+		delete(annotations, passwordAnnotation)
+		object.SetAnnotations(merged(annotations, asked.Annotations))
+		return nil
+	})
+}
+
+// ProposeSize plans a new number of shards.
+func (o *Operator) ProposeSize(ctx context.Context, live *unstructured.Unstructured, shards int) (*system.Proposal, error) {
+	if r, _ := decode(live); !r.isCluster() {
+		return nil, fmt.Errorf("redis/%s is not in cluster mode, so it has no shards", r.Name)
+	}
+	return o.proposeEdit(ctx, kube.NameOf(live), live, func(object *unstructured.Unstructured) error {
+		return unstructured.SetNestedField(object.Object, int64(shards), "spec", "size")
+	})
+}
+
+// ProposeStorage plans a larger storage request.
+func (o *Operator) ProposeStorage(ctx context.Context, live *unstructured.Unstructured, size state.Size) (*system.Proposal, error) {
+	r, _ := decode(live)
+	if r.Spec.Storage == nil {
+		return nil, fmt.Errorf("redis/%s has no spec.storage, so it has no volume to grow", live.GetName())
+	}
+	wanted := size.From(*r.storageSize())
+	return o.proposeEdit(ctx, kube.NameOf(live), live, func(object *unstructured.Unstructured) error {
+		return unstructured.SetNestedField(object.Object, wanted.String(), storageSizePath...)
+	})
+}
+
+// change is an edit of a resource. live is nil if the resource is new.
+type change struct {
+	name state.Name
+	live *unstructured.Unstructured
+	edit func(*unstructured.Unstructured) error
+}
+
+func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstructured.Unstructured, edit func(*unstructured.Unstructured) error) (*system.Proposal, error) {
+	c := change{name, live, edit}
+	// The server's trial run prunes and checks by whichever CRD is installed.
+	edited, err := o.save(ctx, c, []string{metav1.DryRunAll})
+	if apierrors.IsNotFound(err) && live == nil {
+		return nil, fmt.Errorf("%w: the namespace must exist, and `ballast install` adds the Redis CRD", err)
+	} else if err != nil {
+		return nil, err
+	}
+	after, err := decode(edited)
+	if err != nil {
+		return nil, err
+	}
+	why, err := o.standsBack(ctx)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := readOwned(ctx, o.env.Client, after)
+	if err = cmp.Or(err, objects.checkEdit(after)); err != nil && (why == "" || isRefusal(err)) {
+		return nil, err
+	}
+	if err := o.checkGrowth(ctx, after, objects); err != nil {
+		return nil, err
+	}
+	plan := describe(live, after, objects)
+	unchanged := live != nil && edited.GetGeneration() == live.GetGeneration() &&
+		maps.Equal(edited.GetLabels(), live.GetLabels()) && maps.Equal(edited.GetAnnotations(), live.GetAnnotations())
+	if unchanged && o.settled(ctx, name, why != "") {
+		return system.Nothing(fmt.Sprintf("redis/%s is already as asked", name.Name)), nil
+	}
+	if why != "" {
+		plan.Steps = []string{"Write the resource, and watch its status."}
+		plan.Warnings = []string{"ballast does not do the work itself: " + why + "."}
+	}
+	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+		saved, err := o.save(ctx, c, nil)
+		if err != nil {
+			return state.Outcome{}, state.Refuse("cannot write redis/%s: %w", name.Name, err)
+		}
+		if why != "" {
+			return o.watchOther(ctx, name, report)
+		}
+		o.env.Confirmed.Add(confirmedID(saved))
+		outcome, err := o.drive(ctx, saved, report)
+		if ctx.Err() == nil || errors.Is(context.Cause(ctx), state.ErrStoppedByUser) {
+			o.env.Confirmed.Remove(confirmedID(saved))
+		}
+		if ctx.Err() != nil {
+			err = fmt.Errorf("redis/%s is written but not finished: %w; run the same command again to go on", name.Name, context.Cause(ctx))
+		}
+		return outcome, err
+	}}, nil
+}
+
+// save writes an edit. It allows for a newer status, but not for a spec other than the one planned from.
+func (o *Operator) save(ctx context.Context, c change, dryRun []string) (saved *unstructured.Unstructured, err error) {
+	resources := o.env.Client.Dynamic.Resource(Resource).Namespace(c.name.Namespace)
+	if c.live == nil {
+		object := &unstructured.Unstructured{Object: map[string]any{"apiVersion": APIVersion, "kind": "Redis"}}
+		object.SetName(c.name.Name)
+		if err := c.edit(object); err != nil {
+			return nil, err
+		}
+		return resources.Create(ctx, object, metav1.CreateOptions{DryRun: dryRun, FieldManager: kube.FieldManager})
+	}
+	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		object, err := resources.Get(ctx, c.name.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if confirmedID(object) != confirmedID(c.live) {
+			return errEdited
+		}
+		if err = c.edit(object); err == nil {
+			saved, err = resources.Update(ctx, object, metav1.UpdateOptions{DryRun: dryRun, FieldManager: kube.FieldManager})
+		}
+		return err
+	})
+	return saved, err
+}
+
+func describe(live *unstructured.Unstructured, after *redisResource, objects *owned) state.Plan {
+	plan := state.Plan{Title: "Update redis/" + after.Name, Target: state.Ref{Kind: state.KindRedis, Namespace: after.Namespace, Name: after.Name}}
+	step := func(format string, args ...any) { plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...)) }
+	if len(objects.sets) == 0 {
+		plan.Title = fmt.Sprintf("Create redis/%s: one server of %s", after.Name, after.Spec.Global.Image)
+		step("Create its Secrets, Services and %s.", state.Some(after.workloads(), 2))
+		if after.isCluster() {
+			plan.Title = fmt.Sprintf("Create redis/%s: %d shards of %s, each with a replica", after.Name, after.size(), after.Spec.Global.Image)
+			step("Join the %d pods into a cluster.", 2*after.size())
+		}
+		if after.Spec.Storage == nil {
+			plan.Warnings = []string{"It has no spec.storage: a pod that is deleted or evicted comes back empty."}
+		}
+		return plan
+	}
+	before, _ := decode(live)
+	if now := cmp.Or(before.Status.ClusterSize, before.size()); now != after.size() {
+		plan.Title = fmt.Sprintf("Scale redis/%s from %d to %d shards", after.Name, now, after.size())
+		if after.size() > now {
+			step("Add %d pods, join them as masters and replicas, and even out the slots.", 2*(after.size()-now))
+		} else {
+			plan.TypedName = after.Name
+			step("Move masters into the pods that stay, drain the other shards, and remove %d pods. No claim is deleted.", 2*(now-after.size()))
+		}
+	}
+	restarts := objects.current() != objects.wanted || slices.ContainsFunc(after.roles(), func(role string) bool {
+		return string(before.config(role, "")) != string(after.config(role, "")) ||
+			!equality.Semantic.DeepEqual(before.statefulSet(role, 1, false, "").Spec.Template, after.statefulSet(role, 1, false, "").Spec.Template)
+	})
+	if restarts && after.isCluster() {
+		step("Restart the replicas one at a time, hand each master over to its replica, and restart the old masters.")
+	} else if restarts {
+		plan.TypedName = after.Name
+		step("Restart the server, which is down meanwhile.")
+		if after.Spec.Storage == nil {
+			plan.Warnings = []string{"It has no spec.storage, so it comes back empty."}
+		}
+	}
+	if objects.current() != objects.wanted {
+		plan.Warnings = append(plan.Warnings, "The password changes. Each pod accepts the old one too, until it restarts.")
+	}
+	if len(objects.tooSmall(after)) > 0 {
+		step("Grow every claim to %s, and then replace the StatefulSets with no pod restarting.", after.storageSize())
+	}
+	step("Go on until it matches its spec and every server answers.")
+	return plan
+}
+
+// settled reports whether a resource needs nothing done, going by its status where that is all there is.
+func (o *Operator) settled(ctx context.Context, name state.Name, byStatus bool) bool {
+	if byStatus {
+		done, _, err := o.reported(ctx, name)
+		return done && err == nil
+	}
+	t := o.tend(name, func(metav1.Object) bool { return true }, func(state.Progress) {})
+	t.charge.Lock()
+	defer t.charge.Unlock()
+	return t.look(ctx) == nil && t.verdict.done() && t.resource.Status.condition(conditionReady).Status == "True"
+}
+
+const maxDriveErrors = 10
+
+// drive reconciles one generation of a resource to its end. While another process
+// holds the Lease, the same loop watches that one do it.
+func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, report func(state.Progress)) (state.Outcome, error) {
+	name := kube.NameOf(saved)
+	allowed := func(live metav1.Object) bool { return confirmedID(live) == confirmedID(saved) }
+	for failures := 0; ; {
+		v, err := o.advance(ctx, name, allowed, report)
+		switch {
+		case err == nil && v.done():
+			return state.Outcome{Message: fmt.Sprintf("redis/%s is running: %s", name.Name, v.text)}, nil
+		case (err == nil || isHeld(err)) && v.phase == phaseFailed:
+			return state.Outcome{}, fmt.Errorf("redis/%s has failed: %s", name.Name, v.text)
+		case err == nil:
+			failures = 0
+		case isHeld(err) || kube.IsTransient(err) || o.env.Client.Link.State().State == state.Offline:
+			report(state.Progress{Detail: state.Clean(fmt.Sprintf("%s (%v)", v.text, err))})
+		case errors.Is(err, errGone) || errors.Is(err, errEdited) || apierrors.IsForbidden(err) || failures == maxDriveErrors:
+			return state.Outcome{}, fmt.Errorf("redis/%s is not finished: %w", name.Name, err)
+		default:
+			failures++
+		}
+		if err := worker.Sleep(ctx, time.Duration(1+failures)*whileBusy); err != nil {
+			return state.Outcome{}, err
+		}
+	}
+}
+
+// reported reads how far another operator says it has come.
+func (o *Operator) reported(ctx context.Context, name state.Name) (done bool, phase string, err error) {
+	object, err := o.Get(ctx, name)
+	if object == nil {
+		return false, "", cmp.Or(err, errGone)
+	}
+	r, _ := decode(object)
+	return r.Status.Phase == phaseRunning && (!r.isCluster() || r.Status.ClusterSize == r.size()), r.Status.Phase, nil
+}
+
+func (o *Operator) watchOther(ctx context.Context, name state.Name, report func(state.Progress)) (state.Outcome, error) {
+	for {
+		done, phase, err := o.reported(ctx, name)
+		if done {
+			return state.Outcome{Message: fmt.Sprintf("redis/%s is written, and its status says %s", name.Name, phase)}, nil
+		}
+		if err != nil && ctx.Err() == nil && !kube.IsTransient(err) {
+			return state.Outcome{}, err
+		}
+		report(state.Progress{Detail: state.Clean("waiting for its operator; the phase is " + cmp.Or(phase, "not set"))})
+		if err := worker.Sleep(ctx, time.Second); err != nil {
+			return state.Outcome{}, fmt.Errorf("redis/%s is written, but its operator has not finished: %w", name.Name, err)
+		}
+	}
+}
