@@ -22,7 +22,8 @@ const (
 	workPrefix = "ballast:"      // then the pool's token
 	lockPrefix = "ballast-lock:" // then the token, a colon and the holder
 
-	heartbeat = time.Second
+	heartbeat   = time.Second
+	releaseWait = 2 * time.Second
 	// A holder stops writing after holdFor without a heartbeat, and others wait
 	// for staleAfter. The gap covers what is already on the wire.
 	holdFor    = 10 * time.Second
@@ -130,7 +131,7 @@ func (l *Lock) beat(ctx context.Context, conn *redis.Conn) {
 	for Sleep(ctx, heartbeat) == nil {
 		sent := time.Now().UnixNano()
 		// An error reply, such as LOADING, resets the idle time just as well.
-		if err := conn.Ping(ctx).Err(); err != nil && !IsReply(err) {
+		if err := conn.Ping(context.WithoutCancel(ctx)).Err(); err != nil && !IsReply(err) {
 			return
 		}
 		if sent > l.lastBeat.Load() {
@@ -150,11 +151,21 @@ func (l *Lock) Check() error {
 // Release gives the cluster up.
 func (l *Lock) Release() {
 	l.stop()
-	l.lastBeat.Store(0)
-	for _, client := range l.clients {
-		_ = client.Close()
-	}
+	closeAll := sync.OnceFunc(func() {
+		for _, client := range l.clients {
+			_ = client.Close()
+		}
+	})
+	defer time.AfterFunc(releaseWait, closeAll).Stop()
 	l.beating.Wait()
+	l.lastBeat.Store(0)
+	// A port-forward keeps its end open for a while after this one has closed, so the name goes first.
+	var unnaming sync.WaitGroup
+	for _, conn := range l.conns {
+		unnaming.Go(func() { _ = conn.ClientSetName(context.Background(), "").Err() })
+	}
+	unnaming.Wait()
+	closeAll()
 }
 
 // nameRune keeps to the characters that Redis allows in a connection's name.
