@@ -142,13 +142,14 @@ func BenchmarkResize(b *testing.B) {
 	user, client := onCluster(b)
 	needExpansion(b, client)
 	sandboxtest.StatefulSet(b, client, user.Namespace, "db", sandboxtest.StatefulSetSpec{Replicas: pods, Claims: []sandboxtest.Claim{{Name: "data", Size: "1Gi"}}})
-	changes, err := client.CoreV1().PersistentVolumeClaims(user.Namespace).Watch(b.Context(), metav1.ListOptions{})
+	changes, err := client.CoreV1().PersistentVolumeClaims(user.Namespace).Watch(b.Context(), metav1.ListOptions{ResourceVersion: "0"})
 	if err != nil {
 		b.Fatal(err)
 	}
 	defer changes.Stop()
 	grew := make(chan time.Duration, pods)
 	go func() {
+		defer close(grew)
 		asked := map[string]time.Time{}
 		for change := range changes.ResultChan() {
 			claim, ok := change.Object.(*corev1.PersistentVolumeClaim)
@@ -168,7 +169,11 @@ func BenchmarkResize(b *testing.B) {
 	for size := 2; b.Loop(); size++ {
 		user.Must("resize", "sts/db", "--size", fmt.Sprint(size, "Gi"), "--yes")
 		for range pods {
-			inDriver += <-grew
+			took, watching := <-grew
+			if !watching {
+				b.Fatal("the watch on the claims ended")
+			}
+			inDriver += took
 		}
 	}
 	b.ReportMetric(inDriver.Seconds()/float64(b.N*pods), "driver-s/pod")

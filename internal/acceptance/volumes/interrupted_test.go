@@ -3,6 +3,7 @@ package volumes
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 	"sync"
@@ -113,11 +114,16 @@ func TestAResizeSurvivesAnInterruptionAfterEveryWrite(t *testing.T) {
 		t.Fatalf("the writes of a resize were not seen: %s", all)
 	}
 
+	// Under Delete a mistake costs the data, so that policy is the one that always runs.
+	policies := []appsv1.PersistentVolumeClaimRetentionPolicyType{"Delete"}
+	if os.Getenv("BALLAST_TEST_LONG") != "" {
+		policies = append(policies, "Retain")
+	}
 	var cases sync.WaitGroup
-	room := make(chan struct{}, 16)
+	room := make(chan struct{}, 12)
 	for _, write := range writes {
 		for _, how := range []string{"kill", "cut"} {
-			for _, policy := range []appsv1.PersistentVolumeClaimRetentionPolicyType{"Retain", "Delete"} {
+			for _, policy := range policies {
 				cases.Go(func() {
 					room <- struct{}{}
 					defer func() { <-room }()
