@@ -64,7 +64,7 @@ func (m *model) enter(session *Session) {
 	if m.session != nil {
 		m.hangUp()
 		close(m.left)
-		m.session.Engine.Look("")
+		m.session.Engine.Look(state.ViewNone)
 	}
 	m.session, m.left = session, make(chan struct{})
 	m.bell, m.hangUp = session.Engine.Store().Bell()

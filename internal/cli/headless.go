@@ -40,6 +40,7 @@ func (a *app) runHeadless(ctx context.Context, p place, ready func()) error {
 	a.logChanges(store)
 	bell, hangUp := store.Bell()
 	defer hangUp()
+	engine.Look(state.ViewNone)
 	engine.Watch()
 	a.log.Info("started", "version", version(), "context", p.target.Context, "namespaces", p.scope.Namespaces, "manage", p.options.Manage)
 	for last, announced := (state.Status{}), false; ; {

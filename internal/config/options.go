@@ -21,7 +21,6 @@ type Options struct {
 	Theme     string
 	ASCII     bool
 	NoUI      bool
-	Listen    string
 	LogFormat string
 	// Keys rebinds the console's actions.
 	Keys map[string][]string

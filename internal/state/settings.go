@@ -23,6 +23,8 @@ type Settings struct {
 	StateDir string
 	// Manage lists the systems to reconcile in full.
 	Manage []string
+	// Listen is where a headless process serves its health and metrics, if it does.
+	Listen string
 	// Adopt continues other people's interrupted operations.
 	Adopt               bool
 	AllowCrossNamespace bool

@@ -18,6 +18,9 @@ const (
 	ViewTimeline View = "timeline"
 )
 
+// ViewNone is for an engine that nobody is looking at.
+const ViewNone View = "none"
+
 // Views lists the screens in the order of their tabs.
 func Views() []View {
 	return []View{ViewOverview, ViewRoles, ViewChaos, ViewVolumes, ViewRedis, ViewTimeline}

@@ -209,6 +209,9 @@ func (s *System) annotate(ctx context.Context, o *object, annotations map[string
 // announce logs notices and emits them as Events. The records hold the same facts, so an Event
 // that cannot be written is let go.
 func (s *System) announce(ctx context.Context, o *object, notices ...notice) {
+	// A command ends as soon as it sees the records, which must not cut their Events off.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
 	for _, n := range notices {
 		s.env.Log.Info(strings.ToLower(n.reason), "namespace", o.Namespace, "object", o.ref().String(), "detail", n.message)
 		kind, now := corev1.EventTypeNormal, metav1.Now()

@@ -38,8 +38,8 @@ func (s *System) Watch() {
 	if s.finder == nil {
 		return
 	}
-	// With no screen nobody looks, and the reconcilers ask for themselves.
-	if s.env.Settings.Process != state.Headless {
+	// With no screen and no metrics nobody looks, and the reconcilers ask for themselves.
+	if s.env.Settings.Process != state.Headless || s.env.Settings.Listen != "" {
 		s.watchRows()
 	}
 	if s.env.Settings.Process >= state.Console {

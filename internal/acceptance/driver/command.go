@@ -5,9 +5,16 @@ package driver
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -20,14 +27,15 @@ import (
 )
 
 const (
-	asProgram = "BALLAST_TEST_AS_PROGRAM"
+	// AsProgram is the variable that makes the test binary act as ballast.
+	AsProgram = "BALLAST_TEST_AS_PROGRAM"
 	// hangLimit is far beyond any honest run.
 	hangLimit = 5 * time.Minute
 )
 
 // Main is for TestMain.
 func Main(m *testing.M) int {
-	if os.Getenv(asProgram) != "" {
+	if os.Getenv(AsProgram) != "" {
 		return cli.Main(os.Args)
 	}
 	earlyterm.Restore()
@@ -66,7 +74,7 @@ func (u *User) command(args []string) *exec.Cmd {
 	}
 	command := exec.Command(self, args...)
 	command.Env = slices.Concat([]string{
-		asProgram + "=1", "HOME=" + u.Home, "PATH=" + os.Getenv("PATH"), "KUBECONFIG=" + u.Kubeconfig, "AWS_EC2_METADATA_DISABLED=true",
+		AsProgram + "=1", "HOME=" + u.Home, "PATH=" + os.Getenv("PATH"), "KUBECONFIG=" + u.Kubeconfig, "AWS_EC2_METADATA_DISABLED=true",
 	}, u.Env)
 	return command
 }
@@ -186,4 +194,73 @@ func Get[T any](u *User, list string, args ...string) []T {
 		u.t.Fatalf("get %s: %v:\n%s", list, err, result.Stdout)
 	}
 	return document.Items
+}
+
+// Write puts a file in the user's home, and gives its path.
+func (u *User) Write(name, text string) string {
+	u.t.Helper()
+	path := filepath.Join(u.Home, name)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
+		u.t.Fatal(err)
+	}
+	return path
+}
+
+// Headless starts `--no-ui`, and waits until it is at work.
+func (u *User) Headless(args ...string) *Process {
+	u.t.Helper()
+	process := u.Start(append([]string{"--no-ui"}, args...)...)
+	process.WaitFor("msg=ready")
+	return process
+}
+
+// Checks lists what `check` finds, as "check object" and in its order.
+func Checks(u *User) string {
+	u.t.Helper()
+	var document struct {
+		Items []struct{ Check, Object string }
+	}
+	result := u.Run("check", "-o", "json")
+	if err := json.Unmarshal([]byte(result.Stdout), &document); err != nil {
+		u.t.Fatalf("check: %v:\n%s", err, result.Output())
+	}
+	var found []string
+	for _, item := range document.Items {
+		found = append(found, item.Check+" "+item.Object)
+	}
+	return strings.Join(found, ", ")
+}
+
+// Becomes waits until read gives want.
+func Becomes(t testing.TB, want string, read func() string) {
+	t.Helper()
+	sandboxtest.Eventually(t, strconv.Quote(want), func() error {
+		if got := read(); got != want {
+			return fmt.Errorf("it is %q", got)
+		}
+		return nil
+	})
+}
+
+// OK fails the test on an error, and otherwise gives the value: OK(client.Get(...))(t).
+func OK[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+// Fetch gets a path from a process that was given --listen, as its status code and body.
+func (p *Process) Fetch(path string) string {
+	p.t.Helper()
+	address := regexp.MustCompile(`address\W+(127\.0\.0\.1:\d+)`).FindStringSubmatch(p.Output())
+	if address == nil {
+		p.t.Fatalf("it does not listen:\n%s", p.Output())
+	}
+	response := OK(http.Get("http://" + address[1] + path))(p.t)
+	defer func() { _ = response.Body.Close() }()
+	return fmt.Sprintf("%d %s", response.StatusCode, OK(io.ReadAll(response.Body))(p.t))
 }

@@ -1,0 +1,100 @@
+package chaos
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/ballast-ops/ballast/internal/acceptance/driver"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+func TestEverySpellingGivesTheSamePlan(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 1)
+	a := manifest("PodChaos", "a", `action: pod-failure, mode: fixed-percent, value: "50", selector: {}`)
+	b := manifest("PodChaos", "b", "action: pod-kill, mode: all, selector: {}")
+	want := s.Must("apply", "--dry-run", "-f", s.Write("clean.yaml", a+"---\n"+b)).Stdout
+	item := func(text string) string {
+		return "- " + strings.ReplaceAll(strings.TrimSpace(text), "\n", "\n  ") + "\n"
+	}
+	asJSON := `{"apiVersion":"chaos-mesh.org/v1alpha1","kind":"PodChaos","metadata":{"name":"b"},"spec":{"action":"pod-kill","mode":"all","selector":{}}}`
+	s.Write("folder/README.md", "not a manifest")
+	s.Write("folder/2.json", asJSON)
+	s.Stdin = a + "---\n" + b
+	for name, path := range map[string]string{
+		"Windows":  s.Write("w.yaml", "\ufeff# a note\r\n---\r\n"+strings.ReplaceAll(a+"---\n"+b+"---\n", "\n", "\r\n")),
+		"unquoted": s.Write("u.yaml", strings.Replace(a, `"50"`, "50", 1)+"---\n"+b),
+		"a List":   s.Write("l.yaml", "apiVersion: v1\nkind: List\nitems:\n"+item(a)+item(b)),
+		"a folder": filepath.Dir(s.Write("folder/1.yml", a)),
+		"stdin":    "-",
+	} {
+		if got := s.Must("apply", "--dry-run", "-f", path).Stdout; got != want {
+			t.Errorf("%s gives\n%s\nnot\n%s", name, got, want)
+		}
+	}
+	if rows := driver.Get[state.Experiment](s.User, "chaos"); len(rows) > 0 {
+		t.Errorf("a dry run made %+v", rows)
+	}
+}
+
+func TestOneBadDocumentAppliesNone(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 1)
+	good := manifest("PodChaos", "good", failAll) + "---\n"
+	for text, want := range map[string]string{
+		manifest("PodChaos", "b", "action: pod-kill, mode: all, selector: {labelSelector: {a: b}}"):  "bad.yaml, document 2 (PodChaos b): line 9: spec.selector.labelSelector: unknown name",
+		manifest("PodChaos", "b", "action: pod-kill, mode: all, selector: {labelSelectors: {a: b}}"): "no pod matches",
+		manifest("PodChaos", "b", "action: pod-kill, mode: all, selector: {nodes: [none]}"):          `no node "none"`,
+		manifest("PodChaos", "b", "action: pod-kill, mode: all, selector: {namespaces: [default]}"):  "--allow-cross-namespace",
+		manifest("PodChaos", "good", failAll):                                                        "same name",
+		manifest("PodChaos", "b", failAll):                                                           "pauses pod db-0 too",
+		manifest("IOChaos", "b", "action: latency"):                                                  "does not carry out IOChaos",
+		manifest("NetworkChaos", "b", "action: partition, mode: all, selector: {}"):                  "--chaos-image",
+		manifest("PodChaos", "b, annotations: {experiment.chaos-mesh.org/pause: 'true'}", failAll):   "--dry-run",
+		manifest("PodChaos", "b, lables: {}", failAll):                                               "metadata.lables",
+		"apiVersion: v1\nkind: ConfigMap\nmetadata: {name: b}":                                       "use kubectl",
+		"kind: [":                         "not valid YAML",
+		"hello":                           "needs apiVersion",
+		strings.Repeat("# filler\n", 2e5): "1 MiB",
+	} {
+		if result := s.Expect(2, want, "apply", "--yes", "-f", s.Write("bad.yaml", good+text)); strings.Count(result.Output(), "\n") != 1 {
+			t.Errorf("more than one line:\n%s", result.Output())
+		}
+	}
+	s.Expect(2, "pass --yes", "apply", "-f", s.file("x", failAll))
+	s.Expect(2, "read-only", "apply", "--yes", "--readonly", "-f", s.file("x", failAll))
+	s.Expect(2, "no such file", "apply", "--yes", "-f", "absent.yaml")
+	s.Expect(2, "not found", "recover", "podchaos/absent", "--yes")
+	if rows := driver.Get[state.Experiment](s.User, "chaos"); len(rows) > 0 {
+		t.Errorf("a refusal made %+v", rows)
+	}
+}
+
+func TestThePlanWarns(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 3)
+	s.patchPod("db-0", `{"metadata":{"labels":{"spilo-role":"master"}}}`)
+	s.patchPod("db-2", `{"metadata":{"annotations":{"sandbox.ballast.ops/unready":"true"}}}`)
+	driver.OK(s.client.PolicyV1().PodDisruptionBudgets(s.Namespace).Create(t.Context(), &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{Name: "quorum"},
+		Spec:       policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt(3)), Selector: &metav1.LabelSelector{}},
+	}, metav1.CreateOptions{}))(t)
+	driver.Becomes(t, "NotReady", func() string { return driver.Get[state.Role](s.User, "roles")[2].Status })
+	path := s.file("x", "action: pod-kill, mode: all, selector: {fieldSelectors: {metadata.name: db-0}}")
+	plan := s.Must("apply", "--dry-run", "-f", path).Stdout
+	for _, want := range []string{"master (PRIMARY)", "already degraded", "lose its majority: 1 of 3", "disruption budget quorum", "forced delete"} {
+		if !strings.Contains(plan, want) {
+			t.Errorf("no %q in:\n%s", want, plan)
+		}
+	}
+	asked := s.Open(80, 24, "apply", "-f", path)
+	asked.See("Type db-0 to go ahead")
+	if asked.Type("y\r"); asked.Wait().Code != 2 {
+		t.Errorf("a bare y killed a primary:\n%s", asked.Screen())
+	}
+}

@@ -1,0 +1,203 @@
+package console
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/ballast-ops/ballast/internal/acceptance/driver"
+	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
+)
+
+const planted = "hunter2-planted"
+
+var installing sync.Once
+
+// withDatabase gives a user whose namespace has the StatefulSet "db", with a password in its pods.
+func withDatabase(t *testing.T) *driver.User {
+	user := driver.InSandbox(t)
+	installing.Do(func() { user.Must("install", "--yes") })
+	sandboxtest.StatefulSet(t, sandboxtest.Client(t), user.Namespace, "db", sandboxtest.StatefulSetSpec{
+		Replicas: 4, Claims: []sandboxtest.Claim{{Name: "data", Size: "1Gi"}},
+		Mutate: func(set *appsv1.StatefulSet) {
+			container := &set.Spec.Template.Spec.Containers[0]
+			container.Env, container.Args = []corev1.EnvVar{{Name: "SECRET", Value: planted}}, []string{planted}
+		},
+	})
+	return user
+}
+
+func pausedPods(t *testing.T, user *driver.User) func() string {
+	return func() string {
+		pods := driver.OK(sandboxtest.Client(t).CoreV1().Pods(user.Namespace).List(t.Context(), metav1.ListOptions{}))(t)
+		return fmt.Sprint(strings.Count(fmt.Sprint(pods.Items), "ballast.ops/paused"))
+	}
+}
+
+// A query shows in the output whether or not anything waits for its answer. The driver's
+// environment has no CI, and its terminal is an xterm that answers nothing.
+func TestNoCommandQueriesTheTerminal(t *testing.T) {
+	t.Parallel()
+	result := driver.NewUser(t, "", "").Open(80, 24, "version")
+	result.See("ballast ")
+	console := driver.InSandbox(t).Open(80, 24)
+	console.See("live")
+	for _, output := range []string{result.Output(), console.Output()} {
+		if strings.Contains(output, "\x1b]11;?") || strings.Contains(output, "\x1b[6n") {
+			t.Errorf("it sent a query: %q", output)
+		}
+	}
+	if !strings.Contains(console.Output(), "38;5;") {
+		t.Error("TERM was not restored: there is no colour")
+	}
+}
+
+func TestKeysThatArriveGlued(t *testing.T) {
+	t.Parallel()
+	user := withDatabase(t)
+	screen := user.Open(80, 24, "--view", "roles")
+	screen.See(`> db-0`, `db-3`, `live`)
+	screen.Type("jjj")
+	screen.See(`> db-3`)
+	screen.Type("/db-1")
+	screen.See(`> db-1`, `1/1`)
+	// Esc and a key in one read look like alt and that key.
+	screen.Type("\x1ba")
+	screen.See(`< db-1 >`)
+	screen.Type("\r")
+	screen.See(`> \[ Cancel \]`, "context ballast-demo")
+	screen.Type("\t\r")
+	screen.See("Press it again")
+	screen.Type("\x1b[Z")
+	screen.See(`> \[ Cancel \]`)
+	screen.Type("\r")
+	screen.See("Nothing was changed")
+	screen.Type("\x1b[200~aRq\x1b[201~r")
+	screen.See("Cannot recover: no fault is in force")
+	if paused := pausedPods(t, user)(); paused != "0" {
+		t.Errorf("%s pods are paused", paused)
+	}
+}
+
+func TestLeavingTheConsoleEndsItsFaults(t *testing.T) {
+	for name, leave := range map[string]func(*driver.Terminal){
+		"quit":    func(screen *driver.Terminal) { screen.Type("q"); screen.See("Recover and quit"); screen.Confirm() },
+		"hang-up": (*driver.Terminal).HangUp,
+		"a blocked terminal and SIGTERM": func(screen *driver.Terminal) {
+			screen.Reading.Lock()
+			// Each redraw sends a whole screen, until the terminal's buffer is full.
+			for i := range 200 {
+				screen.Resize(200+i%2, 60)
+				screen.Type("\f")
+			}
+			screen.Signal(syscall.SIGTERM)
+			<-screen.Ended()
+			screen.Reading.Unlock()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			user := withDatabase(t)
+			screen := user.Open(80, 24)
+			screen.See(`> db +4/4`)
+			screen.Type("a\r")
+			screen.Confirm()
+			screen.See(`db-0 Injected`)
+			leave(screen)
+			screen.Wait()
+			leases := driver.OK(sandboxtest.Client(t).CoordinationV1().Leases(user.Namespace).List(t.Context(), metav1.ListOptions{}))(t)
+			if paused := pausedPods(t, user)(); paused != "0" || len(leases.Items) > 0 {
+				t.Errorf("%s pods are paused and %d Leases held", paused, len(leases.Items))
+			}
+		})
+	}
+}
+
+func TestLookingWritesNothingAndShowsNoSecret(t *testing.T) {
+	t.Parallel()
+	user := withDatabase(t)
+	escape := `{"status":{"reason":"\u001b]0;owned\u0007\u001b[2J\u009b2J"}}`
+	driver.OK(sandboxtest.Client(t).CoreV1().Pods(user.Namespace).Patch(t.Context(), "db-3", types.MergePatchType, []byte(escape), metav1.PatchOptions{}, "status"))(t)
+	proxy := sandboxtest.NewProxy(t, sandboxtest.Shared(t).RESTConfig())
+	user.Kubeconfig = proxy.Kubeconfig()
+	user.Write(".config/ballast/config.yaml", "keys: {yaml: Y}")
+	screen := user.Open(100, 60)
+	screen.See(`> db +4/4`, "owned")
+	for keys, want := range map[string]string{"2Y": `\(not shown\)`, "2c": "logs -f --tail=200 db-0 -c main", "?": `Y +the row's object`, "!": "Nothing is wrong", "4\r": "Detail"} {
+		screen.Type(keys)
+		screen.See(want)
+		screen.Type("q")
+		screen.SeeNo("esc close")
+	}
+	screen.Resize(40, 10)
+	screen.See("Window too small")
+	screen.Resize(80, 24)
+	screen.See("Overview")
+	screen.Type("\x03")
+	output := screen.Wait().Stdout + user.Must("get", "roles", "-o", "wide").Output() + user.Must("get", "roles", "-o", "json").Output()
+	for _, forbidden := range []string{planted, "\x1b]0;", "\u009b"} {
+		if strings.Contains(output, forbidden) {
+			t.Errorf("%q reached the terminal", forbidden)
+		}
+	}
+	for _, request := range proxy.Requests() {
+		if request.Write {
+			t.Errorf("it sent %s %s", request.Method, request.Path)
+		}
+	}
+}
+
+func TestSwitchingAwayFromADeadCluster(t *testing.T) {
+	t.Parallel()
+	user, neighbour := withDatabase(t), sandboxtest.Namespace(t)
+	proxy := sandboxtest.NewProxy(t, sandboxtest.Shared(t).RESTConfig())
+	config, far := driver.OK(clientcmd.LoadFromFile(user.Kubeconfig))(t), driver.OK(clientcmd.LoadFromFile(proxy.Kubeconfig()))(t)
+	farContext := far.Contexts[far.CurrentContext]
+	config.Clusters["far"], config.AuthInfos["far"], config.Contexts["far"] = far.Clusters[farContext.Cluster], far.AuthInfos[farContext.AuthInfo], farContext
+	farContext.Cluster, farContext.AuthInfo, config.Contexts[config.CurrentContext].Namespace = "far", "far", user.Namespace
+	user.Kubeconfig = user.Write("both", string(driver.OK(clientcmd.Write(*config))(t)))
+	user.Write(".config/ballast/config.yaml", "contexts: {ballast-demo: {readonly: true}}")
+
+	screen := user.Open(100, 24, "--context", "far")
+	screen.See(`far / `, `> db +4/4`, "● live")
+	for _, breakLink := range []func(){proxy.Cut, proxy.Freeze} {
+		breakLink()
+		screen.See("offline: ", `> db +4/4`)
+		screen.Type("z")
+		screen.See("Cannot resize: the link is down")
+		proxy.Mend()
+		screen.See("● live")
+	}
+	proxy.Freeze()
+	screen.Type(":ctx absent\r")
+	screen.See(`"absent" is not in the kubeconfig`)
+	screen.Type(":ctx ballast-demo\r")
+	screen.See("read-only", "● live", `> db +4/4`)
+	screen.Type("a")
+	screen.See("Cannot apply: ballast is read-only")
+	screen.Type(":ns " + neighbour + "\r")
+	screen.See("No stateful workload here")
+	screen.Type(":ns all\r/" + user.Namespace)
+	screen.See("all namespaces", user.Namespace+` +db +4/4`)
+}
+
+func TestPlainTerminalsGetASCIIWithNoColour(t *testing.T) {
+	t.Parallel()
+	user := withDatabase(t)
+	user.Env = []string{"TERM=vt100", "LANG=C"}
+	screen := user.Open(80, 24)
+	screen.See(`> db +4/4`, `\* live`)
+	screen.Type("z\r")
+	screen.See(`> \[ Cancel \]`)
+	if output := screen.Output(); strings.ContainsFunc(output, func(r rune) bool { return r > 127 }) || strings.Contains(output, "38;5") {
+		t.Errorf("it sent %q", output)
+	}
+}
