@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 )
 
@@ -29,7 +30,7 @@ const gossipTime = 1500 * time.Millisecond
 // Repair decides how to mend a cluster.
 func Repair(cluster *topology.Cluster, rules Rules) Decision {
 	d := mend(cluster, rules, false)
-	if len(cluster.Members) == 0 || rules.OnlyAddresses || len(cluster.Uncovered()) > 0 {
+	if len(cluster.Members) == 0 || rules.OnlyAddresses || len(cluster.Uncovered())+len(cluster.Contested()) > 0 {
 		return d
 	}
 	d.restoreReplicas(cluster)
@@ -66,11 +67,14 @@ func mend(cluster *topology.Cluster, rules Rules, forming bool) (d Decision) {
 	if rules.OnlyAddresses {
 		return d
 	}
+	d.tellImporters(cluster)
 	dead := d.accountForMissing(cluster, rules)
 	if contested := cluster.Contested(); len(contested) > 0 {
-		first := contested[0].First
-		d.leave("%s each claim %s, and the one that gives way deletes its keys of them; save those keys, then run CLUSTER BUMPEPOCH on the one that should win",
-			topology.Names(cluster.Claimants(first)), contested.Brief())
+		// Every failover looks like this for a moment, so it is a fault only if it lasts.
+		claimants := topology.Names(cluster.Claimants(contested[0].First))
+		d.add(6*gossipTime, func(context.Context, *Session) error {
+			return &mover.Refusal{Reason: fmt.Sprintf("%s each claim %s, and the one that gives way deletes its keys of them; save those keys, then run CLUSTER BUMPEPOCH on the one that should win", claimants, contested.Brief())}
+		}, "Wait for %s to settle which of them serves %s, and stop if they do not", claimants, contested.Brief())
 		return d
 	}
 	if !forming {

@@ -92,6 +92,11 @@ func TestRepairSlots(t *testing.T) {
 		b.Run("cluster", "setslot", 3000, "node", c.ID)
 		r.mends()
 
+		r.HalfMove(c.FilledSlots(12000, 1)[0], c, b)
+		r.FailOver(r.Servers[5])
+		r.mends("Finish the interrupted move")
+		c = r.Servers[5]
+
 		split := a.FilledSlots(1000, 1)[0]
 		r.HalfMove(split, a, b)
 		c.Run("cluster", "setslot", split, "importing", a.ID)

@@ -131,6 +131,27 @@ func (s *Session) holders(ctx context.Context, masters []*topology.Member, slots
 	return holders, nil
 }
 
+// tellImporters names the new owner of open slots whose source has failed over.
+func (d *Decision) tellImporters(cluster *topology.Cluster) {
+	unheard := cluster.Unheard()
+	if len(unheard) == 0 {
+		return
+	}
+	d.add(gossipTime, func(ctx context.Context, s *Session) error {
+		for _, u := range unheard {
+			if err := s.do(ctx, u.Importer, "cluster", "setslot", u.Slot, "node", u.Owner.ID); err != nil {
+				return err
+			}
+		}
+		return s.await(ctx, func(now *topology.Cluster) error {
+			if m := now.Member(unheard[0].Importer.ID); m != nil && !m.StateOK && len(now.Uncovered()) == 0 {
+				return fmt.Errorf("cluster_state is still fail on %s", m.Name)
+			}
+			return nil
+		})
+	}, "Tell %s that %s now serves the slots that it was importing, and finish their move", unheard[0].Importer.Name, unheard[0].Owner.Name)
+}
+
 // ends are the two masters of an open slot. A nil target is a node that is gone.
 type ends struct{ source, target *topology.Member }
 
@@ -158,7 +179,10 @@ func (d *Decision) closeSlots(cluster *topology.Cluster, rules Rules) {
 	if cluster.Still() == nil {
 		return
 	}
-	if err := cluster.Serving(); err != nil {
+	if err := cluster.Serving(); err != nil && len(cluster.Uncovered()) == 0 && len(cluster.Silent) == 0 {
+		d.Wait = err
+		return
+	} else if err != nil {
 		d.leave("%v, which cannot be finished while %v", cluster.Still(), err)
 		return
 	}

@@ -44,11 +44,9 @@ func (c *classic) drain(ctx context.Context, slots []int) error {
 			for ; count < len(parcels) && cost+parcels[count].cost <= c.pace.burst; count++ {
 				cost += parcels[count].cost
 			}
-			start := time.Now()
-			if err := c.send(ctx, parcels[:count]); err != nil {
+			if err := c.send(ctx, parcels[:count], cost); err != nil {
 				return err
 			}
-			c.pace.burstTook(cost, time.Since(start))
 			parcels = parcels[count:]
 		}
 	}
@@ -127,15 +125,23 @@ func pack(lists [][]string, sizes []int64, bound int) []parcel {
 	return parcels
 }
 
-func (c *classic) send(ctx context.Context, parcels []parcel) error {
+func (c *classic) send(ctx context.Context, parcels []parcel, cost int) error {
 	if err := c.fence(); err != nil {
 		return err
 	}
 	batch := c.from.Pipeline()
+	began := batch.Time(ctx)
+	var replies []*redis.Cmd
 	for _, p := range parcels {
-		batch.Do(ctx, c.migrate(p.keys)...)
+		replies = append(replies, batch.Do(ctx, c.migrate(p.keys)...))
 	}
-	replies, _ := batch.Exec(ctx) // Each reply carries its own error.
+	ended, sent := batch.Time(ctx), time.Now()
+	_, _ = batch.Exec(ctx) // Each reply carries its own error.
+	waited, busy := time.Since(sent), ended.Val().Sub(began.Val())
+	if ended.Err() != nil { // TIME may be forbidden.
+		busy = waited / 2
+	}
+	c.pace.burstTook(cost, busy, waited)
 	var keys int64
 	var failure error
 	for i, reply := range replies {

@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
@@ -184,6 +187,9 @@ func (r *run) steady(ctx context.Context) (*topology.Cluster, []leg, error) {
 		if fatal = r.fence(); fatal != nil {
 			return nil
 		}
+		if err := r.reopen(ctx, c); err != nil {
+			return err
+		}
 		if err := c.Serving(); err != nil {
 			if r.stopping() {
 				fatal = fmt.Errorf("%w: %w", errGaveUp, err)
@@ -212,6 +218,32 @@ func (r *run) steady(ctx context.Context) (*topology.Cluster, []leg, error) {
 		return nil, nil, fmt.Errorf("%w: %w", errGaveUp, err)
 	}
 	return cluster, legs, fatal
+}
+
+// reopen restores the plan's open slots after their source has failed over. It waits for
+// no agreement: until it is done, moved keys read as absent and the target may be down.
+func (r *run) reopen(ctx context.Context, cluster *topology.Cluster) error {
+	batches := map[*topology.Member]redis.Pipeliner{}
+	send := func(m *topology.Member, slot int, state, id string) {
+		if batches[m] == nil {
+			batches[m] = r.nodes.Client(m).Pipeline()
+		}
+		batches[m].Do(ctx, "cluster", "setslot", slot, state, id)
+	}
+	for _, u := range cluster.Unheard() {
+		if slices.ContainsFunc(r.moves, func(move Move) bool {
+			return move.Slots.Contains(u.Slot) && masterOfShard(cluster, move.To) == u.Importer
+		}) {
+			send(u.Importer, u.Slot, "node", u.Owner.ID)
+			send(u.Owner, u.Slot, "migrating", u.Importer.ID)
+		}
+	}
+	for m, batch := range batches {
+		if _, err := batch.Exec(ctx); err != nil {
+			return fmt.Errorf("SETSLOT on %s: %w", m.Name, err)
+		}
+	}
+	return nil
 }
 
 const nudgeAfter = 2 * time.Second

@@ -143,6 +143,12 @@ func TestOpenSlotSurvivesFailover(t *testing.T) {
 		r := newRig(t, redistest.Spec{Flavor: flavor, Replicas: true})
 		moves := r.plan(span(0, 499))
 		r.HalfMove(r.a.FilledSlots(0, 1)[0], r.a, r.b)
+		r.FailOver(r.Servers[3])
+		r.finish(moves, Options{})
+
+		r.a, r.Servers[3] = r.Servers[3], r.a
+		moves = r.plan(span(500, 999))
+		r.HalfMove(r.a.FilledSlots(500, 1)[0], r.a, r.b)
 		// With both ends failed over, Redis has no marker left and the moved key is a stray.
 		r.FailOver(r.Servers[3])
 		r.FailOver(r.Servers[4])
@@ -266,11 +272,12 @@ func TestPaceFollowsTheServer(t *testing.T) {
 	p := &pace{roundTrip: 100 * time.Microsecond, window: 16, burst: 256}
 	settle := func(perUnit time.Duration) time.Duration {
 		for range 30 {
-			p.burstTook(p.burst, p.roundTrip+time.Duration(p.burst)*perUnit)
+			busy := time.Duration(p.burst) * perUnit
+			p.burstTook(p.burst, busy, busy+100*time.Microsecond)
 		}
 		return time.Duration(p.burst) * perUnit
 	}
-	for _, perUnit := range []time.Duration{20 * time.Microsecond, time.Microsecond} {
+	for _, perUnit := range []time.Duration{10 * time.Microsecond, time.Microsecond} {
 		if stall := settle(perUnit); stall < burstTime*9/10 || stall > burstTime*11/10 {
 			t.Errorf("at %v a key, a burst stalls clients for %v", perUnit, stall)
 		}

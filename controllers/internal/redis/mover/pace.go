@@ -22,7 +22,7 @@ const (
 	burstTime  = time.Millisecond
 	windowTime = 150 * time.Millisecond
 
-	minBurst, maxBurst = 32, 4096
+	minBurst, maxBurst = 64, 4096
 	maxWindow          = 256
 
 	// Costs are in units of one small key.
@@ -50,10 +50,12 @@ func adapt(size, used int, took, wanted time.Duration) int {
 	return int(min(max(ideal, float64(size)/2), float64(size)*1.5+1))
 }
 
-func (p *pace) burstTook(cost int, took time.Duration) {
-	p.roundTrip = min(p.roundTrip, took)
+// burstTook takes the time that the server was busy apart from the time that the
+// mover waited, so that a link's jitter is not mistaken for a stall.
+func (p *pace) burstTook(cost int, busy, waited time.Duration) {
+	p.roundTrip += (max(0, waited-busy) - p.roundTrip) / 8
 	wanted := burstTime + min(p.roundTrip/3, 8*burstTime)
-	p.burst = min(max(adapt(p.burst, cost, took-p.roundTrip, wanted), minBurst), maxBurst)
+	p.burst = min(max(adapt(p.burst, cost, busy, wanted), minBurst), maxBurst)
 }
 
 func (p *pace) windowTook(slots int, took time.Duration) {

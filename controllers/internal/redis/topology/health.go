@@ -3,6 +3,8 @@ package topology
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 )
 
 // Serving returns why the cluster is not fit to be changed, or nil. A node that
@@ -85,4 +87,26 @@ func (c *Cluster) Describe(node Node) string {
 		return "node " + ShortID(node.ID)
 	}
 	return fmt.Sprintf("node %s at %s", ShortID(node.ID), node.Address())
+}
+
+// Unheard is an open slot whose owner has changed without its importer noticing.
+type Unheard struct {
+	Slot            int
+	Importer, Owner *Member
+}
+
+// Unheard finds the open slots whose source has failed over. Redis ignores gossip about
+// a slot that it is importing, so the importer takes it for unserved and stops serving at all.
+func (c *Cluster) Unheard() []Unheard {
+	var found []Unheard
+	for _, m := range c.Masters() {
+		for _, slot := range slices.Sorted(maps.Keys(m.Importing)) {
+			if owners := c.Claimants(slot); len(owners) == 1 && owners[0] != m {
+				if line, known := m.View.Find(owners[0].ID); known && line.Has("master") && !line.Slots.Contains(slot) {
+					found = append(found, Unheard{slot, m, owners[0]})
+				}
+			}
+		}
+	}
+	return found
 }
