@@ -2,6 +2,7 @@ package ui
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	tea "github.com/charmbracelet/bubbletea"
@@ -78,7 +79,16 @@ func (m *model) enter(session *Session) {
 	session.Engine.Watch()
 }
 
-func (m *model) Init() tea.Cmd { return tea.Batch(m.awaitChange(), tick()) }
+func (m *model) Init() tea.Cmd { return tea.Batch(m.awaitChange(), m.awaitMessage, tick()) }
+
+func (m *model) awaitMessage() tea.Msg {
+	select {
+	case line := <-m.config.Messages:
+		return stepMsg(func() tea.Cmd { m.say(line, themes.Warn); return m.awaitMessage })
+	case <-m.ctx.Done():
+		return nil
+	}
+}
 
 func (m *model) awaitChange() tea.Cmd {
 	session, bell, left, last := m.session, m.bell, m.left, time.Now()
@@ -91,9 +101,12 @@ func (m *model) awaitChange() tea.Cmd {
 		case <-m.ctx.Done():
 			return nil
 		case <-session.Engine.Context().Done():
-			if cause := context.Cause(session.Engine.Context()); cause != context.Canceled { //nolint:errorlint // a plain stop has exactly this cause
-				m.work.fail(cause)
+			// An engine also stops when the user has moved on to another.
+			cause := context.Cause(session.Engine.Context())
+			if errors.Is(cause, context.Canceled) {
+				return nil
 			}
+			m.work.fail(cause)
 			return tea.Quit()
 		}
 		time.Sleep(snapshotPause - time.Since(last))

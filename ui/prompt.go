@@ -105,6 +105,9 @@ func (m *model) chooseContext(current string) {
 // switchTo sends nothing to either cluster, so it works while the present one is dead.
 func (m *model) switchTo(context, namespaces string) tea.Cmd {
 	m.mode = nil
+	if context == m.screen.Snapshot.Status.Context && !slices.Contains(m.session.Contexts, context) {
+		context = "" // it came from --server or a service account
+	}
 	session, err := m.config.Open(context, namespaces)
 	if err != nil {
 		m.say(err.Error(), themes.Bad)

@@ -34,6 +34,8 @@ type Config struct {
 	View state.View
 	// Select is the ID of the row that the Overview starts on, and Welcome a line for newcomers.
 	Select, Welcome string
+	// Messages are lines that other writers meant for the terminal, such as a credential plugin's.
+	Messages <-chan string
 	// Guard turns a panic into an error and logs its stack.
 	Guard func(name string, work func() error) error
 }

@@ -49,13 +49,25 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 	if err := needTerminal(); err != nil {
 		return err
 	}
+	stderr, err := divertStderr()
+	if err != nil {
+		return err
+	}
+	defer stderr.restore()
 	session, err := a.session(p)
 	if err != nil {
 		return err
 	}
+	// A plugin that wants to ask something does so now, while the terminal is still ordinary.
+	if p.target.HasPlugin() && session.Engine.Connected(ctx) != nil && ctx.Err() != nil {
+		session.Engine.Stop()
+		return context.Cause(ctx)
+	}
+	p.target.KeepPluginOffStdin()
+	first := p.target.Context
 	lastWords, err := ui.Run(ctx, ui.Config{
 		Session: session, Keys: keys, View: state.View(p.options.View), Select: extras.selectRow, Welcome: extras.welcome,
-		Guard: worker.NewGroup(a.log).Guard,
+		Messages: stderr.capture(), Guard: worker.NewGroup(a.log).Guard,
 		Open: func(context, namespaces string) (*ui.Session, error) {
 			all := namespaces == "all"
 			if all {
@@ -65,6 +77,11 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 			if err != nil {
 				return nil, err
 			}
+			// What --manage asked for in one cluster was not asked for in the next.
+			if p.target.Context != first && a.flags.Changed("manage") {
+				p.options.Manage = nil
+			}
+			p.target.KeepPluginOffStdin()
 			return a.session(p)
 		},
 	}, os.Stdin, os.Stdout)

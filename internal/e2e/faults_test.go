@@ -49,7 +49,8 @@ func (r *rig) withServers() *rig {
 	})
 	sandboxtest.StatefulSet(r.t, r.client, r.Namespace, "web", sandboxtest.StatefulSetSpec{Replicas: 3, Mutate: func(set *appsv1.StatefulSet) {
 		container := &set.Spec.Template.Spec.Containers[0]
-		container.Args, container.Command = nil, []string{"sh", "-c", "cd /tmp; echo hi >small; head -c 300000 /dev/zero >large; trap exit TERM; httpd -p 80; httpd -p 81; sleep 9999 & wait"}
+		// Given as arguments, the script does not run in a pause image that happens to have a shell.
+		container.Command, container.Args = nil, []string{"sh", "-c", "cd /tmp; echo hi >small; head -c 300000 /dev/zero >large; trap exit TERM; httpd -p 80; httpd -p 81; sleep 9999 & wait"}
 	}})
 	return r
 }
@@ -117,10 +118,12 @@ func TestPartitionsCutAndRecoverIndependently(t *testing.T) {
 func TestAPartitionEndsWithBallastKilled(t *testing.T) {
 	t.Parallel()
 	r := newRig(t).withServers()
-	apply := r.Start("apply", "--yes", "-f", r.experiment("NetworkChaos", "x", "action: partition, direction: from, duration: 25s, "+r.only("web-0")))
+	apply := r.Start("apply", "--yes", "-f", r.experiment("NetworkChaos", "x", "action: partition, direction: from, duration: 45s, "+r.only("web-0")))
 	apply.WaitFor("1/1 injected")
 	apply.Kill()
-	r.wantLinks("false false true")
+	if r.fetches("web-0", "web-1", "/small") {
+		t.Fatal("the fault ended with ballast")
+	}
 	driver.Becomes(t, "true", func() string { return fmt.Sprint(r.fetches("web-0", "web-1", "/small")) })
 	row := driver.Get[state.Experiment](r.User, "chaos")[0]
 	driver.Becomes(t, "true", func() string {

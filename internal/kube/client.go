@@ -116,6 +116,17 @@ func (t *Target) ID() string {
 	return hex.EncodeToString(sum[:8])
 }
 
+// HasPlugin reports whether a program supplies the credentials.
+func (t *Target) HasPlugin() bool { return t.Config.ExecProvider != nil }
+
+// KeepPluginOffStdin stops a credential plugin from reading the keyboard, also for clients that
+// exist already.
+func (t *Target) KeepPluginOffStdin() {
+	if plugin := t.Config.ExecProvider; plugin != nil {
+		plugin.StdinUnavailable, plugin.StdinUnavailableMessage = true, "the console has the keyboard"
+	}
+}
+
 // Client holds the clients for one context. They share their connections.
 type Client struct {
 	kubernetes.Interface

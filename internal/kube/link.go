@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,8 @@ const (
 	probeEvery = 1500 * time.Millisecond
 	// silenceLimit is how long a probe may go with no byte from the server on any connection.
 	silenceLimit = 3 * time.Second
+	// loginLimit is how long a credential plugin may take at start, when it may be asking a person.
+	loginLimit = 2 * time.Minute
 )
 
 // Link knows whether the API server answers. Watches go silent when it does not, so it probes.
@@ -66,35 +69,50 @@ func (c heardConn) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
+// probe is one request for the server's version.
+type probe struct {
+	// sent is closed once the request has its credentials and is on its way.
+	sent     chan struct{}
+	markSent func()
+	answer   chan error
+}
+
+type probeKey struct{}
+
+func (l *Link) startProbe(ctx context.Context) *probe {
+	p := &probe{sent: make(chan struct{}), answer: make(chan error, 1)}
+	p.markSent = sync.OnceFunc(func() { close(p.sent) })
+	go func() {
+		p.answer <- l.server.Get().AbsPath("/version").MaxRetries(0).Do(context.WithValue(ctx, probeKey{}, p)).Error()
+		p.markSent()
+	}()
+	return p
+}
+
 // Run probes until ctx ends, and publishes each change.
 func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
-	var answer chan error
-	for ctx.Err() == nil {
-		// A credential plugin can block a request past its context, so the probe is timed from
-		// outside, and no second one is piled on a first that is stuck.
-		if answer == nil {
-			answer = make(chan error, 1)
-			go func(answer chan<- error) { answer <- l.server.Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error() }(answer)
-		}
-		answered, reason := l.await(ctx, answer)
-		if ctx.Err() != nil {
-			return
-		}
-		if l.set(reason) {
+	set := func(reason string) {
+		if ctx.Err() == nil && l.set(reason) {
 			publish(l.State())
 		}
-		if !answered {
-			// Closing the dead connections fails the requests that wait on them.
-			l.dialer.CloseAll()
+	}
+	for patience := loginLimit; ctx.Err() == nil; patience = silenceLimit {
+		attempt, giveUp := context.WithCancel(ctx)
+		p := l.startProbe(attempt)
+		// A credential plugin blocks every request, past any context, so it is timed from outside.
+		for waiting := true; waiting; {
 			select {
-			case <-answer:
-				answered = true
-			case <-time.After(100 * time.Millisecond):
+			case <-p.sent:
+				waiting = false
+			case <-ctx.Done():
+				waiting = false
+			case <-time.After(patience):
+				set("the kubeconfig's credential plugin has not finished; log in from another terminal, or start ballast again")
 			}
 		}
-		if answered {
-			answer = nil
-		}
+		reason := l.await(ctx, p.answer)
+		giveUp()
+		set(reason)
 		pause := probeEvery
 		if reason != "" {
 			pause = 500 * time.Millisecond
@@ -104,17 +122,19 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 }
 
 // await waits for the probe for as long as bytes keep coming: a slow link is not a dead one.
-func (l *Link) await(ctx context.Context, answer <-chan error) (answered bool, reason string) {
+func (l *Link) await(ctx context.Context, answer <-chan error) (reason string) {
 	for wait := silenceLimit; wait > 0; wait = silenceLimit - time.Since(time.Unix(0, l.lastByte.Load())) {
 		select {
 		case err := <-answer:
-			return true, l.explain(err)
+			return l.explain(err)
 		case <-ctx.Done():
-			return false, ""
+			return ""
 		case <-time.After(wait):
 		}
 	}
-	return false, fmt.Sprintf("no answer from %s in %s; check the network, or a credential plugin that is waiting", l.host, silenceLimit)
+	// Closing the dead connections fails the requests that wait on them.
+	l.dialer.CloseAll()
+	return fmt.Sprintf("no answer from %s in %s; check the network and the context", l.host, silenceLimit)
 }
 
 func (l *Link) explain(err error) string {
@@ -124,6 +144,8 @@ func (l *Link) explain(err error) string {
 		return ""
 	case apierrors.IsUnauthorized(err):
 		return l.host + " rejects the credentials; log in again"
+	case strings.Contains(err.Error(), "getting credentials"):
+		return state.Clean(fmt.Sprintf("the kubeconfig's credential plugin failed: %v; log in again", errors.Unwrap(err)))
 	case errors.As(err, &transport):
 		err = transport.Err
 	}

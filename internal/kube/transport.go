@@ -25,6 +25,9 @@ func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, err
 		}
 		return nil, ErrReadOnly
 	}
+	if p, isProbe := request.Context().Value(probeKey{}).(*probe); isProbe {
+		p.markSent()
+	}
 	if request.URL.Query().Get("watch") == "true" || isPortForward(request) {
 		return t.next.RoundTrip(request)
 	}

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
@@ -200,4 +201,27 @@ func TestPlainTerminalsGetASCIIWithNoColour(t *testing.T) {
 	if output := screen.Output(); strings.ContainsFunc(output, func(r rune) bool { return r > 127 }) || strings.Contains(output, "38;5") {
 		t.Errorf("it sent %q", output)
 	}
+}
+
+// The plugin asks for a code while it may, and its token expires at once so that it runs again.
+func TestACredentialPluginPromptsBeforeTheScreenAndNotOverIt(t *testing.T) {
+	t.Parallel()
+	user := withDatabase(t)
+	config := driver.OK(clientcmd.LoadFromFile(user.Kubeconfig))(t)
+	login := config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo]
+	plugin := user.Write("plugin", `
+expiry=2999
+if [ ! -e "$HOME/asked" ]; then printf 'Code: ' >&2; read -r code; echo "$code" >"$HOME/asked"; fi
+if [ ! -e "$HOME/open" ]; then expiry=2000; else echo "renewed, with input: $([ -t 0 ] && echo yes || echo no)" >&2; fi
+printf '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"%s","expirationTimestamp":"%s-01-01T00:00:00Z"}}' "$1" $expiry`)
+	login.Exec, login.Token = &clientcmdapi.ExecConfig{
+		APIVersion: "client.authentication.k8s.io/v1", Command: "sh", Args: []string{plugin, login.Token}, InteractiveMode: clientcmdapi.IfAvailableExecInteractiveMode,
+	}, ""
+	user.Kubeconfig = user.Write("kubeconfig", string(driver.OK(clientcmd.Write(*config))(t)))
+	screen := user.Open(80, 24)
+	screen.See("Code:")
+	screen.Type("123456\r")
+	screen.See(`> db +4/4`)
+	user.Write("open", "")
+	screen.See(`─\s+renewed, with input: no\s+a apply`, `> db +4/4`)
 }
