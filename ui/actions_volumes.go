@@ -1,9 +1,11 @@
 package ui
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -43,9 +45,20 @@ func resizeTargets(snap *state.Snapshot) (targets []resizeTarget) {
 	return targets
 }
 
+// presentSizes says what the claims have, since a request may be a mistake that was never granted.
+func presentSizes(claims ...state.Volume) string {
+	var sizes []string
+	for _, v := range claims {
+		if size := cmp.Or(v.Capacity, v.Requested); !slices.Contains(sizes, size) {
+			sizes = append(sizes, size)
+		}
+	}
+	return strings.Join(sizes, ", ")
+}
+
 func claimTarget(v state.Volume) resizeTarget {
 	ref := state.Ref{Kind: state.KindClaim, Namespace: v.Namespace, Name: v.Claim}
-	return resizeTarget{choice{ref.String(), "this claim alone, now " + v.Requested}, state.ResizeRequest{Target: ref}, []state.Volume{v}}
+	return resizeTarget{choice{ref.String(), "this claim alone, now " + presentSizes(v)}, state.ResizeRequest{Target: ref}, []state.Volume{v}}
 }
 
 // templateTarget names the volume only where there are several, as the subcommand's user would.
@@ -58,9 +71,9 @@ func templateTarget(claims []state.Volume, oneOfSeveral bool) resizeTarget {
 	if oneOfSeveral {
 		request.Volume = v.Template
 	}
-	note := fmt.Sprintf("%s, now %s", state.Count(len(claims), "claim"), v.Requested)
+	note := fmt.Sprintf("%s, now %s", state.Count(len(claims), "claim"), presentSizes(claims...))
 	if v.Redis != "" {
-		request.Target.Kind, request.Target.Name, note = state.KindRedis, v.Redis, "all its claims, now "+v.Requested
+		request.Target.Kind, request.Target.Name, note = state.KindRedis, v.Redis, "all its claims, now "+presentSizes(claims...)
 	}
 	return resizeTarget{choice{request.Target.String() + " " + v.Template, note}, request, claims}
 }

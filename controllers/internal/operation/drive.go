@@ -69,6 +69,10 @@ func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, repo
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
+	if journal.Critical {
+		return outcome, fmt.Errorf("%s is interrupted while %s, which must not stay half done: %w; continue it now with %s",
+			journal.Name.Name, state.Clean(journal.Step), err, journal.Hint("resume"))
+	}
 	return outcome, fmt.Errorf("%s is interrupted: %w; continue it with %s", journal.Name.Name, err, journal.Hint("resume"))
 }
 
@@ -116,6 +120,8 @@ func (m *Manager) attempt(ctx context.Context, journal *Journal, locks Locks, re
 	defer m.track(name, nil)
 
 	outcome, err := m.enter(ctx, run)
+	reached := run.Journal()
+	journal.Step, journal.Critical = reached.Step, reached.Critical // known even if the link is down
 	if lost := locks.Err(); err != nil && lost != nil {
 		return outcome, lost
 	}

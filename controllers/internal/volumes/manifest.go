@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -90,6 +91,23 @@ func (m manifest) matches(revision *appsv1.ControllerRevision) error {
 	}
 	if !equality.Semantic.DeepEqual(recorded.Spec.Template, m.Spec.Template) {
 		return fmt.Errorf("its pod template differs from ControllerRevision %s, so its pods would restart", revision.Name)
+	}
+	return nil
+}
+
+// survives checks that the pods would be left alone by the StatefulSet as it was admitted. A
+// policy may copy the trial's name into the template, which is no change.
+func (m manifest) survives(admitted manifest) error {
+	text, _ := json.Marshal(admitted.Spec) // API types always encode
+	var spec appsv1.StatefulSetSpec
+	if err := json.Unmarshal(bytes.ReplaceAll(text, []byte(admitted.Name), []byte(m.Name)), &spec); err != nil {
+		return err
+	}
+	switch {
+	case !equality.Semantic.DeepEqual(spec.Template, m.Spec.Template):
+		return errors.New("an admission webhook or policy would change its pod template, so its pods would restart")
+	case ptr.Deref(spec.Replicas, 1) < ptr.Deref(m.Spec.Replicas, 1):
+		return fmt.Errorf("an admission webhook or policy would scale it down to %d", ptr.Deref(spec.Replicas, 1))
 	}
 	return nil
 }

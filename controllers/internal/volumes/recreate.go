@@ -115,13 +115,32 @@ func (r *recreation) rehearse(ctx context.Context, live manifest) error {
 	if err == nil {
 		// The name is checked last, so this answer means that all else has passed.
 		if _, err = r.sets().Create(ctx, next, metav1.CreateOptions{DryRun: dryRun}); apierrors.IsAlreadyExists(err) {
-			err = nil
+			err = r.checkAdmitted(ctx, live, next)
 		}
 	}
 	if err != nil {
 		return fmt.Errorf("sts/%s could not be re-created, so it is left alone: %w; fix that, or resize its claims one by one with pvc/NAME", r.set.Name, err)
 	}
 	return nil
+}
+
+// checkAdmitted looks at what admission would make of the new StatefulSet. The server shows that
+// only for a free name, so a policy that goes by the name is not seen.
+func (r *recreation) checkAdmitted(ctx context.Context, live manifest, next *unstructured.Unstructured) error {
+	trial := next.DeepCopy()
+	trial.SetName("")
+	trial.SetGenerateName(r.set.Name + "-")
+	whole, err := r.sets().Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if kube.IsTransient(err) || ctx.Err() != nil {
+		return err
+	} else if err != nil {
+		return nil // the real name has passed, so only the borrowed one is refused
+	}
+	admitted, err := manifestOf(whole)
+	if err != nil {
+		return err
+	}
+	return live.survives(admitted)
 }
 
 func (r *recreation) verify(ctx context.Context, m manifest) error {

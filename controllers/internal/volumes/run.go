@@ -25,6 +25,9 @@ const (
 
 	// bindPatience is how long a claim that a scale-up has just made is waited for.
 	bindPatience = 10 * time.Second
+	// stopGrace is how long a stop waits for a deleted StatefulSet to be back. It fits in the 30 s
+	// that a pod has to end.
+	stopGrace = 20 * time.Second
 )
 
 // checkpoint is what cannot be told from the cluster afterwards.
@@ -248,8 +251,23 @@ func (j *job) advance(ctx context.Context, name string) (now standing, err error
 	return now, err
 }
 
+// outlast gives a context that ends with stop, or in a critical step a little later, so that
+// neither Ctrl-C nor a dropped terminal leaves the pods without their StatefulSet.
+func (j *job) outlast(stop context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(stop))
+	forget := context.AfterFunc(stop, func() {
+		if j.run.Journal().Critical && j.run.Held() == nil {
+			_ = worker.Sleep(ctx, stopGrace) // cut short once the work is over
+		}
+		cancel(context.Cause(stop))
+	})
+	return ctx, func() { forget(); cancel(nil) }
+}
+
 // recreate is critical from just before the delete until the StatefulSet is seen standing again.
-func (j *job) recreate(ctx context.Context) error {
+func (j *job) recreate(stop context.Context) error {
+	ctx, release := j.outlast(stop)
+	defer release()
 	r := j.recreationOf(j.target.Namespace, j.plan)
 	r.seal = j.saved.Seal
 	r.beforeDelete = func(ctx context.Context, seal string) error {
@@ -259,6 +277,12 @@ func (j *job) recreate(ctx context.Context) error {
 	for j.movedAt = time.Now(); ; {
 		if j.run.CancelAsked() && !j.pastReturn() && !r.replaced {
 			return j.cancelled()
+		}
+		if stop.Err() != nil && !j.pastReturn() {
+			return stop.Err()
+		}
+		if err := j.run.Held(); err != nil {
+			return err
 		}
 		waiting, err := r.step(ctx)
 		if r.standing && j.run.Journal().Critical && !kube.IsTransient(err) && ctx.Err() == nil {
@@ -271,6 +295,9 @@ func (j *job) recreate(ctx context.Context) error {
 		}
 		if err != nil || waiting == "" {
 			return err
+		}
+		if stop.Err() != nil {
+			waiting += "; stopping once it is back"
 		}
 		j.report(j.total, "sts/"+j.plan.Set+": "+waiting)
 		if err := j.pause(ctx); err != nil {

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -172,6 +173,36 @@ func TestTheRecreationCannotBeCancelledOrOvertaken(t *testing.T) {
 	s.refuses("ballast resume "+name, "pvc/data-db-0", "--size", "30Gi")
 	s.says(s.colleague().Must("cancel", name, "--yes"), "cannot be cancelled", "reached its end")
 	s.isWhole(before, true)
+}
+
+func TestASignalDoesNotLeaveTheStatefulSetDeleted(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGHUP} {
+		t.Run(signal.String(), func(t *testing.T) {
+			s := parallelScene(t)
+			s.database(2, "", retention("Delete"))
+			before := s.identities()
+			process, _ := s.interrupt("DELETE-statefulsets-1", func(p *driver.Process) { p.Signal(signal) }, resizeArgs...)
+			process.Wait()
+			s.isWhole(before, true)
+		})
+	}
+}
+
+func TestAStopWithNoLinkSaysThatTheRecreationIsHalfDone(t *testing.T) {
+	s := parallelScene(t)
+	s.database(1, "", nil)
+	process, _ := s.interrupt("DELETE-statefulsets-1", func(*driver.Process) { s.proxy.Cut() }, resizeArgs...)
+	process.WaitFor("waiting for the link")
+	process.Signal(syscall.SIGINT)
+	s.ends(process, 1, "while re-creating the StatefulSet", "continue it now")
+}
+
+func TestARelativeSizeAfterACancelOffersTheFirstGoal(t *testing.T) {
+	s := parallelScene(t)
+	s.stalledDatabase(2)
+	s.killAfter("PATCH-persistentvolumeclaims-1", "resize", "sts/db", "--size", "+3Gi", "--yes")
+	s.Must("cancel", s.lastOperation().Name, "--yes")
+	s.refuses("To finish that, give --size 13Gi", "sts/db", "--size", "+3Gi")
 }
 
 func TestAnEditedCopyIsNeverCreated(t *testing.T) {
