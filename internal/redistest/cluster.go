@@ -162,7 +162,13 @@ func (c *Cluster) AwaitAgreement() {
 
 // Client returns a client of the whole cluster, at its present addresses.
 func (c *Cluster) Client() *redis.ClusterClient {
-	options := &redis.ClusterOptions{Addrs: c.Addresses(), Password: Password, Protocol: 2, MaxRedirects: 8, ReadTimeout: 30 * time.Second}
+	options := &redis.ClusterOptions{Password: Password, Protocol: 2, MaxRedirects: 8, ReadTimeout: 30 * time.Second}
+	for _, s := range c.running() {
+		// A server outside the cluster would tell the client that there are no nodes.
+		if len(s.ClusterSlots(context.Background()).Val()) > 0 {
+			options.Addrs = append(options.Addrs, s.Address())
+		}
+	}
 	if c.spec.TLS != nil {
 		options.TLSConfig = c.spec.TLS.Client
 	}

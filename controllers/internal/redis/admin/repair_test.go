@@ -39,7 +39,7 @@ func (r rig) converge(decide func(*topology.Cluster) Decision) (steps, left stri
 		}
 	}}
 	defer session.Nodes.Close()
-	ctx, cancel := context.WithTimeout(r.t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(r.t.Context(), 3*time.Minute)
 	defer cancel()
 	decision, err := session.Converge(ctx, decide)
 	if err != nil {

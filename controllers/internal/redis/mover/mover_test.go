@@ -52,7 +52,7 @@ func (r *rig) plan(slots topology.Slots) []Move {
 }
 
 func (r *rig) run(moves []Move, options Options) error {
-	ctx, cancel := context.WithTimeout(r.t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(r.t.Context(), 3*time.Minute)
 	defer cancel()
 	options.Note = func(note string) { r.notes = append(r.notes, note) }
 	return Run(ctx, r.nodes, moves, options)

@@ -23,7 +23,9 @@ const (
 	windowTime = 150 * time.Millisecond
 
 	minBurst, maxBurst = 64, 4096
-	maxWindow          = 256
+	// Each window costs every node a write of its nodes.conf. Where that is slow, a smaller
+	// window would be no shorter, and there would be many more of them.
+	minWindow, maxWindow = 16, 256
 
 	// Costs are in units of one small key.
 	commandCost  = 10
@@ -34,7 +36,7 @@ func (r *run) paceOf(source *topology.Member, roundTrip time.Duration) *pace {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.paces[source.ID] == nil {
-		r.paces[source.ID] = &pace{roundTrip: roundTrip, window: 16, burst: 256}
+		r.paces[source.ID] = &pace{roundTrip: roundTrip, window: minWindow, burst: 256}
 	}
 	return r.paces[source.ID]
 }
@@ -59,5 +61,5 @@ func (p *pace) burstTook(cost int, busy, waited time.Duration) {
 }
 
 func (p *pace) windowTook(slots int, took time.Duration) {
-	p.window = min(max(adapt(p.window, slots, took, windowTime+20*p.roundTrip), 1), maxWindow)
+	p.window = min(max(adapt(p.window, slots, took, windowTime+20*p.roundTrip), minWindow), maxWindow)
 }
