@@ -29,7 +29,7 @@ func offerApply(snap *state.Snapshot) (*form, error) {
 		choice{"container-kill", "kill its first container; needs --chaos-image"})
 	return &form{
 		title:  "Apply a fault to " + selected.Workload,
-		fields: []field{pod, fault, textField("Duration", "2m", "after which the fault ends by itself")},
+		fields: []field{pod, fault, textField("Duration", "2m", "then it is recovered; a kill ignores this")},
 		request: func(values []string) (state.Request, error) {
 			target := state.Ref{Kind: state.KindPod, Namespace: selected.Namespace, Name: values[0]}
 			return state.FaultRequest{Pod: target, Action: values[1], Duration: values[2]}, nil

@@ -2,7 +2,9 @@ package cli
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -32,6 +34,9 @@ Whatever could not be read is listed as unchecked.`,
 			store := engine.Store()
 			status := store.Status()
 			findings := append(store.Findings.All(), status.Unchecked()...)
+			for i := range findings {
+				findings[i].Fix = a.onThisCluster(findings[i].Fix)
+			}
 			if output == "table" {
 				printFindings(findings, store.Workloads.Len())
 			} else if err := encode(newDocument(findings, status), output, false); err != nil {
@@ -46,6 +51,29 @@ Whatever could not be read is listed as unchecked.`,
 	}
 	command.Flags().VarP(config.Choice(&output, "table", "json", "yaml"), "output", "o", "table, json or yaml")
 	return command
+}
+
+// onThisCluster repeats the flags that chose the cluster, or a pasted fix would go to another.
+func (a *app) onThisCluster(fix string) string {
+	program, rest, _ := strings.Cut(fix, " ")
+	if program != "ballast" && program != "kubectl" {
+		return fix
+	}
+	for _, name := range []string{"kubeconfig", "context", "cluster"} {
+		if flag := a.flags.Lookup(name); flag != nil && flag.Changed {
+			program += " --" + name + " " + shellWord(state.Clean(flag.Value.String()))
+		}
+	}
+	return program + " " + rest
+}
+
+var plainWord = regexp.MustCompile(`^[\w@:./-]+$`)
+
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 func printFindings(findings []state.Finding, workloads int) {

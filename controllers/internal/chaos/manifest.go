@@ -81,8 +81,14 @@ func (s *System) readDocument(document system.Document, standsBack bool) (*draft
 		return nil, fmt.Errorf("kind: %q is not an experiment or a Schedule; write PodChaos, NetworkChaos, StressChaos or Schedule, and use kubectl for a Workflow", d.kind)
 	}
 	node := yamlfile.Field(document.Root, "spec")
+	childKind := yamlfile.Text(node, "type")
+	if err := spec.CheckSpelling(d.kind); err != nil {
+		return nil, fmt.Errorf("kind: %w", err)
+	} else if err := spec.CheckSpelling(childKind); err != nil {
+		return nil, fmt.Errorf("spec.type: %w", err)
+	}
 	var err error
-	switch childKind := yamlfile.Text(node, "type"); {
+	switch {
 	case standsBack && node != nil && !spec.CarriesOut(d.kind) && !spec.CarriesOut(childKind):
 		err = yamlfile.Decode(node, &d.foreign)
 	case d.kind == spec.KindSchedule:

@@ -196,9 +196,15 @@ func checkOverlap(drafts []*draft) error {
 func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft, operator string, detach bool) {
 	var down []*corev1.Pod
 	var primaries []string
+	verb := "may hit"
 	for _, d := range drafts {
 		takesDown := slices.Contains([]string{spec.PodFailure, spec.PodKill, spec.ContainerKill, spec.Partition}, d.action())
 		for _, p := range d.picks {
+			// A Schedule that draws some pods does not hit them all at once.
+			atOnce := len(p.pods)
+			if d.schedule != nil {
+				atOnce = p.most()
+			}
 			for i, pod := range p.pods {
 				role, _ := s.env.Store.Roles.Get(string(pod.UID))
 				if i < podsInPlan {
@@ -208,15 +214,19 @@ func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft
 					continue
 				}
 				if role.Primary {
-					primaries = append(primaries, pod.Name)
+					if primaries = append(primaries, pod.Name); atOnce == len(p.pods) {
+						verb = "hits"
+					}
 				}
-				// A Schedule that draws some pods does not hit them all at once.
-				if (d.schedule == nil || p.Mode == "all" || i == 0) && !slices.ContainsFunc(down, func(other *corev1.Pod) bool { return other.UID == pod.UID }) {
+				if i < atOnce && !slices.ContainsFunc(down, func(other *corev1.Pod) bool { return other.UID == pod.UID }) {
 					down = append(down, pod)
 				}
 			}
 			if more := len(p.pods) - podsInPlan; more > 0 {
 				plan.Table = append(plan.Table, []string{d.meta.Name, d.action(), fmt.Sprintf("and %d more", more), "", ""})
+			}
+			if len(p.absent) > 0 {
+				plan.Warnings = append(plan.Warnings, "Named in selector.pods, but not found: "+state.Some(p.absent, 5)+".")
 			}
 			if len(p.spared) > 0 {
 				plan.Steps = append(plan.Steps, "Spared, as protected: "+state.Some(p.spared, 5)+".")
@@ -235,7 +245,7 @@ func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft
 		if plan.TypedName = primaries[0]; len(primaries) > 1 {
 			plan.TypedName = drafts[0].meta.Name
 		}
-		plan.Warnings = slices.Insert(plan.Warnings, 0, "It hits a primary: "+state.Some(primaries, 5)+".")
+		plan.Warnings = slices.Insert(plan.Warnings, 0, "It "+verb+" a primary: "+state.Some(primaries, 5)+".")
 	}
 	plan.Warnings = unique(slices.Concat(plan.Warnings, Impact(ctx, s.env, down), whoEndsIt(operator, detach)))
 	plan.Steps = unique(plan.Steps)

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
@@ -43,6 +45,11 @@ func (s *System) ProposeRecover(ctx context.Context, request state.RecoverReques
 	}
 	if request.Delete {
 		plan.Steps = []string{"Undo its faults, then delete it."}
+	} else if o.DeletionTimestamp != nil {
+		plan.Steps = []string{"Undo its faults, which lets its deletion finish."}
+	}
+	if schedule, running := s.runningScheduleOf(ctx, o); running {
+		plan.Warnings = []string{fmt.Sprintf("%s made it and will make another; `ballast recover %s` stops both.", schedule, schedule.Args())}
 	}
 	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
 		ctx, cancel := context.WithTimeout(ctx, recoverLimit)
@@ -55,6 +62,28 @@ func (s *System) ProposeRecover(ctx context.Context, request state.RecoverReques
 		}
 		return state.Outcome{Message: request.Target.String() + " recovered"}, nil
 	}}, nil
+}
+
+func (s *System) runningScheduleOf(ctx context.Context, child *object) (ref state.Ref, running bool) {
+	owner := metav1.GetControllerOf(child)
+	if owner == nil || owner.Kind != spec.KindSchedule {
+		return ref, false
+	}
+	ref = state.Ref{Kind: "schedule", Namespace: child.Namespace, Name: owner.Name}
+	schedule, err := s.get(ctx, ref)
+	if err != nil {
+		return ref, !apierrors.IsNotFound(err)
+	}
+	return ref, schedule.UID == owner.UID && !schedule.paused()
+}
+
+// recoverCommands ends all the objects, and nothing else.
+func recoverCommands(objects []*object) string {
+	commands := make([]string, len(objects))
+	for i, o := range objects {
+		commands[i] = "ballast recover " + o.ref().Args()
+	}
+	return strings.Join(commands, "; ")
 }
 
 // needsStop also counts a finished experiment whose finalizer nobody has removed.

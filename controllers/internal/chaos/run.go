@@ -99,7 +99,7 @@ func (s *System) run(ctx context.Context, drafts []*draft, detach bool, report f
 	if err == nil {
 		return state.Outcome{Message: what + message}, nil
 	} else if errors.Is(err, state.ErrDetached) {
-		return state.Outcome{Message: fmt.Sprintf("%s is left running; end it with `ballast recover %s`", what, objects[0].ref().Args())}, nil
+		return state.Outcome{Message: fmt.Sprintf("%s is left running; end it with `%s`", what, recoverCommands(objects))}, nil
 	}
 	// After a hang-up or SIGTERM the process must be gone soon; at a keyboard it can take longer.
 	patience := 5 * time.Second
@@ -109,7 +109,7 @@ func (s *System) run(ctx context.Context, drafts []*draft, detach bool, report f
 	cleanUp, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
 	if recoverErr := s.recoverObjects(cleanUp, objects, report); recoverErr != nil {
-		return state.Outcome{}, fmt.Errorf("%w, and %s may still be in force: %w; run `ballast recover %s`", err, what, recoverErr, objects[0].ref().Args())
+		return state.Outcome{}, fmt.Errorf("%w, and %s may still be in force: %w; run `%s`", err, what, recoverErr, recoverCommands(objects))
 	}
 	if errors.Is(err, state.ErrStoppedByUser) || s.env.Workers.Context().Err() != nil {
 		return state.Outcome{Message: what + " recovered"}, nil
@@ -153,7 +153,7 @@ func (s *System) follow(ctx context.Context, objects []*object, detach bool, rep
 			if operator != "" || all(func(row state.Experiment) bool { return row.Over() || row.Watcher != "" }) {
 				return " is in place, and another reconciler will end it", nil
 			} else if time.Since(started) > watcherPatience {
-				return fmt.Sprintf(" is in place. Warning: no other reconciler is there to end it; run `ballast recover %s`, or `ballast --no-ui`", objects[0].ref().Args()), nil
+				return fmt.Sprintf(" is in place. Warning: no other reconciler is there to end it; run `%s`, or `ballast --no-ui`", recoverCommands(objects)), nil
 			}
 		}
 		select {

@@ -105,6 +105,30 @@ type pick struct {
 	spec.KeyedChoice
 	pods   []*corev1.Pod
 	spared []string
+	// absent are the pods that the selector names and that do not exist.
+	absent []string
+}
+
+// most is how many of a Schedule's candidates one run can draw.
+func (p pick) most() int {
+	worst := spec.Choice{Mode: p.Mode, Value: p.Value}
+	if worst.Mode == "random-max-percent" {
+		worst.Mode = "fixed-percent"
+	}
+	drawn, _ := worst.Draw(slices.Clone(p.pods), rand.New(rand.NewPCG(0, 0))) // a failure draws none
+	return len(drawn)
+}
+
+func absentFrom(selector *spec.Selector, pods []*corev1.Pod, spared []string) (absent []string) {
+	for namespace, names := range selector.Pods {
+		for _, name := range names {
+			if !slices.Contains(spared, name) && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Namespace == namespace && pod.Name == name }) {
+				absent = append(absent, namespace+"/"+name)
+			}
+		}
+	}
+	slices.Sort(absent)
+	return absent
 }
 
 // pickAll draws for each selector, or with draw false gives all its candidates.
@@ -113,7 +137,9 @@ func (s *System) pickAll(ctx context.Context, home string, e spec.Experiment, dr
 	for _, choice := range e.Choices() {
 		p := pick{KeyedChoice: choice}
 		var err error
-		if p.pods, p.spared, err = s.candidates(ctx, home, choice.Selector); err == nil && draw {
+		p.pods, p.spared, err = s.candidates(ctx, home, choice.Selector)
+		p.absent = absentFrom(choice.Selector, p.pods, p.spared)
+		if err == nil && draw {
 			p.pods, err = choice.Draw(p.pods, rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
 		}
 		if err != nil {

@@ -87,7 +87,8 @@ func (s *System) survey(ctx context.Context) *survey {
 func (v *survey) add(objects []*object) {
 	for _, o := range objects {
 		switch {
-		case !o.needsStop():
+		// A paused Schedule's list of children may be stale, and they are surveyed for themselves.
+		case !o.needsStop(), o.Kind == spec.KindSchedule && o.paused():
 			v.idle = append(v.idle, o)
 		case o.Kind == spec.KindSchedule:
 			v.schedules = append(v.schedules, o)
@@ -130,13 +131,18 @@ func (s *System) addStrays(ctx context.Context, v *survey, pod *corev1.Pod) {
 
 func (s *System) proposeStopAll(ctx context.Context, remove bool) (*system.Proposal, error) {
 	v := s.survey(ctx)
+	// An all-clear for one namespace must not read as one for the cluster.
+	where, elsewhere := "the cluster", ""
+	if namespaces := s.env.Cache.Scope.Namespaces; len(namespaces) > 0 {
+		where, elsewhere = state.Some(namespaces, 5), " Other namespaces were not looked at."
+	}
 	if v.empty() && (!remove || len(v.idle) == 0) {
 		if len(v.unread) > 0 {
 			return nil, fmt.Errorf("no fault was found, but %w", v.unread[0])
 		}
-		return system.Nothing("No fault is in force, and no Schedule or drill is running."), nil
+		return system.Nothing("No fault is in force in " + where + ", and no Schedule or drill is running." + elsewhere), nil
 	}
-	plan := state.Plan{Title: "End every fault in scope", Table: [][]string{{"NAMESPACE", "WHAT", "ACTION"}}}
+	plan := state.Plan{Title: "End every fault in " + where, Table: [][]string{{"NAMESPACE", "WHAT", "ACTION"}}}
 	add := func(namespace, what, action string) {
 		plan.Table = append(plan.Table, []string{namespace, what, action})
 	}
@@ -175,7 +181,7 @@ func (s *System) proposeStopAll(ctx context.Context, remove bool) (*system.Propo
 				err = errors.Join(err, s.remove(ctx, o))
 			}
 		}
-		return state.Outcome{Message: "Every fault in scope has ended."}, err
+		return state.Outcome{Message: "Every fault in " + where + " has ended."}, err
 	}}, nil
 }
 

@@ -222,7 +222,7 @@ func (s *System) find(ctx context.Context, target state.Ref) (c cast, namedPod s
 func (s *System) aim(ctx context.Context, c cast, named string, p *plan) (*corev1.Pod, error) {
 	err := c.unwell()
 	if err != nil {
-		return nil, fmt.Errorf("%w, so it cannot afford to lose its primary; see `ballast check`", err)
+		return nil, fmt.Errorf("%w, so it cannot afford to lose its primary; `ballast get roles` shows each pod", err)
 	}
 	namespace := c.roles[0].Namespace
 	if p.Primary, p.Standbys, err = c.choose(named); err != nil {
@@ -271,6 +271,9 @@ func describe(p plan, c cast, impact []string) state.Plan {
 	}
 	if p.Writes {
 		described.Steps = append(described.Steps, "Meanwhile write to one key, ballast:drill:..., which expires.")
+	}
+	if p.Writes && p.Fault == partition {
+		described.Warnings = append(described.Warnings, "Port-forward is not cut, so through it the writes may show no outage where your clients have one.")
 	}
 	if p.Fault == pause {
 		described.Steps = append(described.Steps, "If ballast is killed, the pod stays paused until `ballast recover --all`.")

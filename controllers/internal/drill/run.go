@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos"
@@ -89,7 +90,7 @@ func (s *System) run(ctx context.Context, run *operation.Run, p plan) (state.Out
 	judge(&d.report, unwell)
 	outcome := state.Outcome{Message: d.report.Verdict, Drill: &d.report}
 	if !d.report.Passed {
-		return outcome, errors.New(d.report.Verdict)
+		return outcome, errors.New(strings.TrimPrefix(d.report.Verdict, "failed: "))
 	}
 	return outcome, nil
 }

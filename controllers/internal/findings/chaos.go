@@ -42,14 +42,17 @@ func (r *report) operation(op state.Operation) {
 	if op.State != state.Interrupted {
 		return
 	}
-	resume := "ballast resume " + op.Name
+	command := "ballast resume " + op.Name
+	if op.Kind == fault.OwnerDrill {
+		command = "ballast cancel " + op.Name // a drill never goes on; this undoes its fault
+	}
 	if op.Namespace != "" {
-		resume += " -n " + op.Namespace
+		command += " -n " + op.Namespace
 	}
 	a := r.about(op.Ref(), op.Touches)
 	if op.Command == "" {
 		a.add(state.Problem, "interrupted-operation", run("", "kubectl get configmap ballast-%s -n %s -o yaml", op.Name, op.Namespace), "%s", op.Message)
 		return
 	}
-	a.add(state.Problem, "interrupted-operation", run("operations", "%s", resume), "%s, asked by %s, is interrupted. %s", op.Command, op.AskedBy, op.Message)
+	a.add(state.Problem, "interrupted-operation", run("operations", "%s", command), "%s, asked by %s, is interrupted. %s", op.Command, op.AskedBy, op.Message)
 }

@@ -128,3 +128,12 @@ func TestWorkUnderWayIsNoFinding(t *testing.T) {
 		t.Errorf("got %+v", found)
 	}
 }
+
+func TestAnInterruptedDrillIsCancelledNotResumed(t *testing.T) {
+	s := healthy()
+	s.Operations[0].Kind, s.Operations[0].State = fault.OwnerDrill, state.Interrupted
+	found := s.examine(now).findings
+	if len(found) != 1 || found[0].Fix != "ballast cancel op -n shop" || !strings.HasSuffix(found[0].Evidence, "interrupted.") {
+		t.Errorf("got %+v", found)
+	}
+}

@@ -2,6 +2,7 @@ package findings
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -38,7 +39,7 @@ func run(action, format string, args ...any) fix { return fix{fmt.Sprintf(format
 func (a about) add(severity state.Severity, check string, f fix, format string, args ...any) {
 	a.report.findings = append(a.report.findings, state.Finding{
 		Severity: severity, Check: check, Namespace: a.object.Namespace, Workload: a.workload, Object: a.object.String(),
-		Evidence: state.Clean(fmt.Sprintf(format, args...)), Fix: state.Clean(f.command), Action: f.action,
+		Evidence: state.Clean(strings.TrimSpace(fmt.Sprintf(format, args...))), Fix: state.Clean(f.command), Action: f.action,
 	})
 }
 

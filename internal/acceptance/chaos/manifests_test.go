@@ -58,6 +58,9 @@ func TestOneBadDocumentAppliesNone(t *testing.T) {
 		manifest("PodChaos", "b, annotations: {experiment.chaos-mesh.org/pause: 'true'}", failAll):   "--dry-run",
 		manifest("PodChaos", "b, lables: {}", failAll):                                               "metadata.lables",
 		"apiVersion: v1\nkind: ConfigMap\nmetadata: {name: b}":                                       "use kubectl",
+		manifest("PODCHAOS", "b", failAll):                                                           "write PodChaos",
+		manifest("Schedule", "b", "schedule: '@daily', type: podchaos"):                              "spec.type: \"podchaos\" has the wrong capitals",
+		manifest("Schedule", "b", "schedule: '@daily'"):                                              "spec.type: it is required",
 		"kind: [":                         "not valid YAML",
 		"hello":                           "needs apiVersion",
 		strings.Repeat("# filler\n", 2e5): "1 MiB",
@@ -97,4 +100,45 @@ func TestThePlanWarns(t *testing.T) {
 	if asked.Type("y\r"); asked.Wait().Code != 2 {
 		t.Errorf("a bare y killed a primary:\n%s", asked.Screen())
 	}
+}
+
+func TestThePlanSaysWhatAScheduleCanDrawAndWhatIsMissing(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 3)
+	s.patchPod("db-0", `{"metadata":{"labels":{"spilo-role":"master"}}}`)
+	for mode, want := range map[string]string{
+		"one":                            "may hit a primary: db-0",
+		"all":                            "hits a primary: db-0",
+		"fixed, value: 2":                "lose its majority: 1 of 3",
+		"random-max-percent, value: 100": "lose its majority: 0 of 3",
+	} {
+		text := manifest("Schedule", "s", "schedule: '@daily', type: PodChaos, podChaos: {action: pod-failure, selector: {}, mode: "+mode+"}")
+		s.Expect(0, want, "apply", "--dry-run", "-f", s.Write("s.yaml", text))
+	}
+	typo := s.file("x", "action: pod-failure, mode: all, selector: {pods: {"+s.Namespace+": [db-1, db-9]}}")
+	s.Expect(0, "not found: "+s.Namespace+"/db-9.", "apply", "--dry-run", "-f", typo)
+}
+
+func TestRecoverSaysWhatItLeaves(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 2)
+	on := func(pod string) string {
+		return "action: pod-failure, mode: all, selector: {pods: {" + s.Namespace + ": [" + pod + "]}}"
+	}
+	both := s.Write("both.yaml", manifest("PodChaos", "a", on("db-0"))+"---\n"+manifest("PodChaos", "b", on("db-1")))
+	s.Expect(0, "; ballast recover podchaos/b", "apply", "--yes", "--detach", "-f", both)
+	if err := s.api("podchaos").Delete(t.Context(), "a", metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	s.Expect(0, "lets its deletion finish", "recover", "podchaos/a", "--yes")
+
+	s.create("schedules", manifest("Schedule", "s", "schedule: '@daily', type: PodChaos, podChaos: {"+on("db-1")+"}"))
+	uid := string(driver.OK(s.api("schedules").Get(t.Context(), "s", metav1.GetOptions{}))(t).GetUID())
+	s.patch("podchaos", "b", `{"metadata":{"ownerReferences":[{"apiVersion":"chaos-mesh.org/v1alpha1","kind":"Schedule","name":"s","controller":true,"uid":"`+uid+`"}]}}`)
+	s.patch("schedules", "s", `{"status":{"active":[{"kind":"PodChaos","name":"b"}]}}`)
+	s.Expect(0, "schedule/s made it and will make another", "recover", "podchaos/b", "--dry-run")
+
+	s.Expect(0, "Every fault in "+s.Namespace+" has ended", "recover", "--all", "--yes")
+	s.wantPaused("")
+	s.Expect(0, "Other namespaces were not looked at", "recover", "--all", "--yes")
 }

@@ -57,6 +57,7 @@ func TestAWorkloadThatNeverFailsOverIsLeftHealthy(t *testing.T) {
 	s := ledByTheFirst(t)
 	s.Expect(1, "| Result | no failover |", "drill", "sts/db", "--yes", "--expect-within", "2s", "-o", "markdown")
 	s.Must("check")
+	s.Expect(0, "drill failed: no new primary", "get", "timeline")
 }
 
 func TestAPrimaryThatComesBackIsARestart(t *testing.T) {
@@ -96,6 +97,20 @@ func TestADrillAlwaysRecovers(t *testing.T) {
 	}
 }
 
+func TestTheFixOfAKilledDrillRestoresItsPod(t *testing.T) {
+	t.Parallel()
+	s := ledByTheFirst(t)
+	drill := driver.NewUser(t, s.Kubeconfig, s.Namespace).Start("drill", "sts/db", "--yes")
+	driver.Becomes(t, "true", s.paused)
+	drill.Kill()
+	driver.Becomes(t, "true", func() string { return fmt.Sprint(strings.Contains(s.checks(), "interrupted-operation")) })
+	_, fix, _ := strings.Cut(s.Run("check").Stdout, " cancel ")
+	name, _, _ := strings.Cut(fix, " ")
+	if s.Must("cancel", name, "--yes"); s.paused() != "false" {
+		t.Error("db-0 is still paused")
+	}
+}
+
 func TestADrillNeedsRolesAndAStandby(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
@@ -114,6 +129,7 @@ func TestADrillOfARedisShardCountsWrites(t *testing.T) {
 	sandboxtest.NeedRedis(t)
 	s := newStage(t)
 	cluster := sandboxtest.RedisCluster(t, s.client, s.Namespace, "carts", sandboxtest.RedisSpec{Slots: []int{5461, 5461, 5462}, Replicas: 1, Keys: 300})
+	s.Expect(0, "may show no outage", "drill", "pod/carts-1", "--writes", "--fault", "partition", "--chaos-image", "unused", "--dry-run")
 	report := reportOf(t, s.Run("drill", "pod/carts-1", "--writes", "--yes", "-o", "json"), 0)
 	if w := report.Writes; report.OldPrimary != "carts-1" || report.NewPrimary != "carts-3" || w.Acknowledged == 0 || w.Failed == 0 || w.OutageSeconds <= 0 {
 		t.Errorf("got %+v, %+v", report, w)

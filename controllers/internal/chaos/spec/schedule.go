@@ -27,7 +27,9 @@ func DecodeSchedule(namespace string, node *yaml.Node) (*Schedule, error) {
 	if node == nil {
 		return nil, errors.New("it has no spec")
 	}
-	if kind := yamlfile.Text(node, "type"); !CarriesOut(kind) {
+	if kind := yamlfile.Text(node, "type"); kind == "" {
+		return nil, errors.New("spec.type: it is required; write PodChaos, NetworkChaos or StressChaos")
+	} else if !CarriesOut(kind) {
 		return nil, fmt.Errorf("spec.type: ballast schedules PodChaos, NetworkChaos and StressChaos; %q needs Chaos Mesh running", kind)
 	}
 	s := &Schedule{}

@@ -61,6 +61,16 @@ func CarriesOut(kind string) bool {
 	return kind == KindPod || kind == KindNetwork || kind == KindStress
 }
 
+// CheckSpelling refuses a kind that differs from one of ballast's only in its capitals.
+func CheckSpelling(kind string) error {
+	for _, known := range []string{KindPod, KindNetwork, KindStress, KindSchedule} {
+		if kind != known && strings.EqualFold(kind, known) {
+			return fmt.Errorf("%q has the wrong capitals; write %s", kind, known)
+		}
+	}
+	return nil
+}
+
 // Decode reads, defaults and validates the spec of an experiment in a namespace.
 func Decode(kind, namespace string, node *yaml.Node) (e Experiment, err error) {
 	if node == nil {

@@ -1,0 +1,27 @@
+package cli
+
+import (
+	"testing"
+
+	"github.com/spf13/pflag"
+)
+
+func TestAFixGoesToTheClusterThatWasChecked(t *testing.T) {
+	a := &app{flags: pflag.NewFlagSet("check", pflag.ContinueOnError)}
+	for _, name := range []string{"kubeconfig", "context", "cluster", "token"} {
+		a.flags.String(name, "", "")
+	}
+	if err := a.flags.Parse([]string{"--context", "prod-eu", "--kubeconfig", "/it's $mine", "--token", "secret"}); err != nil {
+		t.Fatal(err)
+	}
+	flags := ` --kubeconfig '/it'\''s $mine' --context prod-eu `
+	for fix, want := range map[string]string{
+		"ballast repair sts/db -n shop": "ballast" + flags + "repair sts/db -n shop",
+		"kubectl describe pod db-0":     "kubectl" + flags + "describe pod db-0",
+		"add anti-affinity":             "add anti-affinity",
+	} {
+		if got := a.onThisCluster(fix); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
