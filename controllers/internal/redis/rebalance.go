@@ -52,6 +52,10 @@ func (t *Target) requireSound(ctx context.Context, verb string) (err error) {
 	if err = t.Cluster.Settled(); err == nil && len(t.Cluster.Missing()) > 0 {
 		err = fmt.Errorf("%s has failed", t.Cluster.Describe(t.Cluster.Missing()[0]))
 	}
+	if err != nil && len(t.Cluster.Misplaced()) > 0 {
+		// Waiting does not help once every pod has moved.
+		return fmt.Errorf("cannot %s %s: %w; run `ballast repair %s` first", verb, t.Ref, err, t.Ref.Args())
+	}
 	if err != nil {
 		return fmt.Errorf("cannot %s %s: %w; wait for it to recover, or see what `ballast repair %s` offers", verb, t.Ref, err, t.Ref.Args())
 	}

@@ -77,7 +77,7 @@ func nodeOf(m, master *topology.Member) state.RedisNode {
 	if !m.IsMaster() {
 		node.Role, node.MasterID, node.InSync = state.RedisReplica, state.Clean(m.MasterID), m.InSync()
 		if !node.InSync {
-			node.Problem = "not in sync with its master"
+			node.Problem = "not in sync"
 		} else if master != nil {
 			node.LagBytes = max(0, master.Info.Offset-m.Info.Offset)
 		}

@@ -143,6 +143,9 @@ func (t *Target) describeScale(ctx context.Context, shape admin.Shape, podsNow, 
 	case shards == 0:
 		step("Form a cluster of the empty pods, and share the slots among %d masters.", shape.Shards)
 	case shards < shape.Shards:
+		if warning := admin.Leap(shards, shape.Shards); warning != "" {
+			plan.TypedName, plan.Warnings = t.Name, append(plan.Warnings, warning)
+		}
 		step("Join the empty pods as masters and their replicas, on different hosts where possible.")
 		step("Move about %d slots and %s keys to the new masters.", moved, state.KeyCount(t.Cluster.Keys()*int64(moved)/topology.SlotCount))
 	case shards > shape.Shards:

@@ -199,7 +199,7 @@ func TestOperatorScalesAndResizes(t *testing.T) {
 
 	o.user.Expect(2, "ballast scale redis/carts", "scale", "sts/carts-master", "--shards", "5", "--yes")
 	o.user.Expect(0, "is not re-created", "resize", "sts/carts-master", "--size", "2Gi", "--dry-run")
-	o.user.Expect(2, "cannot shrink", "resize", "redis/carts", "--size", "512Mi", "--yes")
+	o.user.Expect(2, "cannot shrink from 1Gi to 512Mi; nothing was changed", "resize", "redis/carts", "--size", "512Mi", "--yes")
 	before := o.pods()
 	o.user.Must("resize", "redis/carts", "--size", "2Gi", "--yes")
 	claims, err := sandboxtest.Client(t).CoreV1().PersistentVolumeClaims(o.namespace).List(t.Context(), metav1.ListOptions{})
@@ -217,6 +217,23 @@ func TestOperatorScalesAndResizes(t *testing.T) {
 	if !slices.EqualFunc(before, o.pods(), func(a, b corev1.Pod) bool { return a.UID == b.UID }) {
 		t.Error("a pod was restarted")
 	}
+}
+
+func TestOperatorGuardsAResize(t *testing.T) {
+	o := newOperated(t)
+	o.apply(strings.Replace(clusterManifest, "mode: cluster\n  size: 3", "mode: standalone", 1)+withStorage, 0, "redis/carts is running")
+	for text, typed := range map[string]string{"4Gi": "", "5Gi": "carts"} {
+		size, err := state.ParseSize(text)
+		o.must(err)
+		plan := o.plan(state.ResizeRequest{Target: o.ref("redis", "carts"), Size: size}).Plan
+		if plan.TypedName != typed || len(plan.Table) != 2 || !slices.Equal(plan.Table[1][1:3], []string{"1Gi", text}) {
+			t.Errorf("the plan for %s is %+v", text, plan)
+		}
+	}
+	o.user.Expect(0, "Growth cannot be undone", "resize", "redis/carts", "--size", "+1Gi", "--yes")
+	o.user.Expect(2, "to add +1Gi on top, --size 3Gi", "resize", "redis/carts", "--size", "+1Gi", "--yes")
+	o.user.Expect(2, "cannot shrink from 2Gi to 1Gi; nothing was changed", "resize", "redis/carts", "--size", "1Gi", "--yes")
+	o.user.Expect(0, "already as asked", "resize", "redis/carts", "--size", "2Gi", "--yes")
 }
 
 func TestOperatorHealsAndRefuses(t *testing.T) {
@@ -334,7 +351,10 @@ func TestOperatorUnderTheOriginalCRD(t *testing.T) {
 	}
 
 	user.Stdin = strings.Replace(example("redis-cluster-example.yaml"), "opstree/redis:v6.2", "redis:7.0", 1)
-	user.Expect(1, "does not do the work itself", "apply", "-f", "-", "--yes", "--timeout", "1s")
+	watching := user.Start("apply", "-f", "-", "--yes")
+	watching.WaitFor("does not do the work itself")
+	watching.WaitFor("waiting for its operator")
+	watching.Kill()
 	if sets, err := client.AppsV1().StatefulSets(user.Namespace).List(t.Context(), metav1.ListOptions{}); err != nil || len(sets.Items) > 0 {
 		t.Fatalf("it worked under another's CRD unasked: %v", err)
 	}

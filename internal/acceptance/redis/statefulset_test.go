@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,11 +31,17 @@ func (s scene) checkLedger(ledger *redistest.Ledger) redistest.Audit {
 func TestScaleAndSwitchOverUnderWrites(t *testing.T) {
 	s := newScene(t)
 	carts, viewer, user := s.cluster("carts", threeShards), s.viewer(), s.user()
-	ledger, err := redistest.StartLedger(carts.Client(t), 1)
+	client := &struct{ redis.Cmdable }{carts.Client(t)}
+	ledger, err := redistest.StartLedger(client, 1)
 	s.must(err)
 	defer ledger.Stop()
 	user.Expect(2, "needs from 3", "scale", "sts/carts", "--shards", "2", "--yes")
 	user.Expect(0, "already has 3", "scale", "sts/carts", "--shards", "3", "--yes")
+	for shards, typed := range map[int]string{12: "", 13: "carts"} {
+		if plan := s.plan(state.ScaleRequest{Target: s.ref("sts", "carts"), Shards: shards}).Plan; plan.TypedName != typed {
+			t.Errorf("growing to %d shards asks for %q", shards, plan.TypedName)
+		}
+	}
 
 	// A scale that is killed is finished by the same command.
 	first := user.Start("scale", "sts/carts", "--shards", "4", "--yes")
@@ -56,6 +63,16 @@ func TestScaleAndSwitchOverUnderWrites(t *testing.T) {
 	}
 	s.execute(plan)
 	s.row(viewer, "carts", "has shrunk", even(3))
+	// The writers' client reloads its slot map lazily, and may still dial a pod that
+	// has gone. The audit reads through one that knows only the pods that stay.
+	ledger.Stop()
+	sandboxtest.Eventually(t, "the last pods have gone", func() error {
+		if pods := s.pods(); len(pods) != 6 {
+			return fmt.Errorf("there are %d pods", len(pods))
+		}
+		return nil
+	})
+	client.Cmdable = carts.Client(t)
 	audit := s.checkLedger(ledger)
 	user.Must("scale", "sts/carts", "--shards", "4", "--yes")
 	if row := s.row(viewer, "carts", "has grown over its old claims", even(4)); row.Keys != int64(5000+audit.Present) {
@@ -78,7 +95,10 @@ func TestRepairAndHeal(t *testing.T) {
 
 	s.replacePods()
 	s.row(viewer, "carts", "shows the old addresses", func(row state.RedisCluster) bool { return len(row.StaleAddresses) == 6 })
-	user.Expect(2, "old addresses", "rebalance", "sts/carts", "--weight", "carts-0=2", "--yes")
+	refusal := user.Expect(2, "old addresses", "rebalance", "sts/carts", "--weight", "carts-0=2", "--yes").Output()
+	if !strings.Contains(refusal, "; run `ballast repair sts/carts") {
+		t.Errorf("it does not say to repair: %s", refusal)
+	}
 	s.engine(state.Settings{Process: state.Headless}).Watch()
 	annotate := `{"metadata":{"annotations":{"ballast.ops/heal":"true"}}}`
 	_, err := sandboxtest.Client(t).AppsV1().StatefulSets(s.namespace).Patch(t.Context(), "carts", types.MergePatchType, []byte(annotate), metav1.PatchOptions{})

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -79,18 +80,6 @@ func (o *Operator) ProposeSize(ctx context.Context, live *unstructured.Unstructu
 	})
 }
 
-// ProposeStorage plans a larger storage request.
-func (o *Operator) ProposeStorage(ctx context.Context, live *unstructured.Unstructured, size state.Size) (*system.Proposal, error) {
-	r, _ := decode(live)
-	if r.Spec.Storage == nil {
-		return nil, fmt.Errorf("redis/%s has no spec.storage, so it has no volume to grow", live.GetName())
-	}
-	wanted := size.From(*r.storageSize())
-	return o.proposeEdit(ctx, kube.NameOf(live), live, func(object *unstructured.Unstructured) error {
-		return unstructured.SetNestedField(object.Object, wanted.String(), storageSizePath...)
-	})
-}
-
 // change is an edit of a resource. live is nil if the resource is new.
 type change struct {
 	name state.Name
@@ -119,7 +108,8 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 	if err = cmp.Or(err, objects.checkEdit(after)); err != nil && (why == "" || isRefusal(err)) {
 		return nil, err
 	}
-	if err := o.checkGrowth(ctx, after, objects); err != nil {
+	claims, err := o.growingClaims(ctx, after, objects)
+	if err = cmp.Or(err, o.checkGrowth(ctx, after, claims)); err != nil {
 		return nil, err
 	}
 	plan := describe(live, after, objects)
@@ -131,6 +121,9 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 	if why != "" {
 		plan.Steps = []string{"Write the resource, and watch its status."}
 		plan.Warnings = []string{"ballast does not do the work itself: " + why + "."}
+	}
+	if len(claims) > 0 {
+		describeGrowth(&plan, claims, after.storageSize())
 	}
 	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
 		saved, err := o.save(ctx, c, nil)
@@ -184,7 +177,7 @@ func describe(live *unstructured.Unstructured, after *redisResource, objects *ow
 	step := func(format string, args ...any) { plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...)) }
 	if len(objects.sets) == 0 {
 		plan.Title = fmt.Sprintf("Create redis/%s: one server of %s", after.Name, after.Spec.Global.Image)
-		step("Create its Secrets, Services and %s.", state.Some(after.workloads(), 2))
+		step("Create its Secrets, Services and StatefulSets (%s).", state.Some(after.workloads(), 2))
 		if after.isCluster() {
 			plan.Title = fmt.Sprintf("Create redis/%s: %d shards of %s, each with a replica", after.Name, after.size(), after.Spec.Global.Image)
 			step("Join the %d pods into a cluster.", 2*after.size())
@@ -198,6 +191,9 @@ func describe(live *unstructured.Unstructured, after *redisResource, objects *ow
 	if now := cmp.Or(before.Status.ClusterSize, before.size()); now != after.size() {
 		plan.Title = fmt.Sprintf("Scale redis/%s from %d to %d shards", after.Name, now, after.size())
 		if after.size() > now {
+			if warning := admin.Leap(int(now), int(after.size())); warning != "" {
+				plan.TypedName, plan.Warnings = after.Name, append(plan.Warnings, warning)
+			}
 			step("Add %d pods, join them as masters and replicas, and even out the slots.", 2*(after.size()-now))
 		} else {
 			plan.TypedName = after.Name
@@ -246,8 +242,9 @@ const maxDriveErrors = 10
 func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, report func(state.Progress)) (state.Outcome, error) {
 	name := kube.NameOf(saved)
 	allowed := func(live metav1.Object) bool { return confirmedID(live) == confirmedID(saved) }
+	narrator := &narrator{report: report}
 	for failures := 0; ; {
-		v, err := o.advance(ctx, name, allowed, report)
+		v, err := o.advance(ctx, name, allowed, narrator.say)
 		switch {
 		case err == nil && v.done():
 			return state.Outcome{Message: fmt.Sprintf("redis/%s is running: %s", name.Name, v.text)}, nil
@@ -255,8 +252,10 @@ func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, 
 			return state.Outcome{}, fmt.Errorf("redis/%s has failed: %s", name.Name, v.text)
 		case err == nil:
 			failures = 0
-		case isHeld(err) || kube.IsTransient(err) || o.env.Client.Link.State().State == state.Offline:
-			report(state.Progress{Detail: state.Clean(fmt.Sprintf("%s (%v)", v.text, err))})
+		case isHeld(err):
+			narrator.held(err)
+		case kube.IsTransient(err) || o.env.Client.Link.State().State == state.Offline:
+			narrator.say(state.Progress{Detail: state.Clean(fmt.Sprintf("%s (%v)", v.text, err))})
 		case errors.Is(err, errGone) || errors.Is(err, errEdited) || apierrors.IsForbidden(err) || failures == maxDriveErrors:
 			return state.Outcome{}, fmt.Errorf("redis/%s is not finished: %w", name.Name, err)
 		default:

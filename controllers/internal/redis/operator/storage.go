@@ -26,21 +26,6 @@ func (o *owned) tooSmall(r *redisResource) []*appsv1.StatefulSet {
 	return sets
 }
 
-// checkGrowth refuses a larger size for claims whose class is known not to expand.
-func (o *Operator) checkGrowth(ctx context.Context, r *redisResource, objects *owned) error {
-	for _, set := range objects.tooSmall(r) {
-		claims, err := volumes.ClaimsOf(ctx, o.env.Client, kube.NameOf(set), set.Spec.VolumeClaimTemplates[0].Name)
-		if err != nil || len(claims) == 0 {
-			return err
-		}
-		name := ptr.Deref(claims[0].Spec.StorageClassName, "")
-		if class, err := o.env.Client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{}); err == nil && !ptr.Deref(class.AllowVolumeExpansion, false) {
-			return fmt.Errorf("cannot grow the volumes of redis/%s: storage class %q does not allow expansion", r.Name, name)
-		}
-	}
-	return nil
-}
-
 // growStorage grows the claims of one StatefulSet, and then deletes it without its
 // pods. The next look makes it again from the spec, so no copy has to be saved.
 func growStorage(r *redisResource, objects *owned, v verdict) verdict {
