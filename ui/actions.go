@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	tea "github.com/charmbracelet/bubbletea"
 
@@ -65,7 +66,7 @@ func (m *model) act(name string) tea.Cmd {
 		err = refused
 	}
 	if err != nil {
-		m.say(fmt.Sprintf("Cannot %s: %v.", name, err), themes.Warn)
+		m.say(fmt.Sprintf("Cannot %s: %v.", strings.Replace(name, "operations", "resume or cancel", 1), err), themes.Warn)
 		return nil
 	}
 	m.moved[m.view] = m.moved[m.view] || m.view != state.ViewTimeline

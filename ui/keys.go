@@ -106,6 +106,8 @@ func (m *model) press(key keyPress) tea.Cmd {
 }
 
 func (m *model) open(view state.View) {
-	m.view = view
+	if m.view = view; !m.moved[view] {
+		m.queries[view].Cursor = state.Cursor{} // whatever is troubled now is at the top
+	}
 	m.session.Engine.Look(view)
 }

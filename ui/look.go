@@ -41,6 +41,12 @@ func (m *model) look(action string) tea.Cmd {
 		m.mode = newPager("Keys", m.help()...)
 	case action == "findings":
 		all := slices.Concat(m.session.Engine.Store().Findings.All(), snap.Status.Unchecked())
+		for i, finding := range all {
+			// A pasted command must not go to whichever cluster the user's shell points at.
+			if strings.HasPrefix(finding.Fix, "ballast ") || strings.HasPrefix(finding.Fix, "kubectl ") {
+				all[i].Fix += " --context " + state.ShellWord(snap.Status.Context)
+			}
+		}
 		m.mode = &pager{views.Dialog{Title: "Findings", Findings: append([]state.Finding{}, all...)}}
 	case action == "detail" && snap.Query.Cursor.ID != "":
 		m.mode = &pager{views.Dialog{Title: "Detail", Detail: true}}

@@ -74,8 +74,11 @@ func (m *model) command(verb, argument string) tea.Cmd {
 			submit: func(m *model, values []string) tea.Cmd { return m.switchTo(status.Context, values[0]) },
 		}
 	case "ctx", "context":
-		if argument != "" {
+		if slices.Contains(m.session.Contexts, argument) {
 			return m.switchTo(argument, "")
+		} else if argument != "" {
+			m.say(fmt.Sprintf("%q is not in the kubeconfig. It has %s.", argument, state.Some(m.session.Contexts, 8)), themes.Warn)
+			return nil
 		}
 		m.chooseContext(status.Context)
 	default:

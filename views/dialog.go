@@ -64,7 +64,8 @@ func (d *Dialog) layout(c canvas, snap *state.Snapshot) (inner canvas, text, con
 	case d.Findings != nil:
 		text = findingLines(inner, d.Findings, true)
 	case d.Detail:
-		text = bodyOf(inner, snap).detail
+		b := bodyOf(inner, snap)
+		text = append([]line{lineOf(heading(b.title))}, b.detail...)
 	}
 	for _, paragraph := range d.Text {
 		if title, ok := strings.CutPrefix(paragraph, "# "); ok {

@@ -7,11 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ballast-ops/ballast/internal/sandbox"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // pastExperiment is really run while the demo starts, so that the Chaos view has a finished one.
@@ -20,9 +22,8 @@ apiVersion: chaos-mesh.org/v1alpha1
 kind: PodChaos
 metadata: {name: archive-rehearsal}
 spec:
-  action: pod-failure
+  action: pod-kill
   mode: all
-  duration: 1s
   selector: {pods: {shop: [archive-1]}}
 `
 
@@ -100,9 +101,9 @@ func (a *app) enterSandbox(box *sandbox.Sandbox) (place, error) {
 }
 
 func (a *app) setScene(ctx context.Context, p place) error {
-	p.options.ReadOnly = false
+	p.options.ReadOnly, p.options.Manage = false, []string{state.SystemRoles}
 	defer func() { a.log = nil }() // the log of what follows may go elsewhere
-	engine, err := a.engine(p, state.Command)
+	engine, err := a.engine(p, state.Console)
 	if err != nil {
 		return err
 	}
@@ -118,6 +119,12 @@ func (a *app) setScene(ctx context.Context, p place) error {
 		if err != nil {
 			return fmt.Errorf("cannot set up the demo: %s: %w", request.Command(), err)
 		}
+	}
+	// The first frame should not show the labels and the killed pod still on their way.
+	engine.Watch()
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for engine.Settle(ctx) == nil && engine.Store().Findings.Troubled() > 0 && worker.Sleep(ctx, 50*time.Millisecond) == nil {
 	}
 	return nil
 }

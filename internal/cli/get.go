@@ -116,7 +116,7 @@ func (g *getter) print(ctx context.Context, engine *controllers.Engine, name str
 			list.narrow--
 		}
 		if doubts := status.Doubts(list.needs); !g.watch && len(list.table) == 1 && len(doubts) > 0 && doubts[0].Namespace != "" {
-			return fmt.Errorf("cannot list %s: %s; ask for that right, or choose another namespace with -n", name, doubts[0])
+			return fmt.Errorf("cannot list %s: %s; %s", name, doubts[0], state.Status{Sources: doubts}.Unchecked()[0].Fix)
 		}
 		if err := g.printChanges(name, list, status, &last); err != nil || !g.watch {
 			return err
@@ -157,7 +157,7 @@ func (g *getter) printChanges(name string, list listing, status state.Status, la
 		return encode(doc, g.output, g.watch)
 	}
 	if len(list.table) == 1 && !g.watch {
-		fmt.Fprintf(os.Stderr, "No %s found. -A looks in every namespace.\n", name)
+		fmt.Fprintf(os.Stderr, "Nothing to list under %s. -A looks in every namespace.\n", name)
 		return nil
 	}
 	var changed [][]string

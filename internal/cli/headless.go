@@ -96,7 +96,7 @@ func notReady(status state.Status) string {
 	}
 	for _, source := range status.Doubts() {
 		// Without pods nothing can be done; any other right may be withheld on purpose.
-		if source.State != state.Forbidden || source.Resource == "pods" && source.Namespace != "" {
+		if source.State == state.Syncing || source.State == state.Stale || source.State == state.Forbidden && source.Resource == "pods" && source.Namespace != "" {
 			return source.String()
 		}
 	}

@@ -47,8 +47,12 @@ func listChaos(store *state.Store) listing {
 		for _, record := range e.Records {
 			records = append(records, record.ID+"="+record.Phase)
 		}
+		injected := fmt.Sprintf("%d/%d", e.Injected(), len(e.Records))
+		if e.Cron != "" {
+			injected = ""
+		}
 		return []string{
-			e.Namespace, e.Ref().String(), e.Action, e.State, fmt.Sprintf("%d/%d", e.Injected(), len(e.Records)), e.Reason,
+			e.Namespace, e.Ref().String(), e.Action, e.State, injected, e.Reason,
 			e.DesiredPhase, clock(e.Deadline), e.AskedBy, state.Some(records, 5),
 		}
 	})

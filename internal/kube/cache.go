@@ -9,6 +9,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -99,6 +101,12 @@ func (c *Cache) WaitSynced(ctx context.Context) error {
 
 // Rediscover looks for new CRDs now rather than at the next round.
 func (c *Cache) Rediscover() { c.discovery.poke() }
+
+// lacksNamespace is false also where namespaces may not be read.
+func (c *Cache) lacksNamespace(ctx context.Context, name string) bool {
+	_, err := c.client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	return apierrors.IsNotFound(err)
+}
 
 // Serves reports whether a custom resource exists, or may.
 func (c *Cache) Serves(ctx context.Context, resource schema.GroupVersionResource) bool {

@@ -68,6 +68,8 @@ type feed[T Object] struct {
 	// asOf is when the feed was last known to be current.
 	asOf time.Time
 	live bool
+	// nowhere is true while the namespace is known not to exist.
+	nowhere bool
 }
 
 func (f *feed[T]) set(source state.SourceState, detail string) {
@@ -78,6 +80,9 @@ func (f *feed[T]) set(source state.SourceState, detail string) {
 	published := state.Source{Resource: f.resource.Name, Namespace: f.namespace, State: source, Detail: detail}
 	if source == state.Stale {
 		published.AsOf = f.asOf
+	}
+	if f.live && f.nowhere {
+		published.State = state.NoNamespace
 	}
 	f.cache.publish(published)
 	f.informer.setState(f.namespace, source)
@@ -169,6 +174,7 @@ func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Objec
 		}
 		if listed.GetContinue() == "" {
 			f.prune(seen)
+			f.nowhere = len(seen) == 0 && f.resource.Resource == "pods" && f.namespace != "" && f.cache.lacksNamespace(ctx, f.namespace)
 			return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: listed.GetResourceVersion()}}, nil
 		}
 		options.Continue, options.Limit = listed.GetContinue(), pageSize
@@ -215,7 +221,10 @@ func (f *feed[T]) Add(item any) error {
 	if f.resource.Trim != nil {
 		object = f.resource.Trim(object)
 	}
-	f.informer.put(object)
+	if f.informer.put(object); f.nowhere && f.live {
+		f.nowhere = false
+		f.set(state.Live, "")
+	}
 	return nil
 }
 

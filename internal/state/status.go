@@ -23,6 +23,8 @@ const (
 	Stale        SourceState = "stale"
 	Forbidden    SourceState = "forbidden"
 	NotInstalled SourceState = "not installed"
+	// NoNamespace keeps a misspelt namespace from looking healthy.
+	NoNamespace SourceState = "no such namespace"
 )
 
 // Source is one resource in one namespace; an empty namespace means all.
@@ -115,8 +117,11 @@ func (s Status) Unchecked() []Finding {
 	var findings []Finding
 	for _, source := range s.Doubts() {
 		fix := "wait for the link, then check again"
-		if source.State == Forbidden {
+		switch source.State {
+		case Forbidden:
 			fix = "ask for that right, or name the namespaces that you may read with -n"
+		case NoNamespace:
+			fix = "kubectl get namespaces"
 		}
 		findings = append(findings, Finding{
 			Severity: Unchecked, Check: "unread", Namespace: source.Namespace, Object: source.Resource, Evidence: source.String(), Fix: fix,

@@ -62,7 +62,8 @@ func volumeFlag(v state.Volume) string {
 
 // template compares requests, not capacities, which a driver may round up.
 func (r *report) template(w state.Workload, template string, volumes []state.Volume) {
-	if w.Resizing {
+	// A failed request is a finding of its own, and no size to bring the others up to.
+	if w.Resizing || slices.ContainsFunc(volumes, func(v state.Volume) bool { return v.Failed }) {
 		return
 	}
 	bySize := func(a, b state.Volume) int { return cmp.Compare(bytesOf(a.Requested), bytesOf(b.Requested)) }

@@ -53,7 +53,7 @@ func (s *stage) fullCycle() {
 	s.Expect(0, "fault recovered: pod-failure on "+shown[0], "get", "timeline", "--since", "1h")
 	s.Expect(0, "deleted", "recover", "podchaos/x", "--delete", "--yes")
 	s.await("x", "absent")
-	s.Expect(0, "1 target injected and recovered", "apply", "--yes", "-f", s.file("short", failOne+", duration: 3s"))
+	s.Expect(0, "1 target injected and recovered", "apply", "--yes", "-f", s.file("short", failOne+", duration: 8s"))
 	s.wantPaused("")
 }
 
@@ -88,7 +88,7 @@ func TestKilledAfterEachWrite(t *testing.T) {
 				for _, pod := range s.pods() {
 					before[pod.Name] = pod.UID
 				}
-				path := s.file("x", "action: "+action+", mode: one, duration: 2s, selector: {}")
+				path := s.file("x", "action: "+action+", mode: one, duration: 4s, selector: {}")
 				proxy := sandboxtest.NewProxy(t, sandboxtest.Shared(t).RESTConfig())
 				victim, writes := make(chan *driver.Process, 1), 0
 				proxy.AfterWrite(func(counted int, request sandboxtest.Request) {
@@ -138,7 +138,7 @@ func TestKilledAfterEachWrite(t *testing.T) {
 func TestAFaultOutlivesNoReconciler(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, 1)
-	s.Expect(0, "no other reconciler", "apply", "--yes", "--detach", "-f", s.file("x", failAll+", duration: 5s"))
+	s.Expect(0, "no other reconciler", "apply", "--yes", "--detach", "-f", s.file("x", failAll+", duration: 12s"))
 	driver.Becomes(t, "majority-not-ready sts/db", func() string { return driver.Checks(s.User) })
 	s.Expect(1, "during  podchaos/x", "check")
 	driver.Becomes(t, "fault-overdue podchaos/x, majority-not-ready sts/db", func() string { return driver.Checks(s.User) })

@@ -57,7 +57,7 @@ func TestOneStuckTargetDelaysNoOtherAndCanBeForced(t *testing.T) {
 	driver.Becomes(t, "db-0", s.paused)
 	s.await("x", state.ChaosStuck)
 	s.Expect(1, "frozen", "check")
-	s.Expect(1, "frozen", "recover", "podchaos/x", "--yes", "--timeout", "2s")
+	s.Expect(1, "frozen", "recover", "podchaos/x", "--yes", "--timeout", "6s")
 
 	s.patch("podchaos", "x", `{"metadata":{"annotations":{"chaos-mesh.chaos-mesh.org/cleanFinalizer":"forced"}}}`)
 	driver.Becomes(t, "example.com/other", func() string { return strings.Join(s.stored("x").GetFinalizers(), " ") })
@@ -79,8 +79,8 @@ func TestSchedulesAndTheEmergencyStop(t *testing.T) {
 	schedule := func(duration string) string {
 		return s.Write("s.yaml", manifest("Schedule", "often", "schedule: '@every 1s', type: PodChaos, historyLimit: 1, podChaos: {"+failOne+", duration: "+duration+"}"))
 	}
-	s.Expect(0, "candidate", "apply", "--dry-run", "-f", schedule("1s"))
-	apply := s.Start("apply", "--yes", "-f", schedule("1s"))
+	s.Expect(0, "candidate", "apply", "--dry-run", "-f", schedule("2s"))
+	apply := s.Start("apply", "--yes", "-f", schedule("2s"))
 	seen := map[string]bool{}
 	driver.Becomes(t, "true", func() string {
 		children := driver.OK(s.api("podchaos").List(t.Context(), metav1.ListOptions{LabelSelector: "managed-by=often"}))(t).Items

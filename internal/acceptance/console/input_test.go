@@ -84,6 +84,7 @@ func TestJSONHasTheDocumentedFields(t *testing.T) {
 func TestWhatCannotBeReadIsNeverPassed(t *testing.T) {
 	t.Parallel()
 	user := withDatabase(t)
+	user.Expect(1, "pods in misspelt: no such namespace", "check", "-n", "misspelt")
 	user.Kubeconfig = sandboxtest.ServiceAccountKubeconfig(t, user.Namespace, []rbacv1.PolicyRule{
 		{APIGroups: []string{"", "apps"}, Resources: []string{"pods", "statefulsets"}, Verbs: []string{"get", "list", "watch"}},
 	})

@@ -188,7 +188,7 @@ func TestARequestMadeByHandIsWaitedFor(t *testing.T) {
 	s.stalledDatabase(1)
 	s.patchClaim("data-db-0", `{"spec":{"resources":{"requests":{"storage":"20Gi"}}}}`)
 	s.equal("phases", s.phases(), "Modifying")
-	s.says(s.Expect(1, "--timeout", "resize", "sts/db", "--size", "20Gi", "--yes", "--timeout", "4s"), "already under way", "waiting for the driver")
+	s.says(s.Expect(1, "--timeout", "resize", "sts/db", "--size", "20Gi", "--yes", "--timeout", "8s"), "already under way", "waiting for the driver")
 	s.deliver("data-db-0", "20Gi")
 	s.Must("resume", s.lastOperation().Name, "--yes")
 	s.equal("template", s.templates("db"), "[20Gi]")
