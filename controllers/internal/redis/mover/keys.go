@@ -80,7 +80,9 @@ func (c *classic) list(ctx context.Context, slots []int) ([][]string, error) {
 func (c *classic) measure(ctx context.Context, keys []string) ([]int64, error) {
 	var sizes []int64
 	for chunk := range slices.Chunk(keys, c.pace.burst*readsPerUnit) {
+		done := c.takeTurn()
 		measured, err := sizesOf(ctx, c.from, chunk)
+		done()
 		if err != nil {
 			return nil, fmt.Errorf("MEMORY USAGE on %s: %w", c.source.Name, err)
 		}
@@ -126,6 +128,7 @@ func pack(lists [][]string, sizes []int64, bound int) []parcel {
 }
 
 func (c *classic) send(ctx context.Context, parcels []parcel, cost int) error {
+	defer c.takeTurn()()
 	if err := c.fence(); err != nil {
 		return err
 	}

@@ -95,6 +95,9 @@ type run struct {
 	nodes *pool.Pool
 	moves []Move
 
+	// bursting is held for each burst over a near link; see takeTurn.
+	bursting sync.Mutex
+
 	mu             sync.Mutex
 	progress       Progress
 	paces          map[string]*pace // by source

@@ -14,12 +14,14 @@ import (
 // slow link both may grow, or the mover would spend its time waiting.
 type pace struct {
 	roundTrip time.Duration
-	window    int // slots open at once
-	burst     int // cost, in small keys, of the MIGRATE commands sent together
+	near      bool // the first round trip was short
+	window    int  // slots open at once
+	burst     int  // cost, in small keys, of the MIGRATE commands sent together
 }
 
 const (
 	burstTime  = time.Millisecond
+	nearLink   = 3 * time.Millisecond
 	windowTime = 150 * time.Millisecond
 
 	minBurst, maxBurst = 64, 4096
@@ -36,9 +38,19 @@ func (r *run) paceOf(source *topology.Member, roundTrip time.Duration) *pace {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.paces[source.ID] == nil {
-		r.paces[source.ID] = &pace{roundTrip: roundTrip, window: minWindow, burst: 256}
+		r.paces[source.ID] = &pace{roundTrip: roundTrip, near: roundTrip < nearLink, window: minWindow, burst: 256}
 	}
 	return r.paces[source.ID]
+}
+
+// takeTurn keeps the bursts of several sources from queueing up at their target, in front of its
+// clients. Over a slow link the waiting spreads them out already.
+func (c *classic) takeTurn() (done func()) {
+	if !c.pace.near {
+		return func() {}
+	}
+	c.bursting.Lock()
+	return c.bursting.Unlock
 }
 
 func keyCost(bytes int64) int { return 1 + int(bytes/bytesPerUnit) }
