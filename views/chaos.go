@@ -61,9 +61,10 @@ func timeLeft(c canvas, e state.Experiment) span {
 }
 
 func recordPhase(record state.Record) span {
-	if record.Phase == state.NotInjected {
+	switch record.Phase {
+	case state.NotInjected:
 		return plain(record.Phase)
-	} else if record.Phase == state.Injected {
+	case state.Injected:
 		return bad(record.Phase)
 	}
 	return warn(record.Phase)

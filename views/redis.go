@@ -86,9 +86,10 @@ func redisNodeLines(c canvas, r state.RedisCluster) []line {
 	rows := make([][]span, len(r.Nodes))
 	for i, node := range r.Nodes {
 		name, role, slots := cmp.Or(node.Pod, node.ID[:min(len(node.ID), 8)]), plain(orDash(node.Role)), plain("")
-		if node.Role == state.RedisReplica {
+		switch node.Role {
+		case state.RedisReplica:
 			name = c.glyph("└ ", "` ") + name
-		} else if node.Role == state.RedisMaster {
+		case state.RedisMaster:
 			role.tone = themes.Primary
 		}
 		if marks[i].text != "" {

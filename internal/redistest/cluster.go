@@ -165,7 +165,7 @@ func (c *Cluster) Client() *redis.ClusterClient {
 	options := &redis.ClusterOptions{Password: Password, Protocol: 2, MaxRedirects: 8, ReadTimeout: 30 * time.Second}
 	for _, s := range c.running() {
 		// A server outside the cluster would tell the client that there are no nodes.
-		if len(s.ClusterSlots(context.Background()).Val()) > 0 {
+		if len(s.ClusterSlots(context.Background()).Val()) > 0 { //nolint:staticcheck // it is what cluster clients route by
 			options.Addrs = append(options.Addrs, s.Address())
 		}
 	}
@@ -223,7 +223,7 @@ func (c *Cluster) SlotCounts() []int {
 	var ranges []redis.ClusterSlot
 	for _, s := range c.running() { // A server outside the cluster knows of none.
 		if len(ranges) == 0 {
-			ranges = s.ClusterSlots(context.Background()).Val()
+			ranges = s.ClusterSlots(context.Background()).Val() //nolint:staticcheck // it is what cluster clients route by
 		}
 	}
 	byID := map[string]int{}

@@ -140,7 +140,7 @@ func testCarts(t *testing.T) {
 	awaitInfo := func(node *redis.Client, want string) {
 		sandboxtest.Eventually(t, want, func() error {
 			if info, err := node.Info(ctx, "replication").Result(); !strings.Contains(info, want) {
-				return fmt.Errorf("got %q, %v", info, err)
+				return fmt.Errorf("got %q, %w", info, err)
 			}
 			return nil
 		})

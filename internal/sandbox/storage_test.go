@@ -100,7 +100,7 @@ func TestVolumeDriver(t *testing.T) {
 	scale(0)
 	sandboxtest.Eventually(t, "the pod to go", func() error {
 		if _, err := client.CoreV1().Pods(namespace).Get(ctx, "db-0", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-			return fmt.Errorf("getting it gave %v", err)
+			return fmt.Errorf("getting it gave %w", err)
 		}
 		return nil
 	})

@@ -254,10 +254,10 @@ func (d *drill) awaitHealth(ctx context.Context, restarts int32) error {
 // judge gives the result and the verdict. Lost writes are reported, but replication that is
 // asynchronous promises no better, so they fail no drill.
 func judge(r *state.DrillReport, unwell error) {
-	switch {
-	case r.NewPrimary == "":
+	switch r.NewPrimary {
+	case "":
 		r.Result, r.Verdict = "no failover", fmt.Sprintf("no new primary within %g s", r.ExpectWithinSeconds)
-	case r.NewPrimary == r.OldPrimary:
+	case r.OldPrimary:
 		r.Result, r.Verdict = "restart", fmt.Sprintf("%s came back as primary after %.1f s: a restart, not a failover; try --fault pause", r.OldPrimary, *r.FailoverSeconds)
 		r.FailoverSeconds = nil
 	default:

@@ -218,7 +218,7 @@ func TestAnErrorInACriticalStepLeavesTheOperationOpen(t *testing.T) {
 	a.want(<-a.start(t.Context(), "plain"), "boom")
 	a.want(string(a.newest().State), "failed")
 	a.end <- errors.New("boom")
-	a.want(<-a.start(t.Context(), "critical"), "is interrupted: boom")
+	a.want(<-a.start(t.Context(), "critical"), "which must not stay half done: boom")
 	if _, err := a.TryLock(t.Context(), a.namespace, []string{"db"}, "reconciling"); !errors.As(err, new(*kube.HeldError)) {
 		t.Errorf("a reconciler gets %v", err)
 	}

@@ -52,7 +52,7 @@ func (s *System) operate(ctx context.Context, run *operation.Run, at place, body
 	case errors.Is(err, mover.ErrStopped):
 		return state.Outcome{}, fmt.Errorf("%w with no slot left open", operation.ErrCancelled)
 	case run.CancelAsked() && !kube.IsTransient(err):
-		return state.Outcome{}, fmt.Errorf("%w, but slots may be open (%v); run `ballast repair %s`", operation.ErrCancelled, err, journal.Target.Args())
+		return state.Outcome{}, fmt.Errorf("%w, but slots may be open (%s); run `ballast repair %s`", operation.ErrCancelled, err.Error(), journal.Target.Args())
 	case run.Journal().Step == "" && !kube.IsTransient(err):
 		return state.Outcome{}, state.Refuse("cannot %s: %w", journal.Command, err)
 	case errors.As(err, &refusal), errors.As(err, new(finalError)):

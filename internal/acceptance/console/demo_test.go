@@ -106,7 +106,7 @@ func TestTheDemoByKeys(t *testing.T) {
 	screen.Confirm()
 	screen.See(`(?s)(master +546[12] .*){3}`, `carts +ok`)
 	slots := map[string]int{}
-	for _, run := range driver.OK(replica.ClusterSlots(ctx).Result())(t) {
+	for _, run := range driver.OK(replica.ClusterSlots(ctx).Result())(t) { //nolint:staticcheck // it is what cluster clients route by
 		slots[run.Nodes[0].ID] += run.End - run.Start + 1
 	}
 	for id, count := range slots {

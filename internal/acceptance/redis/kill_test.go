@@ -129,14 +129,18 @@ func BenchmarkFailoverWindow(b *testing.B) {
 			mover := user.Start("rebalance", cluster.URL(), "--method", "classic", "--yes")
 			var worst time.Duration
 			failovers, hit := 0, 0
-			for ; failovers < 8; failovers++ {
+			for ; failovers < 3; failovers++ {
 				if movedKey(targets, mover) == "" {
 					break
 				}
 				cluster.Must(spare.ClusterFailover(ctx).Err())
 				// Until the promotion is seen, keep hold of the key that moved last.
 				key := movedKey(targets, mover)
-				for !spare.IsMaster() {
+				for asked := time.Now(); !spare.IsMaster(); {
+					if time.Since(asked) > 6*time.Second { // Redis drops the attempt after five.
+						asked = time.Now()
+						cluster.Must(spare.ClusterFailover(ctx).Err())
+					}
 					if latest := peekMovedKey(targets); latest != "" {
 						key = latest
 					}

@@ -101,7 +101,7 @@ func (r Redis) CheckKeys(ctx context.Context) error {
 		_, _ = batch.Exec(ctx) // Each reply carries its own error.
 		for i, reply := range replies {
 			if value, err := reply.Result(); value != workload.Value(first+i) {
-				return fmt.Errorf("key %s reads %q, with error %v", workload.Key(first+i), value, err)
+				return fmt.Errorf("key %s reads %q, with error %w", workload.Key(first+i), value, err)
 			}
 		}
 	}

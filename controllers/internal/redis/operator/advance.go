@@ -52,8 +52,8 @@ func (o *Operator) tend(name state.Name, allowed func(metav1.Object) bool, repor
 // unless there is something to write.
 func (o *Operator) advance(ctx context.Context, name state.Name, allowed func(metav1.Object) bool, report func(state.Progress)) (verdict, error) {
 	t := o.tend(name, allowed, report)
-	t.charge.Lock()
-	defer t.charge.Unlock()
+	t.Lock()
+	defer t.Unlock()
 	if err := t.look(ctx); err != nil {
 		return t.verdict, err
 	}

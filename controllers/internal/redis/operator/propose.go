@@ -230,8 +230,8 @@ func (o *Operator) settled(ctx context.Context, name state.Name, byStatus bool) 
 		return done && err == nil
 	}
 	t := o.tend(name, func(metav1.Object) bool { return true }, func(state.Progress) {})
-	t.charge.Lock()
-	defer t.charge.Unlock()
+	t.Lock()
+	defer t.Unlock()
 	return t.look(ctx) == nil && t.verdict.done() && t.resource.Status.condition(conditionReady).Status == "True"
 }
 

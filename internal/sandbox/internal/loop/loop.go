@@ -103,7 +103,7 @@ func Until(ctx context.Context, what string, check func() error) error {
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("wait for %s: %w (last seen: %v)", what, context.Cause(ctx), last)
+			return fmt.Errorf("wait for %s: %w (last seen: %w)", what, context.Cause(ctx), last)
 		case <-time.After(25 * time.Millisecond):
 		}
 	}
