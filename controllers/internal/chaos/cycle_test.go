@@ -231,3 +231,16 @@ func TestSchedules(t *testing.T) {
 		t.Error("a kill whose target vanished blocks the Schedule")
 	}
 }
+
+func TestInstancesFollowTheKind(t *testing.T) {
+	for kind, want := range map[string][2]string{spec.KindPod: {"", ""}, spec.KindNetwork: {"1", "1"}, spec.KindStress: {`"startTime":"2026-01-01T03:00:00Z"}`, "null"}} {
+		o := selected(t, "any", "shop/a")
+		o.Kind = kind
+		o = after(o, opApply, nil)
+		injected := string(o.Status.Instances["shop/a"])
+		recovered := string(after(paused(o, "true"), opRecover, nil).Status.Instances["shop/a"])
+		if !strings.HasSuffix(injected, want[0]) || (injected == "") != (want[0] == "") || recovered != want[1] {
+			t.Errorf("%s: %q, then %q", kind, injected, recovered)
+		}
+	}
+}

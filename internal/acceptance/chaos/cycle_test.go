@@ -127,7 +127,8 @@ func TestKilledAfterEachWrite(t *testing.T) {
 				if hit > 1 || creations > 6 || action == "pod-kill" && hit != 1 {
 					t.Fatalf("after write %d: %d pods were hit, and %d made", n, hit, creations)
 				}
-				if !killed && n < 5 {
+				// The command can see its last write, and end, before the kill that follows it.
+				if !killed && n < 4 {
 					t.Fatalf("only %d writes were seen", n-1)
 				}
 			}
