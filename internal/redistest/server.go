@@ -27,7 +27,8 @@ import (
 type Flavor string
 
 // Redis is whichever is on PATH or in the sandbox's cache. The others are named by
-// BALLAST_TEST_REDIS8 and BALLAST_TEST_VALKEY, and their tests are skipped without.
+// BALLAST_TEST_REDIS8 and BALLAST_TEST_VALKEY, and their tests are skipped without,
+// or fail under CI=true.
 const (
 	Redis  Flavor = "redis"
 	Redis8 Flavor = "redis8"
@@ -55,7 +56,9 @@ func (f Flavor) Program(t testing.TB) string {
 	}
 	if f != Redis {
 		variable := "BALLAST_TEST_" + strings.ToUpper(string(f))
-		if os.Getenv(variable) == "" {
+		if os.Getenv(variable) == "" && os.Getenv("CI") == "true" {
+			t.Fatalf("install %s, and name its server program in %s", f, variable)
+		} else if os.Getenv(variable) == "" {
 			t.Skipf("%s names no server program", variable)
 		}
 		return os.Getenv(variable)
