@@ -21,7 +21,7 @@ lint:
 
 # Rewrites testdata/frames; read the diff before you commit it.
 frames:
-	go test ./views -update
+	go test ./ui -update
 
 ci:
 	.ci/run

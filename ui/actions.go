@@ -20,25 +20,21 @@ type action struct {
 	offer func(snap *state.Snapshot) (*form, error)
 }
 
-// actions is in the order of the line of keys.
-func actions() []action {
-	return []action{
-		{"recover", offerRecover},
-		{"rebalance", offerRebalance},
-		{"scale", offerScale},
-		{"repair", offerRepair},
-		{"switchover", offerSwitchover},
-		{"apply", offerApply},
-		{"resize", offerResize},
-		{"drill", offerDrill},
-		{"operations", offerOperations},
+// actions is in the order of a view's line of keys, of which 80 columns hold only the first.
+func actions(view state.View) []action {
+	ending := []action{{"recover", offerRecover}, {"operations", offerOperations}}
+	general := []action{{"apply", offerApply}, {"resize", offerResize}, {"drill", offerDrill}}
+	redis := []action{{"rebalance", offerRebalance}, {"scale", offerScale}, {"repair", offerRepair}, {"switchover", offerSwitchover}}
+	if view == state.ViewRedis {
+		return slices.Concat(ending, redis, general)
 	}
+	return slices.Concat(ending, general, redis)
 }
 
 // offered names the actions that can act on the selected row.
 func (m *model) offered() []string {
 	var names []string
-	for _, a := range actions() {
+	for _, a := range actions(m.view) {
 		if _, err := a.offer(&m.screen.Snapshot); err == nil && writable(m.screen.Snapshot.Status) == nil {
 			names = append(names, a.name)
 		}
@@ -84,7 +80,7 @@ func (m *model) offerOf(name string) func(*state.Snapshot) (*form, error) {
 	case "recover-all":
 		return func(*state.Snapshot) (*form, error) { return direct(state.RecoverRequest{All: true}), nil }
 	}
-	all := actions()
+	all := actions(m.view)
 	if at := slices.IndexFunc(all, func(a action) bool { return a.name == name }); at >= 0 {
 		return all[at].offer
 	}

@@ -29,6 +29,7 @@ type model struct {
 	ctx    context.Context
 	config Config
 	work   *work
+	out    *display
 
 	session *Session
 	bell    <-chan struct{}
@@ -53,8 +54,8 @@ type mode interface {
 	show(screen *views.Screen)
 }
 
-func newModel(ctx context.Context, config Config) *model {
-	m := &model{ctx: ctx, config: config, view: config.View, work: &work{changed: make(chan struct{}, 1)}}
+func newModel(ctx context.Context, config Config, out *display) *model {
+	m := &model{ctx: ctx, config: config, out: out, view: config.View, work: &work{changed: make(chan struct{}, 1)}}
 	m.screen.KeyOf = config.Keys.Key
 	m.enter(config.Session)
 	return m
@@ -76,7 +77,6 @@ func (m *model) enter(session *Session) {
 	}
 	m.work.keep(session)
 	session.Engine.Look(m.view)
-	session.Engine.Watch()
 }
 
 func (m *model) Init() tea.Cmd { return tea.Batch(m.awaitChange(), m.awaitMessage, tick()) }
@@ -124,6 +124,9 @@ func (m *model) Update(msg tea.Msg) (_ tea.Model, cmd tea.Cmd) {
 	err := m.config.Guard("the console", func() error {
 		cmd = m.update(msg)
 		m.draw()
+		if _, isKey := msg.(tea.KeyMsg); isKey {
+			m.out.awaitAnswer()
+		}
 		return nil
 	})
 	if err != nil {
@@ -149,6 +152,7 @@ func (m *model) update(msg tea.Msg) (cmd tea.Cmd) {
 	case tea.KeyMsg:
 		var cmds []tea.Cmd
 		for _, key := range unglue(msg) {
+			key.glued = key.glued || m.out.behind()
 			// Each key acts on the rows that are on screen, not on newer ones.
 			cmds = append(cmds, m.press(key))
 			m.snapshot()

@@ -37,7 +37,11 @@ func (m *model) await(title string, read func(context.Context) func()) tea.Cmd {
 	m.mode = mode
 	return func() tea.Msg {
 		defer cancel()
-		then := read(ctx)
+		var then func()
+		if err := m.config.Guard(title, func() error { then = read(ctx); return nil }); err != nil {
+			m.work.fail(err)
+			return tea.Quit()
+		}
 		return stepMsg(func() tea.Cmd {
 			if m.mode == mode {
 				m.mode = nil
@@ -137,6 +141,8 @@ func (q *question) choose(m *model, key keyPress) tea.Cmd {
 		m.say("Cancelled. Nothing was changed.", themes.Faint)
 	case q.name != nil && !named:
 		dialog.Error = fmt.Sprintf("Type %s first.", dialog.Plan.TypedName)
+	case m.screen.TooSmall():
+		dialog.Error = "The window was too small to show this. Press Enter again to confirm."
 	case key.glued:
 		dialog.Error = "That Enter arrived together with other keys. Press it again to confirm."
 	default:

@@ -117,5 +117,6 @@ func (m *model) switchTo(context, namespaces string) tea.Cmd {
 		return nil
 	}
 	m.enter(session)
+	session.Engine.Watch()
 	return m.awaitChange()
 }

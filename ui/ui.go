@@ -2,10 +2,8 @@
 package ui
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io"
 	"os"
 	"time"
 
@@ -46,9 +44,11 @@ type Config struct {
 func Run(ctx context.Context, config Config, in, out *os.File) (lastWords []string, err error) {
 	ctx, hangUp := context.WithCancelCause(ctx)
 	defer hangUp(nil)
-	m := newModel(ctx, config)
+	screen := &display{File: out}
+	m := newModel(ctx, config, screen)
+	config.Session.Engine.Watch()
 	program := tea.NewProgram(m, tea.WithAltScreen(), tea.WithFPS(50), tea.WithoutSignalHandler(),
-		tea.WithInput(&keyboard{File: in, hangUp: hangUp}), tea.WithOutput(out))
+		tea.WithInput(&keyboard{File: in, hangUp: hangUp}), tea.WithOutput(screen))
 	ended := make(chan error, 1)
 	go func() {
 		_, err := program.Run()
@@ -67,24 +67,4 @@ func Run(ctx context.Context, config Config, in, out *os.File) (lastWords []stri
 		}
 	}
 	return lastWords, errors.Join(err, m.work.failure())
-}
-
-// keyboard sees two things that bubbletea hides: the end of input, and which keys came in one read.
-type keyboard struct {
-	*os.File
-	hangUp context.CancelCauseFunc
-}
-
-func (k *keyboard) Read(buffer []byte) (int, error) {
-	n, err := k.File.Read(buffer)
-	if err != nil {
-		k.hangUp(errors.New("the terminal went away"))
-		return n, io.EOF
-	}
-	// An Enter that came with other keys was typed blind. It becomes ctrl+j, which does all that
-	// Enter does except confirm a plan.
-	if n > 1 {
-		copy(buffer, bytes.ReplaceAll(buffer[:n], []byte("\r"), []byte("\n")))
-	}
-	return n, nil
 }

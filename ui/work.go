@@ -5,10 +5,14 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/views"
 )
+
+// stopLimit bounds the exit, since no context ends a request that waits for a credential plugin.
+const stopLimit = 7 * time.Second
 
 // work holds the console's sessions and what it has begun in them. It is apart from the model,
 // because it must be stopped even when the terminal blocks the model.
@@ -128,9 +132,16 @@ func (w *work) stop() (lastWords []string) {
 		stopping.Go(session.Engine.Stop)
 	}
 	w.mu.Unlock()
-	stopping.Wait()
-	w.running.Wait()
-	_, ended := w.view()
+	stopped := make(chan struct{})
+	go func() { stopping.Wait(); w.running.Wait(); close(stopped) }()
+	select {
+	case <-stopped:
+	case <-time.After(stopLimit):
+	}
+	stuck, ended := w.view()
+	for _, task := range stuck {
+		lastWords = append(lastWords, task.Command+" did not stop in time; `ballast check` shows what it left")
+	}
 	for _, e := range ended {
 		lastWords = append(lastWords, e.text())
 	}

@@ -2,8 +2,11 @@ package views
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/charmbracelet/x/ansi"
 
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
@@ -36,10 +39,36 @@ type Dialog struct {
 	Error         string
 }
 
-func (f *Field) editing(c canvas) []span {
+// editing keeps the cursor within width.
+func (f *Field) editing(c canvas, width int) []span {
 	runes := []rune(f.Value)
 	at := min(f.Cursor, len(runes))
-	return []span{plain(string(runes[:at])), accent(c.glyph("▏", "_")), plain(string(runes[at:]))}
+	before := string(runes[:at])
+	if over := widthOf(before) + 1 - width; over > 0 {
+		before = ansi.TruncateLeft(before, over+2, c.glyph("…", "~"))
+	}
+	return []span{plain(before), accent(c.glyph("▏", "_")), plain(string(runes[at:]))}
+}
+
+// draw gives a long label, and a hint that does not fit, lines of their own.
+func (f *Field) draw(c canvas, lead span, labelWidth int, focused bool) (lines []line) {
+	l := lineOf(lead, heading(f.Label+spaces(labelWidth+2-widthOf(f.Label))))
+	if labelWidth > c.width/3 {
+		lines, l = c.wrap(lead, heading(f.Label)), lineOf(plain("  "))
+	}
+	indent := l.width()
+	switch room := c.width - indent; {
+	case !focused:
+		l = l.add(plain(c.shorten(f.Value, room)))
+	case f.Choice:
+		l = l.add(accent("< "), plain(c.shorten(f.Value, room-4)), accent(" >"))
+	default:
+		l = l.add(f.editing(c, room)...)
+	}
+	if f.Hint == "" || l.width()+2+widthOf(f.Hint) <= c.width {
+		return append(lines, l.add(faint(strings.TrimRight("  "+f.Hint, " "))))
+	}
+	return slices.Concat(lines, []line{l}, c.wrap(plain(spaces(indent)), faint(f.Hint)))
 }
 
 func (d *Dialog) hints() [][2]string {
@@ -51,6 +80,9 @@ func (d *Dialog) hints() [][2]string {
 	}
 	return [][2]string{{"j/k", "scroll"}, {"esc", "close"}}
 }
+
+// hangingLead is a line's indentation, with its first column if it has two.
+var hangingLead = regexp.MustCompile(`^ *(\S.{0,15}?  +)?`)
 
 // layout gives the canvas inside the box, the scrolling part and the fixed part below it.
 func (d *Dialog) layout(c canvas, snap *state.Snapshot) (inner canvas, text, controls []line) {
@@ -71,8 +103,8 @@ func (d *Dialog) layout(c canvas, snap *state.Snapshot) (inner canvas, text, con
 		if title, ok := strings.CutPrefix(paragraph, "# "); ok {
 			text = append(text, lineOf(heading(title)))
 		} else {
-			rest := strings.TrimLeft(paragraph, " ")
-			text = append(text, inner.wrap(plain(spaces(len(paragraph)-len(rest))), plain(rest))...)
+			lead := hangingLead.FindString(paragraph)
+			text = append(text, inner.wrap(plain(lead), plain(paragraph[len(lead):]))...)
 		}
 	}
 	controls = d.controls(inner)
@@ -89,22 +121,20 @@ func (d *Dialog) controls(c canvas) []line {
 		labelWidth = max(labelWidth, widthOf(field.Label))
 	}
 	for i, field := range d.Fields {
-		l, value := lineOf(plain("  ")), []span{plain(field.Value)}
-		if i == d.Focus {
-			if value = field.editing(c); field.Choice {
-				value = []span{accent("< "), plain(field.Value), accent(" >")}
-			}
-			if len(d.Buttons) == 0 {
-				l = lineOf(accent("> "))
-			}
+		lead := plain("  ")
+		if i == d.Focus && len(d.Buttons) == 0 {
+			lead = accent("> ")
 		}
-		lines = append(lines, l.add(heading(field.Label+spaces(labelWidth+2-widthOf(field.Label)))).add(value...).add(faint("  "+field.Hint)))
+		lines = append(lines, field.draw(c, lead, labelWidth, i == d.Focus)...)
 	}
 	if d.Error != "" {
 		lines = append(lines, c.wrap(bad("! "), bad(d.Error))...)
 	}
 	var buttons line
 	for i, label := range d.Buttons {
+		if buttons.width()+len(label)+6 > c.width {
+			lines, buttons = append(lines, buttons), line{}
+		}
 		if i == d.Button {
 			buttons = buttons.add(accent("> "), span{"[ " + label + " ]", themes.Badge}, plain(" "))
 		} else {

@@ -2,7 +2,9 @@ package views
 
 import "github.com/ballast-ops/ballast/internal/state"
 
-// findingLines shows each finding on one line, or in full with the command that fixes it.
+const briefLines = 3
+
+// findingLines shows each finding in brief with its key, or in full with the command that fixes it.
 func findingLines(c canvas, findings []state.Finding, full bool) []line {
 	var lines []line
 	for _, finding := range findings {
@@ -18,15 +20,29 @@ func findingLines(c canvas, findings []state.Finding, full bool) []line {
 		if finding.Fault != "" && (full || finding.Severity == state.Problem) {
 			text += " (during " + finding.Fault + ")"
 		}
-		key := c.keyOf(finding.Action)
 		if full {
 			lines = append(lines, c.wrap(mark, plain(text))...)
 			lines = append(lines, c.wrap(faint("     fix "), accent(finding.Fix))...)
-		} else if key != "" {
-			lines = append(lines, c.spread(lineOf(mark, plain(text)), lineOf(accent(key), faint(" "+finding.Action+" "))))
-		} else {
-			lines = append(lines, lineOf(mark, plain(text)))
+			continue
 		}
+		var remedy line
+		if key := c.keyOf(finding.Action); key != "" {
+			remedy = lineOf(accent(key), faint(" "+finding.Action+" "))
+		}
+		narrower := c
+		narrower.width -= remedy.width()
+		brief := narrower.wrap(mark, plain(text))
+		if len(brief) > briefLines && finding.Fault != "" {
+			brief = narrower.wrap(mark, plain(finding.Object+": "+finding.Evidence+" (during a fault)"))
+		}
+		if len(brief) > briefLines {
+			brief = brief[:briefLines]
+			brief[briefLines-1] = brief[briefLines-1].add(plain(c.glyph("…", "~")))
+		}
+		if remedy.spans != nil {
+			brief[0] = c.spread(brief[0], remedy)
+		}
+		lines = append(lines, brief...)
 	}
 	if len(lines) == 0 && full {
 		return []line{lineOf(good("Nothing is wrong."))}

@@ -28,7 +28,7 @@ func footer(c canvas, s *Screen) []line {
 	case s.Dialog != nil:
 		return append(lines, hints(c, s.Dialog.hints(), nil))
 	case s.Prompt != nil:
-		return append(lines, lineOf(accent(" "+s.Prompt.Label)).add(s.Prompt.editing(c)...).add(faint("  "+s.Prompt.Hint)))
+		return append(lines, lineOf(accent(" "+s.Prompt.Label)).add(s.Prompt.editing(c, c.width-3)...).add(faint("  "+s.Prompt.Hint)))
 	}
 	var offered [][2]string
 	if filter := s.Snapshot.Query.Filter; filter != "" {
@@ -82,7 +82,7 @@ func workInProgress(c canvas, s *Screen) []line {
 }
 
 func progressLine(c canvas, title string, progress state.Progress) line {
-	l := lineOf(heading(" " + c.cut(title, c.width*2/5) + "  "))
+	l := lineOf(heading(" " + c.shorten(title, c.width*2/5) + "  "))
 	if progress.Total > 0 {
 		l = l.add(c.bar(progress.Done, progress.Total, min(20, c.width/8), themes.Accent)...).add(plain("  "))
 	}

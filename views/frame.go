@@ -82,11 +82,14 @@ func (s *Screen) canvas() canvas {
 	return canvas{theme: s.Theme, width: s.Width, now: s.Snapshot.Now, keyOf: s.KeyOf}
 }
 
+// TooSmall reports whether the window shows only a request to enlarge it.
+func (s *Screen) TooSmall() bool { return s.Width < minWidth || s.Height < minHeight }
+
 // Frame draws exactly Height lines, none wider than Width.
 func Frame(s *Screen) string {
 	c := s.canvas()
 	var lines []line
-	if s.Width < minWidth || s.Height < minHeight {
+	if s.TooSmall() {
 		lines = c.wrap(plain(""), warn(fmt.Sprintf("Window too small (%dx%d): enlarge it to %dx%d, or press ctrl+c and use `ballast get`.", s.Width, s.Height, minWidth, minHeight)))
 		lines = resize(lines, s.Height)
 	} else {

@@ -111,7 +111,7 @@ func faultLines(c canvas, experiments []state.Experiment) []line {
 		}
 		l := lineOf(bad("   " + e.Action + " "))
 		for _, record := range e.Records[:min(len(e.Records), 3)] {
-			l = l.add(plain(strings.TrimPrefix(record.ID, e.Namespace+"/")+" "), recordPhase(record), plain("  "))
+			l = l.add(plain(c.shorten(strings.TrimPrefix(record.ID, e.Namespace+"/"), c.width*2/5)+" "), recordPhase(record), plain("  "))
 		}
 		lines = append(lines, l.add(timeLeft(c, e)))
 	}

@@ -33,7 +33,7 @@ func (c canvas) table(columns []column, rows [][]span, selected int) []line {
 		}
 		for i, cell := range row {
 			if widths[i] > 0 {
-				text := c.cut(cell.text, widths[i])
+				text := c.shorten(cell.text, widths[i])
 				l.spans = append(l.spans, span{text + spaces(min(widths[i]+columnGap, c.width-l.width())-widthOf(text)), cell.tone})
 			}
 		}

@@ -90,6 +90,16 @@ func (c canvas) cut(text string, width int) string {
 	return ansi.Truncate(text, max(width, 0), c.glyph("…", "~"))
 }
 
+// shorten keeps the end of a name, which tells db-0 from db-1. Text that ends in no long word is cut.
+func (c canvas) shorten(text string, width int) string {
+	const kept = 5
+	if widthOf(text) <= width || width < 2*kept || widthOf(text[strings.LastIndexAny(text, " ,")+1:]) < 3*kept {
+		return c.cut(text, width)
+	}
+	end := ansi.TruncateLeft(text, widthOf(text)-kept, "")
+	return c.cut(text, width-widthOf(end)) + end
+}
+
 // fit cuts or pads a line to exactly width.
 func (c canvas) fit(l line, width int) line {
 	fitted := line{selected: l.selected, spans: make([]span, 0, len(l.spans)+1)}
@@ -149,7 +159,7 @@ func (c canvas) rule(title string) line {
 	dash := c.glyph("─", "-")
 	l := lineOf(faint(" " + dash))
 	if title != "" {
-		l = l.add(heading(" " + c.cut(title, c.width-8) + " "))
+		l = l.add(heading(" " + c.shorten(title, c.width-8) + " "))
 	}
 	return l.add(faint(strings.Repeat(dash, max(0, c.width-l.width()-1))))
 }

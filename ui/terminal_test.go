@@ -1,0 +1,44 @@
+package ui
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+func TestAnEnterConfirmsOnlyOnceTheKeyBeforeItHasShown(t *testing.T) {
+	sink, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = sink.Close() }()
+	for what, meanwhile := range map[string]func(night){
+		"a frame": func(n night) { _, _ = n.out.Write([]byte(n.View())) },
+		"a pause": func(night) { time.Sleep(blindSpell) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			n := scene{keys: "Ml\r\t\r\r"}.play(t, "carts", modern, [2]int{80, 24})
+			if n.session.Engine.Manages(state.SystemRoles) || !strings.Contains(n.shown(), "Press it again") {
+				t.Fatalf("keys typed blind gave:\n%s", n.shown())
+			}
+			n.out.File = sink
+			meanwhile(n)
+			if n.keys("\r"); !n.session.Engine.Manages(state.SystemRoles) {
+				t.Errorf("Enter after %s gave:\n%s", what, n.shown())
+			}
+		})
+	}
+}
+
+func TestAPlanThatIsOutOfSightIsNotConfirmed(t *testing.T) {
+	n := scene{keys: "Ml\r\t"}.play(t, "carts", modern, [2]int{80, 24}, [2]int{40, 10})
+	n.out.answered.Store(true)
+	n.keys("\r")
+	if n.resize(80, 24); n.session.Engine.Manages(state.SystemRoles) || !strings.Contains(n.shown(), "too small") {
+		t.Errorf("it shows:\n%s", n.shown())
+	}
+}
