@@ -4,9 +4,9 @@ import (
 	"context"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/yaml"
 
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -22,11 +22,15 @@ func (e *Engine) Describe(ctx context.Context, ref state.Ref) ([]string, error) 
 		return nil, kube.ReadError(err, ref, "ballast get roles")
 	}
 	kube.Redact(object)
-	text, err := yaml.Marshal(object.Object)
-	if err != nil {
+	// sigs.k8s.io/yaml would fail on an object that holds a control character.
+	var text strings.Builder
+	encoder := yaml.NewEncoder(&text)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	if err := encoder.Encode(object.Object); err != nil {
 		return nil, err
 	}
-	lines := strings.Split(strings.TrimRight(string(text), "\n"), "\n")
+	lines := strings.Split(strings.TrimRight(text.String(), "\n"), "\n")
 	for i, line := range lines {
 		rest := strings.TrimLeft(line, " ")
 		lines[i] = line[:len(line)-len(rest)] + state.Clean(rest)

@@ -47,7 +47,7 @@ func defaults() []Binding {
 	bind("yaml", "y", "the row's object, with secrets left out")
 	bind("kubectl", "c", "kubectl lines for the row's logs and shell")
 	bind("filter", "/", "filter: words or patterns, ! to invert")
-	bind("command", ":", "ns NAME|all, ctx NAME, a view's name, q")
+	bind("command", ":", "ns NAME|all, ctx NAME, login, a view's name, q")
 	section = "Move"
 	bind("up", "k up", "previous row")
 	bind("down", "j down", "next row")

@@ -46,6 +46,8 @@ type model struct {
 	screen      views.Screen
 	noticeUntil time.Time
 	frame       string
+	// overheard is the last of Config.Messages.
+	overheard string
 }
 
 // mode is a prompt or a dialog.
@@ -84,7 +86,7 @@ func (m *model) Init() tea.Cmd { return tea.Batch(m.awaitChange(), m.awaitMessag
 func (m *model) awaitMessage() tea.Msg {
 	select {
 	case line := <-m.config.Messages:
-		return stepMsg(func() tea.Cmd { m.say(line, themes.Warn); return m.awaitMessage })
+		return stepMsg(func() tea.Cmd { m.overhear(line); return m.awaitMessage })
 	case <-m.ctx.Done():
 		return nil
 	}
@@ -219,6 +221,8 @@ func (m *model) draw() {
 	screen := m.screen
 	if m.mode != nil {
 		m.mode.show(&screen)
+	} else if m.needsLogin() && (screen.Notice.Text == "" || screen.Notice.Text == m.overheard) {
+		screen.Notice = views.Notice{Text: loginHint + m.overheard, Tone: themes.Warn}
 	} else if screen.Notice.Text == "" {
 		screen.Notice = views.Notice{Text: m.config.Welcome, Tone: themes.Accent}
 	}

@@ -38,7 +38,7 @@ func (p *filterPrompt) key(m *model, key keyPress) tea.Cmd {
 type commandPrompt struct{ field }
 
 func newCommandPrompt() *commandPrompt {
-	return &commandPrompt{textField(":", "", "ns NAME|all, ctx NAME, a view's name, q")}
+	return &commandPrompt{textField(":", "", "ns NAME|all, ctx NAME, login, a view's name, q")}
 }
 
 func (p *commandPrompt) show(screen *views.Screen) { screen.Prompt = new(p.view()) }
@@ -65,6 +65,8 @@ func (m *model) command(verb, argument string) tea.Cmd {
 		return m.quit()
 	case "help":
 		return m.look("help")
+	case "login":
+		return m.login()
 	case "ns", "namespace":
 		if argument != "" {
 			return m.switchTo(status.Context, argument)

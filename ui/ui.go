@@ -21,6 +21,8 @@ type Session struct {
 	Theme  themes.Theme
 	// Contexts lists the kubeconfig's contexts.
 	Contexts []string
+	// Login runs the context's credential plugin on the terminal. It is nil where there is none.
+	Login func(ctx context.Context, in, out *os.File) error
 }
 
 // Config is what the console starts from.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ballast-ops/ballast/controllers"
 	"github.com/ballast-ops/ballast/internal/config"
+	"github.com/ballast-ops/ballast/internal/credential"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -28,12 +29,14 @@ type app struct {
 	flags  *pflag.FlagSet
 	file   *config.File
 	log    *slog.Logger
+
+	plugins *credential.Keeper
 }
 
 func newApp() *app {
 	flags := genericclioptions.NewConfigFlags(false)
 	flags.CacheDir = nil
-	return &app{kubeFlags: flags}
+	return &app{kubeFlags: flags, plugins: credential.NewKeeper()}
 }
 
 func (a *app) addFlags(root *cobra.Command) {
@@ -77,6 +80,7 @@ type place struct {
 	target  *kube.Target
 	options config.Options
 	scope   kube.Scope
+	plugin  *credential.Plugin
 }
 
 // here resolves the place that the flags name.
@@ -104,6 +108,9 @@ func (a *app) resolve(context, namespaces string, all bool) (place, error) {
 		}
 	}
 	p := place{target: target, options: options, scope: kube.Scope{Home: target.Namespace}}
+	if p.plugin = a.plugins.Adopt(target.Config); p.plugin != nil {
+		target.PluginFailure = p.plugin.Failure
+	}
 	for namespace := range strings.SplitSeq(cmp.Or(namespaces, target.Namespace), ",") {
 		if namespace = strings.TrimSpace(namespace); len(validation.IsDNS1123Label(namespace)) > 0 {
 			return place{}, state.Refuse("%q is not a namespace's name: use lower-case letters, digits and -, with commas between names", namespace)

@@ -32,7 +32,11 @@ func Main(args []string) int {
 	ctx, stop := withSignals()
 	defer stop()
 
+	if code, isRelay := runRelay(args); isRelay {
+		return code
+	}
 	a := newApp()
+	defer a.endPlugins(ctx)()
 	root := a.rootCommand()
 	if strings.HasPrefix(filepath.Base(args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl ballast"}

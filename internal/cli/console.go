@@ -54,6 +54,7 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 		return err
 	}
 	defer stderr.restore()
+	a.plugins.Hurry()
 	session, err := a.session(p)
 	if err != nil {
 		return err
@@ -63,6 +64,7 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 		session.Engine.Stop()
 		return context.Cause(ctx)
 	}
+	a.plugins.TakeTerminal()
 	p.target.KeepPluginOffStdin()
 	first := p.target.Context
 	lastWords, err := ui.Run(ctx, ui.Config{
@@ -105,5 +107,9 @@ func (a *app) session(p place) (*ui.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &ui.Session{Engine: engine, Theme: theme, Contexts: p.target.Contexts}, nil
+	session := &ui.Session{Engine: engine, Theme: theme, Contexts: p.target.Contexts}
+	if p.plugin != nil {
+		session.Login = p.plugin.Login
+	}
+	return session, nil
 }

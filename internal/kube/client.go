@@ -45,7 +45,9 @@ type Target struct {
 	Contexts []string
 	// RedisDial is what the context's "ballast.ops" extension asks for, as the sandbox's does.
 	RedisDial string
-	user      string
+	// PluginFailure, if set, says better than client-go why the credential plugin failed.
+	PluginFailure func() error
+	user          string
 }
 
 // Resolve reads the kubeconfig as kubectl does. A non-empty context overrides the flags'.
@@ -76,6 +78,7 @@ func Resolve(flags *genericclioptions.ConfigFlags, context string) (*Target, err
 	}
 	if known {
 		target.user, target.RedisDial = entry.AuthInfo, redisDialOf(entry)
+		followToken(target, loader.ConfigAccess())
 	} else {
 		target.Context = strings.TrimPrefix(target.Config.Host, "https://")
 	}
@@ -122,7 +125,7 @@ func (t *Target) HasPlugin() bool { return t.Config.ExecProvider != nil }
 // KeepPluginOffStdin stops a credential plugin from reading the keyboard, also for clients that
 // exist already.
 func (t *Target) KeepPluginOffStdin() {
-	if plugin := t.Config.ExecProvider; plugin != nil {
+	if plugin := t.Config.ExecProvider; plugin != nil && plugin.InteractiveMode != clientcmdapi.NeverExecInteractiveMode {
 		plugin.StdinUnavailable, plugin.StdinUnavailableMessage = true, "the console has the keyboard"
 	}
 }
@@ -156,6 +159,9 @@ func Connect(target *Target, readOnly bool, log *slog.Logger) (*Client, error) {
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, state.Refuse("context %q is not usable: %w; fix the kubeconfig or choose another with --context", target.Context, err)
+	}
+	if target.PluginFailure != nil {
+		httpClient.Transport = pluginTransport{httpClient.Transport, target.PluginFailure}
 	}
 	client := &Client{Config: config, Context: target.Context, Link: link}
 	var errs [3]error

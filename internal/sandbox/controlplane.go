@@ -78,16 +78,29 @@ func (s *Sandbox) startAPIServer(ctx context.Context, found programs.Set, fail f
 	if s.options.AuditLog {
 		args = append(args, "--audit-policy-file=audit-policy.yaml", "--audit-log-path="+s.AuditLogPath())
 	}
-	if err := s.run(fail, found.APIServer, args...); err != nil {
-		return nil, err
-	}
 	client, err := kubernetes.NewForConfig(standIns)
 	if err != nil {
 		return nil, err
 	}
-	return client, loop.Until(ctx, "the API server", func() error {
-		return client.CoreV1().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
-	})
+	s.runAPIServer = func(ctx context.Context) error {
+		if err := s.run(fail, found.APIServer, args...); err != nil {
+			return err
+		}
+		s.apiServer = s.servers[len(s.servers)-1]
+		return loop.Until(ctx, "the API server", func() error {
+			return client.CoreV1().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+		})
+	}
+	return client, s.runAPIServer(ctx)
+}
+
+// RestartAPIServer kills the API server, calls whileDown, and starts it again on the same port and data.
+func (s *Sandbox) RestartAPIServer(ctx context.Context, whileDown func()) error {
+	s.apiServer.Kill()
+	whileDown()
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
+	return s.runAPIServer(ctx)
 }
 
 func (s *Sandbox) startControllers(found programs.Set, fail func(error)) error {

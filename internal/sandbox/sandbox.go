@@ -65,6 +65,9 @@ type Sandbox struct {
 	cluster *loop.Cluster
 	node    *node.Node
 	stop    sync.Once
+
+	apiServer    *child.Process
+	runAPIServer func(context.Context) error
 }
 
 // Start installs any missing programs and starts an empty cluster. ctx bounds

@@ -86,6 +86,9 @@ func (s *System) proposeVacate(ctx context.Context, node string) (*system.Propos
 	slices.SortFunc(here, func(a, b *corev1.Pod) int { return state.CompareNames(a.Namespace+"/"+a.Name, b.Namespace+"/"+b.Name) })
 	var proposals []*system.Proposal
 	var warnings []string
+	for _, unread := range s.env.Store.Status().Doubts("pods") {
+		warnings = append(warnings, fmt.Sprintf("Masters that could not be listed stay on %s: %s.", node, unread))
+	}
 	seen := map[state.Name]bool{}
 	for _, pod := range here {
 		if pods.Server(pod) == nil || seen[state.Name{Namespace: pod.Namespace, Name: pods.Workload(pod)}] {

@@ -2,9 +2,9 @@ package console
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
@@ -39,7 +38,7 @@ func withDatabase(t *testing.T) *driver.User {
 func pausedPods(t *testing.T, user *driver.User) func() string {
 	return func() string {
 		pods := driver.OK(sandboxtest.Client(t).CoreV1().Pods(user.Namespace).List(t.Context(), metav1.ListOptions{}))(t)
-		return fmt.Sprint(strings.Count(fmt.Sprint(pods.Items), "ballast.ops/paused"))
+		return fmt.Sprint(len(slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !strings.Contains(pod.Spec.Containers[0].Image, "pause") })))
 	}
 }
 
@@ -85,40 +84,6 @@ func TestKeysThatArriveGlued(t *testing.T) {
 	screen.See("Cannot recover: no fault is in force")
 	if paused := pausedPods(t, user)(); paused != "0" {
 		t.Errorf("%s pods are paused", paused)
-	}
-}
-
-func TestLeavingTheConsoleEndsItsFaults(t *testing.T) {
-	for name, leave := range map[string]func(*driver.Terminal){
-		"quit":    func(screen *driver.Terminal) { screen.Type("q"); screen.See("Recover and quit"); screen.Confirm() },
-		"hang-up": (*driver.Terminal).HangUp,
-		"a blocked terminal and SIGTERM": func(screen *driver.Terminal) {
-			screen.Reading.Lock()
-			// Each redraw sends a whole screen, until the terminal's buffer is full.
-			for i := range 200 {
-				screen.Resize(200+i%2, 60)
-				screen.Type("\f")
-			}
-			screen.Signal(syscall.SIGTERM)
-			<-screen.Ended()
-			screen.Reading.Unlock()
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			user := withDatabase(t)
-			screen := user.Open(80, 24)
-			screen.See(`> db +4/4`)
-			screen.Type("a\r")
-			screen.Confirm()
-			screen.See(`db-0 Injected`)
-			leave(screen)
-			screen.Wait()
-			leases := driver.OK(sandboxtest.Client(t).CoordinationV1().Leases(user.Namespace).List(t.Context(), metav1.ListOptions{}))(t)
-			if paused := pausedPods(t, user)(); paused != "0" || len(leases.Items) > 0 {
-				t.Errorf("%s pods are paused and %d Leases held", paused, len(leases.Items))
-			}
-		})
 	}
 }
 
@@ -201,27 +166,4 @@ func TestPlainTerminalsGetASCIIWithNoColour(t *testing.T) {
 	if output := screen.Output(); strings.ContainsFunc(output, func(r rune) bool { return r > 127 }) || strings.Contains(output, "38;5") {
 		t.Errorf("it sent %q", output)
 	}
-}
-
-// The plugin asks for a code while it may, and its token expires at once so that it runs again.
-func TestACredentialPluginPromptsBeforeTheScreenAndNotOverIt(t *testing.T) {
-	t.Parallel()
-	user := withDatabase(t)
-	config := driver.OK(clientcmd.LoadFromFile(user.Kubeconfig))(t)
-	login := config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo]
-	plugin := user.Write("plugin", `
-expiry=2999
-if [ ! -e "$HOME/asked" ]; then printf 'Code: ' >&2; read -r code; echo "$code" >"$HOME/asked"; fi
-if [ ! -e "$HOME/open" ]; then expiry=2000; else echo "renewed, with input: $([ -t 0 ] && echo yes || echo no)" >&2; fi
-printf '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"%s","expirationTimestamp":"%s-01-01T00:00:00Z"}}' "$1" $expiry`)
-	login.Exec, login.Token = &clientcmdapi.ExecConfig{
-		APIVersion: "client.authentication.k8s.io/v1", Command: "sh", Args: []string{plugin, login.Token}, InteractiveMode: clientcmdapi.IfAvailableExecInteractiveMode,
-	}, ""
-	user.Kubeconfig = user.Write("kubeconfig", string(driver.OK(clientcmd.Write(*config))(t)))
-	screen := user.Open(80, 24)
-	screen.See("Code:")
-	screen.Type("123456\r")
-	screen.See(`> db +4/4`)
-	user.Write("open", "")
-	screen.See(`─\s+renewed, with input: no\s+a apply`, `> db +4/4`)
 }

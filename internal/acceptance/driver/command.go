@@ -264,3 +264,15 @@ func (p *Process) Fetch(path string) string {
 	defer func() { _ = response.Body.Close() }()
 	return fmt.Sprintf("%d %s", response.StatusCode, OK(io.ReadAll(response.Body))(p.t))
 }
+
+// Running lists the live processes that the user started, and their descendants.
+func (u *User) Running() string {
+	var commands []string
+	for _, process := range OK(filepath.Glob("/proc/[0-9]*"))(u.t) {
+		if env, _ := os.ReadFile(process + "/environ"); bytes.Contains(env, []byte("HOME="+u.Home+"\x00")) {
+			command, _ := os.ReadFile(process + "/cmdline")
+			commands = append(commands, strings.TrimSpace(strings.ReplaceAll(string(command), "\x00", " ")))
+		}
+	}
+	return strings.Join(commands, "; ")
+}

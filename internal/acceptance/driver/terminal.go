@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/charmbracelet/x/vt"
 	"github.com/creack/pty"
@@ -21,21 +23,29 @@ type Terminal struct {
 	*Process
 	pty *os.File
 
-	// Reading is held for each read; a test locks it to play a terminal that has stopped reading.
-	Reading sync.Mutex
-	mu      sync.Mutex
-	screen  *vt.Emulator
+	mu     sync.Mutex
+	screen *vt.Emulator
 }
 
 // Open starts a command on a terminal of that size.
 func (u *User) Open(width, height int, args ...string) *Terminal {
 	u.t.Helper()
-	t := &Terminal{Process: &Process{t: u.t, command: u.command(args)}, screen: vt.NewEmulator(width, height)}
+	return u.onTerminal(width, height, u.command(args), true)
+}
+
+// OpenDetached is Open on a terminal that does not control the process, so that closing it ends
+// the input and sends no SIGHUP.
+func (u *User) OpenDetached(width, height int, args ...string) *Terminal {
+	u.t.Helper()
+	return u.onTerminal(width, height, u.command(args), false)
+}
+
+func (u *User) onTerminal(width, height int, command *exec.Cmd, controlling bool) *Terminal {
+	u.t.Helper()
+	t := &Terminal{Process: &Process{t: u.t, command: command}, screen: vt.NewEmulator(width, height)}
 	t.command.Env = slices.Concat([]string{"TERM=xterm-256color", "LANG=C.UTF-8"}, t.command.Env)
-	var err error
-	if t.pty, err = pty.StartWithSize(t.command, &pty.Winsize{Cols: uint16(width), Rows: uint16(height)}); err != nil {
-		u.t.Fatal(err)
-	}
+	size, session := &pty.Winsize{Cols: uint16(width), Rows: uint16(height)}, &syscall.SysProcAttr{Setsid: true, Setctty: controlling}
+	t.pty = OK(pty.StartWithAttrs(t.command, size, session))(u.t)
 	t.supervise()
 	u.t.Cleanup(t.HangUp)
 	go func() { _, _ = io.Copy(io.Discard, t.screen) }()
@@ -47,9 +57,7 @@ func (t *Terminal) read() {
 	buffer := make([]byte, 1<<16)
 	for {
 		n, err := t.pty.Read(buffer)
-		t.Reading.Lock()
 		_, _ = t.stdout.Write(buffer[:n])
-		t.Reading.Unlock()
 		t.mu.Lock()
 		_, _ = t.screen.Write(buffer[:n])
 		t.mu.Unlock()
@@ -61,6 +69,21 @@ func (t *Terminal) read() {
 
 // HangUp closes the terminal, as a dropped SSH link does.
 func (t *Terminal) HangUp() { _ = t.pty.Close() }
+
+// Stall makes every write to the terminal block, as when its reader has stopped and the buffers
+// are full.
+func (t *Terminal) Stall() (resume func()) {
+	t.t.Helper()
+	far := OK(os.OpenFile(fmt.Sprintf("/proc/%d/fd/1", t.command.Process.Pid), os.O_RDWR|syscall.O_NOCTTY, 0))(t.t)
+	t.t.Cleanup(func() { _ = far.Close() })
+	flow := func(on bool) {
+		if err := setFlow(far, on); err != nil {
+			t.t.Fatal(err)
+		}
+	}
+	flow(false)
+	return func() { flow(true) }
+}
 
 // Resize changes the window's size.
 func (t *Terminal) Resize(width, height int) {

@@ -7,8 +7,33 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"testing"
 	"time"
 )
+
+// Link is a Proxy's link by itself, for a server that does not speak HTTP.
+type Link struct{ link *link }
+
+// NewLink relays to a loopback address until the test ends.
+func NewLink(t testing.TB, target string) Link {
+	t.Helper()
+	l, err := newLink(target)
+	must(t, err)
+	t.Cleanup(func() {
+		l.cut()
+		l.running.Wait()
+	})
+	return Link{l}
+}
+
+// Address is where clients connect.
+func (l Link) Address() string { return l.link.address }
+
+// Cut drops every connection and refuses new ones.
+func (l Link) Cut() { l.link.cut() }
+
+// Delay adds d to every round trip, half of it each way.
+func (l Link) Delay(d time.Duration) { l.link.delay(d / 2) }
 
 // link relays TCP to a target, and can fail as a network does. It works below
 // TLS, so watches, pings and port-forwards suffer along with requests.

@@ -70,6 +70,7 @@ type Proxy struct {
 	mu         sync.Mutex
 	requests   []Request
 	afterWrite func(Request)
+	intercept  Interceptor
 }
 
 // NewProxy starts a proxy that lasts until the test ends.
@@ -84,13 +85,7 @@ func NewProxy(t testing.TB, upstream *rest.Config) *Proxy {
 	server.StartTLS()
 	t.Cleanup(server.Close)
 
-	var err error
-	p.link, err = newLink(server.Listener.Addr().String())
-	must(t, err)
-	t.Cleanup(func() {
-		p.link.cut()
-		p.link.running.Wait()
-	})
+	p.link = NewLink(t, server.Listener.Addr().String()).link
 	authority, err := cert.EncodeCertificates(server.Certificate())
 	must(t, err)
 	p.config = &rest.Config{
@@ -121,7 +116,11 @@ func (p *Proxy) handler(upstream *rest.Config, token string) http.Handler {
 		request := describe(r)
 		p.mu.Lock()
 		p.requests = append(p.requests, request)
+		intercept := p.intercept
 		p.mu.Unlock()
+		if intercept != nil && intercept(w, r) {
+			return
+		}
 		forward := httputil.ReverseProxy{
 			Transport: transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 			Rewrite: func(r *httputil.ProxyRequest) {
@@ -163,6 +162,16 @@ func (p *Proxy) Mend() {
 	if err := p.link.mend(); err != nil {
 		p.t.Errorf("mend the proxy: %v", err)
 	}
+}
+
+// Interceptor answers a request in the server's place, or returns false to let it through.
+type Interceptor func(w http.ResponseWriter, r *http.Request) (answered bool)
+
+// Intercept shows every request from now on to intercept. Nil removes the last one.
+func (p *Proxy) Intercept(intercept Interceptor) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.intercept = intercept
 }
 
 // Requests returns every request so far, in order of arrival.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -76,6 +77,16 @@ func NeedRedis(t testing.TB) {
 	if !Shared(t).HasRedis() {
 		missing(t, "the sandbox has no Redis: install redis-server, and leave port 6379 free")
 	}
+}
+
+// NeedProgram finds a program, or else skips the test, or fails it under CI=true.
+func NeedProgram(t testing.TB, program, debianPackage string) string {
+	t.Helper()
+	path, err := exec.LookPath(program)
+	if err != nil {
+		missing(t, fmt.Sprintf("%v: install the package %s", err, debianPackage))
+	}
+	return path
 }
 
 func missing(t testing.TB, why string) {

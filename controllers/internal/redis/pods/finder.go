@@ -69,7 +69,9 @@ func (f *Finder) Pods(ctx context.Context, namespace string) ([]*corev1.Pod, err
 	if err := cmp.Or(informer.WaitSynced(ctx), f.cache.StatefulSets().WaitSynced(ctx)); err != nil {
 		return nil, err
 	}
-	if source := informer.State(namespace); source != state.Live {
+	if source := informer.State(namespace); source == state.Forbidden {
+		return nil, fmt.Errorf("forbidden: you may not list and watch pods in namespace %s; ask for that, or use another context", namespace)
+	} else if source != state.Live {
 		return nil, fmt.Errorf("the list of pods in %s is %s", namespace, source)
 	}
 	return slices.DeleteFunc(informer.List(namespace), func(pod *corev1.Pod) bool { return Server(pod) == nil }), nil

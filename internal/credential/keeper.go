@@ -1,0 +1,84 @@
+// Package credential runs a kubeconfig's credential plugins on client-go's behalf.
+//
+// client-go runs a plugin under a lock and with no deadline, so one that hangs stops every request
+// for good. Here client-go runs only a relay, which asks this process for the plugin's answer.
+package credential
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"k8s.io/client-go/rest"
+)
+
+// Keeper holds the plugins of one process, and decides whether they may use the terminal.
+type Keeper struct {
+	life, terminal context.Context
+	end, takeBack  context.CancelFunc
+	// keyboard is held by the plugin that has the terminal.
+	keyboard sync.Mutex
+	serving  sync.WaitGroup
+
+	mu        sync.Mutex
+	impatient bool
+	plugins   map[string]*Plugin
+}
+
+// NewKeeper makes a keeper whose plugins may use the terminal.
+func NewKeeper() *Keeper {
+	k := &Keeper{plugins: map[string]*Plugin{}}
+	k.life, k.end = context.WithCancel(context.Background())
+	k.terminal, k.takeBack = context.WithCancel(k.life)
+	return k
+}
+
+// Adopt puts the relay in place of a configuration's plugin. It gives nil if there is none, or if
+// no temporary folder can be written; client-go then runs the plugin itself.
+func (k *Keeper) Adopt(config *rest.Config) *Plugin {
+	original := config.ExecProvider
+	if original == nil || k.life.Err() != nil {
+		return nil
+	}
+	// The same plugin keeps its relay, by which client-go finds the credentials that it has already.
+	key := fmt.Sprintf("%q %q %q %q", config.Host, original.Command, original.Args, original.Env)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	plugin := k.plugins[key]
+	if plugin == nil {
+		plugin = &Plugin{keeper: k, config: *original}
+		var err error
+		if plugin.relay, err = k.listen(plugin); err != nil {
+			return nil
+		}
+		k.plugins[key] = plugin
+	}
+	config.ExecProvider = new(plugin.relay)
+	return plugin
+}
+
+// Hurry ends a silent plugin as soon with the terminal as without, for a caller that offers Login.
+func (k *Keeper) Hurry() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.impatient = true
+}
+
+func (k *Keeper) hurried() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.impatient
+}
+
+// TakeTerminal ends any plugin that has the terminal, and keeps later ones off it.
+func (k *Keeper) TakeTerminal() {
+	k.takeBack()
+	k.keyboard.Lock()
+	defer k.keyboard.Unlock()
+}
+
+// Close ends every plugin and relay, and removes their sockets.
+func (k *Keeper) Close() {
+	k.end()
+	k.serving.Wait()
+}
