@@ -47,13 +47,13 @@ func (m *model) look(action string) tea.Cmd {
 				all[i].Fix += " --context " + state.ShellWord(snap.Status.Context)
 			}
 		}
-		m.mode = &pager{views.Dialog{Title: "Findings", Findings: append([]state.Finding{}, all...)}}
+		m.mode = &pager{views.Dialog{Title: "Findings", Commands: true, Findings: append([]state.Finding{}, all...)}}
 	case action == "detail" && snap.Query.Cursor.ID != "":
 		m.mode = &pager{views.Dialog{Title: "Detail", Detail: true}}
 	case !selected:
 		m.say("Select a workload, pod, experiment, claim or Redis first.", themes.Warn)
 	case action == "kubectl":
-		m.mode = newPager("kubectl", kubectlLines(snap, object)...)
+		m.mode = &pager{views.Dialog{Title: "kubectl", Commands: true, Text: kubectlLines(snap, object)}}
 	case action == "yaml":
 		engine := m.session.Engine
 		return m.await(object.String(), func(ctx context.Context) func() {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"regexp"
 	"sync/atomic"
 	"time"
 )
@@ -16,12 +17,16 @@ type keyboard struct {
 	hangUp context.CancelCauseFunc
 }
 
+// lateReply is a terminal's answer to an earlier program's colour query, which would read as keys.
+var lateReply = regexp.MustCompile(`\x1b\]\d+;[^\a\x1b]*(\a|\x1b\\)`)
+
 func (k *keyboard) Read(buffer []byte) (int, error) {
 	n, err := k.File.Read(buffer)
 	if err != nil {
 		k.hangUp(errors.New("the terminal went away"))
 		return n, io.EOF
 	}
+	n = copy(buffer, lateReply.ReplaceAll(buffer[:n], nil))
 	// An Enter that came with other keys was typed blind. It becomes ctrl+j, which does all that
 	// Enter does except confirm a plan.
 	if n > 1 {

@@ -1,13 +1,19 @@
 package ui
 
 import (
+	"context"
+	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	tea "github.com/charmbracelet/bubbletea"
+
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 func TestAnEnterConfirmsOnlyOnceTheKeyBeforeItHasShown(t *testing.T) {
@@ -40,5 +46,17 @@ func TestAPlanThatIsOutOfSightIsNotConfirmed(t *testing.T) {
 	n.keys("\r")
 	if n.resize(80, 24); n.session.Engine.Manages(state.SystemRoles) || !strings.Contains(n.shown(), "too small") {
 		t.Errorf("it shows:\n%s", n.shown())
+	}
+}
+
+func TestAPanicQuitsWithAnErrorSoThatTheTerminalIsRestored(t *testing.T) {
+	n := newNight(t, "carts", modern)
+	n.config.Guard = worker.NewGroup(slog.New(slog.DiscardHandler)).Guard
+	_, afterUpdate := n.Update(stepMsg(func() tea.Cmd { panic("in the model") }))
+	inBackground := n.await("reading", func(context.Context) func() { panic("in a read") })
+	for where, cmd := range map[string]tea.Cmd{"in the model": afterUpdate, "in a read": inBackground} {
+		if _, quits := cmd().(tea.QuitMsg); !quits || !strings.Contains(fmt.Sprint(n.work.failure()), where) {
+			t.Errorf("a panic %s gave %v", where, n.work.failure())
+		}
 	}
 }

@@ -31,6 +31,8 @@ type Dialog struct {
 	// Text is shown as it is; a line that starts with "# " is a heading.
 	Text   []string
 	Scroll int
+	// Commands marks text to be copied into a shell. The box then has no sides.
+	Commands bool
 
 	Fields  []Field
 	Buttons []string
@@ -102,6 +104,8 @@ func (d *Dialog) layout(c canvas, snap *state.Snapshot) (inner canvas, text, con
 	for _, paragraph := range d.Text {
 		if title, ok := strings.CutPrefix(paragraph, "# "); ok {
 			text = append(text, lineOf(heading(title)))
+		} else if isCommand(paragraph) && d.Commands {
+			text = append(text, inner.command(plain("  "), paragraph)...)
 		} else {
 			lead := hangingLead.FindString(paragraph)
 			text = append(text, inner.wrap(plain(lead), plain(paragraph[len(lead):]))...)
@@ -164,6 +168,10 @@ func (d *Dialog) draw(c canvas, snap *state.Snapshot, room int) []line {
 	lines := make([]line, max(0, room-2-len(text)-len(controls))/4)
 	lines = append(lines, edge("╭", heading(" "+c.cut(d.Title, inner.width-2)+" "), "╮"))
 	for _, l := range slices.Concat(text, controls) {
+		if d.Commands {
+			lines = append(lines, c.fit(l, inner.width))
+			continue
+		}
 		lines = append(lines, lineOf(margin, accent(side+" ")).add(c.fit(l, inner.width).spans...).add(accent(" "+side)))
 	}
 	return append(lines, edge("╰", warn(note), "╯"))

@@ -22,7 +22,11 @@ func findingLines(c canvas, findings []state.Finding, full bool) []line {
 		}
 		if full {
 			lines = append(lines, c.wrap(mark, plain(text))...)
-			lines = append(lines, c.wrap(faint("     fix "), accent(finding.Fix))...)
+			if lead := faint("     fix "); isCommand(finding.Fix) {
+				lines = append(lines, c.command(lead, finding.Fix)...)
+			} else {
+				lines = append(lines, c.wrap(lead, accent(finding.Fix))...)
+			}
 			continue
 		}
 		var remedy line

@@ -57,7 +57,8 @@ func (k *Keeper) Adopt(config *rest.Config) *Plugin {
 	return plugin
 }
 
-// Hurry ends a silent plugin as soon with the terminal as without, for a caller that offers Login.
+// Hurry is for a console that is about to open, and offers Login: until then a plugin has the
+// terminal to itself, and is ended as soon for silence as one that has no terminal.
 func (k *Keeper) Hurry() {
 	k.mu.Lock()
 	defer k.mu.Unlock()

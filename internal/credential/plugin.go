@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/term"
@@ -75,7 +74,7 @@ func (p *Plugin) credentials(question []byte) []byte {
 	defer p.keeper.keyboard.Unlock()
 	attended := setting{stdin: os.Stdin, stderr: os.Stderr, silence: personLimit}
 	if p.keeper.hurried() {
-		attended.silence = silentLimit
+		attended.silence, attended.alone = silentLimit, true
 	}
 	return p.note(p.run(p.keeper.terminal, attended))
 }
@@ -90,7 +89,7 @@ func (p *Plugin) Login(ctx context.Context, stdin, stderr *os.File) error {
 	p.mu.Unlock()
 	p.turn.Lock()
 	defer p.turn.Unlock()
-	output, err := p.run(ctx, setting{stdin: stdin, stderr: stderr, silence: personLimit})
+	output, err := p.run(ctx, setting{stdin: stdin, stderr: stderr, silence: personLimit, alone: true})
 	p.note(output, err)
 	return err
 }
@@ -100,19 +99,6 @@ func (p *Plugin) note(output []byte, err error) []byte {
 	defer p.mu.Unlock()
 	p.output, p.failure, p.ended = output, err, time.Now()
 	return output
-}
-
-func hasTerminal() bool {
-	terminal, err := os.Open("/dev/tty")
-	return err == nil && terminal.Close() == nil
-}
-
-// setting is what one run may use.
-type setting struct {
-	// stdin is nil for a run that must not reach the terminal at all.
-	stdin   *os.File
-	stderr  io.Writer
-	silence time.Duration
 }
 
 func (p *Plugin) run(ctx context.Context, s setting) ([]byte, error) {
@@ -137,14 +123,7 @@ func (p *Plugin) run(ctx context.Context, s setting) ([]byte, error) {
 	said := &speech{to: s.stderr, began: sync.OnceFunc(func() { slow.Stop(); limit.Reset(personLimit) })}
 	command := p.command(ctx, interactive)
 	command.Stdout, command.Stderr = &output, said
-	if s.stdin == nil {
-		// In a session of its own it cannot open the terminal, and what it starts ends with it.
-		command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-		command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
-	} else if before, err := term.GetState(int(s.stdin.Fd())); err == nil {
-		// One that is ended at a password prompt leaves the echo off.
-		defer func() { _ = term.Restore(int(s.stdin.Fd()), before) }()
-	}
+	defer s.place(command)()
 	if interactive {
 		command.Stdin = s.stdin
 	}

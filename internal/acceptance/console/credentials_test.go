@@ -1,6 +1,7 @@
 package console
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -59,6 +60,10 @@ func TestAPluginPromptsBeforeTheScreenAndOnLoginAndNeverOverIt(t *testing.T) {
 			screen.See(`> db-0`, `:login`)
 			screen.Type(":login\r")
 			screen.See(`Logging in to ballast-demo.*\s+Code:`)
+			screen.Type("\x03")
+			screen.See(`> db-0`, `Cannot log in`)
+			screen.Type(":login\r")
+			driver.Becomes(t, "3", func() string { return fmt.Sprint(strings.Count(screen.Output(), "Code:")) })
 			screen.Type("123456\r")
 			screen.See(`> db-0`, "● live")
 			screen.Type("j")
@@ -103,6 +108,17 @@ func TestAPluginThatHangsIsEndedAndTriedAgain(t *testing.T) {
 	driver.Becomes(t, "", user.Running)
 	if err := os.Remove(temp); err != nil {
 		t.Errorf("its socket is left: %v", err)
+	}
+}
+
+func TestAPluginThatHangsAtTheStartDoesNotKeepTheConsoleShut(t *testing.T) {
+	t.Parallel()
+	user := driver.InSandbox(t)
+	withPlugin(t, user, "expiry=2999; [ -e ran ] || { : >ran; sleep 600; exit 1; }")
+	screen := user.Open(80, 24)
+	screen.See("Waiting for the credential plugin sh")
+	if screen.See("● live"); strings.Contains(user.Running(), "sleep 600") {
+		t.Errorf("part of the plugin is left: %s", user.Running())
 	}
 }
 

@@ -65,7 +65,8 @@ func TestKeysThatArriveGlued(t *testing.T) {
 	user := withDatabase(t)
 	screen := user.Open(80, 24, "--view", "roles")
 	screen.See(`> db-0`, `db-3`, `live`)
-	screen.Type("jjj")
+	// A reply to some earlier program's query is no keys.
+	screen.Type("j\x1b]11;rgb:1a1a/1b1b/2626\x1b\\jj")
 	screen.See(`> db-3`)
 	screen.Type("/db-1")
 	screen.See(`> db-1`, `1/1`)
