@@ -60,6 +60,6 @@ func (*terminalLoan) SetStdout(io.Writer)     {}
 func (*terminalLoan) SetStderr(io.Writer)     {}
 
 func (l *terminalLoan) Run() error {
-	_, _ = fmt.Fprintf(l.out, "Logging in to %s. Ctrl-C goes back.\n", l.context)
+	_, _ = fmt.Fprintf(l.out, "\nLogging in to %s. Ctrl-C goes back.\n", l.context)
 	return l.session.Login(l.ctx, l.in, l.out)
 }

@@ -32,6 +32,25 @@ func (p *pager) key(m *model, key keyPress) tea.Cmd {
 	return nil
 }
 
+// findingsPager follows the store, so that what has been mended goes away.
+type findingsPager struct {
+	pager
+	store *state.Store
+}
+
+func (p *findingsPager) show(screen *views.Screen) {
+	status := screen.Snapshot.Status
+	all := append(append([]state.Finding{}, p.store.Findings.All()...), status.Unchecked()...)
+	for i, finding := range all {
+		// A pasted command must not go to whichever cluster the user's shell points at.
+		if views.IsCommand(finding.Fix) {
+			all[i].Fix += " --context " + state.ShellWord(status.Context)
+		}
+	}
+	p.dialog.Findings = all
+	p.pager.show(screen)
+}
+
 // look opens one of the dialogs that change nothing.
 func (m *model) look(action string) tea.Cmd {
 	snap := &m.screen.Snapshot
@@ -40,14 +59,7 @@ func (m *model) look(action string) tea.Cmd {
 	case action == "help":
 		m.mode = newPager("Keys", m.help()...)
 	case action == "findings":
-		all := slices.Concat(m.session.Engine.Store().Findings.All(), snap.Status.Unchecked())
-		for i, finding := range all {
-			// A pasted command must not go to whichever cluster the user's shell points at.
-			if strings.HasPrefix(finding.Fix, "ballast ") || strings.HasPrefix(finding.Fix, "kubectl ") {
-				all[i].Fix += " --context " + state.ShellWord(snap.Status.Context)
-			}
-		}
-		m.mode = &pager{views.Dialog{Title: "Findings", Commands: true, Findings: append([]state.Finding{}, all...)}}
+		m.mode = &findingsPager{pager{views.Dialog{Title: "Findings", Commands: true}}, m.session.Engine.Store()}
 	case action == "detail" && snap.Query.Cursor.ID != "":
 		m.mode = &pager{views.Dialog{Title: "Detail", Detail: true}}
 	case !selected:

@@ -9,7 +9,8 @@ import (
 
 var shellWord = regexp.MustCompile(`(?:\\.|'[^']*'|\S)+`)
 
-func isCommand(text string) bool {
+// IsCommand tells a command line from advice.
+func IsCommand(text string) bool {
 	return strings.HasPrefix(text, "ballast ") || strings.HasPrefix(text, "kubectl ")
 }
 

@@ -104,7 +104,7 @@ func (d *Dialog) layout(c canvas, snap *state.Snapshot) (inner canvas, text, con
 	for _, paragraph := range d.Text {
 		if title, ok := strings.CutPrefix(paragraph, "# "); ok {
 			text = append(text, lineOf(heading(title)))
-		} else if isCommand(paragraph) && d.Commands {
+		} else if IsCommand(paragraph) && d.Commands {
 			text = append(text, inner.command(plain("  "), paragraph)...)
 		} else {
 			lead := hangingLead.FindString(paragraph)
@@ -169,7 +169,7 @@ func (d *Dialog) draw(c canvas, snap *state.Snapshot, room int) []line {
 	lines = append(lines, edge("╭", heading(" "+c.cut(d.Title, inner.width-2)+" "), "╮"))
 	for _, l := range slices.Concat(text, controls) {
 		if d.Commands {
-			lines = append(lines, c.fit(l, inner.width))
+			lines = append(lines, l)
 			continue
 		}
 		lines = append(lines, lineOf(margin, accent(side+" ")).add(c.fit(l, inner.width).spans...).add(accent(" "+side)))

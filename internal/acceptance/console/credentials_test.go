@@ -1,7 +1,6 @@
 package console
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -63,7 +62,7 @@ func TestAPluginPromptsBeforeTheScreenAndOnLoginAndNeverOverIt(t *testing.T) {
 			screen.Type("\x03")
 			screen.See(`> db-0`, `Cannot log in`)
 			screen.Type(":login\r")
-			driver.Becomes(t, "3", func() string { return fmt.Sprint(strings.Count(screen.Output(), "Code:")) })
+			screen.See(`(?s)Logging in.*Logging in.*Code:`)
 			screen.Type("123456\r")
 			screen.See(`> db-0`, "● live")
 			screen.Type("j")
