@@ -2,22 +2,20 @@ package controllers
 
 import (
 	"context"
+	"slices"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// Describe reads an object live and gives it as lines of YAML, less all that may hold a secret.
+// Describe gives an object as lines of YAML, less all that may hold a secret.
 func (e *Engine) Describe(ctx context.Context, ref state.Ref) ([]string, error) {
-	if err := e.Connected(ctx); err != nil {
-		return nil, err
-	}
-	object, err := e.env.Client.Dynamic.Resource(resourceOf(ref.Kind)).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+	object, asOf, err := e.env.Mirror.Fetch(ctx, e.env.Client, resourceOf(ref.Kind), state.Name{Namespace: ref.Namespace, Name: ref.Name})
 	if err != nil {
 		return nil, kube.ReadError(err, ref, "ballast get roles")
 	}
@@ -34,6 +32,9 @@ func (e *Engine) Describe(ctx context.Context, ref state.Ref) ([]string, error) 
 	for i, line := range lines {
 		rest := strings.TrimLeft(line, " ")
 		lines[i] = line[:len(line)-len(rest)] + state.Clean(rest)
+	}
+	if !asOf.IsZero() {
+		lines = slices.Insert(lines, 0, "# From the mirror, "+state.Span(time.Since(asOf))+" old. It keeps only some fields.")
 	}
 	return lines, nil
 }

@@ -48,6 +48,7 @@ func New(target *kube.Target, scope kube.Scope, settings state.Settings, log *sl
 		}
 		env.Client, env.Locker = client, kube.NewLocker(client)
 		env.Cache = kube.NewCache(client, scope, env.Workers, env.Store.SetSource)
+		openMirror(env, ownDir)
 		env.Workers.Go("link", func(ctx context.Context) { client.Link.Run(ctx, env.Store.SetLink) })
 	}
 	env.Operations = operation.NewManager(operation.Config{
@@ -76,13 +77,12 @@ func (e *Engine) Connected(ctx context.Context) error {
 	return e.env.Client.Link.Check(ctx)
 }
 
-// Settle waits until the rows reflect a full read of all that is watched.
+// Settle waits until the rows reflect a full read of all that is watched or, where the link is down,
+// what the mirror holds of it.
 func (e *Engine) Settle(ctx context.Context) error {
 	if e.env.Cache == nil {
 		return e.env.Workers.Idle(ctx)
 	}
-	ctx, cancel := e.env.Client.Link.WhileOnline(ctx)
-	defer cancel()
 	// A system may ask for another informer once it has seen the first ones.
 	for range 2 {
 		if err := e.env.Cache.WaitSynced(ctx); err != nil {
@@ -106,5 +106,6 @@ func (e *Engine) Stop() {
 	e.env.Workers.Stop(stopPatience)
 	if e.env.Client != nil {
 		e.env.Client.Link.Close()
+		e.closeMirror()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/internal/meta"
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -16,6 +17,10 @@ import (
 // refusal.
 func (e *Engine) Plan(ctx context.Context, request state.Request) (*state.Proposal, error) {
 	proposal, err := e.plan(ctx, request)
+	if err != nil && e.routeOf(request) == meta.Queued {
+		// The link may have gone down while the plan was being made.
+		proposal, err = e.plan(ctx, request)
+	}
 	if err != nil {
 		return nil, state.Refuse("%w", err)
 	}
@@ -34,12 +39,28 @@ func (e *Engine) Plan(ctx context.Context, request state.Request) (*state.Propos
 	}, nil
 }
 
+func kindOf(request state.Request) meta.Kind {
+	if _, recovers := request.(state.RecoverRequest); recovers {
+		return meta.Recover
+	}
+	return meta.Write
+}
+
+func (e *Engine) routeOf(request state.Request) meta.Route {
+	if e.env.Client == nil {
+		return meta.ServerOnly
+	}
+	return meta.RouteOf(kindOf(request), e.env.Client.Link.State())
+}
+
 func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *system.Proposal, err error) {
 	if e.env.Settings.ReadOnly {
 		return nil, kube.ErrReadOnly
 	}
 	if e.env.Client != nil {
-		if err := e.Connected(ctx); err != nil {
+		if err := e.Connected(ctx); e.routeOf(request) == meta.Queued {
+			return e.proposeQueuedRecover(ctx, request.(state.RecoverRequest))
+		} else if err != nil {
 			return nil, err
 		}
 		var cancel context.CancelFunc
@@ -47,6 +68,12 @@ func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *sys
 		defer cancel()
 	}
 	err = e.env.Workers.Guard("planning", func() (err error) {
+		// A recover reads all that it needs live, and waits for nothing.
+		if kindOf(request) != meta.Recover {
+			if err := e.awaitLiveRows(ctx, request.Subject().Namespace); err != nil {
+				return err
+			}
+		}
 		proposal, err = e.continueOrPropose(ctx, request)
 		return err
 	})
@@ -81,7 +108,7 @@ func (e *Engine) execute(ctx context.Context, request state.Request, proposal *s
 	if proposal.Plan.Nothing {
 		return state.Outcome{Message: proposal.Plan.Title}, nil
 	}
-	if err := e.Connected(ctx); err != nil {
+	if err := e.Connected(ctx); err != nil && e.routeOf(request) != meta.Queued {
 		return outcome, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)

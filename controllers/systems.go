@@ -47,6 +47,7 @@ func (e *Engine) Watch(lists ...string) {
 		start func()
 	}{
 		{"findings", func() { findings.Watch(e.env, e.systems.roles.WorkloadOf) }},
+		{"timeline", e.recallTimeline},
 		{"roles", e.systems.roles.Watch},
 		{"chaos", e.systems.chaos.Watch},
 		{"operations", e.watchOperations},
@@ -57,7 +58,7 @@ func (e *Engine) Watch(lists ...string) {
 	case slices.Contains(lists, "roles"):
 		lists = append(lists, "redis") // for the live roles
 	case slices.Contains(lists, "timeline"):
-		lists = []string{"roles", "chaos", "operations", "volumes"}
+		lists = []string{"timeline", "roles", "chaos", "operations", "volumes"}
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()

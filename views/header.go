@@ -13,10 +13,29 @@ func header(c canvas, snap *state.Snapshot, b body) []line {
 	lines := []line{statusLine(c, snap), tabs(c, snap, b)}
 	status := snap.Status
 	if status.Link.State == state.Offline {
-		banner := c.wrap(bad(" offline: "), warn(status.Link.Reason))
-		return append(lines, banner[:min(len(banner), 2)]...)
+		lead := " offline: "
+		if asOf := status.AsOf(); !asOf.IsZero() {
+			lead = " offline, rows are " + c.age(asOf) + " old: "
+		}
+		banner := c.wrap(bad(lead), warn(status.Link.Reason))
+		lines = append(lines, banner[:min(len(banner), 2)]...)
 	}
-	doubts := slices.DeleteFunc(status.Doubts(b.resources...), func(s state.Source) bool { return s.State == state.Syncing })
+	for _, ref := range status.Queued[:min(len(status.Queued), 1)] {
+		text := " queued until the link is back: recover " + state.Clean(ref.String())
+		if more := len(status.Queued) - 1; more > 0 {
+			text += fmt.Sprintf(" and %d more", more)
+		}
+		lines = append(lines, lineOf(warn(text)))
+	}
+	if status.Mirror != "" {
+		lines = append(lines, lineOf(warn(" "+status.Mirror)))
+	}
+	doubts := slices.DeleteFunc(status.Notable(b.resources...), func(s state.Source) bool {
+		if status.Link.State == state.Offline {
+			return len(b.list) == 0
+		}
+		return s.State == state.Syncing || s.Catching
+	})
 	if len(doubts) > 0 && (len(b.list) > 0 || len(doubts) > 1) {
 		text := doubts[0].String()
 		if len(doubts) > 1 {
@@ -89,6 +108,8 @@ func linkMark(c canvas, status state.Status) span {
 	switch {
 	case status.Link.State == state.Offline:
 		return bad(hollow + "offline " + c.age(status.Link.Since))
+	case !status.AsOf().IsZero() && slices.ContainsFunc(status.Sources, func(s state.Source) bool { return s.Catching }):
+		return warn(hollow + "mirror, " + c.age(status.AsOf()) + " old")
 	case status.Link.State == state.Connecting:
 		return warn(hollow + "connecting")
 	case has(state.Stale):

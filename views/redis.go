@@ -15,7 +15,7 @@ func redisView(c canvas, snap *state.Snapshot) body {
 		{title: "SERVER", spare: 2}, {title: "TARGET", spare: 3},
 	}
 	b := body{
-		empty: "No Redis pod here. Try :ns all.", resources: []string{"pods"},
+		empty: "No Redis pod here. Try :ns all.", resources: []string{"pods", state.SourceRedis},
 		total: snap.Redis.Total, unfiltered: snap.Redis.Unfiltered,
 		list: list(c, snap, snap.Redis, columns, func(r state.RedisCluster) (string, []span) {
 			figures := []span{plain(fmt.Sprint(r.Shards)), plain(state.KeyCount(r.Keys)), plain(state.MemorySize(r.MemoryBytes)), coverageCell(r)}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -18,7 +17,7 @@ func (a *app) checkCommand() *cobra.Command {
 		Use:   "check",
 		Short: "List what is wrong, with the command that fixes each",
 		Long: `Exits 1 if there is a problem, or if pods could not be read at all. A warning is no problem.
-Whatever could not be read is listed as unchecked.`,
+Whatever could not be read is listed as unchecked. Offline, it judges the mirror and says how old that is.`,
 		Example: "  ballast check -A\n  ballast check -o json",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -30,9 +29,12 @@ Whatever could not be read is listed as unchecked.`,
 			if err != nil {
 				return err
 			}
-			defer engine.Stop()
+			defer finishReading(engine)
 			store := engine.Store()
 			status := store.Status()
+			if err := unlistable("findings", "pods", status); state.IsRefusal(err) && store.Workloads.Len() == 0 {
+				return err
+			}
 			findings := append(store.Findings.All(), status.Unchecked()...)
 			for i := range findings {
 				findings[i].Fix = a.onThisCluster(findings[i].Fix)
@@ -42,7 +44,7 @@ Whatever could not be read is listed as unchecked.`,
 			} else if err := encode(newDocument(findings, status), output, false); err != nil {
 				return err
 			}
-			blind := store.Workloads.Len() == 0 && len(status.Doubts("pods")) > 0
+			blind := store.Workloads.Len() == 0 && len(status.Notable("pods")) > 0
 			if blind || slices.ContainsFunc(findings, func(f state.Finding) bool { return f.Severity == state.Problem }) {
 				return errReported
 			}
@@ -61,19 +63,10 @@ func (a *app) onThisCluster(fix string) string {
 	}
 	for _, name := range []string{"kubeconfig", "context", "cluster"} {
 		if flag := a.flags.Lookup(name); flag != nil && flag.Changed {
-			program += " --" + name + " " + shellWord(state.Clean(flag.Value.String()))
+			program += " --" + name + " " + state.ShellWord(state.Clean(flag.Value.String()))
 		}
 	}
 	return program + " " + rest
-}
-
-var plainWord = regexp.MustCompile(`^[\w@:./-]+$`)
-
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 func printFindings(findings []state.Finding, workloads int) {

@@ -118,6 +118,7 @@ every Redis slot lives, and fixes them from the keyboard. With no command it ope
 		a.resumeCommand(),
 		a.cancelCommand(),
 		a.probeCommand(),
+		a.serveCommand(),
 		a.installCommand(),
 		a.uninstallCommand(),
 		versionCommand(),

@@ -40,6 +40,8 @@ type document struct {
 	Items any       `json:"items"`
 	// Unread lists the sources that are missing from the items or out of date.
 	Unread []state.Source `json:"unread,omitempty"`
+	// Queued lists the recovers that wait for the link.
+	Queued []state.Ref `json:"queuedRecovers,omitempty"`
 }
 
 type getter struct {
@@ -69,7 +71,7 @@ func (a *app) getCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer engine.Stop()
+			defer finishReading(engine)
 			return g.print(command.Context(), engine, args[0], len(p.scope.Namespaces) == 1)
 		},
 	}
@@ -89,10 +91,11 @@ func (a *app) read(ctx context.Context, p place, lists ...string) (*controllers.
 	if err != nil {
 		return nil, err
 	}
+	sendQueued(ctx, engine)
 	engine.Watch(lists...)
 	ctx, cancel := context.WithTimeoutCause(ctx, readTimeout, fmt.Errorf("the cluster was not read within %s; narrow it with -n", readTimeout))
 	defer cancel()
-	if err = engine.Connected(ctx); err == nil {
+	if err = engine.Connected(ctx); err == nil || engine.ReadsMirror() {
 		err = engine.Settle(ctx)
 	}
 	if err != nil {
@@ -115,8 +118,8 @@ func (g *getter) print(ctx context.Context, engine *controllers.Engine, name str
 			}
 			list.narrow--
 		}
-		if doubts := status.Doubts(list.needs); !g.watch && len(list.table) == 1 && len(doubts) > 0 && doubts[0].Namespace != "" {
-			return fmt.Errorf("cannot list %s: %s; %s", name, doubts[0], state.Status{Sources: doubts}.Unchecked()[0].Fix)
+		if err := unlistable(name, list.needs, status); err != nil && !g.watch && len(list.table) == 1 {
+			return err
 		}
 		if err := g.printChanges(name, list, status, &last); err != nil || !g.watch {
 			return err
@@ -139,13 +142,11 @@ type printed struct {
 }
 
 func (g *getter) printChanges(name string, list listing, status state.Status, last *printed) error {
-	first, doubts := !last.started, status.Doubts()
+	first := !last.started
 	last.started = true
-	if summary := fmt.Sprint(doubts); summary != last.doubts {
+	if summary := fmt.Sprint(status.Link.State, status.Notable(), status.Queued); summary != last.doubts {
 		last.doubts = summary
-		for _, source := range doubts {
-			fmt.Fprintln(os.Stderr, "warning:", source)
-		}
+		warnOfDoubts(status)
 	}
 	if g.output == "json" || g.output == "yaml" {
 		doc := newDocument(list.items, status)
@@ -176,13 +177,10 @@ func (g *getter) printChanges(name string, list listing, status state.Status, la
 }
 
 func newDocument(items any, status state.Status) document {
-	doc := document{Items: items, AsOf: time.Now().UTC(), Unread: status.Doubts(), Stale: status.Link.State == state.Offline}
-	for _, source := range doc.Unread {
-		if source.State == state.Stale {
-			if doc.Stale = true; !source.AsOf.IsZero() && source.AsOf.Before(doc.AsOf) {
-				doc.AsOf = source.AsOf.UTC()
-			}
-		}
+	doc := document{Items: items, AsOf: time.Now().UTC(), Unread: status.Doubts(), Queued: status.Queued}
+	doc.Stale = status.Link.State == state.Offline || slices.ContainsFunc(doc.Unread, func(s state.Source) bool { return s.State == state.Stale })
+	if asOf := status.AsOf(); !asOf.IsZero() {
+		doc.AsOf = asOf.UTC()
 	}
 	return doc
 }

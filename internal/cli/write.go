@@ -60,6 +60,12 @@ func (a *app) write(ctx context.Context, p place, w *writeFlags, request state.R
 		return outcome, err
 	}
 	defer engine.Stop()
+	if !w.dryRun {
+		sendQueued(ctx, engine)
+	}
+	if _, recovers := request.(state.RecoverRequest); recovers {
+		_ = engine.Connected(ctx) // a short --timeout must not end before it is known whether to queue
+	}
 	planning, cancel := w.limit(ctx)
 	defer cancel()
 	proposal, err := engine.Plan(planning, request)

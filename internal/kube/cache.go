@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -39,6 +40,8 @@ type Cache struct {
 	workers   *worker.Group
 	publish   func(state.Source)
 	discovery *discovery
+	memory    Memory
+	recalls   atomic.Int32
 
 	mu        sync.Mutex
 	informers map[string]syncer
@@ -52,7 +55,7 @@ type syncer interface {
 func NewCache(client *Client, scope Scope, workers *worker.Group, publish func(state.Source)) *Cache {
 	return &Cache{
 		Scope: scope, client: client, workers: workers, publish: publish,
-		discovery: newDiscovery(client, workers), informers: map[string]syncer{},
+		discovery: newDiscovery(client, workers), informers: map[string]syncer{}, memory: forgetful{},
 	}
 }
 
@@ -70,6 +73,7 @@ func Watch[T Object](c *Cache, resource Resource[T]) *Informer[T] {
 	c.informers[resource.Name] = informer
 	start := func(namespace string, fallBack func()) {
 		f := &feed[T]{cache: c, informer: informer, resource: resource, namespace: namespace, client: resource.Client(namespace)}
+		f.follower = c.memory.Follow(f.subset(), f.present)
 		f.set(state.Syncing, "")
 		c.workers.Go("watching "+resource.Name, func(ctx context.Context) { f.run(ctx, fallBack) })
 	}
@@ -86,7 +90,7 @@ func Watch[T Object](c *Cache, resource Resource[T]) *Informer[T] {
 	return informer
 }
 
-// WaitSynced blocks until no informer started so far is syncing.
+// WaitSynced blocks until every informer started so far has had its first outcome.
 func (c *Cache) WaitSynced(ctx context.Context) error {
 	c.mu.Lock()
 	informers := slices.Collect(maps.Values(c.informers))

@@ -29,6 +29,15 @@ func IsTransient(err error) bool {
 		apierrors.IsServiceUnavailable(err) || apierrors.IsUnauthorized(err) || isBadGateway(err)
 }
 
+// IsOutage reports whether the server gave no verdict on a request, so that an older copy is the
+// best answer there is. Unlike IsTransient it counts every 5xx, and no 401.
+func IsOutage(err error) bool {
+	if status := apierrors.APIStatus(nil); errors.As(err, &status) {
+		return status.Status().Code >= 500 || apierrors.IsTooManyRequests(err)
+	}
+	return IsTransient(err) || errors.Is(err, context.DeadlineExceeded)
+}
+
 func isBadGateway(err error) bool {
 	var status apierrors.APIStatus
 	return errors.As(err, &status) && status.Status().Code == 502

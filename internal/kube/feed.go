@@ -70,27 +70,76 @@ type feed[T Object] struct {
 	live bool
 	// nowhere is true while the namespace is known not to exist.
 	nowhere bool
+
+	follower Follower
+	// answered is true once the server has said what there is; recalled is the memory's word until then.
+	answered bool
+	recalled *Recollection
+}
+
+func (f *feed[T]) subset() Subset {
+	return Subset{f.resource.GroupVersionResource, f.namespace, f.resource.LabelSelector, f.resource.FieldSelector}
+}
+
+func (f *feed[T]) present() []metav1.Object {
+	objects := f.informer.List(f.namespace)
+	present := make([]metav1.Object, len(objects))
+	for i, object := range objects {
+		present[i] = object
+	}
+	return present
 }
 
 func (f *feed[T]) set(source state.SourceState, detail string) {
 	if f.live {
-		f.asOf = time.Now()
+		f.asOf = f.cache.client.Link.LastHeard()
 	}
 	f.live = source == state.Live
+	f.follower.Watching(f.live)
 	published := state.Source{Resource: f.resource.Name, Namespace: f.namespace, State: source, Detail: detail}
-	if source == state.Stale {
+	if f.recalled != nil && !f.answered {
+		published = f.withRecollection(published)
+	}
+	if published.State == state.Stale {
 		published.AsOf = f.asOf
 	}
 	if f.live && f.nowhere {
 		published.State = state.NoNamespace
 	}
 	f.cache.publish(published)
-	f.informer.setState(f.namespace, source)
+	f.informer.edit(f.namespace, func(s *standing) {
+		if s.state = published.State; f.live {
+			s.state = state.Live
+		}
+		s.pending, s.mirrored = source == state.Syncing, s.mirrored && !f.answered
+	})
+}
+
+// withRecollection lets what was last known stand in for an answer.
+func (f *feed[T]) withRecollection(source state.Source) state.Source {
+	switch f.recalled.State {
+	case state.Live:
+		source.Catching, source.State, source.Only = source.State == state.Syncing, state.Stale, state.Some(f.recalled.Only, 3)
+	case state.NotInstalled:
+		source.State, source.Detail = state.NotInstalled, ""
+	case state.Forbidden:
+		if source.State == state.Stale {
+			source.State, source.Detail = state.Forbidden, f.missingRight()
+		}
+	}
+	return source
+}
+
+func (f *feed[T]) missingRight() string {
+	return "needs list and watch on " + f.resource.GroupResource().String()
 }
 
 // run keeps the feed going. If it is forbidden and has a narrower feed to fall back on, it starts
 // that one and ends.
 func (f *feed[T]) run(ctx context.Context, fallBack func()) {
+	if f.recall(ctx, RecallAtStart); f.recalled != nil {
+		f.set(state.Syncing, "")
+	}
 	// A plain LIST is asked for: a watch-list that never sends its bookmark would hang unseen.
 	source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: f.list, WatchFuncWithContext: f.watch}, noWatchList{})
 	backoff := 200 * time.Millisecond
@@ -99,7 +148,7 @@ func (f *feed[T]) run(ctx context.Context, fallBack func()) {
 			return
 		}
 		if f.resource.Optional && !f.cache.discovery.serves(ctx, f.resource.GroupVersionResource) {
-			f.prune(nil)
+			f.empty(state.NotInstalled)
 			f.set(state.NotInstalled, "")
 			f.cache.discovery.await(ctx)
 			continue
@@ -116,29 +165,43 @@ func (f *feed[T]) run(ctx context.Context, fallBack func()) {
 		case ctx.Err() != nil:
 			return
 		case apierrors.IsForbidden(err):
-			f.prune(nil)
+			f.empty(state.Forbidden)
 			if fallBack != nil {
 				fallBack()
 			}
-			f.set(state.Forbidden, "needs list and watch on "+f.resource.GroupResource().String())
+			f.set(state.Forbidden, f.missingRight())
 			if fallBack != nil {
 				return
 			}
 			pause = forbiddenRetry
 		case apierrors.IsNotFound(err) && f.resource.Optional:
 			f.cache.discovery.forget(f.resource.GroupVersionResource)
+		case f.cache.client.Link.State().State == state.Offline:
+			pause = 0
 		case err != nil:
+			if IsOutage(err) {
+				f.recall(ctx, RecallOffline)
+			}
 			f.set(state.Stale, err.Error())
 		}
 		_ = worker.Sleep(ctx, pause)
 	}
 }
 
+func (f *feed[T]) empty(why state.SourceState) {
+	f.follower.Absent(why)
+	f.prune(nil)
+	f.answered = true
+}
+
+// awaitLink also waits for the first probe, since a credential plugin that hangs would hold a
+// request past any context.
 func (f *feed[T]) awaitLink(ctx context.Context) error {
 	link := f.cache.client.Link
-	if link.State().State != state.Offline {
-		return nil
+	if err := link.Check(ctx); !state.IsRefusal(err) {
+		return err
 	}
+	f.recall(ctx, RecallOffline)
 	f.set(state.Stale, "offline")
 	return link.WaitOnline(ctx)
 }
@@ -150,12 +213,12 @@ func (noWatchList) IsWatchListSemanticsUnSupported() bool { return true }
 // list stores every page itself, and hands the reflector only the version to watch from.
 func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	// The reflector lists with a background context, which would outlive a stop.
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := f.cache.client.Link.WhileOnline(ctx)
 	defer cancel()
 	defer context.AfterFunc(f.cache.workers.Context(), cancel)()
 
 	options := metav1.ListOptions{LabelSelector: f.resource.LabelSelector, FieldSelector: f.resource.FieldSelector, Limit: firstPageSize}
-	seen := map[types.UID]bool{}
+	seen, begun := map[types.UID]bool{}, time.Now()
 	for {
 		page, err := f.client.list(ctx, options)
 		if err != nil {
@@ -163,7 +226,8 @@ func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Objec
 		}
 		err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
 			seen[item.(T).GetUID()] = true
-			return f.Add(item)
+			f.informer.put(f.trimmed(item.(T)))
+			return nil
 		})
 		if err != nil {
 			return nil, err
@@ -174,6 +238,8 @@ func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Objec
 		}
 		if listed.GetContinue() == "" {
 			f.prune(seen)
+			f.answered = true
+			f.follower.Listed(listed.GetResourceVersion(), begun)
 			f.nowhere = len(seen) == 0 && f.resource.Resource == "pods" && f.namespace != "" && f.cache.lacksNamespace(ctx, f.namespace)
 			return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: listed.GetResourceVersion()}}, nil
 		}
@@ -217,15 +283,22 @@ func (f *feed[T]) Add(item any) error {
 	if !ok {
 		return errors.New("the server sent an object of another kind")
 	}
-	trimMeta(object)
-	if f.resource.Trim != nil {
-		object = f.resource.Trim(object)
-	}
-	if f.informer.put(object); f.nowhere && f.live {
+	object = f.trimmed(object)
+	f.informer.put(object)
+	f.follower.Put(object)
+	if f.nowhere && f.live {
 		f.nowhere = false
 		f.set(state.Live, "")
 	}
 	return nil
+}
+
+func (f *feed[T]) trimmed(object T) T {
+	trimMeta(object)
+	if f.resource.Trim != nil {
+		return f.resource.Trim(object)
+	}
+	return object
 }
 
 // Update implements cache.ReflectorStore.
@@ -235,6 +308,7 @@ func (f *feed[T]) Update(item any) error { return f.Add(item) }
 func (f *feed[T]) Delete(item any) error {
 	if object, ok := item.(T); ok {
 		f.informer.remove(object)
+		f.follower.Delete(object)
 	}
 	return nil
 }

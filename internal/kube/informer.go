@@ -30,12 +30,21 @@ type Informer[T Object] struct {
 	mu      sync.RWMutex
 	objects map[string]map[string]T
 	// sources is keyed by namespace, empty for cluster-wide.
-	sources map[string]state.SourceState
+	sources map[string]standing
 	changed chan struct{}
 }
 
+// standing is how one namespace's feed is doing.
+type standing struct {
+	state state.SourceState
+	// pending lasts until the server has answered, or the link has failed.
+	pending bool
+	// mirrored lasts while the objects come from the memory and no list has replaced them.
+	mirrored bool
+}
+
 func newInformer[T Object]() *Informer[T] {
-	return &Informer[T]{objects: map[string]map[string]T{}, sources: map[string]state.SourceState{}, changed: make(chan struct{})}
+	return &Informer[T]{objects: map[string]map[string]T{}, sources: map[string]standing{}, changed: make(chan struct{})}
 }
 
 // Get finds an object. The namespace of a cluster-scoped one is empty.
@@ -85,10 +94,10 @@ func (i *Informer[T]) State(namespace string) state.SourceState {
 	i.mu.RLock()
 	defer i.mu.RUnlock()
 	if source, ok := i.sources[namespace]; ok {
-		return source
+		return source.state
 	}
 	if source, ok := i.sources[""]; ok {
-		return source
+		return source.state
 	}
 	return state.Forbidden
 }
@@ -97,13 +106,26 @@ func (i *Informer[T]) State(namespace string) state.SourceState {
 // absence from the informer mean absence from the cluster.
 func (i *Informer[T]) Live(namespace string) bool { return i.State(namespace) == state.Live }
 
-// WaitSynced blocks until no namespace is syncing. Each may then be in any other state.
+// Mirrored reports whether some objects come from an earlier run, and so may be days old.
+func (i *Informer[T]) Mirrored() bool {
+	mirrored, _ := i.some(func(s standing) bool { return s.mirrored })
+	return mirrored
+}
+
+func (i *Informer[T]) some(test func(standing) bool) (found bool, changed <-chan struct{}) {
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	for _, source := range i.sources {
+		found = found || test(source)
+	}
+	return found, i.changed
+}
+
+// WaitSynced blocks until every namespace has had its first outcome, which may be a failure.
 func (i *Informer[T]) WaitSynced(ctx context.Context) error {
 	for {
-		i.mu.RLock()
-		syncing, changed := slices.Contains(slices.Collect(maps.Values(i.sources)), state.Syncing), i.changed
-		i.mu.RUnlock()
-		if !syncing {
+		pending, changed := i.some(func(s standing) bool { return s.pending })
+		if !pending {
 			return nil
 		}
 		select {
@@ -114,11 +136,13 @@ func (i *Informer[T]) WaitSynced(ctx context.Context) error {
 	}
 }
 
-func (i *Informer[T]) setState(namespace string, source state.SourceState) {
+func (i *Informer[T]) edit(namespace string, change func(*standing)) {
 	i.notifying.Lock()
 	defer i.notifying.Unlock()
 	i.mu.Lock()
-	same := i.sources[namespace] == source
+	source := i.sources[namespace]
+	change(&source)
+	same := i.sources[namespace].state == source.state && (source.mirrored || !i.sources[namespace].mirrored)
 	i.sources[namespace] = source
 	changed := i.changed
 	i.changed = make(chan struct{})
@@ -140,7 +164,8 @@ func (i *Informer[T]) put(object T) {
 	if existed && before.GetUID() != object.GetUID() {
 		i.drop(before)
 		before = none
-	} else if existed && before.GetResourceVersion() == object.GetResourceVersion() {
+	} else if existed && before.GetResourceVersion() == object.GetResourceVersion() && !i.Mirrored() {
+		// A mirrored copy lacks some fields, so it gives way even to the same version.
 		return
 	}
 	i.mu.Lock()
@@ -217,6 +242,13 @@ func GroupBy[K comparable, T Object](informer *Informer[T], keysOf func(T) []K) 
 		}
 	})
 	return g
+}
+
+// Keys lists the keys, in no order.
+func (g *Groups[K, T]) Keys() []K {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return slices.Collect(maps.Keys(g.members))
 }
 
 // Get lists the objects under a key, by name.

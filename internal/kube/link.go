@@ -29,10 +29,11 @@ const (
 
 // Link knows whether the API server answers. Watches go silent when it does not, so it probes.
 type Link struct {
-	host     string
-	server   rest.Interface
-	dialer   *connrotation.Dialer
-	lastByte atomic.Int64
+	host string
+	// server is asked with the user's credentials, and stranger with none.
+	server, stranger rest.Interface
+	dialer           *connrotation.Dialer
+	lastByte         atomic.Int64
 
 	mu      sync.Mutex
 	link    state.Link
@@ -91,51 +92,81 @@ func (l *Link) startProbe(ctx context.Context) *probe {
 
 // Run probes until ctx ends, and publishes each change.
 func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
-	set := func(reason string) {
-		if ctx.Err() == nil && l.set(reason) {
+	set := func(verdict verdict) {
+		if ctx.Err() == nil && l.set(verdict) {
 			publish(l.State())
+		}
+		if verdict.silent {
+			// Closing the dead connections fails the requests that wait on them.
+			l.dialer.CloseAll()
 		}
 	}
 	for patience := loginLimit; ctx.Err() == nil; patience = silenceLimit {
 		attempt, giveUp := context.WithCancel(ctx)
 		p := l.startProbe(attempt)
 		// A credential plugin blocks every request, past any context, so it is timed from outside.
+		suspicion := time.After(500 * time.Millisecond)
 		for waiting := true; waiting; {
 			select {
+			case <-suspicion:
+				if verdict := l.knock(attempt); verdict.reason != "" {
+					set(verdict)
+				}
 			case <-p.sent:
 				waiting = false
 			case <-ctx.Done():
 				waiting = false
 			case <-time.After(patience):
-				set("the kubeconfig's credential plugin has not finished; log in from another terminal, or start ballast again")
+				set(verdict{reason: "the kubeconfig's credential plugin has not finished; log in from another terminal, or start ballast again"})
 			}
 		}
-		reason := l.await(ctx, p.answer)
+		verdict := l.await(ctx, p.answer)
 		giveUp()
-		set(reason)
+		set(verdict)
 		pause := probeEvery
-		if reason != "" {
+		if verdict.reason != "" {
 			pause = 500 * time.Millisecond
 		}
 		_ = worker.Sleep(ctx, pause)
 	}
 }
 
+// verdict has no reason while the link is up.
+type verdict struct {
+	reason           string
+	silent, rejected bool
+}
+
+// knock tells a plugin that waits for a person from one that waits for a dead network. Any answer
+// will do, even a refused handshake.
+func (l *Link) knock(ctx context.Context) verdict {
+	answer := make(chan error, 1)
+	go func() {
+		err := l.stranger.Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
+		if failed := (*net.OpError)(nil); !errors.As(err, &failed) || failed.Op != "dial" {
+			err = nil
+		}
+		answer <- err
+	}()
+	return l.await(ctx, answer)
+}
+
 // await waits for the probe for as long as bytes keep coming: a slow link is not a dead one.
-func (l *Link) await(ctx context.Context, answer <-chan error) (reason string) {
-	for wait := silenceLimit; wait > 0; wait = silenceLimit - time.Since(time.Unix(0, l.lastByte.Load())) {
+func (l *Link) await(ctx context.Context, answer <-chan error) verdict {
+	for wait := silenceLimit; wait > 0; wait = silenceLimit - time.Since(l.LastHeard()) {
 		select {
 		case err := <-answer:
-			return l.explain(err)
+			return verdict{reason: l.explain(err), rejected: apierrors.IsUnauthorized(err)}
 		case <-ctx.Done():
-			return ""
+			return verdict{}
 		case <-time.After(wait):
 		}
 	}
-	// Closing the dead connections fails the requests that wait on them.
-	l.dialer.CloseAll()
-	return fmt.Sprintf("no answer from %s in %s; check the network and the context", l.host, silenceLimit)
+	return verdict{reason: fmt.Sprintf("no answer from %s in %s; check the network and the context", l.host, silenceLimit), silent: true}
 }
+
+// LastHeard is when the server last sent a byte.
+func (l *Link) LastHeard() time.Time { return time.Unix(0, l.lastByte.Load()) }
 
 func (l *Link) explain(err error) string {
 	var transport *url.Error
@@ -152,9 +183,9 @@ func (l *Link) explain(err error) string {
 	return state.Clean(fmt.Sprintf("cannot reach %s: %v; check the network and the context", l.host, err))
 }
 
-func (l *Link) set(reason string) (changed bool) {
-	next := state.Link{State: state.Online, Since: time.Now(), Reason: reason}
-	if reason != "" {
+func (l *Link) set(v verdict) (changed bool) {
+	next := state.Link{State: state.Online, Since: time.Now(), Reason: v.reason, Rejected: v.rejected}
+	if v.reason != "" {
 		next.State = state.Offline
 	}
 	l.mu.Lock()

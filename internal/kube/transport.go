@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -10,25 +11,28 @@ import (
 
 const defaultRequestTimeout = time.Minute
 
-// guardedTransport enforces --readonly below all other code, and bounds every request but
-// watches and tunnels.
+// ErrOffline is the answer to a request that was not sent, since the link is down.
+var ErrOffline = errors.New("the link is down")
+
+// guardedTransport enforces --readonly below all other code, fails requests at once while the link
+// is down, and bounds every request but streams.
 type guardedTransport struct {
 	next     http.RoundTripper
+	link     *Link
 	readOnly bool
 	timeout  time.Duration
 }
 
 func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if t.readOnly && changesCluster(request) {
+	if p, isProbe := request.Context().Value(probeKey{}).(*probe); isProbe {
+		p.markSent()
+	} else if err := t.refusal(request); err != nil {
 		if request.Body != nil {
 			_ = request.Body.Close()
 		}
-		return nil, ErrReadOnly
+		return nil, err
 	}
-	if p, isProbe := request.Context().Value(probeKey{}).(*probe); isProbe {
-		p.markSent()
-	}
-	if request.URL.Query().Get("watch") == "true" || isPortForward(request) {
+	if isStream(request) {
 		return t.next.RoundTrip(request)
 	}
 	timeout := t.timeout
@@ -45,12 +49,28 @@ func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, err
 	return response, nil
 }
 
+func (t *guardedTransport) refusal(request *http.Request) error {
+	if t.readOnly && changesCluster(request) {
+		return ErrReadOnly
+	}
+	if t.link.State().Unreachable() {
+		return ErrOffline
+	}
+	return nil
+}
+
+func isStream(request *http.Request) bool {
+	query := request.URL.Query()
+	return query.Get("watch") == "true" || query.Get("watch") == "1" || query.Get("follow") == "true" || request.Header.Get("Upgrade") != "" || isPortForward(request)
+}
+
 // WrappedRoundTripper lets client-go reach the transport's TLS settings and idle connections.
 func (t *guardedTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
 func changesCluster(request *http.Request) bool {
 	if request.Method == http.MethodGet || request.Method == http.MethodHead {
-		return false
+		// An exec or an attach over WebSocket is a GET too.
+		return request.Header.Get("Upgrade") != "" && !isPortForward(request)
 	}
 	path := request.URL.Path
 	review := strings.HasSuffix(path, "/authorization.k8s.io/v1/selfsubjectaccessreviews") ||

@@ -18,6 +18,14 @@ type Event struct {
 	NewPrimary bool `json:"-"`
 	// Failover is how long a workload had no primary, on the event that ends that.
 	Failover time.Duration `json:"-"`
+	// Witness is the process that saw it.
+	Witness string `json:"-"`
+}
+
+// repeats reports whether another process has noted the same change of role.
+func (e Event) repeats(other Event) bool {
+	return e.ID != other.ID && e.Witness != other.Witness && e.System == other.System && e.Object == other.Object &&
+		e.Time.Sub(other.Time).Abs() < 3*time.Second && e.NewPrimary == other.NewPrimary && e.Alarming == other.Alarming
 }
 
 // Key implements Row. The newest event is first.

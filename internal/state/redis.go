@@ -90,6 +90,8 @@ type RedisCluster struct {
 	// Members are the workloads that its pods belong to.
 	Members  []Name `json:"-"`
 	Troubled bool   `json:"-"`
+	// Mirrored is true for a row from an earlier run.
+	Mirrored bool `json:"-"`
 }
 
 // RedisNode is one server.

@@ -1,5 +1,7 @@
 package state
 
+import "time"
+
 // Process is the kind of process, which decides what it reconciles.
 type Process int
 
@@ -21,6 +23,10 @@ type Settings struct {
 	ReadOnly bool
 	// StateDir is the root of the state folder.
 	StateDir string
+	// MirrorSize caps the mirror, in bytes; zero turns it off. MirrorRetention is how long it keeps
+	// what is no longer read.
+	MirrorSize      int64
+	MirrorRetention time.Duration
 	// Manage lists the systems to reconcile in full.
 	Manage []string
 	// Listen is where a headless process serves its health and metrics, if it does.

@@ -1,6 +1,9 @@
 package state
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // The systems, as --manage names them.
 const (
@@ -27,6 +30,9 @@ const (
 	NoNamespace SourceState = "no such namespace"
 )
 
+// SourceRedis is the resource name of what the Redis servers themselves say.
+const SourceRedis = "Redis servers"
+
 // Source is one resource in one namespace; an empty namespace means all.
 type Source struct {
 	Resource  string      `json:"resource"`
@@ -35,7 +41,14 @@ type Source struct {
 	Detail    string      `json:"detail,omitempty"`
 	// AsOf is when a stale source was last known to be current; zero if it never was.
 	AsOf time.Time `json:"asOf,omitzero"`
+	// Catching is true for a stale source from the mirror whose first list is on its way.
+	Catching bool `json:"-"`
+	// Only names the namespaces that the mirror holds, where all were asked for.
+	Only string `json:"only,omitempty"`
 }
+
+// NeverSynced reports whether nothing at all is known of a source that cannot be read now.
+func (s Source) NeverSynced() bool { return s.State == Stale && s.AsOf.IsZero() }
 
 // LinkState is the state of the connection to the API server.
 type LinkState string
@@ -52,7 +65,12 @@ type Link struct {
 	State  LinkState
 	Since  time.Time
 	Reason string
+	// Rejected is true where the server answers, but not to these credentials.
+	Rejected bool
 }
+
+// Unreachable reports whether a request would get no answer.
+func (l Link) Unreachable() bool { return l.State == Offline && !l.Rejected }
 
 // Mode says who does a system's work.
 type Mode struct {
@@ -72,6 +90,27 @@ type Status struct {
 	Link       Link
 	Sources    []Source
 	Modes      []Mode
+	// Mirror says what keeps the mirror from being written, if anything does.
+	Mirror string
+	// Queued lists the recovers that wait for the link.
+	Queued []Ref
+}
+
+// AsOf is when the oldest of the stale sources was last current; zero if there is none.
+func (s Status) AsOf() (oldest time.Time) {
+	for _, source := range s.Sources {
+		if source.State == Stale && !source.AsOf.IsZero() && (oldest.IsZero() || source.AsOf.Before(oldest)) {
+			oldest = source.AsOf
+		}
+	}
+	return oldest
+}
+
+// Notable is Doubts less those that only repeat that the link is down.
+func (s Status) Notable(resources ...string) []Source {
+	return slices.DeleteFunc(s.Doubts(resources...), func(source Source) bool {
+		return s.Link.State == Offline && source.State == Stale && !source.NeverSynced() && source.Only == ""
+	})
 }
 
 // Doubts lists the sources of those resources, or of any if none is named, that are not live.
@@ -105,9 +144,16 @@ func (s Source) String() string {
 	if s.Namespace != "" {
 		text += " in " + s.Namespace
 	}
-	text += ": " + string(s.State)
+	if s.NeverSynced() {
+		text += ": never synced"
+	} else {
+		text += ": " + string(s.State)
+	}
 	if s.Detail != "" {
 		text += " (" + s.Detail + ")"
+	}
+	if s.Only != "" {
+		text += "; only " + s.Only + " ever synced"
 	}
 	return text
 }
@@ -115,8 +161,16 @@ func (s Source) String() string {
 // Unchecked lists what could not be read, as findings.
 func (s Status) Unchecked() []Finding {
 	var findings []Finding
-	for _, source := range s.Doubts() {
-		fix := "wait for the link, then check again"
+	const wait = "wait for the link, then check again"
+	if s.Link.State == Offline {
+		evidence := s.Link.Reason
+		if asOf := s.AsOf(); !asOf.IsZero() {
+			evidence = "nothing since " + asOf.Local().Format(time.DateTime) + " is known: " + evidence
+		}
+		findings = append(findings, Finding{Severity: Unchecked, Check: "offline", Object: "link", Evidence: evidence, Fix: wait})
+	}
+	for _, source := range s.Notable() {
+		fix := wait
 		switch source.State {
 		case Forbidden:
 			fix = "ask for that right, or name the namespaces that you may read with -n"

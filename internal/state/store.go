@@ -1,11 +1,13 @@
 package state
 
 import (
+	"crypto/rand"
 	"slices"
 	"sync"
 )
 
-const timelineLimit = 5000
+// TimelineLimit is how many events the timeline holds.
+const TimelineLimit = 5000
 
 // Store holds every row. The systems write to it, and the screen and `get` read from it.
 type Store struct {
@@ -19,6 +21,9 @@ type Store struct {
 	// Timeline is written through Record.
 	Timeline *Index[Event]
 
+	// witness tells the events seen here from those of other processes.
+	witness string
+
 	mu       sync.Mutex
 	status   Status
 	bells    []chan struct{}
@@ -27,7 +32,7 @@ type Store struct {
 
 // NewStore makes an empty store.
 func NewStore(status Status) *Store {
-	s := &Store{status: status}
+	s := &Store{status: status, witness: rand.Text()[:8]}
 	s.Workloads = newIndex[Workload](s.ring)
 	s.Roles = newIndex[Role](s.ring)
 	s.Chaos = newIndex[Experiment](s.ring)
@@ -63,15 +68,32 @@ func (s *Store) ring() {
 	}
 }
 
-// Record adds to the timeline. An event with the ID of an earlier one replaces it.
+// Record adds to the timeline. An event with the ID of an earlier one replaces it, and a change of
+// role that two processes saw stands once.
 func (s *Store) Record(event Event) {
 	event.Text = Clean(event.Text)
 	if event.ID == "" {
 		event.ID = event.Time.String() + event.Namespace + event.Object + event.Text
 	}
+	if event.Witness == "" {
+		event.Witness = s.witness
+	}
+	if event.System == SystemRoles {
+		for _, other := range s.Timeline.Of(Name{event.Namespace, event.Workload}) {
+			if !event.repeats(other) {
+				continue
+			} else if event.Failover == 0 || other.Failover > 0 {
+				return
+			}
+			s.Timeline.Delete(other.ID)
+		}
+	}
 	s.Timeline.Put(event)
-	s.Timeline.keepFirst(timelineLimit)
+	s.Timeline.keepFirst(TimelineLimit)
 }
+
+// Witnessed reports whether an event was seen by this process.
+func (s *Store) Witnessed(event Event) bool { return event.Witness == s.witness }
 
 // Status gives the present status.
 func (s *Store) Status() Status {
@@ -86,6 +108,25 @@ func (s *Store) SetLink(link Link) {
 	s.status.Link = link
 	s.mu.Unlock()
 	s.ring()
+}
+
+// SetMirror publishes what is wrong with the mirror, or "" once nothing is.
+func (s *Store) SetMirror(problem string) {
+	s.mu.Lock()
+	s.status.Mirror = Clean(problem)
+	s.mu.Unlock()
+	s.ring()
+}
+
+// SetQueued publishes the recovers that wait for the link.
+func (s *Store) SetQueued(queued []Ref) {
+	s.mu.Lock()
+	same := slices.Equal(s.status.Queued, queued)
+	s.status.Queued = queued
+	s.mu.Unlock()
+	if !same {
+		s.ring()
+	}
 }
 
 // SetSource publishes the state of one resource in one namespace.

@@ -22,7 +22,9 @@ const (
 
 // Volume is one claim. Sizes are quantity strings.
 type Volume struct {
-	UID       string      `json:"-"`
+	UID string `json:"-"`
+	// Mirrored is true for a row from an earlier run.
+	Mirrored  bool        `json:"-"`
 	Namespace string      `json:"namespace"`
 	Claim     string      `json:"claim"`
 	Phase     VolumePhase `json:"phase"`

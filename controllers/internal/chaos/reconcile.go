@@ -22,6 +22,9 @@ func (s *System) reconcile(ctx context.Context, ref state.Ref) (time.Duration, e
 	if now := informer.State(ref.Namespace); now != state.Live && now != state.NotInstalled {
 		return 0, nil
 	}
+	if s.pods.Mirrored() {
+		return time.Second, nil
+	}
 	var o *object
 	if stored, found := informer.Get(ref.Namespace, ref.Name); found {
 		var err error

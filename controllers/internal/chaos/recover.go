@@ -15,6 +15,7 @@ import (
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/internal/meta"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -52,16 +53,25 @@ func (s *System) ProposeRecover(ctx context.Context, request state.RecoverReques
 		plan.Warnings = []string{fmt.Sprintf("%s made it and will make another; `ballast recover %s` stops both.", schedule, schedule.Args())}
 	}
 	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-		ctx, cancel := context.WithTimeout(ctx, recoverLimit)
+		ctx, cancel := boundRecover(ctx)
 		defer cancel()
-		if err := s.recoverObjects(ctx, []*object{o}, report); err != nil {
+		switch err := s.deliverAll(ctx, []meta.Order{{Target: o.ref(), UID: o.UID, Delete: request.Delete}}, report); {
+		case errors.Is(err, errQueued):
+			return state.Outcome{}, err
+		case err != nil:
 			return state.Outcome{}, fmt.Errorf("%w; run the same command again", err)
-		}
-		if request.Delete {
-			return state.Outcome{Message: request.Target.String() + " recovered and deleted"}, s.remove(ctx, o)
+		case request.Delete:
+			return state.Outcome{Message: request.Target.String() + " recovered and deleted"}, nil
 		}
 		return state.Outcome{Message: request.Target.String() + " recovered"}, nil
 	}}, nil
+}
+
+func boundRecover(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, bounded := ctx.Deadline(); bounded {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, recoverLimit, errors.New(state.Span(recoverLimit)+" passed"))
 }
 
 func (s *System) runningScheduleOf(ctx context.Context, child *object) (ref state.Ref, running bool) {
@@ -98,18 +108,29 @@ func (o *object) needsStop() bool {
 // recoverObjects ends experiments and Schedules side by side. It needs no Lease and no informer:
 // recovering twice does no harm, and every write of records is guarded by its version.
 func (s *System) recoverObjects(ctx context.Context, objects []*object, report func(state.Progress)) error {
+	orders := make([]meta.Order, len(objects))
+	for i, o := range objects {
+		orders[i] = meta.Order{Target: o.ref(), UID: o.UID}
+	}
+	return s.deliverAll(ctx, orders, report)
+}
+
+func (s *System) deliverAll(ctx context.Context, orders []meta.Order, report func(state.Progress)) error {
 	var mu sync.Mutex
 	var errs []error
 	var all sync.WaitGroup
-	progress := state.Progress{Total: int64(len(objects)), Unit: "recovered"}
+	progress := state.Progress{Total: int64(len(orders)), Unit: "recovered"}
 	report(progress)
-	for _, o := range objects {
+	for _, order := range orders {
 		all.Go(func() {
-			err := s.env.Workers.Guard("recovering", func() error { return s.recoverOne(ctx, o) })
+			err := s.env.Workers.Guard("recovering", func() error {
+				_, err := s.deliver(ctx, order)
+				return err
+			})
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
-				errs = append(errs, fmt.Errorf("%s is not recovered: %w", o.ref(), err))
+				errs = append(errs, fmt.Errorf("%s is not recovered: %w", order.Target, err))
 				return
 			}
 			progress.Done++
@@ -118,6 +139,14 @@ func (s *System) recoverObjects(ctx context.Context, objects []*object, report f
 	}
 	all.Wait()
 	return errors.Join(errs...)
+}
+
+// unfinished is why repeat's context ended, and the last error until then, if there was one.
+type unfinished struct{ cause, last error }
+
+func (u *unfinished) Error() string { return errors.Join(u.cause, u.last).Error() }
+func (u *unfinished) Unwrap() []error {
+	return slices.DeleteFunc([]error{u.cause, u.last}, func(err error) bool { return err == nil })
 }
 
 // repeat calls try until it is done, has failed for good, or ctx ends.
@@ -132,39 +161,51 @@ func repeat(ctx context.Context, try func() (done bool, err error)) error {
 			last = err
 		}
 		if worker.Sleep(ctx, pause) != nil {
-			return errors.Join(context.Cause(ctx), last)
+			return &unfinished{context.Cause(ctx), last}
 		}
 	}
 }
 
-func (s *System) recoverOne(ctx context.Context, planned *object) error {
-	stop := map[string]string{pauseAnnotation: "true", byScheduleAnnotation: "false"}
-	if planned.oneShot() {
-		stop[calledOffAnnotation] = "true"
-	}
-	return repeat(ctx, func() (bool, error) {
-		o, err := s.get(ctx, planned.ref())
-		if apierrors.IsNotFound(err) || err == nil && o.UID != planned.UID {
+// recoverOne reports whether the object was still there.
+func (s *System) recoverOne(ctx context.Context, order meta.Order) (found bool, err error) {
+	err = repeat(ctx, func() (done bool, err error) {
+		o, err := s.get(ctx, order.Target)
+		if apierrors.IsNotFound(err) || err == nil && o.UID != order.UID {
 			return true, nil
-		}
-		if err == nil && !o.needsStop() {
-			return true, nil
-		}
-		if err == nil && (!o.paused() || o.oneShot() && o.Annotations[calledOffAnnotation] == "") {
-			o, err = s.annotate(ctx, o, stop)
-		}
-		if err != nil {
+		} else if err != nil {
 			return false, err
 		}
-		if o.Kind == spec.KindSchedule {
-			children, err := s.childrenOf(ctx, o)
-			if err != nil {
-				return false, err
-			}
-			return true, s.recoverObjects(ctx, children, func(state.Progress) {})
+		if found, done = true, true; o.needsStop() {
+			done, err = s.stop(ctx, o)
 		}
-		return s.recoverRecords(ctx, o)
+		if done && err == nil && order.Delete {
+			err = s.remove(ctx, o)
+			done = !kube.IsTransient(err)
+		}
+		return done, err
 	})
+	return found, err
+}
+
+// stop pauses an object and makes one round over what it has in force.
+func (s *System) stop(ctx context.Context, o *object) (done bool, err error) {
+	marks := map[string]string{pauseAnnotation: "true", byScheduleAnnotation: "false"}
+	if o.oneShot() {
+		marks[calledOffAnnotation] = "true"
+	}
+	if !o.paused() || o.oneShot() && o.Annotations[calledOffAnnotation] == "" {
+		if o, err = s.annotate(ctx, o, marks); err != nil {
+			return false, err
+		}
+	}
+	if o.Kind != spec.KindSchedule {
+		return s.recoverRecords(ctx, o)
+	}
+	children, err := s.childrenOf(ctx, o)
+	if err != nil {
+		return false, err
+	}
+	return true, s.recoverObjects(ctx, children, func(state.Progress) {})
 }
 
 // recoverRecords makes one round over a paused experiment.

@@ -168,7 +168,7 @@ func (s *System) proposeStopAll(ctx context.Context, remove bool) (*system.Propo
 		plan.Warnings = append(plan.Warnings, err.Error())
 	}
 	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-		ctx, cancel := context.WithTimeout(ctx, recoverLimit)
+		ctx, cancel := boundRecover(ctx)
 		defer cancel()
 		// The second round catches what began while the question was open.
 		err := s.stopAll(ctx, v, report)

@@ -41,6 +41,9 @@ type System struct {
 	// slots bounds the attempts under way.
 	slots chan struct{}
 
+	// sending holds the queued recovers that are under way here.
+	sending sync.Map
+
 	mu      sync.Mutex
 	tracked map[state.Ref]*tracker
 	ownCRDs map[string]crdAnswer
@@ -96,6 +99,9 @@ func (s *System) watch() {
 	})
 	env.Policy.OnChange(func() { s.setMode(""); s.queueAll() })
 	s.setMode("")
+	if env.Settings.Process >= state.Console {
+		env.Workers.Go("queued recovers", s.keepSending)
+	}
 	env.Workers.Go("looking for Chaos Mesh", func(ctx context.Context) {
 		// The header names it even while there is no work, where its CRDs are there.
 		if informer := s.informers["podchaos"]; env.Settings.Process >= state.Console && informer.WaitSynced(ctx) == nil && env.Store.Status().Installed("podchaos") {

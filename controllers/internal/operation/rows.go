@@ -101,14 +101,22 @@ func (m *Manager) WorkedBy(ctx context.Context, journal *Journal) string {
 	if err != nil {
 		return ""
 	}
-	return holderOf(lease, journal)
+	return holderOf(lease, journal, time.Now())
 }
 
-func holderOf(lease *coordinationv1.Lease, journal *Journal) string {
-	if info := kube.DescribeLock(lease); info.Purpose == purposeOf(journal) && time.Now().Before(info.Expires) {
+func holderOf(lease *coordinationv1.Lease, journal *Journal, now time.Time) string {
+	if info := kube.DescribeLock(lease); info.Purpose == purposeOf(journal) && now.Before(info.Expires) {
 		return info.Holder
 	}
 	return ""
+}
+
+// leasesAsOf keeps a Lease whose renewals cannot be seen from seeming to have lapsed.
+func (l *lister) leasesAsOf() time.Time {
+	if asOf := (state.Status{Sources: l.Store.Status().Doubts("leases")}).AsOf(); !asOf.IsZero() {
+		return asOf
+	}
+	return time.Now()
 }
 
 func (l *lister) read(ctx context.Context, name state.Name) (journal *Journal, holder string, err error) {
@@ -128,7 +136,7 @@ func (l *lister) read(ctx context.Context, name state.Name) (journal *Journal, h
 	}
 	if journal, err = fromConfigMap(stored); err == nil {
 		if lease, held := l.Cache.Locks().Get(name.Namespace, lockName(journal.Workloads[0])); held {
-			holder = holderOf(lease, journal)
+			holder = holderOf(lease, journal, l.leasesAsOf())
 		}
 	}
 	return journal, holder, err

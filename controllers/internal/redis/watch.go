@@ -19,11 +19,15 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// namespaceWatch is touched only by its namespace's pass, but for servers.
+// namespaceWatch is touched only by its namespace's pass, but for what its lock guards.
 type namespaceWatch struct {
 	nodes    *pool.Pool
 	surveyed time.Time
-	servers  int // guarded by System.mu
+	// recalled is true once the mirror has been asked.
+	recalled bool
+	// servers and mirrored are guarded by System.mu.
+	servers  int
+	mirrored bool
 }
 
 const (
@@ -62,6 +66,7 @@ func (s *System) watchRows() {
 			rows.Add(set.Namespace)
 		}
 	})
+	s.env.Cache.Pods().OnState(s.refreshAll)
 	s.operator.Resources().OnChange(func(before, after *unstructured.Unstructured) { rows.Add(cmp.Or(after, before).GetNamespace()) })
 	s.env.Store.Operations.OnChange(func(before, after *state.Operation) {
 		if after != nil && after.Namespace != "" && doing[after.Kind] != "" && (before == nil || before.State != after.State) {
@@ -83,12 +88,18 @@ func (s *System) Look(view state.View) {
 	s.mu.Lock()
 	changed := s.view != view
 	s.view = view
+	s.mu.Unlock()
+	if changed {
+		s.refreshAll()
+	}
+}
+
+func (s *System) refreshAll() {
+	s.mu.Lock()
 	namespaces := slices.Collect(maps.Keys(s.watched))
 	s.mu.Unlock()
 	for _, namespace := range namespaces {
-		if changed {
-			s.refresh(namespace)
-		}
+		s.refresh(namespace)
 	}
 }
 
@@ -134,13 +145,20 @@ func (s *System) publish(ctx context.Context, namespace string) (time.Duration, 
 	if wait := minPause - time.Since(watch.surveyed); wait > 0 {
 		return wait, nil
 	}
+	if s.env.Cache.Pods().Mirrored() {
+		return s.recall(ctx, namespace, watch), nil
+	}
 	all, err := s.finder.Pods(ctx, namespace)
+	if s.env.Cache.Pods().State(namespace) == state.Forbidden {
+		s.show(namespace, watch, 0, nil)
+		return 0, nil
+	}
 	if err != nil || s.env.Client.Link.State().State == state.Offline {
-		return time.Second, nil
+		return s.recall(ctx, namespace, watch), nil
 	}
 	servers, err := watch.nodes.Servers(ctx)
 	if watch.surveyed = time.Now(); err != nil || s.cutOff(ctx, servers) {
-		return time.Second, nil
+		return s.recall(ctx, namespace, watch), nil
 	}
 	watch.nodes.Prune(servers)
 	var rows []state.RedisCluster
@@ -150,10 +168,7 @@ func (s *System) publish(ctx context.Context, namespace string) (time.Duration, 
 		rows = append(rows, row)
 	}
 	rows = s.addFailedResources(namespace, rows)
-	s.env.Store.Redis.Replace(namespace, rows...)
-	s.mu.Lock()
-	watch.servers = len(servers)
-	s.mu.Unlock()
+	s.show(namespace, watch, len(servers), rows)
 	if len(rows) == 0 {
 		return 0, nil
 	}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/internal/system"
@@ -55,6 +56,9 @@ func (s *System) reconcile(ctx context.Context, workload state.Name) (again time
 
 // isLive holds back the reconciler while it could be missing a pod or a report.
 func (s *System) isLive(namespace string) bool {
+	if s.sets.Mirrored() || slices.ContainsFunc(s.parents, (*kube.Informer[*unstructured.Unstructured]).Mirrored) {
+		return false
+	}
 	return s.pods.Live(namespace) && !slices.ContainsFunc(s.eventSources, func(i *kube.Informer[*corev1.Event]) bool { return !i.Live(namespace) })
 }
 

@@ -30,20 +30,23 @@ func (s *System) publish(_ context.Context, workload state.Name) (again time.Dur
 		events = s.eventsOf(pods)
 		again = addReports(rows, p, decide(p, pods, events, false, now), now)
 	}
+	mirrored := s.pods.Mirrored()
 	for _, cluster := range servers {
-		addLiveRoles(rows, cluster)
+		// Old roles beside live labels would seem to disagree.
+		if !cluster.Mirrored || s.pods.Mirrored() {
+			addLiveRoles(rows, cluster)
+		}
+		mirrored = mirrored || cluster.Mirrored
 	}
-	if len(rows) == 0 {
+	// What changed since an earlier run did not change just now.
+	if len(rows) == 0 || mirrored {
 		delete(s.stories, workload)
 	} else {
 		s.tell(workload, rows, p, events, now)
 	}
-	troubled := isTroubled(rows)
+	troubled := isTroubled(rows) && s.pods.State(workload.Namespace) != state.Syncing
 	for i := range rows {
-		rows[i].Troubled = troubled && s.pods.Live(workload.Namespace)
-	}
-	if troubled && s.pods.State(workload.Namespace) == state.Syncing {
-		again = 500 * time.Millisecond
+		rows[i].Troubled = troubled
 	}
 	s.env.Store.Roles.Replace(workload.String(), rows...)
 	return again, nil

@@ -96,6 +96,7 @@ func (s *System) Watch() {
 	s.sets.OnChange(func(before, after *appsv1.StatefulSet) { s.queue(kube.NameOf(kube.Either(before, after))) })
 	for _, informer := range s.parents {
 		informer.OnChange(func(before, after *unstructured.Unstructured) { s.queue(kube.NameOf(kube.Either(before, after))) })
+		informer.OnState(s.reconcileAll)
 	}
 	env.Store.Redis.OnChange(func(before, after *state.RedisCluster) {
 		for _, cluster := range []*state.RedisCluster{before, after} {
@@ -107,6 +108,12 @@ func (s *System) Watch() {
 		}
 	})
 	s.pods.OnState(s.reconcileAll)
+	s.sets.OnState(s.reconcileAll)
+	s.pods.OnState(func() {
+		for _, workload := range s.members.Keys() {
+			s.rows.Add(workload)
+		}
+	})
 	env.Policy.OnChange(func() { s.setMode(""); s.reconcileAll() })
 	s.setMode("")
 }
@@ -155,7 +162,10 @@ func (s *System) parentOf(workload state.Name) *parent {
 func (s *System) eventsOf(pods []*corev1.Pod) []*corev1.Event {
 	s.watchingEvents.Do(s.watchEvents)
 	var events []*corev1.Event
-	for _, index := range s.eventsByPod {
+	for i, index := range s.eventsByPod {
+		if s.eventSources[i].Mirrored() {
+			continue // the mirror keeps no message
+		}
 		for _, pod := range pods {
 			events = append(events, index.Get(kube.NameOf(pod))...)
 		}
@@ -167,6 +177,11 @@ func (s *System) eventsOf(pods []*corev1.Pod) []*corev1.Event {
 func (s *System) watchEvents() {
 	reporter := func(event *corev1.Event) state.Name {
 		return state.Name{Namespace: event.Namespace, Name: event.InvolvedObject.Name}
+	}
+	queueReporter := func(event *corev1.Event) {
+		if pod, found := s.pods.Get(event.Namespace, event.InvolvedObject.Name); found && isRoleEvent(event) {
+			s.queue(s.groupOf(pod))
+		}
 	}
 	for _, reason := range []string{reasonDirect, reasonAgent, reasonKubelet} {
 		informer := kube.Watch(s.env.Cache, kube.Resource[*corev1.Event]{
@@ -189,14 +204,13 @@ func (s *System) watchEvents() {
 			}
 			return []state.Name{reporter(event)}
 		}))
-		informer.OnChange(func(before, after *corev1.Event) {
-			if event := kube.Either(before, after); isRoleEvent(event) {
-				if pod, found := s.pods.Get(event.Namespace, event.InvolvedObject.Name); found {
-					s.queue(s.groupOf(pod))
-				}
+		informer.OnChange(func(before, after *corev1.Event) { queueReporter(kube.Either(before, after)) })
+		informer.OnState(func() {
+			s.reconcileAll()
+			for _, event := range informer.List("") {
+				queueReporter(event)
 			}
 		})
-		informer.OnState(s.reconcileAll)
 	}
 }
 

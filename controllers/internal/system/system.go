@@ -7,14 +7,15 @@ import (
 	"slices"
 
 	"github.com/ballast-ops/ballast/controllers/internal/confirmed"
+	"github.com/ballast-ops/ballast/controllers/internal/meta"
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// Env is shared by all systems. Client, Cache and Locker are nil when the only target is a
-// Redis given by address.
+// Env is shared by all systems. Client, Cache, Locker, Mirror and Recovers are nil when the only
+// target is a Redis given by address.
 type Env struct {
 	Settings   state.Settings
 	Client     *kube.Client
@@ -23,6 +24,8 @@ type Env struct {
 	Store      *state.Store
 	Operations *operation.Manager
 	Confirmed  *confirmed.List
+	Mirror     *meta.Mirror
+	Recovers   *meta.Queue
 	Workers    *worker.Group
 	Log        *slog.Logger
 	Policy     *Policy

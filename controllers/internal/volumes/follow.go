@@ -69,6 +69,9 @@ func (f *follower) pass(ctx context.Context, name state.Name) (time.Duration, er
 	if !found || !f.env.Policy.Writes() {
 		return 0, nil
 	}
+	if f.clusters.Mirrored() || f.sets.Mirrored() {
+		return time.Second, nil
+	}
 	presence, err := f.operator.Presence(ctx)
 	if err != nil {
 		return 0, err

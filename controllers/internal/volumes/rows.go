@@ -10,7 +10,10 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/roles"
@@ -110,6 +113,7 @@ func (l *lister) start() {
 		}
 	})
 	l.clusters.OnChange(l.noteCluster)
+	l.claims.OnState(l.refreshAll)
 	l.sets.OnState(l.refreshAll)
 	l.clusters.OnState(l.refreshAll)
 	l.env.Cache.Pods().OnState(l.refreshAll)
@@ -188,9 +192,26 @@ func (l *lister) classesFor(names ...string) classes {
 	return l.known
 }
 
+// fetchClass is for rows alone, since it may answer from the mirror. It leaves out a forbidden class.
+func (l *lister) fetchClass(ctx context.Context, name string) (classes, error) {
+	object, _, err := l.env.Mirror.Fetch(ctx, l.env.Client, storagev1.SchemeGroupVersion.WithResource("storageclasses"), state.Name{Name: name})
+	switch {
+	case apierrors.IsNotFound(err):
+		return classes{name: nil}, nil
+	case apierrors.IsForbidden(err):
+		return classes{}, nil
+	case err != nil:
+		return nil, fmt.Errorf("cannot read storage class %s: %w", name, err)
+	}
+	class := &storagev1.StorageClass{}
+	return classes{name: class}, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, class)
+}
+
 func (l *lister) readClass(ctx context.Context, name string) (time.Duration, error) {
-	read, err := readClasses(ctx, l.env.Client, name)
-	if err != nil {
+	read, err := l.fetchClass(ctx, name)
+	if err != nil && l.env.Client.Link.State().State == state.Offline {
+		return 5 * time.Second, nil
+	} else if err != nil {
 		return 0, err
 	}
 	class, readable := read[name]
@@ -210,6 +231,7 @@ func (l *lister) readClass(ctx context.Context, name string) (time.Duration, err
 
 func (l *lister) publish(_ context.Context, name state.Name) (again time.Duration, err error) {
 	volumes := l.env.Store.Volumes
+	mirrored := l.claims.Mirrored()
 	c, found := l.claims.Get(name.Namespace, name.Name)
 	if !found {
 		volumes.Replace(name.String())
@@ -221,7 +243,9 @@ func (l *lister) publish(_ context.Context, name state.Name) (again time.Duratio
 	}
 	now := time.Now()
 	row, changesAt := l.rowOf(c, now)
-	if last, shown := volumes.Get(row.UID); shown {
+	row.Mirrored = mirrored
+	// What changed since an earlier run did not change just now.
+	if last, shown := volumes.Get(row.UID); shown && !last.Mirrored {
 		if row.Since.IsZero() && last.Phase == row.Phase {
 			row.Since = last.Since
 		} else if row.Since.IsZero() && (last.Capacity != row.Capacity || row.Phase != state.VolumeModified) {

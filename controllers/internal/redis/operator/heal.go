@@ -28,6 +28,9 @@ func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, er
 		o.drop(key)
 		return 0, nil
 	}
+	if o.mirrored() {
+		return time.Second, nil
+	}
 	c, cluster, err := o.surveyHealed(ctx, key)
 	if errors.Is(err, pods.ErrNoRedis) {
 		return time.Minute, nil

@@ -191,6 +191,11 @@ func (o *Operator) standsBack(ctx context.Context) (string, error) {
 	return "", err
 }
 
+// mirrored reports whether a pass would read objects from an earlier run.
+func (o *Operator) mirrored() bool {
+	return o.Resources().Mirrored() || o.env.Cache.StatefulSets().Mirrored() || o.env.Cache.Pods().Mirrored()
+}
+
 func confirmedID(object metav1.Object) confirmed.ID {
 	return confirmed.Of(object.GetUID(), strconv.AppendInt(nil, object.GetGeneration(), 10))
 }
@@ -201,6 +206,9 @@ func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, er
 	if !found || !o.env.Policy.Writes() || !handed && !o.env.Confirmed.Has(confirmedID(object)) {
 		o.drop(chargeKey{Name: name})
 		return 0, nil
+	}
+	if o.mirrored() {
+		return time.Second, nil
 	}
 	why, err := o.standsBack(ctx)
 	if err != nil {

@@ -1,0 +1,182 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
+	"github.com/ballast-ops/ballast/controllers/internal/meta"
+	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+// sendLimit is how long a command spends on an earlier run's recovers before its own work.
+const sendLimit = 15 * time.Second
+
+// errQueued marks a recover that got no answer and stays on the queue.
+var errQueued = errors.New("it is queued, and the next run of ballast will send it")
+
+// deliver puts an order on the queue, carries it out, and takes it off unless the server was silent.
+func (s *System) deliver(ctx context.Context, order meta.Order) (found bool, err error) {
+	s.sending.Store(order, true)
+	defer s.sending.Delete(order)
+	unsaved := s.env.Recovers.Add(order)
+	if order.UID == "" {
+		found, err = s.abortDrill(ctx, order.Target)
+	} else {
+		found, err = s.recoverOne(ctx, order)
+	}
+	var timedOut *unfinished
+	silent := errors.As(err, &timedOut) && (timedOut.last == nil || kube.IsOutage(timedOut.last) || kube.IsTransient(timedOut.last))
+	switch {
+	case !silent:
+		s.env.Recovers.Remove(order)
+	case unsaved == nil:
+		err = fmt.Errorf("%w with no answer from the server; %w", timedOut.cause, errQueued)
+	default:
+		err = fmt.Errorf("%w with no answer from the server, and it could not be queued: %w", timedOut.cause, unsaved)
+	}
+	return found, err
+}
+
+func (s *System) abortDrill(ctx context.Context, drill state.Ref) (found bool, err error) {
+	err = repeat(ctx, func() (bool, error) {
+		journal, err := s.env.Operations.Get(ctx, state.Name{Namespace: drill.Namespace, Name: drill.Name})
+		if state.IsRefusal(err) || err == nil && journal.State.Final() {
+			return true, nil
+		}
+		if found = true; err == nil {
+			_, err = s.env.Operations.Cancel(ctx, journal, func(state.Progress) {})
+		}
+		return err == nil, err
+	})
+	return found, err
+}
+
+// ProposeQueuedRecover plans a recover from the rows, while the link is down.
+func (s *System) ProposeQueuedRecover(request state.RecoverRequest) (*system.Proposal, error) {
+	status := s.env.Store.Status()
+	status.Link = s.env.Client.Link.State()
+	orders := s.ordersFor(request)
+	if len(orders) == 0 {
+		what := request.Target.String() + " is not"
+		if request.All {
+			what = "no fault in force is"
+		}
+		return nil, state.Refuse("offline, and %s in the mirror, so there is nothing to queue: run this again when the link is back (%s)", what, status.Link.Reason)
+	}
+	plan := state.Plan{
+		Title: "Queue: " + request.Command(), Table: [][]string{{"NAMESPACE", "WHAT", "UID"}},
+		Steps:    []string{"Keep the recover on this machine, and send it when the link is back.", "Send it only to the same object, never to a later one of that name."},
+		Warnings: []string{"The link is down, so nothing is recovered yet: " + status.Link.Reason},
+	}
+	for _, order := range orders {
+		plan.Table = append(plan.Table, []string{order.Target.Namespace, order.Target.String(), string(order.UID)})
+	}
+	if request.Delete {
+		plan.Steps = append(plan.Steps, "Then delete it.")
+	}
+	if request.All {
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("This is what was in force %s ago. Run it again once the link is back, for what began since.", state.Span(time.Since(status.AsOf()))))
+	}
+	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+		if s.env.Settings.Process == state.Console && !slices.ContainsFunc(orders, func(o meta.Order) bool { return s.env.Recovers.Add(o) != nil }) {
+			s.publishQueue()
+			return state.Outcome{Message: request.Command() + " is queued, and will be sent when the link is back"}, nil
+		}
+		ctx, cancel := boundRecover(ctx)
+		defer cancel()
+		waiting := func(progress state.Progress) {
+			if s.env.Client.Link.State().State == state.Offline {
+				progress.Detail = "queued; waiting for the link"
+			}
+			report(progress)
+		}
+		return state.Outcome{Message: "The link is back, and the recover is done."}, s.deliverAll(ctx, orders, waiting)
+	}}, nil
+}
+
+// ordersFor takes a named experiment whatever its last known state, which may have changed.
+func (s *System) ordersFor(request state.RecoverRequest) (orders []meta.Order) {
+	for _, row := range s.env.Store.Chaos.All() {
+		if row.Ref() == request.Target || request.All && (!row.Over() || request.Delete) {
+			orders = append(orders, meta.Order{Target: row.Ref(), UID: types.UID(row.UID), Delete: request.Delete})
+		}
+	}
+	for _, op := range s.env.Store.Operations.All() {
+		if request.All && op.Kind == fault.OwnerDrill && !op.Finished() {
+			orders = append(orders, meta.Order{Target: op.Ref()})
+		}
+	}
+	return orders
+}
+
+// waitingOrders are those that this process is not sending just now.
+func (s *System) waitingOrders() []meta.Order {
+	return slices.DeleteFunc(s.env.Recovers.List(), func(order meta.Order) bool {
+		_, sending := s.sending.Load(order)
+		return sending
+	})
+}
+
+func (s *System) publishQueue() (orders []meta.Order) {
+	var queued []state.Ref
+	orders = s.waitingOrders()
+	for _, order := range orders {
+		queued = append(queued, order.Target)
+	}
+	s.env.Store.SetQueued(queued)
+	return orders
+}
+
+// SendQueued makes one attempt at each queued recover, and says what became of it.
+func (s *System) SendQueued(ctx context.Context) (outcomes []string) {
+	orders := s.publishQueue()
+	if len(orders) == 0 || s.env.Settings.ReadOnly || s.env.Client.Link.Check(ctx) != nil {
+		return nil
+	}
+	defer s.publishQueue()
+	ctx, cancel := context.WithTimeout(ctx, sendLimit)
+	defer cancel()
+	outcomes = make([]string, len(orders))
+	var all sync.WaitGroup
+	for i, order := range orders {
+		all.Go(func() { outcomes[i] = s.send(ctx, order) })
+	}
+	all.Wait()
+	return outcomes
+}
+
+func (s *System) send(ctx context.Context, order meta.Order) string {
+	var found bool
+	err := s.env.Workers.Guard("recovering", func() (err error) {
+		found, err = s.deliver(ctx, order)
+		return err
+	})
+	text := "the queued recover was sent"
+	if err != nil {
+		text = "the queued recover failed: " + err.Error()
+	} else if !found {
+		text = "the queued recover was dropped: its target is gone, or is another of that name"
+	}
+	s.env.Log.Info(text, "namespace", order.Target.Namespace, "object", order.Target.String())
+	s.env.Store.Record(state.Event{
+		Time: time.Now(), Namespace: order.Target.Namespace, System: state.SystemChaos, Object: order.Target.String(), Text: text, Alarming: err != nil,
+	})
+	return order.Target.Args() + ": " + text
+}
+
+// keepSending looks at the queue again and again, since any process of this user may add to it.
+func (s *System) keepSending(ctx context.Context) {
+	for ok := true; ok; ok = worker.Sleep(ctx, time.Second) == nil {
+		s.SendQueued(ctx)
+	}
+}

@@ -1,0 +1,147 @@
+package serve
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/duration"
+)
+
+// column is one that kubectl prints. The server makes these, so offline ballast has to.
+type column struct {
+	name string
+	wide bool
+	cell func(*unstructured.Unstructured) string
+}
+
+func at(name, path string) column {
+	return column{name: name, cell: func(object *unstructured.Unstructured) string { return textAt(object, path) }}
+}
+
+func wide(c column) column {
+	c.wide = true
+	return c
+}
+
+// typed makes a column of a kind that has a Go type.
+func typed[T any](name string, cell func(*T) string) column {
+	return column{name: name, cell: func(object *unstructured.Unstructured) string {
+		value := new(T)
+		if runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, value) != nil {
+			return ""
+		}
+		return cell(value)
+	}}
+}
+
+var (
+	age = column{name: "Age", cell: func(object *unstructured.Unstructured) string {
+		return duration.HumanDuration(time.Since(object.GetCreationTimestamp().Time))
+	}}
+	replicas = column{name: "Ready", cell: func(object *unstructured.Unstructured) string {
+		return cmp.Or(textAt(object, "status.readyReplicas"), "0") + "/" + textAt(object, "spec.replicas")
+	}}
+)
+
+var columns = map[string][]column{
+	"pods": {
+		typed("Ready", readyContainers), typed("Status", podStatus), typed("Restarts", restarts), age,
+		wide(at("IP", "status.podIP")), wide(at("Node", "spec.nodeName")),
+	},
+	"persistentvolumeclaims": {
+		at("Status", "status.phase"), at("Volume", "spec.volumeName"), at("Capacity", "status.capacity.storage"),
+		at("Access Modes", "spec.accessModes"), at("StorageClass", "spec.storageClassName"), age,
+	},
+	"persistentvolumes": {
+		at("Capacity", "spec.capacity.storage"), at("Reclaim Policy", "spec.persistentVolumeReclaimPolicy"), at("Status", "status.phase"),
+		at("Claim", "spec.claimRef.name"), at("StorageClass", "spec.storageClassName"), age,
+	},
+	"statefulsets.apps": {replicas, age},
+	"deployments.apps":  {replicas, age},
+	"replicasets.apps":  {replicas, age},
+	"nodes":             {typed("Status", nodeStatus), age, at("Version", "status.nodeInfo.kubeletVersion")},
+	"namespaces":        {at("Status", "status.phase"), age},
+	"services":          {at("Type", "spec.type"), at("Cluster-IP", "spec.clusterIP"), age},
+	"events":            {at("Type", "type"), at("Reason", "reason"), at("Object", "involvedObject.name"), at("Last Seen", "lastTimestamp")},
+
+	"leases.coordination.k8s.io":       {at("Holder", "spec.holderIdentity"), age},
+	"storageclasses.storage.k8s.io":    {at("Provisioner", "provisioner"), at("AllowVolumeExpansion", "allowVolumeExpansion"), age},
+	"volumeattachments.storage.k8s.io": {at("PV", "spec.source.persistentVolumeName"), at("Node", "spec.nodeName"), at("Attached", "status.attached"), age},
+}
+
+func tableOf(c *call, objects ...*unstructured.Unstructured) *metav1.Table {
+	shown, known := columns[c.subset.Resource.GroupResource().String()]
+	if !known {
+		shown = []column{age}
+	}
+	table := &metav1.Table{
+		TypeMeta: metav1.TypeMeta{APIVersion: metav1.SchemeGroupVersion.String(), Kind: asTable}, ListMeta: metav1.ListMeta{ResourceVersion: offlineVersion},
+		ColumnDefinitions: []metav1.TableColumnDefinition{{Name: "Name", Type: "string", Format: "name"}}, Rows: []metav1.TableRow{},
+	}
+	for _, col := range shown {
+		definition := metav1.TableColumnDefinition{Name: col.name, Type: "string"}
+		if col.wide {
+			definition.Priority = 1
+		}
+		table.ColumnDefinitions = append(table.ColumnDefinitions, definition)
+	}
+	for _, object := range objects {
+		row := metav1.TableRow{Cells: []any{object.GetName()}, Object: runtime.RawExtension{Object: object}}
+		for _, col := range shown {
+			row.Cells = append(row.Cells, cmp.Or(col.cell(object), "<none>"))
+		}
+		table.Rows = append(table.Rows, row)
+	}
+	return table
+}
+
+func readyContainers(pod *corev1.Pod) string {
+	ready := 0
+	for _, container := range pod.Status.ContainerStatuses {
+		if container.Ready {
+			ready++
+		}
+	}
+	return fmt.Sprintf("%d/%d", ready, len(pod.Spec.Containers))
+}
+
+func restarts(pod *corev1.Pod) string {
+	var count int32
+	for _, container := range pod.Status.ContainerStatuses {
+		count += container.RestartCount
+	}
+	return fmt.Sprint(count)
+}
+
+func podStatus(pod *corev1.Pod) string {
+	if pod.DeletionTimestamp != nil {
+		return "Terminating"
+	}
+	for _, container := range pod.Status.ContainerStatuses {
+		if waiting := container.State.Waiting; waiting != nil && waiting.Reason != "" {
+			return waiting.Reason
+		} else if ended := container.State.Terminated; ended != nil && ended.Reason != "" {
+			return ended.Reason
+		}
+	}
+	return cmp.Or(pod.Status.Reason, string(pod.Status.Phase))
+}
+
+func nodeStatus(node *corev1.Node) string {
+	words := []string{"NotReady"}
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
+			words[0] = "Ready"
+		}
+	}
+	if node.Spec.Unschedulable {
+		words = append(words, "SchedulingDisabled")
+	}
+	return strings.Join(words, ",")
+}

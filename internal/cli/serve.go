@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// servedMark opens each kubeconfig that serve writes, so that it overwrites no other.
+const servedMark = "# Written by `ballast serve`, which removes it when it stops.\n"
+
+func (a *app) serveCommand() *cobra.Command {
+	var path string
+	var port uint16
+	command := &cobra.Command{
+		Use:   "serve --write-kubeconfig FILE",
+		Short: "Run a local Kubernetes endpoint that keeps answering offline",
+		Long: `Passes requests on to the cluster and keeps what they read. While the link is down it answers
+get, list and watch from the mirror, with their age, and refuses writes. It listens on loopback
+only, behind TLS and a token that is in FILE alone.`,
+		Example: "  ballast serve --write-kubeconfig ~/offline.yaml &\n  kubectl --kubeconfig ~/offline.yaml get pods",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := checkReplaceable(path); err != nil {
+				return err
+			}
+			p, err := a.here()
+			if err != nil {
+				return err
+			}
+			engine, err := a.engine(p, state.Looking)
+			if err != nil {
+				return err
+			}
+			defer engine.Stop()
+			var written []byte
+			defer func() {
+				// A later serve may have taken the file over.
+				if now, err := os.ReadFile(path); err == nil && bytes.Equal(now, written) {
+					_ = os.Remove(path)
+				}
+			}()
+			go narrateServing(engine.Context(), engine)
+			return engine.Serve(command.Context(), int(port), func(address string, kubeconfig []byte) error {
+				written = append([]byte(servedMark), kubeconfig...)
+				if err := writePrivately(path, written); err != nil {
+					return state.Refuse("cannot write %s: %w; name a file in a folder that you may write to", path, err)
+				}
+				fmt.Printf("Serving %s on %s until Ctrl-C. Use it with:\n  export KUBECONFIG=%s\n", state.Clean(p.target.Context), address, state.ShellWord(absolute(path)))
+				return nil
+			})
+		},
+	}
+	command.Flags().StringVar(&path, "write-kubeconfig", "", "file to write the endpoint's kubeconfig to")
+	command.Flags().Uint16Var(&port, "port", 0, "port on 127.0.0.1 (default: a free one)")
+	_ = command.MarkFlagRequired("write-kubeconfig") // the flag exists
+	return command
+}
+
+func absolute(path string) string {
+	if whole, err := filepath.Abs(path); err == nil {
+		return whole
+	}
+	return path
+}
+
+func checkReplaceable(path string) error {
+	info, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil && info.Mode().IsRegular() {
+		if text, err := os.ReadFile(path); err == nil && (len(text) == 0 || bytes.HasPrefix(text, []byte(servedMark))) {
+			return nil
+		}
+	}
+	return state.Refuse("%s exists, and `ballast serve` did not write it: name a new file, so that nothing is overwritten", path)
+}
+
+func writePrivately(path string, text []byte) error {
+	file, err := os.CreateTemp(filepath.Dir(path), ".ballast-serve-")
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(text)
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(file.Name())
+	}
+	return err
+}
