@@ -35,18 +35,18 @@ func actions(view state.View) []action {
 func (m *model) offered() []string {
 	var names []string
 	for _, a := range actions(m.view) {
-		if _, err := a.offer(&m.screen.Snapshot); err == nil && writable(m.screen.Snapshot.Status) == nil {
+		if _, err := a.offer(&m.screen.Snapshot); err == nil && writable(a.name, m.screen.Snapshot.Status) == nil {
 			names = append(names, a.name)
 		}
 	}
 	return names
 }
 
-func writable(status state.Status) error {
+func writable(action string, status state.Status) error {
 	if status.ReadOnly {
 		return kube.ErrReadOnly
 	}
-	if status.Link.State == state.Offline {
+	if status.Link.State == state.Offline && action != "recover" { // a recover is queued
 		return errors.New("the link is down, so nothing can be changed; ballast keeps trying")
 	}
 	return nil
@@ -58,7 +58,7 @@ func (m *model) act(name string) tea.Cmd {
 		return nil
 	}
 	f, err := offer(&m.screen.Snapshot)
-	if refused := writable(m.screen.Snapshot.Status); refused != nil {
+	if refused := writable(name, m.screen.Snapshot.Status); refused != nil {
 		err = refused
 	}
 	if err != nil {

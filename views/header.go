@@ -13,11 +13,11 @@ func header(c canvas, snap *state.Snapshot, b body) []line {
 	lines := []line{statusLine(c, snap), tabs(c, snap, b)}
 	status := snap.Status
 	if status.Link.State == state.Offline {
-		lead := " offline: "
+		text := status.Link.Reason
 		if asOf := status.AsOf(); !asOf.IsZero() {
-			lead = " offline, rows are " + c.age(asOf) + " old: "
+			text = "rows are " + c.age(asOf) + " old; " + text
 		}
-		banner := c.wrap(bad(lead), warn(status.Link.Reason))
+		banner := c.wrap(bad(" offline: "), warn(text))
 		lines = append(lines, banner[:min(len(banner), 2)]...)
 	}
 	for _, ref := range status.Queued[:min(len(status.Queued), 1)] {

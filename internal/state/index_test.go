@@ -62,10 +62,10 @@ func TestOnlyARealChangeRingsTheBell(t *testing.T) {
 
 func TestTheTimelineKeepsOnlyItsNewestEvents(t *testing.T) {
 	store := NewStore(Status{})
-	for i := range timelineLimit + 10 {
+	for i := range TimelineLimit + 10 {
 		store.Record(Event{Time: time.Unix(int64(i), 0), Workload: "db"})
 	}
-	if all := store.Timeline.Of(Name{Name: "db"}); len(all) != timelineLimit || all[len(all)-1].Time.Unix() != 10 {
+	if all := store.Timeline.Of(Name{Name: "db"}); len(all) != TimelineLimit || all[len(all)-1].Time.Unix() != 10 {
 		t.Errorf("%d events, back to %d", len(all), all[len(all)-1].Time.Unix())
 	}
 }

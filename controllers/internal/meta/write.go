@@ -198,11 +198,10 @@ func (w writer) list(ctx context.Context, subset kube.Subset, list *List, asOf t
 		return err
 	}
 	var puts []change
-	now := time.Now()
 	for _, object := range list.Objects {
 		row, known := stored[object.name]
 		if !known || row.uid != object.uid || row.version != object.version || row.version == 0 || row.size < int64(len(object.body)) {
-			puts = append(puts, change{verb: put, subset: subset, at: now, object: object})
+			puts = append(puts, change{verb: put, subset: subset, at: asOf, object: object})
 		}
 		delete(stored, object.name)
 	}
@@ -216,7 +215,7 @@ func (w writer) list(ctx context.Context, subset kube.Subset, list *List, asOf t
 			// What a list with no selector lacks is gone under every selector.
 			if _, err := tx.ExecContext(ctx, `UPDATE objects SET body = NULL, version = ?5, seen = ?7
 				WHERE resource = ?1 AND namespace = ?3 AND name = ?4 AND ?2 IN ('', selector) AND (version <= ?5 OR seen < ?6)`,
-				p.resource, p.selector, name.Namespace, name.Name, versionOf(list.Version), nanos(list.Begun), now.UnixNano()); err != nil {
+				p.resource, p.selector, name.Namespace, name.Name, versionOf(list.Version), nanos(list.Begun), asOf.UnixNano()); err != nil {
 				return err
 			}
 		}

@@ -37,6 +37,7 @@ func (s *server) holds(ctx context.Context, c *call) bool {
 	if c.subset.Resource.Empty() {
 		return true
 	}
+	s.Mirror.Flush(ctx)
 	_, _, status := s.recall(ctx, c)
 	return status == nil || status.Code == http.StatusNotFound
 }

@@ -2,6 +2,7 @@ package serve
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -51,11 +53,14 @@ func (s *server) pass(w http.ResponseWriter, c *call, route meta.Route) {
 		return
 	}
 	fallsBack := route == meta.ServerThenMirror
-	ctx := c.Context()
-	if fallsBack && c.name != "" && s.holds(ctx, c) {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, meta.ObjectDeadline)
-		defer cancel()
+	ctx, giveUp := context.WithCancelCause(c.Context())
+	defer giveUp(nil)
+	if fallsBack && c.name != "" {
+		defer time.AfterFunc(meta.ObjectDeadline, func() {
+			if s.holds(ctx, c) {
+				giveUp(fmt.Errorf("nothing in %s", meta.ObjectDeadline))
+			}
+		}).Stop()
 	}
 	proxy := &httputil.ReverseProxy{
 		Transport: s.upstream, FlushInterval: -1, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
@@ -71,7 +76,7 @@ func (s *server) pass(w http.ResponseWriter, c *call, route meta.Route) {
 			case errors.Is(err, kube.ErrReadOnly):
 				refuse(w, http.StatusForbidden, metav1.StatusReasonForbidden, "%v", err)
 			case fallsBack:
-				s.answer(w, c, fmt.Sprintf("the cluster failed to answer (%v)", err))
+				s.answer(w, c, fmt.Sprintf("the cluster failed to answer (%v)", cmp.Or(context.Cause(ctx), err)))
 			case c.kind == meta.Write:
 				refuse(w, http.StatusGatewayTimeout, metav1.StatusReasonTimeout, "no answer from the cluster (%v), so the write may have been made: read it back before you repeat it", err)
 			default:
