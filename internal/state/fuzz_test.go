@@ -1,0 +1,60 @@
+package state
+
+import (
+	"math"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+func FuzzParseSize(f *testing.F) {
+	for _, text := range []string{"200Gi", "+50Gi", "+20%", "1.5Ti", "100 GB", "-1Gi", "1073741824", "+0.001%", "7E"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		size, err := ParseSize(text)
+		if err != nil {
+			return
+		}
+		present := resource.MustParse("10Gi")
+		goal := size.From(present)
+		// A journal finds its command again by this spelling.
+		again, err := ParseSize(size.String())
+		if err != nil || again.String() != size.String() || !goal.Equal(again.From(present)) {
+			t.Fatalf("%q is spelt %q, which reads as %q, %v", text, size, again, err)
+		}
+		if goal.CmpInt64(mebibyte) < 0 || size.Relative() && goal.Cmp(present) < 0 {
+			t.Fatalf("%q takes 10Gi to %s", text, &goal)
+		}
+	})
+}
+
+func FuzzParseRef(f *testing.F) {
+	for _, text := range []string{"sts/db", "StatefulSet.apps/db", "po/db-0", "pod/a/b", "/", "sts/$(x)"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		ref, err := ParseRef(text, "shop", KindStatefulSet, KindPod)
+		if err != nil {
+			return
+		}
+		// Hints give it unquoted, to be pasted.
+		if again, err := ParseRef(ref.String(), "shop", KindStatefulSet, KindPod); err != nil || again != ref || ShellWord(ref.String()) != ref.String() {
+			t.Fatalf("%q is spelt %q, which reads as %q, %v", text, ref, again, err)
+		}
+	})
+}
+
+func FuzzParseWeights(f *testing.F) {
+	for _, text := range []string{"a=1,b=0.5 c=0", "a=NaN", "a=1e7", "=1", "a=1,a=2"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		weights, _ := ParseWeights(text)
+		for node, weight := range weights {
+			if node == "" || math.IsNaN(weight) || math.IsInf(weight, 0) || weight < 0 {
+				t.Fatalf("%q gives %v", text, weights)
+			}
+		}
+	})
+}
