@@ -1,8 +1,6 @@
 package redis_test
 
 import (
-	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -10,8 +8,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/redistest"
@@ -101,7 +97,7 @@ func killRun(t *testing.T, seed uint64, flavor redistest.Flavor, method string, 
 }
 
 // awaitKeys polls as fast as it can, since a whole move can take less than a second.
-func awaitKeys(t *testing.T, s *redistest.Server, count int, mover *driver.Process) {
+func awaitKeys(t testing.TB, s *redistest.Server, count int, mover *driver.Process) {
 	for deadline := time.Now().Add(time.Minute); s.Keys() < count; {
 		select {
 		case <-mover.Ended():
@@ -110,95 +106,6 @@ func awaitKeys(t *testing.T, s *redistest.Server, count int, mover *driver.Proce
 		}
 		if time.Now().After(deadline) {
 			t.Fatalf("the move stalled: %s", mover.Output())
-		}
-	}
-}
-
-// BenchmarkFailoverWindow measures for how long keys that a classic move has carried off read
-// as absent after their source fails over. Redis replicas do not know of open slots, so this
-// lasts until the mover has marked them again. Run it with -benchtime 1x.
-func BenchmarkFailoverWindow(b *testing.B) {
-	for _, flavor := range redistest.Flavors {
-		b.Run(string(flavor), func(b *testing.B) {
-			const keys = 1_000_000
-			cluster := redistest.Start(b, redistest.Spec{Flavor: flavor, Slots: []int{16000, 184, 200}, Replicas: true, Keys: keys, NodeTimeout: 15 * time.Second})
-			user := driver.NewUser(b, "", "")
-			user.Env = []string{"REDISCLI_AUTH=" + redistest.Password}
-			ctx := context.Background()
-			source, spare, targets := cluster.Servers[0], cluster.Servers[3], cluster.Servers[1:3]
-			mover := user.Start("rebalance", cluster.URL(), "--method", "classic", "--yes")
-			var worst time.Duration
-			failovers, hit := 0, 0
-			for ; failovers < 3; failovers++ {
-				if movedKey(targets, mover) == "" {
-					break
-				}
-				cluster.Must(spare.ClusterFailover(ctx).Err())
-				// Until the promotion is seen, keep hold of the key that moved last.
-				key := movedKey(targets, mover)
-				for asked := time.Now(); !spare.IsMaster(); {
-					if time.Since(asked) > 6*time.Second { // Redis drops the attempt after five.
-						asked = time.Now()
-						cluster.Must(spare.ClusterFailover(ctx).Err())
-					}
-					if latest := peekMovedKey(targets); latest != "" {
-						key = latest
-					}
-				}
-				var first, last time.Time
-				for until := time.Now().Add(300 * time.Millisecond); time.Now().Before(until) || time.Since(last) < 50*time.Millisecond; {
-					if errors.Is(spare.Get(ctx, key).Err(), redis.Nil) && key != "" {
-						if last = time.Now(); first.IsZero() {
-							first = last
-						}
-					}
-				}
-				if worst = max(worst, last.Sub(first)); !first.IsZero() {
-					hit++
-				}
-				source, spare = spare, source
-				redistest.Eventually(b, "the old master is in sync", func() error {
-					if !strings.Contains(spare.Info(ctx, "replication").Val(), "master_link_status:up") {
-						return errors.New("it is not")
-					}
-					return nil
-				})
-			}
-			if result := mover.Wait(); result.Code != 0 {
-				b.Fatal(result.Output())
-			}
-			cluster.CheckKeys()
-			b.ReportMetric(float64(failovers), "failovers")
-			b.ReportMetric(float64(hit), "with-window")
-			b.ReportMetric(worst.Seconds()*1000, "worst-ms")
-		})
-	}
-}
-
-// peekMovedKey returns a key that a target holds in a slot that it is still importing, or "".
-func peekMovedKey(targets []*redistest.Server) string {
-	for _, target := range targets {
-		var slot int
-		_, marker, _ := strings.Cut(target.Self(), "[")
-		if _, err := fmt.Sscanf(marker, "%d", &slot); err == nil {
-			if keys := target.ClusterGetKeysInSlot(context.Background(), slot, 1).Val(); len(keys) > 0 {
-				return keys[0]
-			}
-		}
-	}
-	return ""
-}
-
-// movedKey waits for such a key, unless the mover ends.
-func movedKey(targets []*redistest.Server, mover *driver.Process) string {
-	for {
-		select {
-		case <-mover.Ended():
-			return ""
-		default:
-			if key := peekMovedKey(targets); key != "" {
-				return key
-			}
 		}
 	}
 }
