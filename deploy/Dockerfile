@@ -1,5 +1,6 @@
 # ballast with the tools of the chaos helper. Build it from the project's root:
 #   docker build -f deploy/Dockerfile -t ballast .
+# This file is untried: no image has been built from it.
 FROM golang:1.26 AS build
 WORKDIR /src
 COPY . .

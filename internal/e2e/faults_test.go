@@ -41,12 +41,7 @@ func newRig(t *testing.T) *rig {
 
 // withServers adds web-0 to web-2, which serve a small and a large file over HTTP.
 func (r *rig) withServers() *rig {
-	sandboxtest.Eventually(r.t, "the CRDs", func() error { // another test may be installing them too
-		if result := r.Run("install", "--yes"); result.Code != 0 {
-			return fmt.Errorf("%s", result.Output())
-		}
-		return nil
-	})
+	install(r.t, r.User)
 	sandboxtest.StatefulSet(r.t, r.client, r.Namespace, "web", sandboxtest.StatefulSetSpec{Replicas: 3, Mutate: func(set *appsv1.StatefulSet) {
 		container := &set.Spec.Template.Spec.Containers[0]
 		// Given as arguments, the script does not run in a pause image that happens to have a shell.

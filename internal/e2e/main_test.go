@@ -2,7 +2,9 @@
 package e2e
 
 import (
+	"errors"
 	"os"
+	"strings"
 	"testing"
 
 	"k8s.io/client-go/kubernetes"
@@ -22,4 +24,25 @@ func onCluster(t testing.TB) (*driver.User, kubernetes.Interface) {
 	}
 	client := kubernetes.NewForConfigOrDie(sandboxtest.ConfigFrom(t, kubeconfig))
 	return driver.NewUser(t, kubeconfig, sandboxtest.NamespaceOn(t, client)), client
+}
+
+// install tries again, since another test may be installing the CRDs too.
+func install(t testing.TB, user *driver.User) {
+	sandboxtest.Eventually(t, "the CRDs", func() error {
+		if result := user.Run("install", "--yes"); result.Code != 0 {
+			return errors.New(result.Output())
+		}
+		return nil
+	})
+}
+
+// awaitCheck waits until `check` finds no problem, with nothing left unread.
+func awaitCheck(t testing.TB, user *driver.User) {
+	t.Helper()
+	sandboxtest.Eventually(t, "check to pass", func() error {
+		if result := user.Run("check"); result.Code != 0 || !strings.Contains(result.Output(), " 0 unchecked") {
+			return errors.New(result.Output())
+		}
+		return nil
+	})
 }

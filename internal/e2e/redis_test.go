@@ -65,15 +65,20 @@ func (f forwarded) pods() []corev1.Pod {
 	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil || pod.Status.PodIP == "" })
 }
 
-// eachKey sends one command for each key, and fails unless all succeed.
-func (f forwarded) eachKey(add func(batch redis.Pipeliner, i int)) []redis.Cmder {
-	f.Helper()
+// client reaches the pods that are there now.
+func (f forwarded) client() *redis.ClusterClient {
 	names := map[string]string{}
 	options := &redis.ClusterOptions{Password: redistest.Password, Protocol: 2, Dialer: f.dialer(names)}
 	for _, pod := range f.pods() {
 		options.Addrs, names[pod.Status.PodIP+":6379"] = append(options.Addrs, pod.Status.PodIP+":6379"), pod.Name
 	}
-	client := redis.NewClusterClient(options)
+	return redis.NewClusterClient(options)
+}
+
+// eachKey sends one command for each key, and fails unless all succeed.
+func (f forwarded) eachKey(add func(batch redis.Pipeliner, i int)) []redis.Cmder {
+	f.Helper()
+	client := f.client()
 	defer func() { _ = client.Close() }()
 	batch := client.Pipeline()
 	for i := range redisKeys {
@@ -91,9 +96,13 @@ func (f forwarded) dialer(pods map[string]string) func(context.Context, string, 
 }
 
 func (f forwarded) create(image string) {
-	f.user.Must("install", "--yes")
+	install(f, f.user)
 	f.user.Stdin = fmt.Sprintf(redisManifest, image)
 	f.user.Must("apply", "-f", "-", "--yes", "--timeout", "3m")
+	f.fill()
+}
+
+func (f forwarded) fill() {
 	f.eachKey(func(batch redis.Pipeliner, i int) { batch.Set(f.Context(), redistest.Key(i), redistest.Value(i), 0) })
 }
 
@@ -107,6 +116,11 @@ func (f forwarded) whole(shards int) {
 		}
 		return nil
 	})
+	f.checkKeys()
+}
+
+func (f forwarded) checkKeys() {
+	f.Helper()
 	for i, reply := range f.eachKey(func(batch redis.Pipeliner, i int) { batch.Get(f.Context(), redistest.Key(i)) }) {
 		if value := reply.(*redis.StringCmd).Val(); value != redistest.Value(i) {
 			f.Fatalf("%s = %q", redistest.Key(i), value)

@@ -1,0 +1,90 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ballast-write
+rules:
+  # Locks and journals
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, patch, delete]
+  # Role labels, faults, restarts, and their Events
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # Experiments
+  - apiGroups: [chaos-mesh.org]
+    resources: [podchaos, networkchaos, stresschaos, schedules]
+    verbs: [create, update, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  # Network and stress faults
+  - apiGroups: [""]
+    resources: [pods/ephemeralcontainers]
+    verbs: [patch]
+  # container-kill
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  # Resizes, scaling and Redis resources. Secrets hold Redis passwords and a saved StatefulSet.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, update, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
+  - apiGroups: [pingcap.com]
+    resources: [tidbclusters]
+    verbs: [patch]
+  # Redis resources
+  - apiGroups: [operators.cloud.tencent.com]
+    resources: [redis]
+    verbs: [create, update]
+  - apiGroups: [operators.cloud.tencent.com]
+    resources: [redis/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, create, update]
+  # Reaching Redis and PD from outside the cluster
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+  # Cluster-wide: whose CRDs these are, selecting pods by node, and changing a volume's class
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [podchaos.chaos-mesh.org, networkchaos.chaos-mesh.org, stresschaos.chaos-mesh.org,
+      schedules.chaos-mesh.org, redis.operators.cloud.tencent.com]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattributesclasses]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ballast-write
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ballast-write}
+subjects:
+  - {kind: ServiceAccount, name: ballast}

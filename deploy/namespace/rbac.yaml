@@ -1,0 +1,98 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ballast
+rules:
+  # Looking
+  - apiGroups: [""]
+    resources: [pods, persistentvolumeclaims, events, configmaps]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch]
+  - apiGroups: [chaos-mesh.org]
+    resources: [podchaos, networkchaos, stresschaos, schedules, iochaos, timechaos, dnschaos, httpchaos,
+      jvmchaos, kernelchaos, blockchaos, awschaos, azurechaos, gcpchaos, physicalmachinechaos]
+    verbs: [get, list, watch]
+  - apiGroups: [operators.cloud.tencent.com]
+    resources: [redis]
+    verbs: [get, list, watch]
+  - apiGroups: [pingcap.com]
+    resources: [tidbclusters]
+    verbs: [get, list, watch]
+  - apiGroups: [workloads.kubeblocks.io]
+    resources: [instancesets, replicatedstatemachines]
+    verbs: [list, watch]
+  # Locks and journals
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, patch, delete]
+  # Role labels, faults, restarts, and their Events
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # Experiments
+  - apiGroups: [chaos-mesh.org]
+    resources: [podchaos, networkchaos, stresschaos, schedules]
+    verbs: [create, update, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  # Network and stress faults
+  - apiGroups: [""]
+    resources: [pods/ephemeralcontainers]
+    verbs: [patch]
+  # container-kill
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  # Resizes, scaling and Redis resources. Secrets hold Redis passwords and a saved StatefulSet.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, update, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
+  - apiGroups: [pingcap.com]
+    resources: [tidbclusters]
+    verbs: [patch]
+  # Redis resources
+  - apiGroups: [operators.cloud.tencent.com]
+    resources: [redis]
+    verbs: [create, update]
+  - apiGroups: [operators.cloud.tencent.com]
+    resources: [redis/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, create, update]
+  # Reaching Redis and PD from outside the cluster
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ballast
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ballast}
+subjects:
+  - {kind: ServiceAccount, name: ballast}

@@ -1,0 +1,210 @@
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/ballast-ops/ballast/internal/acceptance/driver"
+	"github.com/ballast-ops/ballast/internal/redistest"
+	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+var (
+	firstSeed = flag.Int("seed", 1, "the first seed of TestGameDay")
+	seeds     = flag.Int("seeds", 1, "how many seeds TestGameDay runs")
+)
+
+// gameDay is a Redis under writes, and a person whose link to it can fail.
+type gameDay struct {
+	forwarded
+	random  *rand.Rand
+	link    *sandboxtest.Proxy
+	onCall  *driver.User
+	mishaps int
+}
+
+// The seed picks the server, whether a resource or a plain StatefulSet runs it, and what befalls
+// each command and when.
+func TestGameDay(t *testing.T) {
+	t.Parallel()
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			t.Parallel()
+			g := &gameDay{forwarded: onRedis(t), random: rand.New(rand.NewPCG(uint64(seed), 0))}
+			needExpansion(t, g.cluster)
+			g.appoint()
+			image := []string{"valkey/valkey:9.1", "redis:7.0", "redis:8.8"}[seed%3]
+			target, pod := "redis/carts", fmt.Sprint("carts-master-", g.random.IntN(3))
+			if seed%2 == 1 {
+				g.create(image)
+			} else {
+				target, pod = "sts/carts", fmt.Sprint("carts-", g.random.IntN(3))
+				g.createPlain(image)
+			}
+			t.Log(target, "on", image)
+			witness := startWitness(g.forwarded)
+
+			g.carryOut(12*time.Second, "scale", target, "--shards", "4")
+			g.carryOut(8*time.Second, "resize", target, "--size", "2Gi")
+			g.carryOut(2*time.Second, "rebalance", target, "--weight", pod+"=2")
+			g.drill(pod)
+
+			g.wantOrder(pod)
+			lost := witness.lost()
+			t.Logf("%d mishaps; %d of %d writes confirmed, %d lost", g.mishaps, len(witness.confirmed), witness.tried, len(lost))
+			if g.mishaps == 0 || len(witness.confirmed) < witness.tried/4+1 || len(lost) > 0 {
+				t.Errorf("lost: %s", state.Some(lost, 10))
+			}
+			g.checkKeys()
+		})
+	}
+}
+
+// appoint gives the person on call the rights of deploy/namespace, and no more.
+func (g *gameDay) appoint() {
+	r := &rig{g.user, g.T, g.cluster}
+	r.kubectl("create", "serviceaccount", "ballast")
+	r.kubectl("apply", "-f", "../../deploy/namespace/rbac.yaml")
+	g.link = sandboxtest.NewProxy(g, sandboxtest.ConfigFrom(g, r.kubeconfigOf(r.Namespace, "ballast")))
+	g.onCall = driver.NewUser(g, g.link.Kubeconfig(), r.Namespace)
+}
+
+func (g *gameDay) createPlain(image string) {
+	sandboxtest.StatefulSet(g, g.cluster, g.user.Namespace, "carts", sandboxtest.StatefulSetSpec{
+		Replicas: 6, Claims: []sandboxtest.Claim{{Name: "data", Size: "1Gi"}},
+		Mutate: func(set *appsv1.StatefulSet) {
+			container := &set.Spec.Template.Spec.Containers[0]
+			container.Image, container.Command = image, nil
+			container.Args = strings.Fields("--cluster-enabled yes --cluster-node-timeout 5000 --appendonly yes --dir /data --repl-diskless-sync-delay 0" +
+				" --requirepass " + redistest.Password + " --masterauth " + redistest.Password)
+			container.ReadinessProbe = &corev1.Probe{PeriodSeconds: 1, ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt(6379)}}}
+		},
+	})
+	g.user.Must("scale", "sts/carts", "--shards", "3", "--yes")
+	g.fill()
+}
+
+// carryOut runs a command through two mishaps. It must outlast a failed link by itself, and after
+// a kill the same command must finish the work.
+func (g *gameDay) carryOut(span time.Duration, args ...string) {
+	g.Helper()
+	args = append(args, "--yes", "--manage", "redis")
+	var process *driver.Process
+	for range 2 {
+		if process == nil {
+			process = g.begin(args)
+		}
+		if killed := g.disturb(process, args[0], span); killed {
+			process = nil
+		}
+	}
+	if process == nil {
+		process = g.onCall.Start(args...)
+	}
+	if result := process.Wait(); result.Code != 0 {
+		g.Fatalf("%s ended with %d:\n%s", args, result.Code, result.Output())
+	}
+}
+
+// begin starts a command, and returns once it is past its plan.
+func (g *gameDay) begin(args []string) *driver.Process {
+	working := make(chan struct{})
+	announce := sync.OnceFunc(func() { close(working) })
+	g.link.AfterWrite(func(n int, _ sandboxtest.Request) {
+		if n > 0 {
+			announce()
+		}
+	})
+	process := g.onCall.Start(args...)
+	select {
+	case <-working:
+	case <-process.Ended():
+	}
+	return process
+}
+
+// disturb kills the process, or cuts or freezes its link for a while, at some time within span.
+// The longest outages outlast its Lease.
+func (g *gameDay) disturb(process *driver.Process, step string, span time.Duration) (killed bool) {
+	draw := func(limit time.Duration) time.Duration {
+		return time.Duration(g.random.Int64N(limit.Milliseconds())) * time.Millisecond
+	}
+	after, outage, kind := draw(span), draw(6*time.Second), g.random.IntN(5)
+	if g.random.IntN(5) == 0 {
+		outage += 8 * time.Second
+	}
+	select {
+	case <-process.Ended():
+		return false
+	case <-time.After(after):
+	}
+	g.mishaps++
+	lines := strings.Split(strings.TrimSpace(process.Output()), "\n")
+	note := func(what string) { g.Logf("%s: %s after %s, at %q", step, what, after, lines[len(lines)-1]) }
+	switch kind {
+	case 0, 1:
+		note("killed")
+		process.Kill()
+		return true
+	case 2, 3:
+		note("cut for " + outage.String())
+		g.link.Cut()
+	default:
+		note("frozen for " + outage.String())
+		g.link.Freeze()
+	}
+	time.Sleep(outage)
+	g.link.Mend()
+	return false
+}
+
+// drill disturbs one drill, which may therefore abort, and then wants one that passes.
+func (g *gameDay) drill(pod string) {
+	args := []string{"drill", "pod/" + pod, "--yes"}
+	awaitCheck(g, g.onCall)
+	process := g.begin(args)
+	if killed := g.disturb(process, "drill", 8*time.Second); killed {
+		process = g.onCall.Start(args...)
+	}
+	result := process.Wait()
+	if result.Code == 0 {
+		return
+	} else if !strings.Contains(result.Output(), "no fault is left") {
+		g.Fatalf("the drill ended with %d:\n%s", result.Code, result.Output())
+	}
+	driver.Becomes(g, "0", func() string { return fmt.Sprint(g.user.Run("drill", "pod/"+pod, "--dry-run").Code) })
+	g.onCall.Expect(0, "passed", args...)
+}
+
+// wantOrder wants all that was asked for done, and no trace of a fault.
+func (g *gameDay) wantOrder(heavy string) {
+	awaitCheck(g, g.onCall)
+	wantVolumes(g, g.user, 8, "2Gi")
+	row, most := driver.Get[state.RedisCluster](g.user, "redis")[0], 0
+	for _, node := range row.Nodes {
+		most = max(most, node.Slots)
+	}
+	if row.Shards != 4 || len(row.Nodes) != 8 || most < state.RedisSlots*2/5 {
+		g.Errorf("want 4 shards, and that of %s twice the size of the others; got %+v", heavy, row)
+	}
+	for _, pod := range g.pods() {
+		if _, paused := pod.Annotations["ballast.ops/paused"]; paused || strings.Contains(pod.Spec.Containers[0].Image, "pause") {
+			g.Errorf("%s is still paused", pod.Name)
+		}
+	}
+	for _, operation := range driver.Get[state.Operation](g.user, "operations") {
+		if !operation.Finished() {
+			g.Errorf("%s is %s", operation.Name, operation.State)
+		}
+	}
+}
