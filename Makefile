@@ -1,9 +1,25 @@
 export CGO_ENABLED = 0
 
-.PHONY: build demo test e2e lint frames ci
+.PHONY: build dist demo test e2e fuzz lint frames ci
 
 build:
 	go build -o ballast .
+
+PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+COMMIT = $(shell git describe --always --dirty --abbrev=40 --exclude '*')
+
+# Archives and their checksums, in dist/.
+dist:
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+	  name=ballast-$${platform%/*}-$${platform#*/}; \
+	  GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -o dist/$$name/ballast \
+	    -ldflags '-s -w -X $(shell go list -m)/internal/cli.commit=$(COMMIT)' .; \
+	  cp -R README.md docs deploy dist/$$name; \
+	  tar -C dist -czf dist/$$name.tar.gz $$name; \
+	  rm -r dist/$$name; \
+	done
+	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) *.tar.gz >SHA256SUMS
 
 demo:
 	go run . demo
@@ -14,6 +30,15 @@ test:
 # Needs BALLAST_E2E_KUBECONFIG.
 e2e:
 	go test -count=1 -parallel 4 -timeout 15m ./internal/e2e
+
+FUZZTIME = 1m
+
+# Runs each fuzz test in turn. A find lands in its package's testdata/fuzz: commit it with the fix.
+fuzz:
+	set -e; git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+	  echo "$$file $$name"; \
+	  go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME); \
+	done
 
 lint:
 	golangci-lint run ./...

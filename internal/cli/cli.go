@@ -41,7 +41,7 @@ func Main(args []string) int {
 	if strings.HasPrefix(filepath.Base(args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl ballast"}
 	}
-	root.SetArgs(args[1:])
+	root.SetArgs(completionArgs(args))
 	command, err := root.ExecuteContextC(ctx)
 	switch {
 	case err == nil:
@@ -123,5 +123,6 @@ every Redis slot lives, and fixes them from the keyboard. With no command it ope
 		a.uninstallCommand(),
 		versionCommand(),
 	)
+	a.addCompletion(root)
 	return root
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"time"
 
@@ -36,13 +37,16 @@ the console on it. It needs Linux but no root, installs its programs into your c
 time, and leaves nothing else behind. Your kubeconfig is not touched.`,
 		Example: "  ballast demo\n  ballast demo --no-ui   # prints the variables that point kubectl and ballast at it",
 		Args:    cobra.NoArgs,
-		RunE:    func(command *cobra.Command, _ []string) error { return a.runDemo(command.Context()) },
+		RunE:    func(command *cobra.Command, _ []string) error { return a.runDemo(command.Context(), runtime.GOOS) },
 	}
 	addScreenFlags(command)
 	return command
 }
 
-func (a *app) runDemo(ctx context.Context) error {
+func (a *app) runDemo(ctx context.Context, system string) error {
+	if err := sandbox.RunsOn(system); err != nil {
+		return state.Refuse("cannot start the demo: %w", err)
+	}
 	settings, err := a.nowhere()
 	if err != nil {
 		return err

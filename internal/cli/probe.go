@@ -25,7 +25,12 @@ func (a *app) probeCommand() *cobra.Command {
 an Event whenever that changes. A command that fails reports nothing. The roles reconciler
 turns the Events into labels on StatefulSets annotated ballast.ops/roles.`,
 		Example: "  ballast probe -- redis-cli role",
-		Args:    cobra.MinimumNArgs(1),
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("name the command that prints this pod's role, as in `ballast probe -- redis-cli role`")
+			}
+			return nil
+		},
 		RunE: func(command *cobra.Command, args []string) error {
 			if _, err := exec.LookPath(args[0]); err != nil {
 				return state.Refuse("cannot run %q: %w; it must be in the sidecar's image", args[0], errors.Unwrap(err))

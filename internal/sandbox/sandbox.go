@@ -70,11 +70,19 @@ type Sandbox struct {
 	runAPIServer func(context.Context) error
 }
 
+// RunsOn says why the sandbox cannot run on an operating system, or is nil.
+func RunsOn(system string) error {
+	if system != "linux" {
+		return fmt.Errorf("the sandbox needs Linux, and this is %s: run it in a Linux container or virtual machine, or point ballast at a kind cluster", system)
+	}
+	return nil
+}
+
 // Start installs any missing programs and starts an empty cluster. ctx bounds
 // the start only: the cluster runs until Stop, or until this process dies.
 func Start(ctx context.Context, options Options) (*Sandbox, error) {
-	if runtime.GOOS != "linux" {
-		return nil, fmt.Errorf("the sandbox needs Linux, and this is %s: run it in a Linux container or virtual machine, or point ballast at a kind cluster", runtime.GOOS)
+	if err := RunsOn(runtime.GOOS); err != nil {
+		return nil, err
 	}
 	if options.Progress == nil {
 		options.Progress = func(string) {}
