@@ -1,11 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -23,50 +27,67 @@ func (a *app) runHeadless(ctx context.Context, p place, ready func()) error {
 		return err
 	}
 	defer engine.Stop()
+	var listener net.Listener
 	if p.options.Listen != "" {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", p.options.Listen)
-		if err != nil {
+		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", p.options.Listen); err != nil {
 			return state.Refuse("cannot listen on %s: %w; give --listen a free HOST:PORT", p.options.Listen, errors.Unwrap(err))
 		}
-		server := &http.Server{Handler: routes(engine), ReadHeaderTimeout: 5 * time.Second}
-		go func() { _ = server.Serve(listener) }()
-		defer func() { _ = server.Close() }()
 		a.log.Info("listening", "address", listener.Addr().String())
 	}
 	if err := engine.Connected(ctx); err != nil {
 		return err
 	}
-	store := engine.Store()
-	a.logChanges(store)
-	bell, hangUp := store.Bell()
-	defer hangUp()
+	a.log.Info("started", "version", version(), "context", p.target.Context,
+		"namespaces", cmp.Or(strings.Join(p.scope.Namespaces, ","), "all"), "manage", strings.Join(p.options.Manage, ","))
+	a.logChanges(engine.Store())
 	engine.Look(state.ViewNone)
 	engine.Watch()
-	a.log.Info("started", "version", version(), "context", p.target.Context, "namespaces", p.scope.Namespaces, "manage", p.options.Manage)
-	for last, announced := (state.Status{}), false; ; {
-		status := store.Status()
+	// Only now is every source listed, so that /readyz cannot pass for want of any.
+	if listener != nil {
+		server := &http.Server{Handler: routes(engine), ReadHeaderTimeout: 5 * time.Second, IdleTimeout: 5 * time.Minute}
+		go func() { _ = server.Serve(listener) }()
+		defer func() { _ = server.Close() }()
+	}
+	return a.followStatus(ctx, engine, sync.OnceFunc(ready))
+}
+
+func (a *app) followStatus(ctx context.Context, engine *controllers.Engine, ready func()) error {
+	bell, hangUp := engine.Store().Bell()
+	defer hangUp()
+	for last := (state.Status{}); ; {
+		status := engine.Store().Status()
 		a.logStatus(last, status)
-		if last = status; !announced && notReady(status) == "" {
-			announced = true
-			a.log.Info("ready")
+		if notReady(status) == "" {
 			ready()
 		}
+		last = status
 		select {
 		case <-bell:
 		case <-ctx.Done():
 			a.log.Info("stopping", "reason", context.Cause(ctx))
 			return nil
 		case <-engine.Context().Done():
-			return context.Cause(engine.Context())
+			a.log.Error("stopping", "reason", context.Cause(engine.Context()))
+			return errReported
 		}
 	}
 }
 
-func (a *app) logChanges(store *state.Store) {
-	started := time.Now()
+// onNews calls handle for each timeline entry from now on, and not for those read back from the past.
+func onNews(store *state.Store, handle func(*state.Event)) {
+	since := time.Now().Add(-time.Second) // Kubernetes stores whole seconds
 	store.Timeline.OnChange(func(before, after *state.Event) {
-		if before == nil && after != nil && after.Time.After(started.Add(-time.Second)) {
-			a.log.Info(after.Text, "system", after.System, "namespace", after.Namespace, "object", after.Object)
+		if before == nil && after != nil && after.Time.After(since) {
+			handle(after)
+		}
+	})
+}
+
+// logChanges logs what any replica observes. Decisions are logged where they are made.
+func (a *app) logChanges(store *state.Store) {
+	onNews(store, func(event *state.Event) {
+		if !event.Logged {
+			a.log.Info("seen", "system", event.System, "namespace", event.Namespace, "object", event.Object, "detail", event.Text)
 		}
 	})
 	store.Findings.OnChange(func(before, after *state.Finding) {
@@ -79,24 +100,38 @@ func (a *app) logChanges(store *state.Store) {
 }
 
 func (a *app) logStatus(last, status state.Status) {
-	if status.Link.State != last.Link.State {
-		a.log.Info("link "+string(status.Link.State), "reason", status.Link.Reason)
+	switch link := status.Link; {
+	case link.State == last.Link.State:
+	case link.State == state.Offline:
+		a.log.Warn("link offline", "reason", link.Reason)
+	case link.State == state.Online:
+		a.log.Info("link live")
 	}
-	for i, source := range status.Sources {
-		if source.State == state.Forbidden && (i >= len(last.Sources) || last.Sources[i].State != state.Forbidden) {
-			a.log.Warn(source.String())
+	for _, source := range status.Sources {
+		if (source.State == state.Forbidden || source.State == state.NoNamespace) && !slices.Contains(last.Sources, source) {
+			a.log.Warn("unchecked", "reason", source.String())
 		}
+	}
+	for _, mode := range status.Modes {
+		if mode.Operator != "" && !slices.Contains(last.Modes, mode) {
+			a.log.Warn("standing back", "system", mode.System, "operator", mode.Operator)
+		}
+	}
+	if was, is := notReady(last), notReady(status); was != "" && is == "" {
+		a.log.Info("ready")
+	} else if was == "" && is != "" {
+		a.log.Warn("not ready", "reason", is)
 	}
 }
 
 // notReady says why the process is not working on live data, or is empty.
 func notReady(status state.Status) string {
 	if status.Link.State != state.Online {
-		return fmt.Sprintf("link %s %s", status.Link.State, status.Link.Reason)
+		return strings.TrimSuffix(fmt.Sprintf("link %s: %s", status.Link.State, status.Link.Reason), ": ")
 	}
 	for _, source := range status.Doubts() {
 		// Without pods nothing can be done; any other right may be withheld on purpose.
-		if source.State == state.Syncing || source.State == state.Stale || source.State == state.Forbidden && source.Resource == "pods" && source.Namespace != "" {
+		if source.State == state.Syncing || source.State == state.Stale || source.Resource == "pods" && source.Namespace != "" {
 			return source.String()
 		}
 	}
@@ -120,6 +155,8 @@ func routes(engine *controllers.Engine) http.Handler {
 	mux.Handle("GET /readyz", answer(func() string { return notReady(engine.Store().Status()) }))
 	// A lost link is no reason for a restart, so it fails only readiness.
 	mux.Handle("GET /healthz", answer(func() string {
+		engine.Queues() // A deadlock in these makes the probe time out.
+		engine.Store().Status()
 		if err := context.Cause(engine.Context()); err != nil {
 			return err.Error()
 		}

@@ -18,9 +18,9 @@ func newMetrics(engine *controllers.Engine) metrics {
 		Name: "ballast_failover_seconds", Help: "Time from losing a primary to seeing the next.",
 		Buckets: []float64{1, 2, 5, 10, 20, 30, 60, 120, 300},
 	})}
-	engine.Store().Timeline.OnChange(func(before, after *state.Event) {
-		if before == nil && after != nil && after.Failover > 0 {
-			m.failovers.Observe(after.Failover.Seconds())
+	onNews(engine.Store(), func(event *state.Event) {
+		if event.Failover > 0 {
+			m.failovers.Observe(event.Failover.Seconds())
 		}
 	})
 	return m
@@ -59,6 +59,13 @@ func (m metrics) Collect(out chan<- prometheus.Metric) {
 			emit(prometheus.GaugeValue, "operation_progress_ratio", "How far an unfinished operation has come.",
 				float64(op.Progress.Done)/float64(max(op.Progress.Total, 1)),
 				prometheus.Labels{"namespace": op.Namespace, "name": op.Name, "kind": op.Kind, "state": string(op.State)})
+		}
+	}
+	// A Redis resource is scaled with no operation.
+	for _, cluster := range store.Redis.All() {
+		if cluster.Busy {
+			emit(prometheus.GaugeValue, "redis_slots_to_move", "Slots that the move under way has yet to carry.",
+				float64(state.CountSlots(cluster.Moving)), prometheus.Labels{"namespace": cluster.Namespace, "name": cluster.Target.String()})
 		}
 	}
 	m.failovers.Collect(out)

@@ -14,6 +14,8 @@ type Event struct {
 	Text      string    `json:"text"`
 	// Alarming marks a loss or a failure.
 	Alarming bool `json:"-"`
+	// Logged marks a decision of this process, which has its line in the log already.
+	Logged bool `json:"-"`
 	// NewPrimary marks a change of primary.
 	NewPrimary bool `json:"-"`
 	// Failover is how long a workload had no primary, on the event that ends that.

@@ -114,6 +114,7 @@ func (m *Manager) attempt(ctx context.Context, journal *Journal, locks Locks, re
 	run := &Run{shelf: m.shelfFor(journal.Name.Namespace), locks: locks, journal: *journal, cancelled: make(chan struct{})}
 	name := journal.Name
 	run.report = func(progress state.Progress) { report(progress); m.refresh(name) }
+	run.log = m.Log.With("operation", name.String())
 	run.journal.State, run.journal.Message = state.Running, ""
 	run.noteCancel(journal.cancelledBy)
 	m.track(name, run)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -29,6 +30,7 @@ type Run struct {
 	shelf  shelf
 	locks  Locks
 	report func(state.Progress)
+	log    *slog.Logger
 
 	// saving keeps the journal's writes in order.
 	saving  sync.Mutex
@@ -74,6 +76,9 @@ func (r *Run) Reach(ctx context.Context, step Step) error {
 	}
 	if err := r.Held(); err != nil {
 		return err
+	}
+	if r.Journal().Step != step.Name {
+		r.log.Info("operation step", "step", step.Name)
 	}
 	return r.save(ctx, func(j *Journal) {
 		j.Step, j.Critical = step.Name, step.Critical

@@ -31,7 +31,7 @@ func (s *System) operate(ctx context.Context, run *operation.Run, at place, body
 	var notes []string
 	message, err := s.inSession(ctx, run, at, func(session *admin.Session) (string, error) {
 		session.Note = func(note string) {
-			s.env.Log.Warn(state.Clean(note), "operation", journal.Name.String())
+			s.env.Log.Warn("operation note", "operation", journal.Name.String(), "detail", note)
 			if notes = append(notes, note); len(notes) > maxNotes {
 				notes = notes[1:]
 			}

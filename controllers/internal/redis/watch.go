@@ -115,13 +115,18 @@ func (s *System) pause(rows []state.RedisCluster) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	pause := 30 * time.Second // for the count of problems in the header
+	busy := slices.ContainsFunc(rows, func(row state.RedisCluster) bool { return row.Busy })
 	switch s.view {
 	case state.ViewRedis, "":
-		if pause = time.Second; slices.ContainsFunc(rows, func(row state.RedisCluster) bool { return row.Busy }) {
+		if pause = time.Second; busy {
 			pause = minPause
 		}
 	case state.ViewOverview, state.ViewRoles, state.ViewChaos, state.ViewTimeline:
 		pause = 2 * time.Second // These show roles, or their changes.
+	case state.ViewNone:
+		if busy {
+			pause = time.Second // for the progress in the metrics
+		}
 	}
 	servers := 0
 	for _, watch := range s.watched {
@@ -164,7 +169,7 @@ func (s *System) publish(ctx context.Context, namespace string) (time.Duration, 
 	var rows []state.RedisCluster
 	for _, family := range pods.Families(all, servers) {
 		row := rowOf(namespace, family, s.targetOf(namespace, family))
-		s.markWork(&row)
+		s.markWork(ctx, &row)
 		rows = append(rows, row)
 	}
 	rows = s.addFailedResources(namespace, rows)
@@ -226,7 +231,11 @@ var doing = map[string]string{
 }
 
 // markWork shows what is being done to a cluster in place of the disorder that it causes.
-func (s *System) markWork(row *state.RedisCluster) {
+func (s *System) markWork(ctx context.Context, row *state.RedisCluster) {
+	reconciling := ""
+	if row.Target.Kind == state.KindRedis {
+		reconciling = s.operator.Doing(ctx, state.Name{Namespace: row.Namespace, Name: row.Target.Name})
+	}
 	for _, workload := range row.Members {
 		s.mu.Lock()
 		work := s.work[workload]
@@ -236,7 +245,7 @@ func (s *System) markWork(row *state.RedisCluster) {
 				work.name = cmp.Or(work.name, doing[op.Kind])
 			}
 		}
-		if work.name == "" {
+		if work.name = cmp.Or(work.name, reconciling); work.name == "" {
 			continue
 		}
 		if row.Busy = true; len(work.moving) > 0 {

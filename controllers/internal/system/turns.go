@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -74,6 +76,16 @@ func (t *Turns) Do(ctx context.Context, namespace string, work func(context.Cont
 	return work(ctx)
 }
 
+// Taken reports whether some process has a namespace's Lease. It is fit only for display.
+func (t *Turns) Taken(ctx context.Context, namespace string) bool {
+	lease, err := t.env.Client.CoordinationV1().Leases(namespace).Get(ctx, t.lease(namespace).Name, metav1.GetOptions{})
+	return err == nil && time.Now().Before(kube.DescribeLock(lease).Expires)
+}
+
+func (t *Turns) lease(namespace string) state.Name {
+	return state.Name{Namespace: namespace, Name: "ballast-" + t.system}
+}
+
 func (t *Turns) enter(ctx context.Context, namespace string, current *turn) (*kube.Lock, error) {
 	current.mu.Lock()
 	defer current.mu.Unlock()
@@ -82,10 +94,11 @@ func (t *Turns) enter(ctx context.Context, namespace string, current *turn) (*ku
 		current.lock = nil
 	}
 	if current.lock == nil {
-		lock, err := t.env.Locker.Try(ctx, state.Name{Namespace: namespace, Name: "ballast-" + t.system}, "reconciling "+t.system)
+		lock, err := t.env.Locker.Try(ctx, t.lease(namespace), "reconciling "+t.system)
 		if err != nil {
 			return nil, err
 		}
+		t.env.Log.Info("lease taken", "system", t.system, "namespace", namespace)
 		current.lock = lock
 	}
 	if current.idle != nil {

@@ -114,9 +114,8 @@ func (t *tending) act(ctx context.Context, fence func() error) error {
 	}
 	edited, stop := t.watchForEdit(ctx)
 	defer stop()
-	doing := map[string]string{phaseCreating: "creating", phaseAdding: "scaling", phaseDeleting: "scaling", phaseUpdating: "updating"}[t.verdict.phase]
 	var meter admin.Meter
-	err := t.take(ctx, t.name, t.charge, t.verdict.cluster, *t.verdict.step, cmp.Or(doing, "repairing"), mover.Options{
+	err := t.take(ctx, t.name, t.charge, t.verdict.cluster, *t.verdict.step, cmp.Or(doingIn[t.verdict.phase], "repairing"), mover.Options{
 		Fence: fence, Stop: edited, Progress: func(p mover.Progress) { t.report(meter.Read(p, time.Now())) },
 	})
 	if errors.Is(err, mover.ErrStopped) {

@@ -130,6 +130,23 @@ func Trouble(object *unstructured.Unstructured) (why string, refused bool) {
 	return cmp.Or(r.Status.condition(conditionReady).Message, "its operator reports it as failed"), r.Status.condition(conditionRefused).Status == "True"
 }
 
+// doingIn names the work of each phase that passes.
+var doingIn = map[string]string{phaseCreating: "creating", phaseAdding: "scaling", phaseDeleting: "scaling", phaseUpdating: "updating"}
+
+// Doing names the work that any process is doing on a resource, or is "". The phase alone would
+// also cover for a reconciler that has died.
+func (o *Operator) Doing(ctx context.Context, name state.Name) string {
+	object, found := o.Resources().Get(name.Namespace, name.Name)
+	if !found {
+		return ""
+	}
+	phase, _, _ := unstructured.NestedString(object.Object, "status", "phase")
+	if doingIn[phase] == "" || !o.turns.Taken(ctx, name.Namespace) {
+		return ""
+	}
+	return doingIn[phase]
+}
+
 // Watch starts the reconcilers. The policy decides, at each pass, what they may touch.
 func (o *Operator) Watch() {
 	resources, sets := o.Resources(), o.env.Cache.StatefulSets()
@@ -293,6 +310,6 @@ func (o *Operator) record(name state.Name, c *charge, text string) {
 		return
 	}
 	c.recorded = text
-	o.env.Log.Info(state.Clean(text), "redis", name.String())
-	o.env.Store.Record(state.Event{Time: time.Now(), Namespace: name.Namespace, Workload: c.workloads[0], System: state.SystemRedis, Object: name.Name, Text: text})
+	o.env.Log.Info("redis step", "namespace", name.Namespace, "object", name.Name, "detail", text)
+	o.env.Store.Record(state.Event{Time: time.Now(), Namespace: name.Namespace, Workload: c.workloads[0], System: state.SystemRedis, Object: name.Name, Text: text, Logged: true})
 }
