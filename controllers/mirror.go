@@ -40,6 +40,9 @@ func openMirror(env *system.Env, dir string) {
 	env.Workers.Go("mirror", env.Mirror.Run)
 }
 
+// FlushMirror waits until the mirror holds all that has been seen.
+func (e *Engine) FlushMirror(ctx context.Context) { e.env.Mirror.Flush(ctx) }
+
 // closeMirror gives `get` the time to store a large cluster, which it has printed by now. All else
 // may have been told to be gone soon.
 func (e *Engine) closeMirror() {

@@ -137,6 +137,11 @@ func (s *System) reconcileExperiment(ctx context.Context, o *object, t *tracker)
 				}
 			}
 			if next.changed() {
+				if ctx.Err() != nil {
+					return context.Cause(ctx)
+				}
+				ctx, cancel := withGrace(ctx)
+				defer cancel()
 				if o, err = s.patch(ctx, o, next.patch()); err == nil {
 					t.written = o
 				}

@@ -212,11 +212,18 @@ func (s *System) annotate(ctx context.Context, o *object, annotations map[string
 	return s.patch(ctx, o, patch)
 }
 
+// withGrace outlasts ctx a little. A command ends as soon as its watch shows the records, which must
+// cut off neither the answer to their write nor their Events.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	graced, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(2*time.Second, cancel) })
+	return graced, func() { stop(); cancel() }
+}
+
 // announce logs notices and emits them as Events. The records hold the same facts, so an Event
 // that cannot be written is let go.
 func (s *System) announce(ctx context.Context, o *object, notices ...notice) {
-	// A command ends as soon as it sees the records, which must not cut their Events off.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	ctx, cancel := withGrace(ctx)
 	defer cancel()
 	for _, n := range notices {
 		s.env.Log.Info("chaos "+strings.ToLower(n.reason), "namespace", o.Namespace, "object", o.ref().String(), "detail", n.message)

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"fmt"
+	"html"
+	"image/color"
+	"strings"
+
+	uv "github.com/charmbracelet/ultraviolet"
+	"github.com/charmbracelet/x/vt"
+)
+
+const (
+	cellWidth, cellHeight, margin = 9, 19, 10
+	ink, paper                    = "#d8dee9", "#16181d"
+)
+
+func hex(c color.Color, fallback string) string {
+	if c == nil {
+		return fallback
+	}
+	r, g, b, _ := c.RGBA()
+	return fmt.Sprintf("#%02x%02x%02x", r>>8, g>>8, b>>8)
+}
+
+func svgOf(screen *vt.Emulator) string {
+	var shapes, words strings.Builder
+	for y := range rows {
+		for x := 0; x < columns; {
+			style, from := screen.CellAt(x, y).Style, x
+			var run []string
+			for ; x < columns && screen.CellAt(x, y).Style.Equal(&style); x++ {
+				run = append(run, screen.CellAt(x, y).Content)
+			}
+			front, back, weight := hex(style.Fg, ink), hex(style.Bg, paper), ""
+			if style.Attrs&uv.AttrReverse != 0 {
+				front, back = back, front
+			}
+			if style.Attrs&uv.AttrBold != 0 {
+				weight = ` font-weight="bold"`
+			}
+			left, top := margin+from*cellWidth, margin+y*cellHeight
+			if back != paper {
+				fmt.Fprintf(&shapes, `<rect x="%d" y="%d" width="%d" height="%d" fill="%s"/>`+"\n", left, top, len(run)*cellWidth, cellHeight, back)
+			}
+			// Each letter gets its own place, so that columns line up in any font.
+			var places, letters []string
+			for i, letter := range run {
+				if strings.TrimSpace(letter) != "" {
+					places, letters = append(places, fmt.Sprint(left+i*cellWidth)), append(letters, html.EscapeString(letter))
+				}
+			}
+			if len(letters) > 0 {
+				fmt.Fprintf(&words, `<text x="%s" y="%d" fill="%s"%s>%s</text>`+"\n", strings.Join(places, " "), top+14, front, weight, strings.Join(letters, ""))
+			}
+		}
+	}
+	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" font-family="Menlo, Consolas, 'DejaVu Sans Mono', monospace" font-size="15" shape-rendering="crispEdges">
+<rect width="100%%" height="100%%" rx="8" fill="%s"/>
+%s%s</svg>
+`, 2*margin+columns*cellWidth, 2*margin+rows*cellHeight, paper, &shapes, &words)
+}

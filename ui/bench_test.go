@@ -1,0 +1,99 @@
+package ui
+
+import (
+	"fmt"
+	"log/slog"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	tea "github.com/charmbracelet/bubbletea"
+	"k8s.io/client-go/rest"
+
+	"github.com/ballast-ops/ballast/controllers"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/keymap"
+	"github.com/ballast-ops/ballast/themes"
+)
+
+func heapInUse() float64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}
+
+// BenchmarkConsole runs the whole engine and the model, with the mirror on, at 160x50.
+func BenchmarkConsole(b *testing.B) {
+	for _, size := range []int{1000, 10_000, 100_000} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) { benchmarkConsole(b, size) })
+	}
+}
+
+func benchmarkConsole(b *testing.B, size int) {
+	server, before := newCrowd(b, size), heapInUse()
+	settings := state.Settings{Process: state.Console, StateDir: b.TempDir(), MirrorSize: 256 << 20, MirrorRetention: time.Hour}
+	engine, err := controllers.New(&kube.Target{Config: &rest.Config{Host: server.URL}}, kube.Scope{}, settings, slog.New(slog.DiscardHandler))
+	keys, _ := keymap.New(nil)
+	theme, _ := themes.Load("dark", "", func(name string) string { return map[string]string{"TERM": "xterm-256color", "LANG": "C.UTF-8"}[name] })
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer engine.Stop()
+	m := newModel(b.Context(), Config{
+		Session: &Session{Engine: engine, Theme: theme}, Keys: keys, View: state.ViewRoles, Guard: func(_ string, work func() error) error { return work() },
+	}, &display{})
+	m.Update(tea.WindowSizeMsg{Width: 160, Height: 50})
+	engine.Watch()
+	store := engine.Store()
+	if err := engine.Settle(b.Context()); err != nil || store.Roles.Len() != size || store.Volumes.Len() != size {
+		b.Fatalf("%d roles and %d volumes, %v: %v", store.Roles.Len(), store.Volumes.Len(), err, store.Status().Doubts())
+	}
+	engine.FlushMirror(b.Context())
+	held := heapInUse() - before
+	press := func(text string) { m.Update(tea.KeyMsg{Type: tea.KeyRunes, Runes: []rune(text)}) }
+
+	b.Run("cursor", func(b *testing.B) {
+		for i := 0; b.Loop(); i++ {
+			press([]string{"j", "k"}[i/500%2])
+		}
+		b.ReportMetric(held/float64(size), "heap-B/pod")
+	})
+	b.Run("change", func(b *testing.B) {
+		press("g")
+		bell, hangUp := store.Bell()
+		defer hangUp()
+		for b.Loop() {
+			want := server.restart(0)
+			for row, _ := store.Roles.Get("pod-0"); row.Restarts != want; row, _ = store.Roles.Get("pod-0") {
+				<-bell
+			}
+			last := m.View()
+			if m.Update(stepMsg(func() tea.Cmd { return nil })); m.View() == last {
+				b.Fatal("the frame has not changed")
+			}
+		}
+	})
+	for name, filter := range map[string]string{"filter": "db0001 leader", "pattern": "db.*1-[01]"} {
+		b.Run(name, func(b *testing.B) {
+			var took []time.Duration
+			for b.Loop() {
+				press("/")
+				for _, letter := range filter {
+					began := time.Now()
+					press(string(letter))
+					took = append(took, time.Since(began))
+				}
+				if page := m.screen.Snapshot.Roles; page.Total == 0 || page.Total == size {
+					b.Fatalf("%d rows match", page.Total)
+				}
+				m.Update(tea.KeyMsg{Type: tea.KeyEsc})
+			}
+			slices.Sort(took)
+			b.ReportMetric(took[len(took)/2].Seconds()*1000, "median-ms/key")
+			b.ReportMetric(took[len(took)-1].Seconds()*1000, "worst-ms/key")
+		})
+	}
+}
