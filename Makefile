@@ -1,6 +1,6 @@
 export CGO_ENABLED = 0
 
-.PHONY: build dist demo test e2e fuzz lint frames ci
+.PHONY: build dist demo test e2e fuzz lint frames docs picture ci
 
 build:
 	go build -o ballast .
@@ -47,6 +47,15 @@ lint:
 # Rewrites testdata/frames; read the diff before you commit it.
 frames:
 	go test ./ui -update
+
+# Rewrites docs/keys.md and docs/reference.md.
+docs:
+	go test ./internal/cli -run Reference -update
+
+# Takes the README's picture from a running demo.
+picture: build
+	go run ./internal/picture ./ballast >docs/console.svg.new
+	mv docs/console.svg.new docs/console.svg
 
 ci:
 	.ci/run

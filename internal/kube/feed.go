@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -182,7 +183,7 @@ func (f *feed[T]) run(ctx context.Context, fallBack func()) {
 			if IsOutage(err) {
 				f.recall(ctx, RecallOffline)
 			}
-			f.set(state.Stale, err.Error())
+			f.set(state.Stale, strings.TrimPrefix(err.Error(), "failed to list <unspecified>: "))
 		}
 		_ = worker.Sleep(ctx, pause)
 	}

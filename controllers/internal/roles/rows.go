@@ -32,9 +32,11 @@ func (s *System) publish(_ context.Context, workload state.Name) (again time.Dur
 	}
 	mirrored := s.pods.Mirrored()
 	for _, cluster := range servers {
-		// Old roles beside live labels would seem to disagree.
-		if !cluster.Mirrored || s.pods.Mirrored() {
-			addLiveRoles(rows, cluster)
+		addLiveRoles(rows, cluster)
+		if cluster.Mirrored && !s.pods.Mirrored() {
+			for i := range rows {
+				rows[i].Disagreement = "" // old roles beside live labels prove nothing
+			}
 		}
 		mirrored = mirrored || cluster.Mirrored
 	}

@@ -111,7 +111,7 @@ func TestAServerThatShedsLoadShowsAndIsWaitedFor(t *testing.T) {
 		return true
 	})
 	screen := user.Open(160, 24, "--view", "roles")
-	screen.See(`pods in \S+ stale \(.*too many requests`, "unchecked")
+	screen.See(`pods in \S+ never synced \(.*too many requests`, "unchecked")
 	proxy.Intercept(nil)
 	screen.See("● live", "db-3")
 }
