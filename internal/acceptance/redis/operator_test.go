@@ -261,7 +261,9 @@ func TestOperatorHealsAndRefuses(t *testing.T) {
 
 	o.replacePods()
 	o.row(viewer, "carts", "is whole at new addresses", func(row state.RedisCluster) bool {
-		return even(3)(row) && strings.HasPrefix(row.Nodes[0].Address, o.pods()[0].Status.PodIP+":")
+		// Replicas may have taken over meanwhile, which changes the order of the nodes.
+		address := o.pods()[0].Status.PodIP + ":"
+		return even(3)(row) && slices.ContainsFunc(row.Nodes, func(n state.RedisNode) bool { return strings.HasPrefix(n.Address, address) })
 	})
 	o.checkKeys()
 
