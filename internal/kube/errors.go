@@ -43,6 +43,19 @@ func isBadGateway(err error) bool {
 	return errors.As(err, &status) && status.Status().Code == 502
 }
 
+// briefly words a failed request without its address, which would fill the line.
+func briefly(err error) string {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return "no answer in time"
+	}
+	if request := (*url.Error)(nil); errors.As(err, &request) {
+		err = request.Err
+	} else if status := (*apierrors.StatusError)(nil); errors.As(err, &status) {
+		err = status
+	}
+	return state.Clean(strings.TrimPrefix(err.Error(), "failed to list <unspecified>: "))
+}
+
 // ReadError words the failure to read a request's target. hint is a command that lists the choices.
 func ReadError(err error, target state.Ref, hint string) error {
 	switch {

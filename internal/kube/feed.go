@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -183,7 +182,7 @@ func (f *feed[T]) run(ctx context.Context, fallBack func()) {
 			if IsOutage(err) {
 				f.recall(ctx, RecallOffline)
 			}
-			f.set(state.Stale, strings.TrimPrefix(err.Error(), "failed to list <unspecified>: "))
+			f.set(state.Stale, briefly(err))
 		}
 		_ = worker.Sleep(ctx, pause)
 	}
@@ -271,7 +270,7 @@ func (f *feed[T]) watch(ctx context.Context, options metav1.ListOptions) (watch.
 		if !IsTransient(err) {
 			return nil, err
 		}
-		f.set(state.Stale, err.Error())
+		f.set(state.Stale, briefly(err))
 		if err := worker.Sleep(ctx, time.Second); err != nil {
 			return nil, err
 		}

@@ -117,7 +117,7 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 			case <-ctx.Done():
 				waiting = false
 			case <-time.After(patience):
-				set(verdict{reason: "the kubeconfig's credential plugin has not finished; log in from another terminal, or start ballast again"})
+				set(verdict{reason: "the kubeconfig's credential plugin has not finished; one that hangs is ended and run again"})
 			}
 		}
 		verdict := l.await(ctx, p.answer)

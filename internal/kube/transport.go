@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,7 +10,11 @@ import (
 	"time"
 )
 
-const defaultRequestTimeout = time.Minute
+const (
+	defaultRequestTimeout = time.Minute
+	// watchStartTimeout is for the headers of a watch, which a proxy that buffers never passes on.
+	watchStartTimeout = 15 * time.Second
+)
 
 // ErrOffline is the answer to a request that was not sent, since the link is down.
 var ErrOffline = errors.New("the link is down")
@@ -32,7 +37,9 @@ func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, err
 		}
 		return nil, err
 	}
-	if isStream(request) {
+	if request.URL.Query().Get("watch") == "true" {
+		return t.startWatch(request)
+	} else if isStream(request) {
 		return t.next.RoundTrip(request)
 	}
 	timeout := t.timeout
@@ -43,6 +50,21 @@ func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, err
 	response, err := t.next.RoundTrip(request.WithContext(ctx))
 	if err != nil {
 		cancel()
+		return nil, err
+	}
+	response.Body = cancelOnClose{response.Body, cancel}
+	return response, nil
+}
+
+func (t *guardedTransport) startWatch(request *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancel(request.Context())
+	limit := time.AfterFunc(cmp.Or(t.timeout, watchStartTimeout), cancel)
+	response, err := t.next.RoundTrip(request.WithContext(ctx))
+	if inTime := limit.Stop(); err != nil {
+		if cancel(); !inTime {
+			// client-go would take a timeout error for an empty watch.
+			err = errors.New("no answer to a watch; a proxy may be holding it back")
+		}
 		return nil, err
 	}
 	response.Body = cancelOnClose{response.Body, cancel}

@@ -61,7 +61,11 @@ func (f Flavor) Program(t testing.TB) string {
 		} else if os.Getenv(variable) == "" {
 			t.Skipf("%s names no server program", variable)
 		}
-		return os.Getenv(variable)
+		path, err := exec.LookPath(os.Getenv(variable))
+		if err != nil {
+			t.Fatalf("%s: %v", variable, err)
+		}
+		return path
 	}
 	path, err := findRedis()
 	if path == "" && os.Getenv("CI") == "true" {

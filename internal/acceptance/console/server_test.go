@@ -64,6 +64,38 @@ func readsPods(r *http.Request) (list, watch bool) {
 	return pods && !r.URL.Query().Has("watch"), pods && r.URL.Query().Has("watch")
 }
 
+func TestAFirstSyncThatNeverEndsShowsAndIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	for name, held := range map[string]func(list, watch bool) bool{
+		"the list":  func(list, _ bool) bool { return list },
+		"the watch": func(_, watch bool) bool { return watch },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			user := withDatabase(t)
+			proxy := throughProxy(t, user)
+			proxy.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+				if !held(readsPods(r)) {
+					return false
+				}
+				hold(r)
+				return true
+			})
+			screen := user.Open(120, 24, "--view", "volumes", "--request-timeout", "2s")
+			screen.See("data-db-3", "unchecked")
+			screen.Type("2")
+			screen.See(`pods in \S+ never synced \(no answer`)
+			proxy.Intercept(nil)
+			screen.See("● live", "db-3")
+			for _, request := range proxy.Requests() {
+				if request.Query.Has("sendInitialEvents") {
+					t.Errorf("%s asks for a watch-list, which some proxies never finish", request.Path)
+				}
+			}
+		})
+	}
+}
+
 func TestAWatchThatIsTooOldIsListedAgain(t *testing.T) {
 	t.Parallel()
 	user, client := driver.InSandbox(t), sandboxtest.Client(t)
@@ -111,7 +143,7 @@ func TestAServerThatShedsLoadShowsAndIsWaitedFor(t *testing.T) {
 		return true
 	})
 	screen := user.Open(160, 24, "--view", "roles")
-	screen.See(`pods in \S+ never synced \(.*too many requests`, "unchecked")
+	screen.See(`pods in \S+ never synced \(the server has received too many requests`, "unchecked")
 	proxy.Intercept(nil)
 	screen.See("● live", "db-3")
 }
