@@ -128,6 +128,7 @@ func (a *app) ask(command *cobra.Command, list func(context.Context, place) []st
 	if err != nil {
 		return nil
 	}
+	a.plugins.TakeTerminal()
 	p.target.KeepPluginOffStdin()
 	ctx, cancel := context.WithTimeout(context.Background(), completionPatience)
 	defer cancel()
