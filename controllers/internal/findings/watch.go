@@ -150,11 +150,25 @@ func (w *watcher) examine(_ context.Context, s subject) (time.Duration, error) {
 	return r.recheck, nil
 }
 
+// knowsPods is false until they have been listed, in this run or an earlier one.
+func (w *watcher) knowsPods(namespace string) bool {
+	source := w.pods.State(namespace)
+	if source != state.Stale {
+		return source != state.Syncing && source != state.Forbidden
+	}
+	for _, doubt := range w.store.Status().Doubts("pods") {
+		if doubt.NeverSynced() && (doubt.Namespace == "" || doubt.Namespace == namespace) {
+			return false
+		}
+	}
+	return true
+}
+
 func (w *watcher) examineWorkload(r *report, workload state.Name) time.Duration {
 	related := w.store.Related(workload)
 	set, _ := w.sets.Get(workload.Namespace, workload.Name)
 	row := summarise(workload, set, related)
-	if w.pods.State(workload.Namespace) != state.Syncing && w.pods.State(workload.Namespace) != state.Forbidden {
+	if w.knowsPods(workload.Namespace) {
 		r.roles(row, related, w.store.Timeline.Of(workload))
 	}
 	r.during(w.faultOn(workload))

@@ -85,6 +85,10 @@ func TestAFirstSyncThatNeverEndsShowsAndIsTriedAgain(t *testing.T) {
 			screen.See("data-db-3", "unchecked")
 			screen.Type("2")
 			screen.See(`pods in \S+ never synced \(no answer`)
+			screen.Type("!")
+			screen.See("unread +pods")
+			screen.SeeNo("problem")
+			screen.Type("q")
 			proxy.Intercept(nil)
 			screen.See("● live", "db-3")
 			for _, request := range proxy.Requests() {
