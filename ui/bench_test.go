@@ -3,6 +3,7 @@ package ui
 import (
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"runtime"
 	"slices"
 	"testing"
@@ -32,8 +33,9 @@ func BenchmarkConsole(b *testing.B) {
 	}
 }
 
-func benchmarkConsole(b *testing.B, size int) {
-	server, before := newCrowd(b, size), heapInUse()
+// openCrowd gives a console that has read and stored all the pods of a crowd.
+func openCrowd(b *testing.B, size int) (*crowd, *model) {
+	server := newCrowd(b, size)
 	settings := state.Settings{Process: state.Console, StateDir: b.TempDir(), MirrorSize: 256 << 20, MirrorRetention: time.Hour}
 	engine, err := controllers.New(&kube.Target{Config: &rest.Config{Host: server.URL}}, kube.Scope{}, settings, slog.New(slog.DiscardHandler))
 	keys, _ := keymap.New(nil)
@@ -41,7 +43,7 @@ func benchmarkConsole(b *testing.B, size int) {
 	if err != nil {
 		b.Fatal(err)
 	}
-	defer engine.Stop()
+	b.Cleanup(engine.Stop)
 	m := newModel(b.Context(), Config{
 		Session: &Session{Engine: engine, Theme: theme}, Keys: keys, View: state.ViewRoles, Guard: func(_ string, work func() error) error { return work() },
 	}, &display{})
@@ -52,7 +54,13 @@ func benchmarkConsole(b *testing.B, size int) {
 		b.Fatalf("%d roles and %d volumes, %v: %v", store.Roles.Len(), store.Volumes.Len(), err, store.Status().Doubts())
 	}
 	engine.FlushMirror(b.Context())
-	held := heapInUse() - before
+	return server, m
+}
+
+func benchmarkConsole(b *testing.B, size int) {
+	before := heapInUse()
+	server, m := openCrowd(b, size)
+	held, store := heapInUse()-before, m.session.Engine.Store()
 	press := func(text string) { m.Update(tea.KeyMsg{Type: tea.KeyRunes, Runes: []rune(text)}) }
 
 	b.Run("cursor", func(b *testing.B) {
@@ -96,4 +104,25 @@ func benchmarkConsole(b *testing.B, size int) {
 			b.ReportMetric(took[len(took)-1].Seconds()*1000, "worst-ms/key")
 		})
 	}
+}
+
+// BenchmarkSoak sends 50 changes a second among 10,000 pods, a fifth of them replacements, and draws
+// a frame for each. One round is a minute, so run it with -benchtime 20x.
+func BenchmarkSoak(b *testing.B) {
+	const size = 10_000
+	server, m := openCrowd(b, size)
+	ticks := time.Tick(20 * time.Millisecond)
+	var readings []string
+	for b.Loop() {
+		for i := range 3000 {
+			if <-ticks; i%5 == 0 {
+				server.replace(rand.N(size))
+			} else {
+				server.restart(rand.N(size))
+			}
+			m.Update(stepMsg(func() tea.Cmd { return nil }))
+		}
+		readings = append(readings, fmt.Sprintf("%.1f/%d", heapInUse()/(1<<20), runtime.NumGoroutine()))
+	}
+	b.Log("heap in MiB and goroutines, by the minute:", readings)
 }

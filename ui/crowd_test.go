@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -22,11 +23,13 @@ type crowd struct {
 	*httptest.Server
 	size     int
 	restarts int32
-	changes  chan corev1.Pod
+	// replaced holds the UIDs of the pods that have taken another's place.
+	replaced map[int]types.UID
+	changes  chan metav1.WatchEvent
 }
 
 func newCrowd(b *testing.B, size int) *crowd {
-	c := &crowd{size: size, changes: make(chan corev1.Pod)}
+	c := &crowd{size: size, replaced: map[int]types.UID{}, changes: make(chan metav1.WatchEvent)}
 	c.Server = httptest.NewServer(c)
 	b.Cleanup(c.Close)
 	return c
@@ -66,11 +69,22 @@ func crowdClaim(i int) corev1.PersistentVolumeClaim {
 
 // restart sends a change of one pod, and gives its new count of restarts.
 func (c *crowd) restart(i int) int32 {
+	c.send("MODIFIED", i)
+	return c.restarts
+}
+
+func (c *crowd) replace(i int) {
+	c.send("DELETED", i)
+	c.replaced[i] = types.UID(fmt.Sprint("new-", c.restarts))
+	c.send("ADDED", i)
+}
+
+func (c *crowd) send(kind string, i int) {
 	c.restarts++
 	pod := crowdPod(i)
+	pod.UID = cmp.Or(c.replaced[i], pod.UID)
 	pod.ResourceVersion, pod.Status.ContainerStatuses[0].RestartCount = fmt.Sprint(1+c.restarts), c.restarts
-	c.changes <- pod
-	return c.restarts
+	c.changes <- metav1.WatchEvent{Type: kind, Object: runtime.RawExtension{Object: &pod}}
 }
 
 func (c *crowd) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -83,8 +97,8 @@ func (c *crowd) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		for http.NewResponseController(w).Flush() == nil {
 			select {
-			case pod := <-changes:
-				_ = out.Encode(metav1.WatchEvent{Type: "MODIFIED", Object: runtime.RawExtension{Object: &pod}})
+			case event := <-changes:
+				_ = out.Encode(event)
 			case <-r.Context().Done():
 				return
 			}

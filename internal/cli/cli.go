@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -29,6 +30,10 @@ var errReported = errors.New("reported")
 // Main runs the program and gives its exit code.
 func Main(args []string) int {
 	earlyterm.Restore()
+	if os.Getenv("GOGC") == "" {
+		// A bastion's memory is shared, and after the first list there is little garbage to collect.
+		debug.SetGCPercent(50)
+	}
 	ctx, stop := withSignals()
 	defer stop()
 
