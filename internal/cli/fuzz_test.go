@@ -8,7 +8,7 @@ import (
 )
 
 func FuzzParseRedisAddress(f *testing.F) {
-	for _, text := range []string{"redis://127.0.0.1", "rediss://ops:hush@[::1]:7000/0", "redis://:hu/sh@localhost:1", "redis://localhost:65536"} {
+	for _, text := range []string{"redis://127.0.0.1", "rediss://ops:hush@[::1]:7000/0", "redis://:hu/sh@localhost:1", "redis://localhost:65536", "redis://::"} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

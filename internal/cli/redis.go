@@ -115,7 +115,7 @@ func (a *app) redisTarget(text string, login state.RedisLogin) (p place, target 
 // parseRedisAddress moves any credentials into login. Its errors never repeat the text, which may hold a password.
 func parseRedisAddress(text string, login *state.RedisLogin) (state.Ref, error) {
 	address, err := url.Parse(text)
-	if err != nil || address.Scheme != "redis" && address.Scheme != "rediss" || address.Hostname() == "" ||
+	if err != nil || address.Scheme != "redis" && address.Scheme != "rediss" || !isHost(address.Hostname()) ||
 		address.RawQuery != "" || address.Fragment != "" || strings.Trim(address.Path, "/0") != "" {
 		return state.Ref{}, errors.New("that is not a Redis address: write redis://host:port, or rediss://host:port for TLS, with the password in REDISCLI_AUTH")
 	}
@@ -135,6 +135,11 @@ func parseRedisAddress(text string, login *state.RedisLogin) (state.Ref, error) 
 		}
 	}
 	return state.Ref{Kind: state.KindAddress, Name: address.Scheme + "://" + net.JoinHostPort(address.Hostname(), strconv.Itoa(port))}, nil
+}
+
+// isHost is false for what would not read the same once it is stored in an address.
+func isHost(text string) bool {
+	return net.ParseIP(text) != nil || text != "" && !strings.ContainsAny(text, ":%[]")
 }
 
 func (a *app) scaleCommand() *cobra.Command {

@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -54,9 +56,10 @@ func TestGameDay(t *testing.T) {
 			t.Log(target, "on", image)
 			witness := startWitness(g.forwarded)
 
-			g.carryOut(12*time.Second, "scale", target, "--shards", "4")
-			g.carryOut(8*time.Second, "resize", target, "--size", "2Gi")
-			g.carryOut(2*time.Second, "rebalance", target, "--weight", pod+"=2")
+			moving := moment{`\d+/\d+ slots`, time.Second}
+			g.carryOut("scale "+target+" --shards 4", moment{span: 10 * time.Second}, moving)
+			g.carryOut("resize "+target+" --size 2Gi", moment{span: 4 * time.Second}, moment{span: 10 * time.Second})
+			g.carryOut("rebalance "+target+" --weight "+pod+"=2", moving, moving)
 			g.drill(pod)
 
 			g.wantOrder(pod)
@@ -90,63 +93,87 @@ func (g *gameDay) createPlain(image string) {
 			container.ReadinessProbe = &corev1.Probe{PeriodSeconds: 1, ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt(6379)}}}
 		},
 	})
-	g.user.Must("scale", "sts/carts", "--shards", "3", "--yes")
+	g.carryOut("scale sts/carts --shards 3")
 	g.fill()
 }
 
-// carryOut runs a command through two mishaps. It must outlast a failed link by itself, and after
-// a kill the same command must finish the work.
-func (g *gameDay) carryOut(span time.Duration, args ...string) {
+// moment is some time within span of a command's printing a match of cue.
+type moment struct {
+	cue  string
+	span time.Duration
+}
+
+// carryOut runs a command through a mishap at each moment. It must outlast a failed link by
+// itself, and after a kill the same command must finish the work.
+func (g *gameDay) carryOut(command string, moments ...moment) {
 	g.Helper()
-	args = append(args, "--yes", "--manage", "redis")
+	args := strings.Fields(command + " --yes --manage redis")
 	var process *driver.Process
-	for range 2 {
+	for _, at := range moments {
 		if process == nil {
 			process = g.begin(args)
 		}
-		if killed := g.disturb(process, args[0], span); killed {
+		if killed := g.disturb(process, args[0], at); killed {
 			process = nil
 		}
 	}
 	if process == nil {
-		process = g.onCall.Start(args...)
+		process = g.begin(args)
 	}
 	if result := process.Wait(); result.Code != 0 {
 		g.Fatalf("%s ended with %d:\n%s", args, result.Code, result.Output())
 	}
 }
 
-// begin starts a command, and returns once it is past its plan.
-func (g *gameDay) begin(args []string) *driver.Process {
-	working := make(chan struct{})
-	announce := sync.OnceFunc(func() { close(working) })
-	g.link.AfterWrite(func(n int, _ sandboxtest.Request) {
-		if n > 0 {
-			announce()
+// begin starts a command, and returns once it is past its plan. A refusal has changed nothing, and
+// is right while a pod is slow to answer or not yet back, so the command is tried again.
+func (g *gameDay) begin(args []string) (process *driver.Process) {
+	sandboxtest.Eventually(g, "ballast to accept "+args[0], func() error {
+		working := make(chan struct{})
+		announce := sync.OnceFunc(func() { close(working) })
+		g.link.AfterWrite(func(n int, _ sandboxtest.Request) {
+			if n > 0 {
+				announce()
+			}
+		})
+		process = g.onCall.Start(args...)
+		select {
+		case <-working:
+		case <-time.After(time.Minute): // It is stuck, which its end will show.
+		case <-process.Ended():
+			if result := process.Wait(); result.Code == 2 {
+				g.Logf("%s: refused: %s", args[0], result.Output())
+				return errors.New(result.Output())
+			}
 		}
+		return nil
 	})
-	process := g.onCall.Start(args...)
-	select {
-	case <-working:
-	case <-process.Ended():
-	}
 	return process
 }
 
-// disturb kills the process, or cuts or freezes its link for a while, at some time within span.
-// The longest outages outlast its Lease.
-func (g *gameDay) disturb(process *driver.Process, step string, span time.Duration) (killed bool) {
+// disturb kills the process, or cuts or freezes its link for a while. The longest
+// outages outlast its Lease.
+func (g *gameDay) disturb(process *driver.Process, step string, at moment) (killed bool) {
 	draw := func(limit time.Duration) time.Duration {
 		return time.Duration(g.random.Int64N(limit.Milliseconds())) * time.Millisecond
 	}
-	after, outage, kind := draw(span), draw(6*time.Second), g.random.IntN(5)
+	after, outage, kind := draw(at.span), draw(6*time.Second), g.random.IntN(5)
 	if g.random.IntN(5) == 0 {
 		outage += 8 * time.Second
 	}
-	select {
-	case <-process.Ended():
+	outlives := func(wait time.Duration) bool {
+		select {
+		case <-process.Ended():
+			return false
+		case <-time.After(wait):
+			return true
+		}
+	}
+	cue, deadline := regexp.MustCompile(at.cue), time.Now().Add(3*time.Minute)
+	for !cue.MatchString(process.Output()) && time.Now().Before(deadline) && outlives(10*time.Millisecond) {
+	}
+	if !outlives(after) {
 		return false
-	case <-time.After(after):
 	}
 	g.mishaps++
 	lines := strings.Split(strings.TrimSpace(process.Output()), "\n")
@@ -171,19 +198,17 @@ func (g *gameDay) disturb(process *driver.Process, step string, span time.Durati
 // drill disturbs one drill, which may therefore abort, and then wants one that passes.
 func (g *gameDay) drill(pod string) {
 	args := []string{"drill", "pod/" + pod, "--yes"}
-	awaitCheck(g, g.onCall)
 	process := g.begin(args)
-	if killed := g.disturb(process, "drill", 8*time.Second); killed {
-		process = g.onCall.Start(args...)
+	if killed := g.disturb(process, "drill", moment{span: 10 * time.Second}); killed {
+		process = g.begin(args)
 	}
 	result := process.Wait()
-	if result.Code == 0 {
-		return
-	} else if !strings.Contains(result.Output(), "no fault is left") {
+	if result.Code != 0 && regexp.MustCompile(`no fault is left|nothing was done`).MatchString(result.Output()) {
+		result = g.begin(args).Wait()
+	}
+	if result.Code != 0 {
 		g.Fatalf("the drill ended with %d:\n%s", result.Code, result.Output())
 	}
-	driver.Becomes(g, "0", func() string { return fmt.Sprint(g.user.Run("drill", "pod/"+pod, "--dry-run").Code) })
-	g.onCall.Expect(0, "passed", args...)
 }
 
 // wantOrder wants all that was asked for done, and no trace of a fault.

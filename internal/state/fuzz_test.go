@@ -8,7 +8,7 @@ import (
 )
 
 func FuzzParseSize(f *testing.F) {
-	for _, text := range []string{"200Gi", "+50Gi", "+20%", "1.5Ti", "100 GB", "-1Gi", "1073741824", "+0.001%", "7E"} {
+	for _, text := range []string{"200Gi", "+50Gi", "+20%", "1.5Ti", "100 GB", "-1Gi", "1073741824", "+0.001%", "7E", "1100000.1", "2097.152k"} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -66,7 +66,9 @@ func ParseSize(text string) (Size, error) {
 	case amount.CmpInt64(largestSize) > 0:
 		return Size{}, fmt.Errorf("%q is larger than any disk: check the unit", text)
 	}
-	if amount.Format == resource.BinarySI || unit == "" && amount.Value()%mebibyte == 0 {
+	amount = *resource.NewQuantity(amount.Value(), amount.Format) // whole bytes
+	bare := unit == "" || amount.Value()%1000 != 0
+	if amount.Format == resource.BinarySI || bare && amount.Value()%mebibyte == 0 {
 		amount = roundUp(float64(amount.Value()), mebibyte)
 	}
 	return Size{text: sign + amount.String(), relative: relative, amount: amount}, nil

@@ -46,7 +46,10 @@ func (d *drill) openShard(ctx context.Context, c cast) (*shard, error) {
 	var clients []*goredis.Client
 	for _, pod := range s.pods {
 		member := target.Cluster.Named(pod)
-		if member == nil || member.Err != nil || member.Info.Replica == (pod == d.Primary) {
+		if member != nil && member.Err != nil {
+			s.close()
+			return nil, fmt.Errorf("Redis in %s does not answer (%w), so nothing was done; run the drill again", pod, member.Err) //nolint:staticcheck // it begins with a name
+		} else if member == nil || member.Info.Replica == (pod == d.Primary) {
 			s.close()
 			return nil, fmt.Errorf("the role of %s is not what the plan saw, so nothing was done; run the drill again", pod)
 		}

@@ -136,6 +136,9 @@ func (p *Pool) ask(ctx context.Context, endpoint Endpoint, m *topology.Member) e
 		// An idle connection may have died with an earlier run of the server.
 		err = p.read(ctx, n, m)
 	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("no answer within %s (%w)", askTimeout, err)
+	}
 	return err
 }
 
