@@ -17,7 +17,7 @@ import (
 	"github.com/creack/pty"
 )
 
-const columns, rows = 104, 27
+const columns, rows = 112, 24
 
 // script is pairs of a pattern to wait for and the keys to press then.
 var script = [][2]string{

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"html"
 	"image/color"
+	"slices"
 	"strings"
 
 	uv "github.com/charmbracelet/ultraviolet"
@@ -43,15 +44,13 @@ func svgOf(screen *vt.Emulator) string {
 			if back != paper {
 				fmt.Fprintf(&shapes, `<rect x="%d" y="%d" width="%d" height="%d" fill="%s"/>`+"\n", left, top, len(run)*cellWidth, cellHeight, back)
 			}
-			// Each letter gets its own place, so that columns line up in any font.
-			var places, letters []string
-			for i, letter := range run {
-				if strings.TrimSpace(letter) != "" {
-					places, letters = append(places, fmt.Sprint(left+i*cellWidth)), append(letters, html.EscapeString(letter))
+			// Each word gets its own place and width, so that columns line up in any font.
+			for i := 0; i < len(run); i++ {
+				if length := slices.Index(append(run[i:], " "), " "); length > 0 {
+					fmt.Fprintf(&words, `<text x="%d" y="%d" textLength="%d" fill="%s"%s>%s</text>`+"\n",
+						left+i*cellWidth, top+14, length*cellWidth, front, weight, html.EscapeString(strings.Join(run[i:i+length], "")))
+					i += length
 				}
-			}
-			if len(letters) > 0 {
-				fmt.Fprintf(&words, `<text x="%s" y="%d" fill="%s"%s>%s</text>`+"\n", strings.Join(places, " "), top+14, front, weight, strings.Join(letters, ""))
 			}
 		}
 	}
