@@ -13,6 +13,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -71,6 +72,9 @@ func (f *Finder) Pods(ctx context.Context, namespace string) ([]*corev1.Pod, err
 	}
 	if source := informer.State(namespace); source == state.Forbidden {
 		return nil, fmt.Errorf("forbidden: you may not list and watch pods in namespace %s; ask for that, or use another context", namespace)
+	} else if source == state.Stale || source == state.Syncing {
+		// The watch comes back a little after the link, so an operation must try again.
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("the list of pods in %s is %s", namespace, source))
 	} else if source != state.Live {
 		return nil, fmt.Errorf("the list of pods in %s is %s", namespace, source)
 	}
