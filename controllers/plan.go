@@ -61,7 +61,7 @@ func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *sys
 		if err := e.Connected(ctx); e.routeOf(request) == meta.Queued {
 			return e.proposeQueuedRecover(ctx, request.(state.RecoverRequest))
 		} else if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%w; nothing was changed", err)
 		}
 		var cancel context.CancelFunc
 		ctx, cancel = e.env.Client.Link.WhileOnline(ctx)

@@ -46,8 +46,8 @@ func writable(action string, status state.Status) error {
 	if status.ReadOnly {
 		return kube.ErrReadOnly
 	}
-	if status.Link.State == state.Offline && action != "recover" { // a recover is queued
-		return errors.New("the link is down, so nothing can be changed; ballast keeps trying")
+	if status.Link.State == state.Offline && !strings.HasPrefix(action, "recover") { // a recover is queued
+		return errors.New("the link is down, so nothing can be changed; try again when the header says live")
 	}
 	return nil
 }

@@ -22,6 +22,9 @@ func header(c canvas, snap *state.Snapshot, b body) []line {
 	}
 	for _, ref := range status.Queued[:min(len(status.Queued), 1)] {
 		text := " queued until the link is back: recover " + state.Clean(ref.String())
+		if status.ReadOnly {
+			text = " queued, for a run that is not read-only: recover " + state.Clean(ref.String())
+		}
 		if more := len(status.Queued) - 1; more > 0 {
 			text += fmt.Sprintf(" and %d more", more)
 		}

@@ -37,7 +37,7 @@ func warnOfDoubts(status state.Status) {
 		fmt.Fprintln(os.Stderr, "warning:", source)
 	}
 	for _, ref := range status.Queued {
-		fmt.Fprintf(os.Stderr, "warning: a recover of %s is queued, and will be sent by the next run that reaches the server\n", state.Clean(ref.Args()))
+		fmt.Fprintf(os.Stderr, "warning: a recover of %s is queued, and will be sent by the next run that reaches the server and is not read-only\n", state.Clean(ref.Args()))
 	}
 }
 

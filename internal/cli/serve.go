@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
+	"regexp"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -78,10 +81,25 @@ func checkReplaceable(path string) error {
 	}
 	if err == nil && info.Mode().IsRegular() {
 		if text, err := os.ReadFile(path); err == nil && (len(text) == 0 || bytes.HasPrefix(text, []byte(servedMark))) {
-			return nil
+			return checkAbandoned(path, text)
 		}
 	}
 	return state.Refuse("%s exists, and `ballast serve` did not write it: name a new file, so that nothing is overwritten", path)
+}
+
+var servedAddress = regexp.MustCompile(`127\.0\.0\.1:\d+`)
+
+func checkAbandoned(path string, kubeconfig []byte) error {
+	address := servedAddress.Find(kubeconfig)
+	if address == nil {
+		return nil
+	}
+	conn, err := net.DialTimeout("tcp", string(address), time.Second)
+	if err != nil {
+		return nil
+	}
+	_ = conn.Close()
+	return state.Refuse("%s leads to %s, which still answers: use it, stop that `ballast serve`, or name another file", path, address)
 }
 
 func writePrivately(path string, text []byte) error {

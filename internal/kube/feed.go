@@ -75,6 +75,8 @@ type feed[T Object] struct {
 	// answered is true once the server has said what there is; recalled is the memory's word until then.
 	answered bool
 	recalled *Recollection
+	// absent is true while the last answer was forbidden or not installed, which an outage does not change.
+	absent bool
 }
 
 func (f *feed[T]) subset() Subset {
@@ -191,7 +193,7 @@ func (f *feed[T]) run(ctx context.Context, fallBack func()) {
 func (f *feed[T]) empty(why state.SourceState) {
 	f.follower.Absent(why)
 	f.prune(nil)
-	f.answered = true
+	f.answered, f.absent = true, true
 }
 
 // awaitLink also waits for the first probe, since a credential plugin that hangs would hold a
@@ -202,7 +204,9 @@ func (f *feed[T]) awaitLink(ctx context.Context) error {
 		return err
 	}
 	f.recall(ctx, RecallOffline)
-	f.set(state.Stale, "offline")
+	if !f.absent {
+		f.set(state.Stale, "offline")
+	}
 	return link.WaitOnline(ctx)
 }
 
@@ -238,7 +242,7 @@ func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Objec
 		}
 		if listed.GetContinue() == "" {
 			f.prune(seen)
-			f.answered = true
+			f.answered, f.absent = true, false
 			f.follower.Listed(listed.GetResourceVersion(), begun)
 			f.nowhere = len(seen) == 0 && f.resource.Resource == "pods" && f.namespace != "" && f.cache.lacksNamespace(ctx, f.namespace)
 			return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: listed.GetResourceVersion()}}, nil

@@ -179,6 +179,9 @@ func (l *Link) explain(err error) string {
 		return state.Clean(fmt.Sprintf("the kubeconfig's credential plugin failed: %v; log in again", errors.Unwrap(err)))
 	case errors.As(err, &transport):
 		err = transport.Err
+		if failed := (*net.OpError)(nil); errors.As(err, &failed) {
+			err = failed.Err // the rest repeats the address
+		}
 	}
 	return state.Clean(fmt.Sprintf("cannot reach %s: %v; check the network and the context", l.host, err))
 }

@@ -158,7 +158,7 @@ func (s Source) String() string {
 	return text
 }
 
-// Unchecked lists what could not be read, as findings.
+// Unchecked lists what could not be read or sent, as findings.
 func (s Status) Unchecked() []Finding {
 	var findings []Finding
 	const wait = "wait for the link, then check again"
@@ -168,6 +168,12 @@ func (s Status) Unchecked() []Finding {
 			evidence = "nothing since " + asOf.Local().Format(time.DateTime) + " is known: " + evidence
 		}
 		findings = append(findings, Finding{Severity: Unchecked, Check: "offline", Object: "link", Evidence: evidence, Fix: wait})
+	}
+	for _, ref := range s.Queued {
+		findings = append(findings, Finding{
+			Severity: Warning, Check: "queued-recover", Namespace: ref.Namespace, Object: Clean(ref.String()),
+			Evidence: "a recover is queued and has not been sent", Fix: "run ballast, without --readonly, once the link is back",
+		})
 	}
 	for _, source := range s.Notable() {
 		fix := wait

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,9 +41,9 @@ func (s *System) deliver(ctx context.Context, order meta.Order) (found bool, err
 	case !silent:
 		s.env.Recovers.Remove(order)
 	case unsaved == nil:
-		err = fmt.Errorf("%w with no answer from the server; %w", timedOut.cause, errQueued)
+		err = fmt.Errorf("%w, and the server has not answered; %w", timedOut.cause, errQueued)
 	default:
-		err = fmt.Errorf("%w with no answer from the server, and it could not be queued: %w", timedOut.cause, unsaved)
+		err = fmt.Errorf("%w, the server has not answered, and it could not be queued: %w", timedOut.cause, unsaved)
 	}
 	return found, err
 }
@@ -85,23 +86,39 @@ func (s *System) ProposeQueuedRecover(request state.RecoverRequest) (*system.Pro
 		plan.Steps = append(plan.Steps, "Then delete it.")
 	}
 	if request.All {
+		plan.Title += " in " + cmp.Or(state.Some(status.Namespaces, 5), "every namespace")
 		plan.Warnings = append(plan.Warnings, fmt.Sprintf("This is what was in force %s ago. Run it again once the link is back, for what began since.", state.Span(time.Since(status.AsOf()))))
 	}
 	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-		if s.env.Settings.Process == state.Console && !slices.ContainsFunc(orders, func(o meta.Order) bool { return s.env.Recovers.Add(o) != nil }) {
-			s.publishQueue()
-			return state.Outcome{Message: request.Command() + " is queued, and will be sent when the link is back"}, nil
-		}
-		ctx, cancel := boundRecover(ctx)
-		defer cancel()
-		waiting := func(progress state.Progress) {
-			if s.env.Client.Link.State().State == state.Offline {
-				progress.Detail = "queued; waiting for the link"
-			}
-			report(progress)
-		}
-		return state.Outcome{Message: "The link is back, and the recover is done."}, s.deliverAll(ctx, orders, waiting)
+		return s.enqueue(ctx, request, orders, report)
 	}}, nil
+}
+
+// enqueue leaves the sending to the console's own loop. A command waits and sends, and so does a
+// console that could not save the orders.
+func (s *System) enqueue(ctx context.Context, request state.RecoverRequest, orders []meta.Order, report func(state.Progress)) (state.Outcome, error) {
+	var unsaved error
+	for _, order := range orders {
+		unsaved = cmp.Or(s.env.Recovers.Add(order), unsaved)
+	}
+	detail := "queued; waiting for the link"
+	switch inConsole := s.env.Settings.Process == state.Console; {
+	case unsaved != nil:
+		detail = "NOT SAVED, so keep this open until the link is back: " + unsaved.Error()
+	case inConsole:
+		s.publishQueue()
+		return state.Outcome{Message: request.Command() + " is queued, and will be sent when the link is back"}, nil
+	default:
+		var cancel context.CancelFunc
+		ctx, cancel = boundRecover(ctx)
+		defer cancel()
+	}
+	return state.Outcome{Message: "The link is back, and the recover is done."}, s.deliverAll(ctx, orders, func(progress state.Progress) {
+		if s.env.Client.Link.State().State == state.Offline {
+			progress = state.Progress{Detail: detail}
+		}
+		report(progress)
+	})
 }
 
 // ordersFor takes a named experiment whatever its last known state, which may have changed.

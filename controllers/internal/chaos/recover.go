@@ -49,6 +49,9 @@ func (s *System) ProposeRecover(ctx context.Context, request state.RecoverReques
 	} else if o.DeletionTimestamp != nil {
 		plan.Steps = []string{"Undo its faults, which lets its deletion finish."}
 	}
+	if o.action() == spec.PodFailure {
+		plan.Steps = append(plan.Steps, "Its pods then start again. After several pauses, the kubelet's back-off delays that by up to 5 minutes.")
+	}
 	if schedule, running := s.runningScheduleOf(ctx, o); running {
 		plan.Warnings = []string{fmt.Sprintf("%s made it and will make another; `ballast recover %s` stops both.", schedule, schedule.Args())}
 	}

@@ -34,6 +34,9 @@ func (s *System) publish(_ context.Context, ref state.Ref) (time.Duration, error
 	}
 	now := time.Now()
 	row := rowOf(o, now)
+	if row.State == state.ChaosRecovering && !s.informers[ref.Kind].Live(ref.Namespace) {
+		row.Reason = "due to end; whether it has is not known until the link is back"
+	}
 	s.addTargets(o, &row)
 	s.env.Store.Chaos.Replace(set, row)
 	s.tell(o, row)

@@ -106,7 +106,7 @@ func (s *System) run(ctx context.Context, drafts []*draft, detach bool, report f
 	if ctx.Err() == nil || errors.Is(err, state.ErrStoppedByUser) {
 		patience = 30 * time.Second
 	}
-	cleanUp, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	cleanUp, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), patience, errors.New(state.Span(patience)+" passed"))
 	defer cancel()
 	if recoverErr := s.recoverObjects(cleanUp, objects, report); recoverErr != nil {
 		return state.Outcome{}, fmt.Errorf("%w, and %s may still be in force: %w; run `%s`", err, what, recoverErr, recoverCommands(objects))

@@ -91,13 +91,30 @@ func TestTheConsoleShowsAQueuedRecoverAndSendsIt(t *testing.T) {
 	screen.See("live", "active")
 	s.link.Cut()
 	screen.See("offline")
-	screen.Type("r")
-	screen.Confirm()
-	screen.See("queued until the link is back: recover podchaos/one")
+	for _, key := range []string{"r", "R"} {
+		screen.Type(key)
+		screen.Confirm()
+		screen.See("queued until the link is back: recover podchaos/one")
+	}
+	s.Expect(1, "a recover is queued", "check")
 	s.link.Mend()
 	screen.See("recovered")
 	screen.SeeNo("queued until")
 	s.wantPaused("")
+}
+
+func TestARecoverThatCannotBeSavedSaysSoAndIsStillSent(t *testing.T) {
+	s := newStage(t)
+	s.fail("one", "db-0")
+	screen := s.Open(80, 24, "--view", "chaos", "--state-dir", s.Write("a-file", ""))
+	screen.See("live", "active")
+	s.link.Cut()
+	screen.See("offline")
+	screen.Type("r")
+	screen.Confirm()
+	screen.See("NOT SAVED")
+	s.link.Mend()
+	driver.Becomes(t, "", s.paused)
 }
 
 func TestAHangUpDuringAnOutageQueuesTheRecovery(t *testing.T) {

@@ -141,6 +141,7 @@ func TestServeStartsOfflineFromWhatTheConsoleSaw(t *testing.T) {
 	if mode := driver.OK(os.Stat(e.kubeconfig))(t).Mode().Perm(); mode != 0o600 || !strings.HasPrefix(stranger.Host, "https://127.0.0.1:") {
 		t.Errorf("mode %s, host %s", mode, stranger.Host)
 	}
+	s.Expect(2, "still answers", "serve", "--write-kubeconfig", e.kubeconfig)
 	s.Expect(2, "did not write it", "serve", "--write-kubeconfig", s.Kubeconfig)
 }
 

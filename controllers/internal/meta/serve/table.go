@@ -47,6 +47,7 @@ var (
 	replicas = column{name: "Ready", cell: func(object *unstructured.Unstructured) string {
 		return cmp.Or(textAt(object, "status.readyReplicas"), "0") + "/" + textAt(object, "spec.replicas")
 	}}
+	experiment = []column{at("Action", "spec.action"), at("Duration", "spec.duration"), at("Desired", "status.experiment.desiredPhase"), age}
 )
 
 var columns = map[string][]column{
@@ -67,12 +68,16 @@ var columns = map[string][]column{
 	"replicasets.apps":  {replicas, age},
 	"nodes":             {typed("Status", nodeStatus), age, at("Version", "status.nodeInfo.kubeletVersion")},
 	"namespaces":        {at("Status", "status.phase"), age},
-	"services":          {at("Type", "spec.type"), at("Cluster-IP", "spec.clusterIP"), age},
-	"events":            {at("Type", "type"), at("Reason", "reason"), at("Object", "involvedObject.name"), at("Last Seen", "lastTimestamp")},
+	"services":          {at("Type", "spec.type"), at("Cluster-IP", "spec.clusterIP"), typed("Ports", ports), age},
+	"events":            {at("Type", "type"), at("Reason", "reason"), at("Object", "involvedObject.name"), {name: "Last Seen", cell: lastSeen}},
 
-	"leases.coordination.k8s.io":       {at("Holder", "spec.holderIdentity"), age},
-	"storageclasses.storage.k8s.io":    {at("Provisioner", "provisioner"), at("AllowVolumeExpansion", "allowVolumeExpansion"), age},
-	"volumeattachments.storage.k8s.io": {at("PV", "spec.source.persistentVolumeName"), at("Node", "spec.nodeName"), at("Attached", "status.attached"), age},
+	"redis.operators.cloud.tencent.com": {at("Mode", "spec.mode"), at("Size", "spec.size"), at("Phase", "status.phase"), age},
+	"podchaos.chaos-mesh.org":           experiment,
+	"networkchaos.chaos-mesh.org":       experiment,
+	"stresschaos.chaos-mesh.org":        experiment,
+	"leases.coordination.k8s.io":        {at("Holder", "spec.holderIdentity"), age},
+	"storageclasses.storage.k8s.io":     {at("Provisioner", "provisioner"), at("AllowVolumeExpansion", "allowVolumeExpansion"), age},
+	"volumeattachments.storage.k8s.io":  {at("PV", "spec.source.persistentVolumeName"), at("Node", "spec.nodeName"), at("Attached", "status.attached"), age},
 }
 
 func tableOf(c *call, objects ...*unstructured.Unstructured) *metav1.Table {
@@ -99,6 +104,18 @@ func tableOf(c *call, objects ...*unstructured.Unstructured) *metav1.Table {
 		table.Rows = append(table.Rows, row)
 	}
 	return table
+}
+
+func lastSeen(event *unstructured.Unstructured) string {
+	return cmp.Or(textAt(event, "lastTimestamp"), textAt(event, "series.lastObservedTime"), textAt(event, "eventTime"))
+}
+
+func ports(service *corev1.Service) string {
+	var ports []string
+	for _, port := range service.Spec.Ports {
+		ports = append(ports, fmt.Sprintf("%d/%s", port.Port, port.Protocol))
+	}
+	return strings.Join(ports, ",")
 }
 
 func readyContainers(pod *corev1.Pod) string {

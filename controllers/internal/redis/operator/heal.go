@@ -12,8 +12,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// HealAnnotation, set to "true" on a StatefulSet, has a headless ballast repair its Redis Cluster.
-const HealAnnotation = "ballast.ops/heal"
+// healAnnotation, set to "true" on a StatefulSet, has a headless ballast repair its Redis Cluster.
+const healAnnotation = "ballast.ops/heal"
 
 const (
 	healEvery = 2 * time.Second
@@ -24,7 +24,7 @@ const (
 func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, error) {
 	key := chargeKey{Name: name, healed: true}
 	set, found := o.env.Cache.StatefulSets().Get(name.Namespace, name.Name)
-	if !found || set.Annotations[HealAnnotation] != "true" || !o.env.Policy.Handed(state.SystemRedis) {
+	if !found || set.Annotations[healAnnotation] != "true" || !o.env.Policy.Handed(state.SystemRedis) {
 		o.drop(key)
 		return 0, nil
 	}

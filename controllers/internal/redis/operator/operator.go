@@ -157,7 +157,7 @@ func (o *Operator) Watch() {
 		set := cmp.Or(after, before)
 		if owner := metav1.GetControllerOf(set); owner != nil && owner.APIVersion == APIVersion {
 			queue.Add(state.Name{Namespace: set.Namespace, Name: owner.Name})
-		} else if set.Annotations[HealAnnotation] == "true" {
+		} else if set.Annotations[healAnnotation] == "true" {
 			healing.Add(kube.NameOf(set))
 		}
 	})
@@ -172,7 +172,7 @@ func (o *Operator) Watch() {
 			queue.Add(kube.NameOf(object))
 		}
 		for _, set := range sets.List("") {
-			if set.Annotations[HealAnnotation] == "true" {
+			if set.Annotations[healAnnotation] == "true" {
 				healing.Add(kube.NameOf(set))
 			}
 		}

@@ -93,7 +93,7 @@ func (f *Finder) dropGone(before, after *corev1.Pod) {
 func (f *Finder) Config(namespace string, workloads ...string) pool.Config {
 	config := pool.Config{
 		Endpoints: func(ctx context.Context) ([]pool.Endpoint, error) { return f.endpoints(ctx, namespace, workloads) },
-		Rejected:  func(e pool.Endpoint) { f.Doubt(types.UID(e.Instance)) },
+		Rejected:  func(e pool.Endpoint) { f.doubt(types.UID(e.Instance)) },
 		Confirm: func(ctx context.Context, e pool.Endpoint) error {
 			pod, err := f.client.CoreV1().Pods(namespace).Get(ctx, e.Name, metav1.GetOptions{})
 			if host, _, _ := net.SplitHostPort(e.Address); err == nil && (string(pod.UID) != e.Instance || pod.Status.PodIP != host) {
@@ -112,8 +112,8 @@ func (f *Finder) Config(namespace string, workloads ...string) pool.Config {
 	return config
 }
 
-// Doubt has the way into a pod read again, as its Secret may have changed.
-func (f *Finder) Doubt(pod types.UID) {
+// doubt has the way into a pod read again, as its Secret may have changed.
+func (f *Finder) doubt(pod types.UID) {
 	known := f.known(pod)
 	known.mu.Lock()
 	defer known.mu.Unlock()

@@ -103,13 +103,13 @@ type node struct {
 // New returns a pool that dials nothing until it is used.
 func New(config Config) *Pool {
 	if config.Dial == nil {
-		config.Dial = DialDirect
+		config.Dial = dialDirect
 	}
 	return &Pool{config: config, token: strings.ToLower(rand.Text()[:12]), nodes: map[string]*node{}}
 }
 
-// DialDirect opens a TCP connection to the endpoint's address.
-func DialDirect(ctx context.Context, endpoint Endpoint) (net.Conn, error) {
+// dialDirect opens a TCP connection to the endpoint's address.
+func dialDirect(ctx context.Context, endpoint Endpoint) (net.Conn, error) {
 	return (&net.Dialer{KeepAlive: 15 * time.Second}).DialContext(ctx, "tcp", endpoint.Address)
 }
 

@@ -242,8 +242,8 @@ func (c *Cluster) Misplaced() []*Member {
 	})
 }
 
-// Suspected returns the members that answer ballast but that a peer thinks are down.
-func (c *Cluster) Suspected() []*Member {
+// suspected returns the members that answer ballast but that a peer thinks are down.
+func (c *Cluster) suspected() []*Member {
 	return Filter(c.Members, func(peer *Member) bool {
 		return slices.ContainsFunc(c.Members, func(m *Member) bool {
 			line, _ := m.View.Find(peer.ID)

@@ -24,7 +24,7 @@ func (c *Cluster) Serving() error {
 	if misplaced := c.Misplaced(); len(misplaced) > 0 {
 		return fmt.Errorf("the cluster holds old addresses for %s", Names(misplaced))
 	}
-	if suspected := c.Suspected(); len(suspected) > 0 {
+	if suspected := c.suspected(); len(suspected) > 0 {
 		return fmt.Errorf("%s cannot be reached by the other nodes", Names(suspected))
 	}
 	if down := Filter(c.Owners(), func(m *Member) bool { return !m.StateOK }); len(down) > 0 {
