@@ -100,11 +100,11 @@ func (a *app) logChanges(store *state.Store) {
 }
 
 func (a *app) logStatus(last, status state.Status) {
-	switch link := status.Link; {
-	case link.State == last.Link.State:
-	case link.State == state.Offline:
+	switch link := status.Link; link.State {
+	case last.Link.State:
+	case state.Offline:
 		a.log.Warn("link offline", "reason", link.Reason)
-	case link.State == state.Online:
+	case state.Online:
 		a.log.Info("link live")
 	}
 	for _, source := range status.Sources {

@@ -15,8 +15,8 @@ import (
 
 const rediscoverEvery = 10 * time.Second
 
-// discovery knows which custom resources are served. However many are absent, a round costs one
-// request, and one more for each installed group that lacks some.
+// discovery knows which custom resources are served. However many are absent, a round costs two
+// requests at most: the groups, and in turn one installed group that lacks some.
 type discovery struct {
 	client  *Client
 	workers *worker.Group
@@ -27,6 +27,8 @@ type discovery struct {
 	asking    sync.Mutex
 	groups    []string
 	resources map[schema.GroupVersion][]string
+	// asked holds the keys of resources, the oldest first.
+	asked []schema.GroupVersion
 
 	mu        sync.Mutex
 	nextRound chan struct{}
@@ -64,7 +66,7 @@ func (d *discovery) serves(ctx context.Context, resource schema.GroupVersionReso
 		if err := server.Get().AbsPath("/apis", version.String()).Do(ctx).Into(&list); err != nil {
 			return !apierrors.IsNotFound(err)
 		}
-		d.resources[version] = nil
+		d.resources[version], d.asked = nil, append(d.asked, version)
 		for _, served := range list.APIResources {
 			d.resources[version] = append(d.resources[version], served.Name)
 		}
@@ -100,15 +102,22 @@ func (d *discovery) poke() {
 
 func (d *discovery) rounds(ctx context.Context) {
 	for {
+		poked := false
 		select {
 		case <-ctx.Done():
 			return
 		case <-d.poked:
+			poked = true
 		case <-time.After(rediscoverEvery):
 		}
 		d.asking.Lock()
 		d.groups = nil
-		clear(d.resources)
+		for len(d.asked) > 0 {
+			delete(d.resources, d.asked[0])
+			if d.asked = d.asked[1:]; !poked {
+				break
+			}
+		}
 		d.asking.Unlock()
 		d.mu.Lock()
 		close(d.nextRound)

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	probeEvery = 1500 * time.Millisecond
+	probeEvery = 1700 * time.Millisecond
 	// silenceLimit is how long a probe may go with no byte from the server on any connection.
 	silenceLimit = 3 * time.Second
 	// loginLimit is how long a credential plugin may take at start, when it may be asking a person.

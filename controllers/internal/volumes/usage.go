@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -16,6 +17,8 @@ import (
 const (
 	usageWorkers = 8
 	usageEvery   = 30 * time.Second
+	// usagePerNode spreads the rounds out on a large cluster, which must not cost more requests.
+	usagePerNode = 10 * time.Second
 	usageTimeout = 3 * time.Second
 	// usageLife is how long figures are shown after they were read, and a refusal is remembered.
 	usageLife = 5 * time.Minute
@@ -73,6 +76,7 @@ func (u *usage) refreshAll() {
 func (u *usage) read(ctx context.Context, node string) (again time.Duration, _ error) {
 	u.mu.Lock()
 	last, resting := u.nodes[node], time.Now().Before(u.restUntil)
+	round := max(usageEvery, time.Duration(len(u.nodes))*usagePerNode)
 	u.mu.Unlock()
 	next := last
 	if time.Since(last.read) > usageLife {
@@ -92,7 +96,10 @@ func (u *usage) read(ctx context.Context, node string) (again time.Duration, _ e
 			u.changed(name)
 		}
 	}
-	if u.wanted() || next.claims != nil {
+	if u.wanted() {
+		// The spread keeps the nodes from coming due together.
+		again = round + rand.N(round/2)
+	} else if next.claims != nil {
 		again = usageEvery
 	}
 	return again, nil
