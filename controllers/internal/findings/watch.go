@@ -4,6 +4,7 @@ package findings
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -172,7 +173,10 @@ func (w *watcher) examineWorkload(r *report, workload state.Name) time.Duration 
 		r.roles(row, related, w.store.Timeline.Of(workload))
 	}
 	r.during(w.faultOn(workload))
-	r.volumes(row, related.Volumes)
+	// The Redis reconciler grows claims with no operation to show for it.
+	judged := row
+	judged.Resizing = row.Resizing || slices.ContainsFunc(related.Redis, func(c state.RedisCluster) bool { return c.Busy })
+	r.volumes(judged, related.Volumes)
 	w.store.Findings.Replace("workload/"+workload.String(), r.findings...)
 	for _, cluster := range related.Redis {
 		w.queue.Add(subject{kind: "redis", id: cluster.ID}) // the fault that its findings name may have changed
