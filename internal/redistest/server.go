@@ -131,6 +131,13 @@ func (s *Server) Start() {
 	})
 }
 
+// Crash gives the heart of the report in the server's log, if it has crashed.
+func (s *Server) Crash() string {
+	log, _ := os.ReadFile(filepath.Join(s.dir, "log")) // no log, no report
+	_, report, _ := strings.Cut(string(log), "BUG REPORT START")
+	return report[:min(len(report), 2500)]
+}
+
 // Kill ends the process at once.
 func (s *Server) Kill() {
 	if s.process != nil {

@@ -40,6 +40,13 @@ func killRun(t *testing.T, seed uint64, flavor redistest.Flavor, method string, 
 	for _, s := range cluster.Servers { // This makes an atomic job last long enough to be hit.
 		s.Run("config", "set", "rdb-key-save-delay", 20)
 	}
+	t.Cleanup(func() {
+		for _, s := range cluster.Servers {
+			if report := s.Crash(); report != "" {
+				t.Logf("%s crashed: %s", s.IP, report)
+			}
+		}
+	})
 	ledger, err := redistest.StartLedger(cluster.Client(), seed)
 	cluster.Must(err)
 	defer ledger.Stop()

@@ -56,13 +56,13 @@ func (r *replicas) add() *driver.Process {
 	return process
 }
 
-func (r *replicas) wantWrites(want int, objects ...string) {
+func (r *replicas) wantWrites(most int, objects ...string) {
 	r.Helper()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, object := range objects {
-		if r.writes[object] != want {
-			r.Errorf("%s was written %d times, want %d", object, r.writes[object], want)
+		if count := r.writes[object]; count == 0 || count > most {
+			r.Errorf("%s was written %d times, want 1 to %d", object, count, most)
 		}
 	}
 }
@@ -99,7 +99,8 @@ func TestTheOtherReplicaFinishes(t *testing.T) {
 			}
 			r.handOver(console)
 			r.wantWrites(1, "statefulsets/carts-master", "statefulsets/carts-slave")
-			r.wantWrites(2, "pods/db-0", "pods/db-1", "pods/db-2") // paused, and restored
+			// Paused, and restored. The proxy may miss a write that was under way at the kill.
+			r.wantWrites(2, "pods/db-0", "pods/db-1", "pods/db-2")
 			r.checkKeys()
 			r.user.Must("check")
 			wantMetrics(t, survivor, `ballast_link_up 1`, `ballast_reconciles_total{queue="redis resources"} [1-9]`,
