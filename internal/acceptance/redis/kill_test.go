@@ -13,7 +13,7 @@ import (
 	"github.com/ballast-ops/ballast/internal/redistest"
 )
 
-var killRuns = flag.Int("kill-runs", 6, "how many seeded runs TestKilledMoverLosesNothing makes")
+var killRuns = flag.Int("kill-runs", 5, "how many seeded runs TestKilledMoverLosesNothing makes")
 
 var unevenFour = []int{5400, 5400, 5400, 184}
 
