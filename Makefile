@@ -1,6 +1,6 @@
 export CGO_ENABLED = 0
 
-.PHONY: build dist demo test e2e fuzz lint frames docs picture ci
+.PHONY: build dist demo test e2e race fuzz lint frames docs picture ci
 
 build:
 	go build -o ballast .
@@ -30,6 +30,12 @@ test:
 # Needs BALLAST_E2E_KUBECONFIG.
 e2e:
 	go test -count=1 -parallel 4 -timeout 15m ./internal/e2e
+
+# Reports go to files, since the tests kill many of the processes that they start. Needs a C compiler.
+race:
+	reports=$$(mktemp -d); \
+	CGO_ENABLED=1 GORACE="log_path=$$reports/race atexit_sleep_ms=0" go test -race -p 1 -timeout 30m ./...; status=$$?; \
+	find "$$reports" -type f -exec cat {} +; rmdir "$$reports" && exit $$status
 
 FUZZTIME = 1m
 

@@ -75,6 +75,7 @@ func (u *User) command(args []string) *exec.Cmd {
 	command := exec.Command(self, args...)
 	command.Env = slices.Concat([]string{
 		AsProgram + "=1", "HOME=" + u.Home, "PATH=" + os.Getenv("PATH"), "KUBECONFIG=" + u.Kubeconfig, "AWS_EC2_METADATA_DISABLED=true",
+		"GORACE=" + os.Getenv("GORACE"),
 	}, u.Env)
 	return command
 }
