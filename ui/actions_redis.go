@@ -1,29 +1,11 @@
 package ui
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 
 	"github.com/ballast-ops/ballast/internal/state"
 )
-
-// selectedCluster gives the Redis Cluster that the selected row is, or is part of.
-func selectedCluster(snap *state.Snapshot) (state.RedisCluster, error) {
-	cluster, ok := snap.Redis.Selected()
-	if !ok && len(snap.Related.Redis) > 0 {
-		cluster, ok = snap.Related.Redis[0], true
-	}
-	switch {
-	case !ok:
-		return cluster, errors.New("select a Redis Cluster, or one of its pods, first")
-	case cluster.Mode == "":
-		return cluster, fmt.Errorf("%s is %s: %s", cluster.Name, cluster.State, cluster.Reason)
-	case cluster.Mode != state.RedisClusterMode:
-		return cluster, fmt.Errorf("%s does not run in cluster mode", cluster.Name)
-	}
-	return cluster, nil
-}
 
 func offerRebalance(snap *state.Snapshot) (*form, error) {
 	cluster, err := selectedCluster(snap)

@@ -92,40 +92,6 @@ func (m *model) help() []string {
 	return lines
 }
 
-// selectedObject names the Kubernetes object behind the selected row.
-func selectedObject(snap *state.Snapshot) (state.Ref, bool) {
-	if role, ok := snap.Roles.Selected(); ok {
-		return state.Ref{Kind: state.KindPod, Namespace: role.Namespace, Name: role.Pod}, true
-	}
-	if experiment, ok := snap.Chaos.Selected(); ok {
-		return experiment.Ref(), true
-	}
-	if volume, ok := snap.Volumes.Selected(); ok {
-		return state.Ref{Kind: state.KindClaim, Namespace: volume.Namespace, Name: volume.Claim}, true
-	}
-	if workload := snap.Related.Workload; workload.StatefulSet {
-		return state.Ref{Kind: state.KindStatefulSet, Namespace: workload.Namespace, Name: workload.Name}, true
-	}
-	pod, ok := selectedPod(snap)
-	return state.Ref{Kind: state.KindPod, Namespace: pod.Namespace, Name: pod.Pod}, ok
-}
-
-// selectedPod is the selected row's own pod, or else the primary of its workload, or else any member.
-func selectedPod(snap *state.Snapshot) (state.Role, bool) {
-	if role, ok := snap.Roles.Selected(); ok {
-		return role, true
-	}
-	members := snap.Related.Roles
-	if len(members) == 0 {
-		return state.Role{}, false
-	}
-	wanted := func(r state.Role) bool { return r.Primary && r.Serving() }
-	if volume, ok := snap.Volumes.Selected(); ok {
-		wanted = func(r state.Role) bool { return r.Pod == volume.Pod }
-	}
-	return members[max(0, slices.IndexFunc(members, wanted))], true
-}
-
 func kubectlLines(snap *state.Snapshot, object state.Ref) []string {
 	kubectl := fmt.Sprintf("kubectl --context %s -n %s ", state.ShellWord(snap.Status.Context), object.Namespace)
 	lines := []string{kubectl + "describe " + object.String()}

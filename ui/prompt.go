@@ -1,14 +1,10 @@
 package ui
 
 import (
-	"fmt"
-	"slices"
 	"strings"
 
 	tea "github.com/charmbracelet/bubbletea"
 
-	"github.com/ballast-ops/ballast/internal/state"
-	"github.com/ballast-ops/ballast/themes"
 	"github.com/ballast-ops/ballast/views"
 )
 
@@ -55,70 +51,4 @@ func (p *commandPrompt) key(m *model, key keyPress) tea.Cmd {
 		p.edit(key)
 	}
 	return nil
-}
-
-func (m *model) command(verb, argument string) tea.Cmd {
-	status := m.screen.Snapshot.Status
-	switch verb {
-	case "":
-	case "q", "q!", "quit":
-		return m.quit()
-	case "help":
-		return m.look("help")
-	case "login":
-		return m.login()
-	case "ns", "namespace":
-		if argument != "" {
-			return m.switchTo(status.Context, argument)
-		}
-		m.mode = &form{
-			title: "Namespace", fields: []field{textField("Namespace", "all", "a name, several with commas, or all")},
-			submit: func(m *model, values []string) tea.Cmd { return m.switchTo(status.Context, values[0]) },
-		}
-	case "ctx", "context":
-		if slices.Contains(m.session.Contexts, argument) {
-			return m.switchTo(argument, "")
-		} else if argument != "" {
-			m.say(fmt.Sprintf("%q is not in the kubeconfig. It has %s.", argument, state.Some(m.session.Contexts, 8)), themes.Warn)
-			return nil
-		}
-		m.chooseContext(status.Context)
-	default:
-		if slices.Contains(state.Views(), state.View(verb)) {
-			m.open(state.View(verb))
-		} else {
-			m.say(fmt.Sprintf("No command %q. Try :ns NAME, :ctx NAME, a view's name such as :redis, or :q.", verb), themes.Warn)
-		}
-	}
-	return nil
-}
-
-func (m *model) chooseContext(current string) {
-	contexts := m.session.Contexts
-	if len(contexts) == 0 {
-		m.say("The kubeconfig has no other context.", themes.Warn)
-		return
-	}
-	picker := field{label: "Context"}
-	for i, name := range contexts {
-		picker.choices = append(picker.choices, choice{name, fmt.Sprintf("%d of %d", i+1, len(contexts))})
-	}
-	picker.choose(current)
-	m.mode = &form{title: "Context", fields: []field{picker}, submit: func(m *model, values []string) tea.Cmd { return m.switchTo(values[0], "") }}
-}
-
-// switchTo sends nothing to either cluster, so it works while the present one is dead.
-func (m *model) switchTo(context, namespaces string) tea.Cmd {
-	m.mode = nil
-	if context == m.screen.Snapshot.Status.Context && !slices.Contains(m.session.Contexts, context) {
-		context = "" // it came from --server or a service account
-	}
-	session, err := m.config.Open(context, namespaces)
-	if err != nil {
-		m.say(err.Error(), themes.Bad)
-		return nil
-	}
-	m.enter(session)
-	session.Engine.Watch()
-	return m.awaitChange()
 }

@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -38,44 +36,5 @@ func warnOfDoubts(status state.Status) {
 	}
 	for _, ref := range status.Queued {
 		fmt.Fprintf(os.Stderr, "warning: a recover of %s is queued, and will be sent by the next run that reaches the server and is not read-only\n", state.Clean(ref.Args()))
-	}
-}
-
-func sendQueued(ctx context.Context, engine *controllers.Engine) {
-	for _, outcome := range engine.SendQueued(ctx) {
-		fmt.Fprintln(os.Stderr, state.Clean(outcome))
-	}
-}
-
-// finishReading stops an engine, which writes its mirror, and says if that went wrong.
-func finishReading(engine *controllers.Engine) {
-	engine.Stop()
-	if problem := engine.Store().Status().Mirror; problem != "" {
-		fmt.Fprintln(os.Stderr, "warning:", problem)
-	}
-}
-
-// narrateServing says each change of the link and of the mirror, and sends what waited for the link.
-func narrateServing(ctx context.Context, engine *controllers.Engine) {
-	bell, hangUp := engine.Store().Bell()
-	defer hangUp()
-	last := state.Status{Link: state.Link{State: state.Connecting}}
-	for {
-		status := engine.Store().Status()
-		if link := status.Link; link.State != last.Link.State && link.State == state.Offline {
-			fmt.Fprintln(os.Stderr, clock(link.Since), "offline:", link.Reason)
-		} else if link.State != last.Link.State {
-			fmt.Fprintln(os.Stderr, clock(link.Since), "live")
-			sendQueued(ctx, engine)
-		}
-		if status.Mirror != last.Mirror && status.Mirror != "" {
-			fmt.Fprintln(os.Stderr, "warning:", status.Mirror)
-		}
-		last = status
-		select {
-		case <-bell:
-		case <-ctx.Done():
-			return
-		}
 	}
 }

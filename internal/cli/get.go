@@ -8,19 +8,15 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
 	"github.com/ballast-ops/ballast/controllers"
 	"github.com/ballast-ops/ballast/internal/config"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
-
-const readTimeout = 2 * time.Minute
 
 // listing is one list, ready for any output format.
 type listing struct {
@@ -31,17 +27,6 @@ type listing struct {
 	narrow int
 	// needs is the resource without which an empty list means nothing.
 	needs string
-}
-
-// document is what -o json and -o yaml print.
-type document struct {
-	Stale bool      `json:"stale"`
-	AsOf  time.Time `json:"asOf"`
-	Items any       `json:"items"`
-	// Unread lists the sources that are missing from the items or out of date.
-	Unread []state.Source `json:"unread,omitempty"`
-	// Queued lists the recovers that wait for the link.
-	Queued []state.Ref `json:"queuedRecovers,omitempty"`
 }
 
 type getter struct {
@@ -83,26 +68,6 @@ func (a *app) getCommand() *cobra.Command {
 
 func (a *app) noClusterNamed() bool {
 	return *a.kubeFlags.Context == "" && *a.kubeFlags.KubeConfig == ""
-}
-
-// read starts an engine that only looks, and waits until it has read the lists.
-func (a *app) read(ctx context.Context, p place, lists ...string) (*controllers.Engine, error) {
-	engine, err := a.engine(p, state.Looking)
-	if err != nil {
-		return nil, err
-	}
-	sendQueued(ctx, engine)
-	engine.Watch(lists...)
-	ctx, cancel := context.WithTimeoutCause(ctx, readTimeout, fmt.Errorf("the cluster was not read within %s; narrow it with -n", readTimeout))
-	defer cancel()
-	if err = engine.Connected(ctx); err == nil || engine.ReadsMirror() {
-		err = engine.Settle(ctx)
-	}
-	if err != nil {
-		engine.Stop()
-		return nil, err
-	}
-	return engine, nil
 }
 
 func (g *getter) print(ctx context.Context, engine *controllers.Engine, name string, oneNamespace bool) error {
@@ -174,48 +139,4 @@ func (g *getter) printChanges(name string, list listing, status state.Status, la
 	}
 	last.rows = rows
 	return printTable(changed)
-}
-
-func newDocument(items any, status state.Status) document {
-	doc := document{Items: items, AsOf: time.Now().UTC(), Unread: status.Doubts(), Queued: status.Queued}
-	doc.Stale = status.Link.State == state.Offline || slices.ContainsFunc(doc.Unread, func(s state.Source) bool { return s.State == state.Stale })
-	if asOf := status.AsOf(); !asOf.IsZero() {
-		doc.AsOf = asOf.UTC()
-	}
-	return doc
-}
-
-// encode prints one document. In a stream, JSON takes one line and YAML begins with a separator.
-func encode(doc any, format string, stream bool) error {
-	if format == "yaml" {
-		text, err := yaml.Marshal(doc)
-		if err != nil {
-			return err
-		}
-		if stream {
-			text = append([]byte("---\n"), text...)
-		}
-		_, err = os.Stdout.Write(text)
-		return err
-	}
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetEscapeHTML(false)
-	if !stream {
-		encoder.SetIndent("", "  ")
-	}
-	return encoder.Encode(doc)
-}
-
-func printTable(rows [][]string) error {
-	out := tabwriter.NewWriter(os.Stdout, 8, 0, 3, ' ', 0)
-	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			if cells[i] = state.Clean(cell); cell == "" {
-				cells[i] = "-"
-			}
-		}
-		_, _ = fmt.Fprintln(out, strings.Join(cells, "\t"))
-	}
-	return out.Flush()
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ballast-ops/ballast/controllers"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -115,4 +117,29 @@ func writePrivately(path string, text []byte) error {
 		_ = os.Remove(file.Name())
 	}
 	return err
+}
+
+// narrateServing says each change of the link and of the mirror, and sends what waited for the link.
+func narrateServing(ctx context.Context, engine *controllers.Engine) {
+	bell, hangUp := engine.Store().Bell()
+	defer hangUp()
+	last := state.Status{Link: state.Link{State: state.Connecting}}
+	for {
+		status := engine.Store().Status()
+		if link := status.Link; link.State != last.Link.State && link.State == state.Offline {
+			fmt.Fprintln(os.Stderr, clock(link.Since), "offline:", link.Reason)
+		} else if link.State != last.Link.State {
+			fmt.Fprintln(os.Stderr, clock(link.Since), "live")
+			sendQueued(ctx, engine)
+		}
+		if status.Mirror != last.Mirror && status.Mirror != "" {
+			fmt.Fprintln(os.Stderr, "warning:", status.Mirror)
+		}
+		last = status
+		select {
+		case <-bell:
+		case <-ctx.Done():
+			return
+		}
+	}
 }

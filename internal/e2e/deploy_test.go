@@ -12,8 +12,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
@@ -56,15 +54,6 @@ type deployed struct {
 	account *driver.User
 }
 
-func (r *rig) kubectl(args ...string) string {
-	r.t.Helper()
-	out, err := exec.Command("kubectl", append([]string{"--kubeconfig", r.Kubeconfig, "-n", r.Namespace}, args...)...).CombinedOutput()
-	if err != nil {
-		r.t.Fatalf("kubectl %s: %v: %s", args, err, out)
-	}
-	return strings.TrimSpace(string(out))
-}
-
 func (r *rig) deploy(variant, home string, replicas int) *deployed {
 	t := r.t
 	server := driver.OK(r.client.DiscoveryV1().EndpointSlices("default").Get(t.Context(), "kubernetes", metav1.GetOptions{}))(t)
@@ -86,14 +75,6 @@ func (r *rig) deploy(variant, home string, replicas int) *deployed {
 	d.account = driver.NewUser(t, r.kubeconfigOf(home, "ballast-"+home), r.Namespace)
 	d.account.Env = r.Env
 	return d
-}
-
-// kubeconfigOf gives a service account's way into the test cluster.
-func (r *rig) kubeconfigOf(namespace, account string) string {
-	config := driver.OK(clientcmd.LoadFromFile(r.Kubeconfig))(r.t)
-	token := r.kubectl("-n", namespace, "create", "token", account)
-	config.AuthInfos = map[string]*clientcmdapi.AuthInfo{config.Contexts[config.CurrentContext].AuthInfo: {Token: token}}
-	return r.Write(account+".kubeconfig", string(driver.OK(clientcmd.Write(*config))(r.t)))
 }
 
 func (d *deployed) log() string {

@@ -3,8 +3,6 @@ package e2e
 import (
 	"cmp"
 	"fmt"
-	"io"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -14,30 +12,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/tools/remotecommand"
 
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
 	"github.com/ballast-ops/ballast/internal/state"
 )
-
-// helperImage has sh, nft, tc and stress-ng.
-var helperImage = cmp.Or(os.Getenv("BALLAST_E2E_CHAOS_IMAGE"), "localhost/toolbox:lab")
-
-// rig is a namespace in which faults are measured from inside the pods.
-type rig struct {
-	*driver.User
-	t      *testing.T
-	client kubernetes.Interface
-}
-
-func newRig(t *testing.T) *rig {
-	user, client := onCluster(t)
-	user.Env = []string{"BALLAST_CHAOS_IMAGE=" + helperImage}
-	return &rig{user, t, client}
-}
 
 // withServers adds web-0 to web-2, which serve a small and a large file over HTTP.
 func (r *rig) withServers() *rig {
@@ -48,21 +27,6 @@ func (r *rig) withServers() *rig {
 		container.Command, container.Args = nil, []string{"sh", "-c", "cd /tmp; echo hi >small; head -c 300000 /dev/zero >large; trap exit TERM; httpd -p 80; httpd -p 81; sleep 9999 & wait"}
 	}})
 	return r
-}
-
-func (r *rig) pod(name string) *corev1.Pod {
-	r.t.Helper()
-	return driver.OK(r.client.CoreV1().Pods(r.Namespace).Get(r.t.Context(), name, metav1.GetOptions{}))(r.t)
-}
-
-// inside runs a command in a pod's first container.
-func (r *rig) inside(pod string, command ...string) (string, error) {
-	request := r.client.CoreV1().RESTClient().Post().Namespace(r.Namespace).Resource("pods").Name(pod).SubResource("exec").
-		VersionedParams(&corev1.PodExecOptions{Container: r.pod(pod).Spec.Containers[0].Name, Command: command, Stdout: true, Stderr: true}, scheme.ParameterCodec)
-	executor := driver.OK(remotecommand.NewSPDYExecutor(sandboxtest.ConfigFrom(r.t, r.Kubeconfig), "POST", request.URL()))(r.t)
-	var out strings.Builder
-	err := executor.StreamWithContext(r.t.Context(), remotecommand.StreamOptions{Stdout: &out, Stderr: io.Discard})
-	return out.String(), err
 }
 
 // fetches reports whether one pod can get a file from another within two seconds.
@@ -76,19 +40,6 @@ func (r *rig) wantLinks(want string) {
 	if got := fmt.Sprint(r.fetches("web-0", "web-1", "/small"), r.fetches("web-0", "web-2", "/small"), r.fetches("web-1", "web-2", "/small")); got != want {
 		r.t.Fatalf("links 0-1, 0-2 and 1-2 are %s, want %s", got, want)
 	}
-}
-
-func (r *rig) only(pod string) string {
-	return fmt.Sprintf("mode: all, selector: {pods: {%s: [%s]}}", r.Namespace, pod)
-}
-
-func (r *rig) experiment(kind, name, spec string) string {
-	return r.Write(name+".yaml", fmt.Sprintf("{apiVersion: chaos-mesh.org/v1alpha1, kind: %s, metadata: {name: %s}, spec: {%s}}", kind, name, spec))
-}
-
-func (r *rig) inject(kind, name, spec string) {
-	r.t.Helper()
-	r.Must("apply", "--yes", "--detach", "-f", r.experiment(kind, name, spec))
 }
 
 func TestPartitionsCutAndRecoverIndependently(t *testing.T) {

@@ -125,3 +125,15 @@ func (d *discovery) rounds(ctx context.Context) {
 		d.mu.Unlock()
 	}
 }
+
+// CRDResource is the resource of CustomResourceDefinitions.
+var CRDResource = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+
+// OwnsCRD reports whether a resource's CRD came from `ballast install`. If it may not be read, it did not.
+func (c *Client) OwnsCRD(ctx context.Context, resource schema.GroupResource) (bool, error) {
+	crd, err := c.Metadata.Resource(CRDResource).Get(ctx, resource.String(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return false, nil
+	}
+	return err == nil && crd.Labels[ManagedByLabel] == FieldManager, err
+}

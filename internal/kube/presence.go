@@ -7,7 +7,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // Presence says whether another project's operator is at work.
@@ -111,16 +110,4 @@ func (d *Detector) deploymentIsUp(ctx context.Context) (bool, error) {
 		}
 	}
 	return false, nil
-}
-
-// CRDResource is the resource of CustomResourceDefinitions.
-var CRDResource = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-
-// OwnsCRD reports whether a resource's CRD came from `ballast install`. If it may not be read, it did not.
-func (c *Client) OwnsCRD(ctx context.Context, resource schema.GroupResource) (bool, error) {
-	crd, err := c.Metadata.Resource(CRDResource).Get(ctx, resource.String(), metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		return false, nil
-	}
-	return err == nil && crd.Labels[ManagedByLabel] == FieldManager, err
 }

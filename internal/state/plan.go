@@ -2,11 +2,7 @@ package state
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
-	"time"
 )
 
 // Request is something that a key or a subcommand asks for. Each system declares its own.
@@ -60,51 +56,3 @@ type Proposal struct {
 	// Execute does the work, until it is done or ctx ends. report must not block.
 	Execute func(ctx context.Context, report func(Progress)) (Outcome, error)
 }
-
-// ErrStoppedByUser, as the cause of a context's end, leaves an operation interrupted, and keeps a
-// later console from continuing it unasked.
-var ErrStoppedByUser = errors.New("stopped with Ctrl-C")
-
-// Progress is how far a piece of work has come.
-type Progress struct {
-	Done   int64  `json:"done"`
-	Total  int64  `json:"total"`
-	Unit   string `json:"unit,omitempty"`
-	Detail string `json:"detail,omitempty"`
-	// Left is an estimate; zero when there is none.
-	Left time.Duration `json:"-"`
-}
-
-// Outcome is the end of a piece of work that did not fail.
-type Outcome struct {
-	Message string
-	// Drill is set by a drill, also when its verdict is a failure.
-	Drill *DrillReport
-}
-
-type refusal struct{ error }
-
-func (r refusal) Unwrap() error { return r.error }
-
-// Refuse makes the error of a request that was turned down before any write.
-func Refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
-
-// IsRefusal reports whether err came from Refuse.
-func IsRefusal(err error) bool { return errors.As(err, new(refusal)) }
-
-func (p Progress) String() string {
-	var parts []string
-	if p.Total > 0 {
-		parts = append(parts, strings.TrimSpace(fmt.Sprintf("%d/%d %s", p.Done, p.Total, p.Unit)))
-	}
-	if p.Detail != "" {
-		parts = append(parts, p.Detail)
-	}
-	if p.Left > 0 {
-		parts = append(parts, Span(p.Left)+" left")
-	}
-	return Clean(strings.Join(parts, "  "))
-}
-
-// ErrDetached, as the cause of a context's end, leaves the faults that the work began in force.
-var ErrDetached = errors.New("left running")

@@ -2,10 +2,6 @@ package state
 
 import (
 	"fmt"
-	"maps"
-	"slices"
-	"strconv"
-	"strings"
 )
 
 // RedisSlots is the number of hash slots in a Redis Cluster.
@@ -142,121 +138,6 @@ func (c RedisCluster) RestartWarning(pod string) string {
 		}
 	}
 	return ""
-}
-
-// RedisLogin gets into a Redis that is given by address. The rest of it is stored in journals.
-type RedisLogin struct {
-	User     string `json:"user,omitempty"`
-	Password string `json:"-"`
-	// CACert, Cert and Key are paths.
-	CACert     string `json:"caCert,omitempty"`
-	Cert       string `json:"cert,omitempty"`
-	Key        string `json:"key,omitempty"`
-	ServerName string `json:"serverName,omitempty"`
-}
-
-// RebalanceRequest evens out a Redis Cluster.
-type RebalanceRequest struct {
-	Target Ref
-	// Weights are by pod, address or node id; a master that is not named has weight 1.
-	Weights map[string]float64
-	// By is "slots" or "keys", and Method "auto", "classic" or "atomic". Empty means the first.
-	By, Method string
-}
-
-// Subject implements Request.
-func (r RebalanceRequest) Subject() Ref { return r.Target }
-
-// Command implements Request.
-func (r RebalanceRequest) Command() string {
-	command := "rebalance " + r.Target.String()
-	for _, node := range slices.Sorted(maps.Keys(r.Weights)) {
-		command += " --weight " + node + "=" + strconv.FormatFloat(r.Weights[node], 'g', -1, 64)
-	}
-	if r.By != "" && r.By != "slots" {
-		command += " --by " + r.By
-	}
-	if r.Method != "" && r.Method != "auto" {
-		command += " --method " + r.Method
-	}
-	return command
-}
-
-// RepairRequest fixes what can be fixed in a Redis Cluster without risk to its data.
-type RepairRequest struct {
-	Target Ref
-	// AcceptLoss also gives up the keys of a master that has failed for good.
-	AcceptLoss bool
-}
-
-// Subject implements Request.
-func (r RepairRequest) Subject() Ref { return r.Target }
-
-// Command implements Request.
-func (r RepairRequest) Command() string {
-	if r.AcceptLoss {
-		return "repair " + r.Target.String() + " --accept-loss"
-	}
-	return "repair " + r.Target.String()
-}
-
-// ScaleRequest sets the number of shards of a Redis Cluster.
-type ScaleRequest struct {
-	Target Ref
-	Shards int
-}
-
-// Subject implements Request.
-func (r ScaleRequest) Subject() Ref { return r.Target }
-
-// Command implements Request.
-func (r ScaleRequest) Command() string {
-	return fmt.Sprintf("scale %s --shards %d", r.Target, r.Shards)
-}
-
-// SwitchoverRequest hands the master in a pod, or every master on a node, to a replica.
-type SwitchoverRequest struct{ Target Ref }
-
-// Subject implements Request.
-func (r SwitchoverRequest) Subject() Ref { return r.Target }
-
-// Command implements Request.
-func (r SwitchoverRequest) Command() string { return "switchover " + r.Target.String() }
-
-// MemorySize writes a number of bytes in binary units: "210 MiB".
-func MemorySize(bytes int64) string {
-	return scaled(bytes, 1024, " B", " KiB", " MiB", " GiB", " TiB")
-}
-
-// KeyCount writes a number in a few characters: "322k".
-func KeyCount(count int64) string { return scaled(count, 1000, "", "k", "M", "G") }
-
-func scaled(n int64, step float64, units ...string) string {
-	value, unit := float64(n), 0
-	for ; value >= step-0.5 && unit < len(units)-1; unit++ {
-		value /= step
-	}
-	if unit > 0 && value < 9.95 {
-		return fmt.Sprintf("%.1f%s", value, units[unit])
-	}
-	return fmt.Sprintf("%.0f%s", value, units[unit])
-}
-
-// ParseWeights reads NODE=W pairs, parted by commas or spaces.
-func ParseWeights(texts ...string) (map[string]float64, error) {
-	weights := map[string]float64{}
-	for _, pair := range strings.Fields(strings.ReplaceAll(strings.Join(texts, " "), ",", " ")) {
-		node, number, _ := strings.Cut(pair, "=")
-		weight, err := strconv.ParseFloat(number, 64)
-		if inRange := weight >= 0 && weight <= 1e6; node == "" || err != nil || !inRange {
-			return nil, fmt.Errorf("%q is not a weight: write NODE=W, with W from 0 to 1000000, such as carts-2=0.5", pair)
-		}
-		if _, twice := weights[node]; twice {
-			return nil, fmt.Errorf("%s is given two weights", node)
-		}
-		weights[node] = weight
-	}
-	return weights, nil
 }
 
 // Coverage writes how many slots are served. It is empty outside cluster mode.

@@ -85,3 +85,22 @@ func ShellWord(text string) string {
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
+
+// MemorySize writes a number of bytes in binary units: "210 MiB".
+func MemorySize(bytes int64) string {
+	return scaled(bytes, 1024, " B", " KiB", " MiB", " GiB", " TiB")
+}
+
+// KeyCount writes a number in a few characters: "322k".
+func KeyCount(count int64) string { return scaled(count, 1000, "", "k", "M", "G") }
+
+func scaled(n int64, step float64, units ...string) string {
+	value, unit := float64(n), 0
+	for ; value >= step-0.5 && unit < len(units)-1; unit++ {
+		value /= step
+	}
+	if unit > 0 && value < 9.95 {
+		return fmt.Sprintf("%.1f%s", value, units[unit])
+	}
+	return fmt.Sprintf("%.0f%s", value, units[unit])
+}

@@ -9,6 +9,10 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/controllers/internal/confirmed"
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -292,4 +296,23 @@ func (m *Manager) Running() []string {
 	}
 	slices.Sort(commands)
 	return commands
+}
+
+// WorkedBy names the process that is running an operation, as far as its lock shows.
+func (m *Manager) WorkedBy(ctx context.Context, journal *Journal) string {
+	if journal.Name.Namespace == "" {
+		return m.folder.workedBy(journal)
+	}
+	lease, err := m.Client.CoordinationV1().Leases(journal.Name.Namespace).Get(ctx, lockName(journal.Workloads[0]), metav1.GetOptions{})
+	if err != nil {
+		return ""
+	}
+	return holderOf(lease, journal, time.Now())
+}
+
+func holderOf(lease *coordinationv1.Lease, journal *Journal, now time.Time) string {
+	if info := kube.DescribeLock(lease); info.Purpose == purposeOf(journal) && now.Before(info.Expires) {
+		return info.Holder
+	}
+	return ""
 }

@@ -1,4 +1,3 @@
-// Package console tests the console by its keys and its screen, and the program's edges.
 package console
 
 import (
@@ -16,15 +15,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
-	"github.com/ballast-ops/ballast/internal/redistest"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
 	"github.com/ballast-ops/ballast/internal/state"
 )
-
-func TestMain(m *testing.M) {
-	redistest.Overlap()
-	os.Exit(driver.Main(m))
-}
 
 // newcomer has no kubeconfig and a temporary folder of their own. They share only the cached programs.
 func newcomer(t *testing.T) (user *driver.User, temp string) {

@@ -18,13 +18,6 @@ import (
 // exitLimit is the promise of docs/ssh.md.
 const exitLimit = 10 * time.Second
 
-// throughProxy puts a proxy between a user and the shared sandbox.
-func throughProxy(t *testing.T, user *driver.User) *sandboxtest.Proxy {
-	proxy := sandboxtest.NewProxy(t, sandboxtest.Shared(t).RESTConfig())
-	user.Kubeconfig = proxy.Kubeconfig()
-	return proxy
-}
-
 func pauseFirstPod(screen *driver.Terminal, duration string) {
 	screen.See(`> db +4/4`, `● live`)
 	screen.Type("a\t\t" + duration + "\r")

@@ -1,14 +1,9 @@
 package console
 
 import (
-	"fmt"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
@@ -16,31 +11,6 @@ import (
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
 )
-
-const planted = "hunter2-planted"
-
-var installing sync.Once
-
-// withDatabase gives a user whose namespace has the StatefulSet "db", with a password in its pods.
-func withDatabase(t *testing.T) *driver.User {
-	user := driver.InSandbox(t)
-	installing.Do(func() { user.Must("install", "--yes") })
-	sandboxtest.StatefulSet(t, sandboxtest.Client(t), user.Namespace, "db", sandboxtest.StatefulSetSpec{
-		Replicas: 4, Claims: []sandboxtest.Claim{{Name: "data", Size: "1Gi"}},
-		Mutate: func(set *appsv1.StatefulSet) {
-			container := &set.Spec.Template.Spec.Containers[0]
-			container.Env, container.Args = []corev1.EnvVar{{Name: "SECRET", Value: planted}}, []string{planted}
-		},
-	})
-	return user
-}
-
-func pausedPods(t *testing.T, user *driver.User) func() string {
-	return func() string {
-		pods := driver.OK(sandboxtest.Client(t).CoreV1().Pods(user.Namespace).List(t.Context(), metav1.ListOptions{}))(t)
-		return fmt.Sprint(len(slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !strings.Contains(pod.Spec.Containers[0].Image, "pause") })))
-	}
-}
 
 // A query shows in the output whether or not anything waits for its answer. The driver's
 // environment has no CI, and its terminal is an xterm that answers nothing.

@@ -1,0 +1,56 @@
+// Package console tests the console by its keys and its screen, and the program's edges.
+package console
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ballast-ops/ballast/internal/acceptance/driver"
+	"github.com/ballast-ops/ballast/internal/redistest"
+	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
+)
+
+func TestMain(m *testing.M) {
+	redistest.Overlap()
+	os.Exit(driver.Main(m))
+}
+
+const planted = "hunter2-planted"
+
+var installing sync.Once
+
+// withDatabase gives a user whose namespace has the StatefulSet "db", with a password in its pods.
+func withDatabase(t *testing.T) *driver.User {
+	user := driver.InSandbox(t)
+	installing.Do(func() { user.Must("install", "--yes") })
+	sandboxtest.StatefulSet(t, sandboxtest.Client(t), user.Namespace, "db", sandboxtest.StatefulSetSpec{
+		Replicas: 4, Claims: []sandboxtest.Claim{{Name: "data", Size: "1Gi"}},
+		Mutate: func(set *appsv1.StatefulSet) {
+			container := &set.Spec.Template.Spec.Containers[0]
+			container.Env, container.Args = []corev1.EnvVar{{Name: "SECRET", Value: planted}}, []string{planted}
+		},
+	})
+	return user
+}
+
+func pausedPods(t *testing.T, user *driver.User) func() string {
+	return func() string {
+		pods := driver.OK(sandboxtest.Client(t).CoreV1().Pods(user.Namespace).List(t.Context(), metav1.ListOptions{}))(t)
+		return fmt.Sprint(len(slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !strings.Contains(pod.Spec.Containers[0].Image, "pause") })))
+	}
+}
+
+// throughProxy puts a proxy between a user and the shared sandbox.
+func throughProxy(t *testing.T, user *driver.User) *sandboxtest.Proxy {
+	proxy := sandboxtest.NewProxy(t, sandboxtest.Shared(t).RESTConfig())
+	user.Kubeconfig = proxy.Kubeconfig()
+	return proxy
+}

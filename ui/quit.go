@@ -1,0 +1,31 @@
+package ui
+
+import (
+	tea "github.com/charmbracelet/bubbletea"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// quit asks first while work is under way. A second ctrl+c takes the safe answer.
+func (m *model) quit() tea.Cmd {
+	asking, _ := m.mode.(*question)
+	if len(m.screen.Tasks) == 0 || asking != nil && asking.dialog.Title == "Quit" {
+		return tea.Quit
+	}
+	plan := &state.Plan{Title: "Work begun here is still under way", Context: m.screen.Snapshot.Status.Context, Table: [][]string{{"WORK", "PROGRESS"}}}
+	for _, task := range m.screen.Tasks {
+		plan.Table = append(plan.Table, []string{task.Command, task.Progress.String()})
+	}
+	plan.Steps = []string{"An operation stops where it is, and goes on when you open the console again or run `ballast resume`."}
+	answers := []answer{{"Quit", func(*model) tea.Cmd { return tea.Quit }}}
+	if m.work.hasFaults() {
+		plan.Warnings = []string{"A paused pod that is left stays paused, even past its duration, until a ballast runs again."}
+		answers[0].label = "Recover and quit"
+		answers = append(answers, answer{"Leave faults and quit", func(m *model) tea.Cmd {
+			m.work.detach()
+			return tea.Quit
+		}})
+	}
+	m.mode = newQuestion("Quit", plan, answers...)
+	return nil
+}
