@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -15,7 +14,7 @@ import (
 
 // Describe gives an object as lines of YAML, less all that may hold a secret.
 func (e *Engine) Describe(ctx context.Context, ref state.Ref) ([]string, error) {
-	object, asOf, err := e.env.Mirror.Fetch(ctx, e.env.Client, resourceOf(ref.Kind), state.Name{Namespace: ref.Namespace, Name: ref.Name})
+	object, asOf, err := e.env.Mirror.Fetch(ctx, e.env.Client, kube.ResourceOf(ref.Kind), state.Name{Namespace: ref.Namespace, Name: ref.Name})
 	if err != nil {
 		return nil, kube.ReadError(err, ref, "ballast get roles")
 	}
@@ -37,18 +36,4 @@ func (e *Engine) Describe(ctx context.Context, ref state.Ref) ([]string, error) 
 		lines = slices.Insert(lines, 0, "# From the mirror, "+state.Span(time.Since(asOf))+" old. It keeps only some fields.")
 	}
 	return lines, nil
-}
-
-func resourceOf(kind string) schema.GroupVersionResource {
-	switch kind {
-	case state.KindPod:
-		return schema.GroupVersionResource{Version: "v1", Resource: "pods"}
-	case state.KindClaim:
-		return schema.GroupVersionResource{Version: "v1", Resource: "persistentvolumeclaims"}
-	case state.KindStatefulSet:
-		return schema.GroupVersionResource{Group: "apps", Version: "v1", Resource: "statefulsets"}
-	case "schedule":
-		kind = "schedules"
-	}
-	return schema.GroupVersionResource{Group: "chaos-mesh.org", Version: "v1alpha1", Resource: kind}
 }

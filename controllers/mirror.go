@@ -16,7 +16,7 @@ import (
 func openMirror(env *system.Env, dir string) {
 	settings := env.Settings
 	config := meta.Config{Dir: dir, Size: settings.MirrorSize, Retention: settings.MirrorRetention, Heard: env.Client.Link.LastHeard}
-	if settings.Process > state.Looking && settings.Process != state.Console && kube.InCluster() {
+	if !settings.Process.ReadsMirror() && kube.InCluster() {
 		config.Size = 0
 	}
 	config.Report = func(problem string) {
@@ -57,7 +57,7 @@ func (e *Engine) closeMirror() {
 
 // recallTimeline is a queue of one pass, so that Settle waits for it.
 func (e *Engine) recallTimeline() {
-	if process := e.env.Settings.Process; process != state.Looking && process != state.Console {
+	if !e.env.Settings.Process.ReadsMirror() {
 		return
 	}
 	worker.NewQueue(e.env.Workers, "stored timeline", 1, func(ctx context.Context, _ bool) (time.Duration, error) {

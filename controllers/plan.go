@@ -15,9 +15,10 @@ import (
 // Plan reads live state and says what a request would do. It writes nothing, and every error is a
 // refusal.
 func (e *Engine) Plan(ctx context.Context, request state.Request) (*state.Proposal, error) {
+	wasQueued := e.routeOf(request) == meta.Queued
 	proposal, err := e.plan(ctx, request)
-	if err != nil && e.routeOf(request) == meta.Queued {
-		// The link may have gone down while the plan was being made.
+	if err != nil && !wasQueued && e.routeOf(request) == meta.Queued {
+		// The link went down while the plan was being made.
 		proposal, err = e.plan(ctx, request)
 	}
 	if err != nil {

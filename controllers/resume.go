@@ -15,7 +15,7 @@ func (e *Engine) proposeResume(ctx context.Context, request state.ResumeRequest)
 	if err != nil {
 		return nil, err
 	}
-	if journal.State == state.Failed && !request.Cancel || journal.State == state.Cancelled && !request.Cancel {
+	if !request.Cancel && (journal.State == state.Failed || journal.State == state.Cancelled) {
 		return nil, fmt.Errorf("%s is %s (%s), so it cannot be resumed; run `ballast %s` again", journal.Name.Name, journal.State, journal.Message, journal.Command)
 	}
 	if journal.State.Final() {

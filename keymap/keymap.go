@@ -11,6 +11,7 @@ import (
 
 	tea "github.com/charmbracelet/bubbletea"
 
+	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/yamlfile"
 )
 
@@ -57,8 +58,8 @@ func defaults() []Binding {
 	bind("bottom", "G end", "last row")
 	bind("next-view", "tab right", "next view")
 	bind("previous-view", "shift+tab left", "previous view")
-	for i, view := range []string{"overview", "roles", "chaos", "volumes", "redis", "timeline"} {
-		bind(view, fmt.Sprint(i+1), "the "+view+" view")
+	for i, view := range state.Views() {
+		bind(string(view), fmt.Sprint(i+1), "the "+string(view)+" view")
 	}
 	section = "Console"
 	bind("help", "?", "this help")

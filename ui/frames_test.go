@@ -1,9 +1,7 @@
 package ui
 
 import (
-	"flag"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -11,9 +9,9 @@ import (
 	"unicode"
 
 	"github.com/charmbracelet/x/ansi"
-)
 
-var update = flag.Bool("update", false, "rewrite the golden frames")
+	"github.com/ballast-ops/ballast/internal/golden"
+)
 
 const (
 	modern   = "TERM=xterm-256color LANG=C.UTF-8"
@@ -54,21 +52,9 @@ func TestGoldenFrames(t *testing.T) {
 		{"80x24-wide", wideName, modern, [][2]int{usual}},
 		{"60x16-resized", "carts", modern, [][2]int{usual, {60, 16}}},
 	} {
-		path, got := filepath.Join("..", "testdata", "frames", c.file+".txt"), album(t, c.name, c.variables, c.sizes...)
-		if *update {
-			if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
-				t.Fatal(err)
-			}
-		}
-		want, err := os.ReadFile(path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		for frame := range strings.SplitSeq(got, "==== ") {
-			if !strings.Contains(string(want), frame) {
-				t.Errorf("%s under %s at %v lacks this frame; run `make frames` and read the diff:\n%s", c.file, c.variables, c.sizes, frame)
-			}
-		}
+		t.Run(fmt.Sprint(c.file, " ", c.variables, " ", c.sizes), func(t *testing.T) {
+			golden.Check(t, filepath.Join("..", "testdata", "frames", c.file+".txt"), album(t, c.name, c.variables, c.sizes...))
+		})
 	}
 }
 

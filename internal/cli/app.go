@@ -85,8 +85,7 @@ type place struct {
 
 // here resolves the place that the flags name.
 func (a *app) here() (place, error) {
-	namespaces := *a.kubeFlags.Namespace
-	return a.resolve("", namespaces, a.allNamespaces)
+	return a.resolve("", *a.kubeFlags.Namespace, a.allNamespaces)
 }
 
 func (a *app) resolve(context, namespaces string, all bool) (place, error) {

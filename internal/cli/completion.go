@@ -12,17 +12,13 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-const (
-	// completionPatience is how long a shell may stand still at a Tab.
-	completionPatience = 2 * time.Second
-	kindNamespace      = "namespace"
-)
+// completionPatience is how long a shell may stand still at a Tab.
+const completionPatience = 2 * time.Second
 
 // targetKinds lists what each command's argument can name.
 var targetKinds = map[string][]string{
@@ -79,7 +75,7 @@ func (a *app) completeContext(_ *cobra.Command, _ []string, typed string) ([]str
 
 func (a *app) completeNamespace(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 	earlier := typed[:strings.LastIndex(typed, ",")+1]
-	return offer(earlier, typed, a.ask(command, func(ctx context.Context, p place) []string { return namesOf(ctx, p, kindNamespace) }))
+	return offer(earlier, typed, a.ask(command, func(ctx context.Context, p place) []string { return namesOf(ctx, p, state.KindNamespace) }))
 }
 
 func (a *app) completeTarget(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
@@ -145,14 +141,14 @@ func (a *app) ask(command *cobra.Command, list func(context.Context, place) []st
 
 func namesOf(ctx context.Context, p place, kind string) (names []string) {
 	namespace, err := p.namespace()
-	if kind == kindNamespace || kind == state.KindNode {
+	if kind == state.KindNamespace || kind == state.KindNode {
 		namespace, err = "", nil
 	}
 	client, connectErr := kube.Connect(p.target, true, slog.New(slog.DiscardHandler))
 	if cmp.Or(err, connectErr) != nil {
 		return nil
 	}
-	list, err := client.Metadata.Resource(resourceOf(kind)).Namespace(namespace).List(ctx, metav1.ListOptions{})
+	list, err := client.Metadata.Resource(kube.ResourceOf(kind)).Namespace(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil
 	}
@@ -160,18 +156,4 @@ func namesOf(ctx context.Context, p place, kind string) (names []string) {
 		names = append(names, object.Name)
 	}
 	return names
-}
-
-func resourceOf(kind string) schema.GroupVersionResource {
-	name, known := map[string]string{
-		kindNamespace: "namespaces.v1.", state.KindNode: "nodes.v1.", state.KindPod: "pods.v1.",
-		state.KindClaim: "persistentvolumeclaims.v1.", state.KindStatefulSet: "statefulsets.v1.apps",
-		state.KindRedis: "redis.v1alpha1.operators.cloud.tencent.com", state.KindTidb: "tidbclusters.v1alpha1.pingcap.com",
-		"schedule": "schedules.v1alpha1.chaos-mesh.org",
-	}[kind]
-	if !known {
-		name = kind + ".v1alpha1.chaos-mesh.org"
-	}
-	resource, _ := schema.ParseResourceArg(name)
-	return *resource
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ballast-ops/ballast/controllers"
+	"github.com/ballast-ops/ballast/internal/atomicfile"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -55,7 +56,7 @@ only, behind TLS and a token that is in FILE alone.`,
 			go narrateServing(engine.Context(), engine)
 			return engine.Serve(command.Context(), int(port), func(address string, kubeconfig []byte) error {
 				written = append([]byte(servedMark), kubeconfig...)
-				if err := writePrivately(path, written); err != nil {
+				if err := atomicfile.Write(path, written); err != nil {
 					return state.Refuse("cannot write %s: %w; name a file in a folder that you may write to", path, err)
 				}
 				fmt.Printf("Serving %s on %s until Ctrl-C. Use it with:\n  export KUBECONFIG=%s\n", state.Clean(p.target.Context), address, state.ShellWord(absolute(path)))
@@ -102,21 +103,6 @@ func checkAbandoned(path string, kubeconfig []byte) error {
 	}
 	_ = conn.Close()
 	return state.Refuse("%s leads to %s, which still answers: use it, stop that `ballast serve`, or name another file", path, address)
-}
-
-func writePrivately(path string, text []byte) error {
-	file, err := os.CreateTemp(filepath.Dir(path), ".ballast-serve-")
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(text)
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(file.Name())
-	}
-	return err
 }
 
 // narrateServing says each change of the link and of the mirror, and sends what waited for the link.

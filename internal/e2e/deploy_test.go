@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
@@ -145,13 +144,7 @@ func TestTheNamespaceRoleIsEnough(t *testing.T) {
 
 // wantReconciled hands work of each system to the Deployment, with kubectl alone.
 func (r *rig) wantReconciled() {
-	pod := r.pod("db-0")
-	driver.OK(r.client.CoreV1().Events(r.Namespace).Create(r.t.Context(), &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: "role"},
-		InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, FieldPath: "spec.containers{lorry}"},
-		Reason:         "checkRole", Action: "checkRole", Type: corev1.EventTypeNormal, Message: `{"event":"Success","role":"leader"}`,
-		EventTime: metav1.NowMicro(), ReportingController: "lorry", ReportingInstance: pod.Name,
-	}, metav1.CreateOptions{}))(r.t)
+	sandboxtest.ReportRole(r.t, r.client, r.Namespace, "db-0", "leader")
 	r.kubectl("apply", "-f", r.Write("handed.yaml", `
 apiVersion: operators.cloud.tencent.com/v1alpha1
 kind: Redis

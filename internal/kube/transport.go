@@ -37,16 +37,12 @@ func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, err
 		}
 		return nil, err
 	}
-	if request.URL.Query().Get("watch") == "true" {
+	if watch := request.URL.Query().Get("watch"); watch == "true" || watch == "1" {
 		return t.startWatch(request)
 	} else if isStream(request) {
 		return t.next.RoundTrip(request)
 	}
-	timeout := t.timeout
-	if timeout == 0 {
-		timeout = defaultRequestTimeout
-	}
-	ctx, cancel := context.WithTimeout(request.Context(), timeout)
+	ctx, cancel := context.WithTimeout(request.Context(), cmp.Or(t.timeout, defaultRequestTimeout))
 	response, err := t.next.RoundTrip(request.WithContext(ctx))
 	if err != nil {
 		cancel()
@@ -82,8 +78,7 @@ func (t *guardedTransport) refusal(request *http.Request) error {
 }
 
 func isStream(request *http.Request) bool {
-	query := request.URL.Query()
-	return query.Get("watch") == "true" || query.Get("watch") == "1" || query.Get("follow") == "true" || request.Header.Get("Upgrade") != "" || isPortForward(request)
+	return request.URL.Query().Get("follow") == "true" || request.Header.Get("Upgrade") != "" || isPortForward(request)
 }
 
 // WrappedRoundTripper lets client-go reach the transport's TLS settings and idle connections.

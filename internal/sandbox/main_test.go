@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
 )
 
@@ -45,15 +46,6 @@ func awaitPod(t *testing.T, namespace, name, what string, holds func(*corev1.Pod
 	return pod
 }
 
-func isReady(pod *corev1.Pod) bool {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodReady {
-			return condition.Status == corev1.ConditionTrue
-		}
-	}
-	return false
-}
-
 // swapImage returns the pod once its status shows the new image.
 func swapImage(t *testing.T, namespace, name, image string) *corev1.Pod {
 	t.Helper()
@@ -67,5 +59,5 @@ func swapImage(t *testing.T, namespace, name, image string) *corev1.Pod {
 func recreate(t *testing.T, old *corev1.Pod) *corev1.Pod {
 	t.Helper()
 	must(t, sandboxtest.Client(t).CoreV1().Pods(old.Namespace).Delete(t.Context(), old.Name, metav1.DeleteOptions{}))
-	return awaitPod(t, old.Namespace, old.Name, "to come back", func(pod *corev1.Pod) bool { return pod.UID != old.UID && isReady(pod) })
+	return awaitPod(t, old.Namespace, old.Name, "to come back", func(pod *corev1.Pod) bool { return pod.UID != old.UID && kube.PodReady(pod) })
 }

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/sandbox"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
 )
@@ -66,13 +67,13 @@ func TestRedisPodKeepsItsClaimThroughPauseCrashAndDeletion(t *testing.T) {
 	}
 
 	paused := swapImage(t, namespace, "cache-0", pauseImage)
-	if isReady(paused) || paused.Status.ContainerStatuses[0].RestartCount != 1 || server.Ping(ctx).Err() == nil {
+	if kube.PodReady(paused) || paused.Status.ContainerStatuses[0].RestartCount != 1 || server.Ping(ctx).Err() == nil {
 		t.Fatalf("the paused pod answers, or has status %v", &paused.Status)
 	}
 	_, err = client.CoreV1().ConfigMaps(namespace).Update(ctx, settings(128), metav1.UpdateOptions{})
 	must(t, err)
 	swapImage(t, namespace, "cache-0", "redis:7.0")
-	awaitPod(t, namespace, "cache-0", "to resume", isReady)
+	awaitPod(t, namespace, "cache-0", "to resume", kube.PodReady)
 	server = dial(t, first, password)
 	wantKey(t, server, "kept")
 	if got := server.ConfigGet(ctx, "maxmemory").Val()["maxmemory"]; got != "128000000" {
@@ -81,7 +82,7 @@ func TestRedisPodKeepsItsClaimThroughPauseCrashAndDeletion(t *testing.T) {
 
 	_ = server.ShutdownNoSave(ctx) // The reply is a closed connection.
 	awaitPod(t, namespace, "cache-0", "to restart", func(pod *corev1.Pod) bool {
-		return isReady(pod) && pod.Status.ContainerStatuses[0].RestartCount == 3
+		return kube.PodReady(pod) && pod.Status.ContainerStatuses[0].RestartCount == 3
 	})
 	second := recreate(t, first)
 	if second.Status.PodIP == first.Status.PodIP {
@@ -103,11 +104,11 @@ func TestEmptyDirLastsAsLongAsItsPod(t *testing.T) {
 	})
 	pod := getPod(t, namespace, "cache-0")
 	must(t, dial(t, pod, "").Set(t.Context(), "k", "kept", 0).Err())
-	if !isReady(swapImage(t, namespace, pod.Name, pauseImage)) {
+	if !kube.PodReady(swapImage(t, namespace, pod.Name, pauseImage)) {
 		t.Error("a paused pod with no probe should stay ready")
 	}
 	swapImage(t, namespace, pod.Name, "valkey/valkey:9.1")
-	wantKey(t, dial(t, awaitPod(t, namespace, pod.Name, "to resume", isReady), ""), "kept")
+	wantKey(t, dial(t, awaitPod(t, namespace, pod.Name, "to resume", kube.PodReady), ""), "kept")
 	wantKey(t, dial(t, recreate(t, pod), ""), "")
 }
 
@@ -121,7 +122,7 @@ func TestPodSaysWhyItCannotStart(t *testing.T) {
 	}, metav1.CreateOptions{})
 	must(t, err)
 	pod := awaitPod(t, namespace, "cache", "to be tried", func(pod *corev1.Pod) bool { return len(pod.Status.ContainerStatuses) > 0 })
-	if waiting := pod.Status.ContainerStatuses[0].State.Waiting; isReady(pod) || waiting == nil || !strings.Contains(waiting.Message, `"absent" not found`) {
+	if waiting := pod.Status.ContainerStatuses[0].State.Waiting; kube.PodReady(pod) || waiting == nil || !strings.Contains(waiting.Message, `"absent" not found`) {
 		t.Errorf("its status is %v", &pod.Status)
 	}
 }
@@ -142,7 +143,7 @@ func TestPodsGetDistinctAddressesBeyondOneBlock(t *testing.T) {
 	patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:"true"}}}`, sandbox.UnreadyAnnotation)
 	_, err = client.CoreV1().Pods(namespace).Patch(t.Context(), "many-0", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	must(t, err)
-	awaitPod(t, namespace, "many-0", "to turn unready", func(pod *corev1.Pod) bool { return !isReady(pod) })
+	awaitPod(t, namespace, "many-0", "to turn unready", func(pod *corev1.Pod) bool { return !kube.PodReady(pod) })
 }
 
 func BenchmarkThousandPodsUntilReady(b *testing.B) {

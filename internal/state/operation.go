@@ -2,6 +2,12 @@ package state
 
 import "time"
 
+// A ConfigMap with JournalLabel holds an operation's journal under JournalKey.
+const (
+	JournalLabel = "ballast.ops/operation"
+	JournalKey   = "journal.json"
+)
+
 // OperationState is where an operation stands.
 type OperationState string
 

@@ -12,6 +12,7 @@ const (
 	KindClaim       = "pvc"
 	KindPod         = "pod"
 	KindNode        = "node"
+	KindNamespace   = "namespace"
 	KindRedis       = "redis"
 	KindTidb        = "tc"
 	// KindAddress is a Redis reached with no Kubernetes. Its name is the URL without credentials.

@@ -17,6 +17,9 @@ const (
 	Headless
 )
 
+// ReadsMirror reports whether the process shows what it reads to someone, old as that may be.
+func (p Process) ReadsMirror() bool { return p == Looking || p == Console }
+
 // Settings are the flags and config keys that reach the engine.
 type Settings struct {
 	Process  Process

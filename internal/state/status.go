@@ -118,10 +118,7 @@ func (s Status) Notable(resources ...string) []Source {
 func (s Status) Doubts(resources ...string) []Source {
 	var doubts []Source
 	for _, source := range s.Sources {
-		named := len(resources) == 0
-		for _, resource := range resources {
-			named = named || resource == source.Resource
-		}
+		named := len(resources) == 0 || slices.Contains(resources, source.Resource)
 		if named && source.State != Live && source.State != NotInstalled {
 			doubts = append(doubts, source)
 		}

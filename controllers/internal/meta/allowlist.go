@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // fields is a tree of JSON field names. It passes through arrays, and nil keeps a value whole.
@@ -121,8 +123,6 @@ var (
 	journal = kind("data")
 )
 
-const journalLabel, journalKey = "ballast.ops/operation", "journal.json"
-
 // readAnnotations begin the names of the annotations whose values are kept.
 var readAnnotations = []string{
 	"ballast.ops/", "fault.ballast.ops/", "experiment.chaos-mesh.org/", "chaos-mesh.chaos-mesh.org/",
@@ -137,8 +137,8 @@ func strip(resource schema.GroupVersionResource, object map[string]any) {
 	labels, _ := metadata["labels"].(map[string]any)
 	data, _ := object["data"].(map[string]any)
 	tree := fieldsOf(resource)
-	if resource.GroupResource().String() == "configmaps" && labels[journalLabel] != nil && data[journalKey] != nil {
-		tree, object["data"] = journal, map[string]any{journalKey: data[journalKey]}
+	if resource.GroupResource().String() == "configmaps" && labels[state.JournalLabel] != nil && data[state.JournalKey] != nil {
+		tree, object["data"] = journal, map[string]any{state.JournalKey: data[state.JournalKey]}
 	}
 	tree.prune(object)
 	annotations, _ := metadata["annotations"].(map[string]any)

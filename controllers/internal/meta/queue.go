@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ballast-ops/ballast/internal/atomicfile"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -44,18 +45,7 @@ func (q *Queue) Add(o Order) error {
 	if err = errors.Join(err, os.MkdirAll(q.dir, 0o700)); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(q.dir, "new-")
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(text)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
-		err = os.Rename(file.Name(), q.path(o))
-	}
-	if err != nil {
-		_ = os.Remove(file.Name())
-	}
-	return err
+	return atomicfile.Write(q.path(o), text)
 }
 
 // Remove takes an acknowledged order off the queue.

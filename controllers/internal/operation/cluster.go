@@ -18,8 +18,6 @@ import (
 
 const (
 	journalPrefix    = "ballast-"
-	journalLabel     = "ballast.ops/operation"
-	journalKey       = "journal.json"
 	cancelAnnotation = "ballast.ops/cancelled-by"
 )
 
@@ -52,7 +50,7 @@ func journalName(stored *corev1.ConfigMap) state.Name {
 }
 
 func fromConfigMap(stored *corev1.ConfigMap) (*Journal, error) {
-	journal, err := decodeJournal(journalName(stored), []byte(stored.Data[journalKey]))
+	journal, err := decodeJournal(journalName(stored), []byte(stored.Data[state.JournalKey]))
 	if err == nil {
 		journal.uid, journal.cancelledBy = stored.UID, state.Clean(stored.Annotations[cancelAnnotation])
 	}
@@ -60,7 +58,7 @@ func fromConfigMap(stored *corev1.ConfigMap) (*Journal, error) {
 }
 
 func (s clusterShelf) list(ctx context.Context, namespace string) ([]*Journal, error) {
-	stored, err := s.client.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: journalLabel})
+	stored, err := s.client.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: state.JournalLabel})
 	if err != nil {
 		return nil, err
 	}
@@ -90,8 +88,8 @@ func (s clusterShelf) create(ctx context.Context, journal *Journal) error {
 	}
 	maps, name := s.client.CoreV1().ConfigMaps(journal.Name.Namespace), journalPrefix+journal.Name.Name
 	stored, err := maps.Create(ctx, &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{journalLabel: journal.Kind, kube.ManagedByLabel: kube.FieldManager}},
-		Data:       map[string]string{journalKey: string(text)},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{state.JournalLabel: journal.Kind, kube.ManagedByLabel: kube.FieldManager}},
+		Data:       map[string]string{state.JournalKey: string(text)},
 	}, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) { // an earlier try arrived, and its reply did not
 		stored, err = maps.Get(ctx, name, metav1.GetOptions{})
@@ -126,7 +124,7 @@ func (s clusterShelf) save(ctx context.Context, journal *Journal) (string, error
 	if err != nil {
 		return "", err
 	}
-	return s.patch(ctx, journal.Name, configMapPatch{Data: map[string]string{journalKey: string(text)}})
+	return s.patch(ctx, journal.Name, configMapPatch{Data: map[string]string{state.JournalKey: string(text)}})
 }
 
 func (s clusterShelf) askToCancel(ctx context.Context, name state.Name) error {

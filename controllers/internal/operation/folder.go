@@ -13,6 +13,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/ballast-ops/ballast/internal/atomicfile"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -69,17 +70,7 @@ func (s folderShelf) save(_ context.Context, journal *Journal) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	draft, err := os.CreateTemp(s.dir, "draft")
-	if err != nil {
-		return "", err
-	}
-	_, err = draft.Write(text)
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), s.path(journal.Name, ".json"))
-	}
-	if err != nil {
-		_ = os.Remove(draft.Name())
-	}
+	err = atomicfile.Write(s.path(journal.Name, ".json"), text)
 	return s.cancelledBy(journal.Name), err
 }
 

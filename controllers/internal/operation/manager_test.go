@@ -229,7 +229,7 @@ func TestAJournalOfANewerVersionIsNeitherRunNorPassedOver(t *testing.T) {
 	maps := a.Client.CoreV1().ConfigMaps(a.namespace)
 	store := func(name, text string) {
 		if _, err := maps.Create(t.Context(), &corev1.ConfigMap{
-			ObjectMeta: metav1.ObjectMeta{Name: journalPrefix + name, Labels: map[string]string{journalLabel: "wait"}}, Data: map[string]string{journalKey: text},
+			ObjectMeta: metav1.ObjectMeta{Name: journalPrefix + name, Labels: map[string]string{state.JournalLabel: "wait"}}, Data: map[string]string{state.JournalKey: text},
 		}, metav1.CreateOptions{}); err != nil {
 			t.Fatal(err)
 		}

@@ -65,7 +65,7 @@ func (m *Manager) Watch(resumes Resumes) {
 
 func (m *Manager) informer() *kube.Informer[*corev1.ConfigMap] {
 	return kube.Watch(m.Cache, kube.Resource[*corev1.ConfigMap]{
-		GroupVersionResource: corev1.SchemeGroupVersion.WithResource("configmaps"), LabelSelector: journalLabel,
+		GroupVersionResource: corev1.SchemeGroupVersion.WithResource("configmaps"), LabelSelector: state.JournalLabel,
 		Client: func(namespace string) kube.ListWatcher { return kube.Reader(m.Client.CoreV1().ConfigMaps(namespace)) },
 	})
 }

@@ -10,7 +10,7 @@ import (
 // recall shows the mirror's rows for a namespace that has not been surveyed yet, and says when to
 // try the survey again.
 func (s *System) recall(ctx context.Context, namespace string, watch *namespaceWatch) time.Duration {
-	if process := s.env.Settings.Process; !watch.recalled && (process == state.Console || process == state.Looking) {
+	if !watch.recalled && s.env.Settings.Process.ReadsMirror() {
 		rows, asOf := s.env.Mirror.Redis(ctx, namespace)
 		s.mu.Lock()
 		watch.recalled, watch.mirrored = true, true

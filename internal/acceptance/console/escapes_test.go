@@ -77,13 +77,7 @@ func plantGarbles(t *testing.T, user *driver.User) string {
 		return driver.OK(json.Marshal(map[string]metav1.ObjectMeta{"metadata": {Annotations: map[string]string{key: value}}}))(t)
 	}
 	driver.OK(client.AppsV1().StatefulSets(user.Namespace).Patch(ctx, "db", types.MergePatchType, annotate("ballast.ops/roles", "leader,follower"), metav1.PatchOptions{}))(t)
-	pod := driver.OK(client.CoreV1().Pods(user.Namespace).Get(ctx, "db-1", metav1.GetOptions{}))(t)
-	driver.OK(client.CoreV1().Events(user.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: "garbled"},
-		InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, FieldPath: "spec.containers{lorry}"},
-		Reason:         "checkRole", Action: "checkRole", Type: corev1.EventTypeNormal, EventTime: metav1.NowMicro(), ReportingController: "lorry", ReportingInstance: pod.Name,
-		Message: string(driver.OK(json.Marshal(map[string]string{"event": "Success", "role": garbled("in-event")}))(t)),
-	}, metav1.CreateOptions{}))(t)
+	sandboxtest.ReportRole(t, client, user.Namespace, "db-1", garbled("in-event"))
 	createExperiment(t, user, "noted", "1h", map[string]string{"ballast.ops/asked-by": garbled("in-annotation")})
 
 	refusing := garblingRedis(t, func(string) string { return "-ERR " + garbled("in-error") })

@@ -2,16 +2,12 @@
 package console
 
 import (
-	"fmt"
 	"os"
-	"slices"
-	"strings"
 	"sync"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/redistest"
@@ -42,10 +38,7 @@ func withDatabase(t *testing.T) *driver.User {
 }
 
 func pausedPods(t *testing.T, user *driver.User) func() string {
-	return func() string {
-		pods := driver.OK(sandboxtest.Client(t).CoreV1().Pods(user.Namespace).List(t.Context(), metav1.ListOptions{}))(t)
-		return fmt.Sprint(len(slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !strings.Contains(pod.Spec.Containers[0].Image, "pause") })))
-	}
+	return func() string { return sandboxtest.PausedPods(t, sandboxtest.Client(t), user.Namespace) }
 }
 
 // throughProxy puts a proxy between a user and the shared sandbox.

@@ -133,7 +133,7 @@ func (u tenant) isToldWhatIsForbidden() {
 
 func (u tenant) works() {
 	reconciler := u.Headless("--manage", everySystem)
-	driver.Becomes(u.t, "1", pausedPods(u.t, u.User))
+	driver.Becomes(u.t, "db-0", pausedPods(u.t, u.User))
 	u.Must("recover", "podchaos/waiting", "--yes")
 	reconciler.Signal(syscall.SIGTERM)
 	reconciler.Wait()

@@ -53,8 +53,8 @@ func TestKeysThatArriveGlued(t *testing.T) {
 	screen.See("Nothing was changed")
 	screen.Type("\x1b[200~aRq\x1b[201~r")
 	screen.See("Cannot recover: no fault is in force")
-	if paused := pausedPods(t, user)(); paused != "0" {
-		t.Errorf("%s pods are paused", paused)
+	if paused := pausedPods(t, user)(); paused != "" {
+		t.Errorf("paused are %s", paused)
 	}
 }
 
@@ -63,8 +63,7 @@ func TestLookingWritesNothingAndShowsNoSecret(t *testing.T) {
 	user := withDatabase(t)
 	escape := `{"status":{"reason":"\u001b]0;owned\u0007\u001b[2J\u009b2J"}}`
 	driver.OK(sandboxtest.Client(t).CoreV1().Pods(user.Namespace).Patch(t.Context(), "db-3", types.MergePatchType, []byte(escape), metav1.PatchOptions{}, "status"))(t)
-	proxy := sandboxtest.NewProxy(t, sandboxtest.Shared(t).RESTConfig())
-	user.Kubeconfig = proxy.Kubeconfig()
+	proxy := throughProxy(t, user)
 	user.Write(".config/ballast/config.yaml", "keys: {yaml: Y}")
 	screen := user.Open(100, 60)
 	screen.See(`> db +4/4`, "owned", "4 x 1Gi", "● live")

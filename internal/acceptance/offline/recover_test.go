@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
+	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -20,15 +21,7 @@ func (s *stage) fail(name, pod string) {
 	s.admin.Must("apply", "-f", s.experiment(name, pod), "--detach", "--yes")
 }
 
-func (s *stage) paused() string {
-	var names []string
-	for _, pod := range s.pods() {
-		if strings.Contains(pod.Spec.Containers[0].Image, "pause") {
-			names = append(names, pod.Name)
-		}
-	}
-	return strings.Join(names, " ")
-}
+func (s *stage) paused() string { return sandboxtest.PausedPods(s.t, s.client, s.Namespace) }
 
 func (s *stage) wantPaused(want string) {
 	s.t.Helper()

@@ -11,13 +11,12 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-)
 
-var crdResource = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+	"github.com/ballast-ops/ballast/internal/kube"
+)
 
 // InstallCRD applies the CRDs of a YAML file, plain or .gz, to the shared
 // sandbox, and waits until they are established. They stay after the test.
@@ -35,10 +34,10 @@ func InstallCRDOn(t testing.TB, config *rest.Config, path string) {
 	must(t, err)
 	for _, crd := range crds {
 		unstructured.RemoveNestedField(crd.Object, "status")
-		_, err := client.Resource(crdResource).Apply(t.Context(), crd.GetName(), crd, metav1.ApplyOptions{FieldManager: "sandboxtest", Force: true})
+		_, err := client.Resource(kube.CRDResource).Apply(t.Context(), crd.GetName(), crd, metav1.ApplyOptions{FieldManager: "sandboxtest", Force: true})
 		must(t, err)
 		Eventually(t, "CRD "+crd.GetName(), func() error {
-			live, err := client.Resource(crdResource).Get(t.Context(), crd.GetName(), metav1.GetOptions{})
+			live, err := client.Resource(kube.CRDResource).Get(t.Context(), crd.GetName(), metav1.GetOptions{})
 			if err != nil {
 				return err
 			}

@@ -13,9 +13,7 @@ import (
 )
 
 // Claim is a claim template, mounted at /Name. An empty Class means the default.
-type Claim struct {
-	Name, Size, Class string
-}
+type Claim = workload.Claim
 
 // StatefulSetSpec describes idle BusyBox pods, labelled app=NAME, whose
 // container "main" has a readiness probe.
@@ -28,11 +26,7 @@ type StatefulSetSpec struct {
 // StatefulSet creates one on any cluster, and returns it once all its pods are ready.
 func StatefulSet(t testing.TB, client kubernetes.Interface, namespace, name string, spec StatefulSetSpec) *appsv1.StatefulSet {
 	t.Helper()
-	var claims []workload.Claim
-	for _, claim := range spec.Claims {
-		claims = append(claims, workload.Claim(claim))
-	}
-	set := workload.StatefulSet(namespace, name, spec.Replicas, claims...)
+	set := workload.StatefulSet(namespace, name, spec.Replicas, spec.Claims...)
 	if spec.Mutate != nil {
 		spec.Mutate(set)
 	}

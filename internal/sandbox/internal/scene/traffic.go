@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ballast-ops/ballast/internal/sandbox/internal/workload"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 // shop reads carts and opens sessions that expire, so that key counts rise and
 // fall. It never changes a cart.
 func shop(ctx context.Context, carts *workload.RedisCluster) {
-	for start := time.Now(); pause(ctx, 500*time.Millisecond); {
+	for start := time.Now(); worker.Sleep(ctx, 500*time.Millisecond) == nil; {
 		// Errors are expected while a master is failed; the next round looks the pods up again.
 		_ = shopUntilError(ctx, carts, start)
 	}
@@ -31,7 +32,7 @@ func shopUntilError(ctx context.Context, carts *workload.RedisCluster, start tim
 	}
 	defer func() { _ = client.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = client.Close() })() // Ends a read from a stuck server.
-	for pause(ctx, 200*time.Millisecond) {
+	for worker.Sleep(ctx, 200*time.Millisecond) == nil {
 		batch := client.Pipeline()
 		for range 40 + int(35*math.Sin(time.Since(start).Seconds()/10)) {
 			batch.Set(ctx, "session:"+strconv.FormatUint(rand.Uint64(), 36), "open", sessionLifetime)
@@ -42,13 +43,4 @@ func shopUntilError(ctx context.Context, carts *workload.RedisCluster, start tim
 		}
 	}
 	return nil
-}
-
-func pause(ctx context.Context, d time.Duration) (goOn bool) {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
