@@ -142,3 +142,13 @@ func TestStartNamesAProgramThatFails(t *testing.T) {
 		t.Errorf("left %v", left)
 	}
 }
+
+func TestAskingForRedisWithAnEmptyCacheReportsAFailedInstall(t *testing.T) {
+	bin := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(bin, "conda"), []byte("#!/bin/sh\necho no space left\nexit 1\n"), 0o700))
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	t.Setenv("PATH", bin)
+	if _, err := sandbox.RedisProgram(t.Context()); err == nil || !strings.Contains(err.Error(), "no space left") {
+		t.Errorf("got %v", err)
+	}
+}

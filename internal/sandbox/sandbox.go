@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -87,15 +86,7 @@ func Start(ctx context.Context, options Options) (*Sandbox, error) {
 	if options.Progress == nil {
 		options.Progress = func(string) {}
 	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return nil, fmt.Errorf("find a folder for the sandbox's programs: %w; set XDG_CACHE_HOME", err)
-	}
-	found, err := programs.Finder{
-		Cache:    filepath.Join(cache, "ballast"),
-		Releases: programs.MakersReleases(runtime.GOARCH),
-		Progress: options.Progress,
-	}.Find(ctx)
+	found, err := findPrograms(ctx, options.Progress)
 	if err != nil {
 		return nil, err
 	}
