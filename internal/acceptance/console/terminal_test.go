@@ -10,6 +10,7 @@ import (
 
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // A query shows in the output whether or not anything waits for its answer. The driver's
@@ -55,6 +56,22 @@ func TestKeysThatArriveGlued(t *testing.T) {
 	screen.See("Cannot recover: no fault is in force")
 	if paused := pausedPods(t, user)(); paused != "" {
 		t.Errorf("paused are %s", paused)
+	}
+}
+
+func TestAnAnswerTypedAheadOfThePlanConfirmsNothing(t *testing.T) {
+	t.Parallel()
+	user := withDatabase(t)
+	proxy := throughProxy(t, user)
+	proxy.Freeze()
+	screen := user.Open(100, 40, "resize", "sts/db", "--size", "2Gi")
+	screen.Type("y\r")
+	screen.See("y")
+	proxy.Mend()
+	screen.See("has been dropped", "Go ahead")
+	screen.Type("n\r")
+	if code := screen.Wait().Code; code != 2 || len(driver.Get[state.Operation](user, "operations")) > 0 {
+		t.Errorf("exit code %d:\n%s", code, screen.Screen())
 	}
 }
 
