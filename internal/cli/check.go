@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -53,20 +52,6 @@ Whatever could not be read is listed as unchecked. Offline, it judges the mirror
 	}
 	command.Flags().VarP(config.Choice(&output, "table", "json", "yaml"), "output", "o", "table, json or yaml")
 	return command
-}
-
-// onThisCluster repeats the flags that chose the cluster, or a pasted fix would go to another.
-func (a *app) onThisCluster(fix string) string {
-	program, rest, _ := strings.Cut(fix, " ")
-	if program != "ballast" && program != "kubectl" {
-		return fix
-	}
-	for _, name := range []string{"kubeconfig", "context", "cluster"} {
-		if flag := a.flags.Lookup(name); flag != nil && flag.Changed {
-			program += " --" + name + " " + state.ShellWord(state.Clean(flag.Value.String()))
-		}
-	}
-	return program + " " + rest
 }
 
 func printFindings(findings []state.Finding, workloads int) {

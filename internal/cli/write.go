@@ -88,7 +88,7 @@ func (a *app) write(ctx context.Context, p place, w *writeFlags, request state.R
 	outcome, err = proposal.Execute(working, meter.report)
 	meter.stop()
 	if err == nil && outcome.Drill == nil {
-		_, _ = fmt.Fprintln(w.out, outcome.Message)
+		_, _ = fmt.Fprintln(w.out, a.withHintsOnThisCluster(outcome.Message))
 	}
 	return outcome, err
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/spf13/pflag"
@@ -23,5 +24,9 @@ func TestAFixGoesToTheClusterThatWasChecked(t *testing.T) {
 		if got := a.onThisCluster(fix); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+	const message = "interrupted; continue it with `ballast%sresume x -n shop`, or try `ballast demo`"
+	if got, want := a.withHintsOnThisCluster(fmt.Sprintf(message, " ")), fmt.Sprintf(message, flags); got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }
