@@ -41,8 +41,8 @@ func isBadGateway(err error) bool {
 	return errors.As(err, &status) && status.Status().Code == 502
 }
 
-// briefly words a failed request without its address, which would fill the line.
-func briefly(err error) string {
+// Briefly words a failed request without its address, which would fill the line.
+func Briefly(err error) string {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return "no answer in time"
 	}

@@ -151,7 +151,7 @@ func (f *feed[T]) run(ctx context.Context, fallBack func()) {
 			if IsOutage(err) {
 				f.recall(ctx, RecallOffline)
 			}
-			f.set(state.Stale, briefly(err))
+			f.set(state.Stale, Briefly(err))
 		}
 		_ = worker.Sleep(ctx, pause)
 	}
@@ -241,7 +241,7 @@ func (f *feed[T]) watch(ctx context.Context, options metav1.ListOptions) (watch.
 		if !IsTransient(err) {
 			return nil, err
 		}
-		f.set(state.Stale, briefly(err))
+		f.set(state.Stale, Briefly(err))
 		if err := worker.Sleep(ctx, time.Second); err != nil {
 			return nil, err
 		}

@@ -29,7 +29,7 @@ func (m *Manager) persist(ctx context.Context, report func(state.Progress), try 
 			return err
 		}
 		m.Log.Warn("operation will retry", "error", err)
-		report(state.Progress{Detail: state.Clean("waiting for the link: " + err.Error())})
+		report(state.Progress{Detail: "waiting for the link: " + kube.Briefly(err)})
 		if err := worker.Sleep(ctx, min(time.Duration(tries)*200*time.Millisecond, time.Second)); err != nil {
 			return err
 		}
