@@ -13,7 +13,7 @@ dist:
 	rm -rf dist
 	set -e; for platform in $(PLATFORMS); do \
 	  name=ballast-$${platform%/*}-$${platform#*/}; \
-	  GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -o dist/$$name/ballast \
+	  GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -trimpath -o dist/$$name/ballast \
 	    -ldflags '-s -w -X $(shell go list -m)/internal/cli.commit=$(COMMIT)' .; \
 	  cp -R README.md docs deploy dist/$$name; \
 	  tar -C dist -czf dist/$$name.tar.gz $$name; \
