@@ -2,6 +2,7 @@ package state
 
 import (
 	"math"
+	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -55,6 +56,28 @@ func FuzzParseWeights(f *testing.F) {
 			if node == "" || math.IsNaN(weight) || math.IsInf(weight, 0) || weight < 0 {
 				t.Fatalf("%q gives %v", text, weights)
 			}
+		}
+	})
+}
+
+func FuzzFilter(f *testing.F) {
+	f.Add("db-1. LEADER", "db-12 shop leader")
+	f.Add(`[a \d+`, "[a 7")
+	f.Fuzz(func(t *testing.T, filter, text string) {
+		if strings.TrimSpace(filter) == "" || filter[0] == '!' {
+			return
+		}
+		if text = strings.ToLower(text); matcher(filter)(text) == matcher("!"+filter)(text) {
+			t.Fatalf("%q and its inverse agree on %q", filter, text)
+		}
+	})
+}
+
+func FuzzClean(f *testing.F) {
+	f.Add("\x1b]0;title\a\x1b[2J\r\b\u009b31m\u202e\xff日本")
+	f.Fuzz(func(t *testing.T, text string) {
+		if cleaned := Clean(text); strings.ContainsFunc(cleaned, func(r rune) bool { return r < ' ' || r >= 0x7f && r < 0xa0 || r == '\u202e' }) || Clean(cleaned) != cleaned {
+			t.Errorf("%q is not clean", cleaned)
 		}
 	})
 }
