@@ -33,6 +33,7 @@ e2e:
 
 # Reports go to files, since the tests kill many of the processes that they start. Needs a C compiler.
 race:
+	CGO_ENABLED=1 go build -race ./...
 	reports=$$(mktemp -d); \
 	CGO_ENABLED=1 GORACE="log_path=$$reports/race atexit_sleep_ms=0" go test -race -p 1 -timeout 30m ./...; status=$$?; \
 	find "$$reports" -type f -exec cat {} +; rmdir "$$reports" && exit $$status
