@@ -108,8 +108,8 @@ func (t *Target) sizeUp(ctx context.Context, set *appsv1.StatefulSet, shards int
 	switch owners := t.Cluster.Owners(); {
 	case t.installation.Operator != "":
 		return plan, fmt.Errorf("cannot scale %s: the %s operator runs it and would undo that; change its size there", t.Ref, t.installation.Operator)
-	case len(t.Workloads()) > 1:
-		return plan, fmt.Errorf("cannot scale %s: the cluster spans %s; add pods to those, then run `ballast repair` and `ballast rebalance`", t.Ref, strings.Join(t.Workloads(), ", "))
+	case len(t.place.Workloads) > 1:
+		return plan, fmt.Errorf("cannot scale %s: the cluster spans %s; add pods to those, then run `ballast repair` and `ballast rebalance`", t.Ref, strings.Join(t.place.Workloads, ", "))
 	case len(owners) == 0 && len(t.Cluster.Missing()) == 0:
 		plan.Replicas = max(0, podsOf(set)/shards-1)
 		return plan, nil

@@ -49,7 +49,7 @@ func (s *System) proposeSwitchover(ctx context.Context, request state.Switchover
 	defer target.Close()
 	switch m := target.Cluster.Named(request.Target.Name); {
 	case m == nil:
-		return nil, fmt.Errorf("%s %w", request.Target, ErrNoRedis)
+		return nil, fmt.Errorf("%s %w", request.Target, pods.ErrNoRedis)
 	case m.Err != nil:
 		return nil, fmt.Errorf("cannot switch over from %s: %w", m.Name, m.Err)
 	case len(m.Slots) == 0:
@@ -95,12 +95,12 @@ func (s *System) proposeVacate(ctx context.Context, node string) (*system.Propos
 			continue
 		}
 		target, err := s.Open(ctx, state.Ref{Kind: state.KindPod, Namespace: pod.Namespace, Name: pod.Name})
-		if errors.Is(err, ErrNoRedis) {
+		if errors.Is(err, pods.ErrNoRedis) {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		for _, workload := range target.Workloads() {
+		for _, workload := range target.place.Workloads {
 			seen[state.Name{Namespace: pod.Namespace, Name: workload}] = true
 		}
 		proposal, warning, err := s.vacate(ctx, target, node)

@@ -51,14 +51,6 @@ func (t *Target) Survey(ctx context.Context) (*topology.Cluster, error) { return
 // Client returns a plain client for a member of one of the target's surveys.
 func (t *Target) Client(m *topology.Member) *goredis.Client { return t.nodes.Client(m) }
 
-// ClusterClient returns a client that routes keys as an application's does. The caller closes it.
-func (t *Target) ClusterClient(ctx context.Context) (*goredis.ClusterClient, error) {
-	return t.nodes.ClusterClient(ctx)
-}
-
-// Workloads lists the workloads that its pods belong to.
-func (t *Target) Workloads() []string { return t.place.Workloads }
-
 // Close ends its connections.
 func (t *Target) Close() { t.nodes.Close() }
 
@@ -74,9 +66,6 @@ func (t *Target) lockNames() []string {
 	return ids
 }
 
-// ErrNoRedis marks a target in whose pods no Redis server runs.
-var ErrNoRedis = pods.ErrNoRedis
-
 // Open finds the Redis that a StatefulSet, pod, Redis resource or address is part of.
 func (s *System) Open(ctx context.Context, ref state.Ref) (*Target, error) {
 	if ref.Kind == state.KindAddress {
@@ -91,7 +80,7 @@ func (s *System) Open(ctx context.Context, ref state.Ref) (*Target, error) {
 		return nil, err
 	}
 	family, nodes, err := s.finder.Family(ctx, ref.Namespace, workload)
-	if errors.Is(err, ErrNoRedis) {
+	if errors.Is(err, pods.ErrNoRedis) {
 		return nil, fmt.Errorf("%s %w; `ballast get redis` lists those that do", ref, err)
 	} else if err != nil {
 		return nil, err

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// BigKeyBytes is the size from which moving one key stalls clients noticeably.
-	BigKeyBytes = 8 << 20
+	// bigKeyBytes is the size from which moving one key stalls clients noticeably.
+	bigKeyBytes = 8 << 20
 
 	sampledSlots, sampledKeysPerSlot = 64, 4
 	searchBudget                     = 3 * time.Second
@@ -41,7 +41,7 @@ func CountKeys(ctx context.Context, nodes *pool.Pool, m *topology.Member, slots 
 	return counts, nil
 }
 
-// BigKey is a key of at least BigKeyBytes.
+// BigKey is a key of at least bigKeyBytes.
 type BigKey struct {
 	Name  string
 	Bytes int64
@@ -80,7 +80,7 @@ func Weigh(ctx context.Context, nodes *pool.Pool, source *topology.Member, slots
 		return load, fmt.Errorf("measure keys on %s: %w", source.Name, err)
 	}
 	found := sampled
-	if len(filled) > 0 && source.Info.DatasetMemory-sampled.average()*source.Info.Keys >= BigKeyBytes {
+	if len(filled) > 0 && source.Info.DatasetMemory-sampled.average()*source.Info.Keys >= bigKeyBytes {
 		found = tally{}
 		deadline := time.Now().Add(searchBudget)
 		for chunk := range slices.Chunk(filled, int(max(1, readBatch*int64(len(filled))/load.Keys))) {
@@ -120,7 +120,7 @@ func (t *tally) add(ctx context.Context, client *redis.Client, slots []int, perS
 	}
 	sizes, err := sizesOf(ctx, client, keys)
 	for i, size := range sizes {
-		if size < BigKeyBytes {
+		if size < bigKeyBytes {
 			t.keys, t.bytes = t.keys+1, t.bytes+size
 		} else {
 			t.big, t.bigBytes = append(t.big, BigKey{keys[i], size}), t.bigBytes+size

@@ -147,7 +147,7 @@ func (t *tending) watchForEdit(ctx context.Context) (<-chan struct{}, func()) {
 	edited, generation := make(chan struct{}), t.resource.Generation
 	go func() {
 		for worker.Sleep(ctx, 2*time.Second) == nil {
-			live, err := t.env.Client.Metadata.Resource(Resource).Namespace(t.name.Namespace).Get(ctx, t.name.Name, metav1.GetOptions{})
+			live, err := t.env.Client.Metadata.Resource(servedAt).Namespace(t.name.Namespace).Get(ctx, t.name.Name, metav1.GetOptions{})
 			if apierrors.IsNotFound(err) || err == nil && live.Generation != generation {
 				close(edited)
 				return
@@ -177,7 +177,7 @@ type stuck struct {
 const retryStuck = 30 * time.Second
 
 func (t *tending) look(ctx context.Context) error {
-	object, err := t.env.Client.Dynamic.Resource(Resource).Namespace(t.name.Namespace).Get(ctx, t.name.Name, metav1.GetOptions{})
+	object, err := t.env.Client.Dynamic.Resource(servedAt).Namespace(t.name.Namespace).Get(ctx, t.name.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err) || err == nil && object.GetDeletionTimestamp() != nil:
 		return errGone
@@ -258,7 +258,7 @@ func (t *tending) writeStatus(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	written, err := t.env.Client.Dynamic.Resource(Resource).Namespace(t.name.Namespace).
+	written, err := t.env.Client.Dynamic.Resource(servedAt).Namespace(t.name.Namespace).
 		Patch(ctx, t.name.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager}, "status")
 	if err != nil {
 		return fmt.Errorf("write the status of redis/%s: %w", t.name.Name, err)

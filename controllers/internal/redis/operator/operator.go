@@ -113,7 +113,7 @@ func (o *Operator) drop(key chargeKey) {
 
 // Resources are the cached Redis resources, with no spec but the mode.
 func (o *Operator) Resources() *kube.Informer[*unstructured.Unstructured] {
-	return o.env.Cache.Custom(Resource, func(object *unstructured.Unstructured) *unstructured.Unstructured {
+	return o.env.Cache.Custom(servedAt, func(object *unstructured.Unstructured) *unstructured.Unstructured {
 		mode, _, _ := unstructured.NestedString(object.Object, "spec", "mode")
 		object.Object["spec"] = map[string]any{"mode": mode}
 		unstructured.RemoveNestedField(object.Object, "status", "redisNodes")
@@ -188,7 +188,7 @@ func (o *Operator) standsBack(ctx context.Context) (string, error) {
 	o.mu.Unlock()
 	if !owns || !fresh {
 		var err error
-		if owns, err = o.env.Client.OwnsCRD(ctx, Resource.GroupResource()); err != nil {
+		if owns, err = o.env.Client.OwnsCRD(ctx, servedAt.GroupResource()); err != nil {
 			return "", err
 		}
 		o.mu.Lock()

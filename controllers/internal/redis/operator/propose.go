@@ -26,7 +26,7 @@ import (
 
 // Get reads a resource live. It returns nil if there is none, or no CRD.
 func (o *Operator) Get(ctx context.Context, name state.Name) (*unstructured.Unstructured, error) {
-	object, err := o.env.Client.Dynamic.Resource(Resource).Namespace(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	object, err := o.env.Client.Dynamic.Resource(servedAt).Namespace(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}
@@ -147,7 +147,7 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 
 // save writes an edit. It allows for a newer status, but not for a spec other than the one planned from.
 func (o *Operator) save(ctx context.Context, c change, dryRun []string) (saved *unstructured.Unstructured, err error) {
-	resources := o.env.Client.Dynamic.Resource(Resource).Namespace(c.name.Namespace)
+	resources := o.env.Client.Dynamic.Resource(servedAt).Namespace(c.name.Namespace)
 	if c.live == nil {
 		object := &unstructured.Unstructured{Object: map[string]any{"apiVersion": APIVersion, "kind": "Redis"}}
 		object.SetName(c.name.Name)

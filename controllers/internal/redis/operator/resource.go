@@ -24,8 +24,7 @@ import (
 // APIVersion is that of a Redis resource.
 const APIVersion = "operators.cloud.tencent.com/v1alpha1"
 
-// Resource is where Redis resources are served.
-var Resource = schema.GroupVersionResource{Group: "operators.cloud.tencent.com", Version: "v1alpha1", Resource: "redis"}
+var servedAt = schema.GroupVersionResource{Group: "operators.cloud.tencent.com", Version: "v1alpha1", Resource: "redis"}
 
 const (
 	modeCluster, modeStandalone = "cluster", "standalone"

@@ -38,9 +38,9 @@ func totalWeight(shards []Shard) (float64, error) {
 	return total, nil
 }
 
-// Quotas returns how many slots each shard should end with. The slots left over
+// quotasOf returns how many slots each shard should end with. The slots left over
 // by rounding down stay with shards that already hold them, which saves moves.
-func Quotas(shards []Shard) ([]int, error) {
+func quotasOf(shards []Shard) ([]int, error) {
 	total, err := totalWeight(shards)
 	if err != nil {
 		return nil, err
@@ -66,7 +66,7 @@ func Quotas(shards []Shard) ([]int, error) {
 
 // BySlots returns the fewest slot moves that give each shard its share of the slots.
 func BySlots(shards []Shard) ([]Move, error) {
-	quotas, err := Quotas(shards)
+	quotas, err := quotasOf(shards)
 	if err != nil {
 		return nil, err
 	}

@@ -75,7 +75,7 @@ func (p *Pool) tryLock(ctx context.Context, members []*topology.Member, holder s
 	lists := make([][]connection, len(members))
 	var group errgroup.Group
 	for i, m := range members {
-		client := redis.NewClient(p.options(p.nodeOf(m).Endpoint, workPrefix+p.token))
+		client := redis.NewClient(p.options(p.nodeOf(m).Endpoint))
 		conn := client.Conn()
 		lock.clients, lock.conns = append(lock.clients, client), append(lock.conns, conn)
 		group.Go(func() error {

@@ -74,13 +74,11 @@ func Fixed(credentials Credentials, addresses ...string) Config {
 const (
 	dialTimeout = 10 * time.Second
 	// A MIGRATE of a big key is slow, and must not be abandoned while it runs.
-	readTimeout = 2 * time.Minute
-	// Connections is the most that a pool opens to one node.
-	Connections = 32
+	readTimeout        = 2 * time.Minute
+	connectionsPerNode = 32
 )
 
-// ErrClosed is returned by a pool that has been closed.
-var ErrClosed = errors.New("the connections to Redis are closed")
+var errClosed = errors.New("the connections to Redis are closed")
 
 // Pool is safe for use by several goroutines.
 type Pool struct {
@@ -108,7 +106,6 @@ func New(config Config) *Pool {
 	return &Pool{config: config, token: strings.ToLower(rand.Text()[:12]), nodes: map[string]*node{}}
 }
 
-// dialDirect opens a TCP connection to the endpoint's address.
 func dialDirect(ctx context.Context, endpoint Endpoint) (net.Conn, error) {
 	return (&net.Dialer{KeepAlive: 15 * time.Second}).DialContext(ctx, "tcp", endpoint.Address)
 }
@@ -170,7 +167,7 @@ func (p *Pool) connect(endpoint Endpoint) (*node, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
-		return nil, ErrClosed
+		return nil, errClosed
 	}
 	if old := p.nodes[endpoint.Name]; old != nil {
 		if old.Endpoint == endpoint {
@@ -178,12 +175,12 @@ func (p *Pool) connect(endpoint Endpoint) (*node, error) {
 		}
 		_ = old.client.Close()
 	}
-	n := &node{Endpoint: endpoint, client: redis.NewClient(p.options(endpoint, workPrefix+p.token))}
+	n := &node{Endpoint: endpoint, client: redis.NewClient(p.options(endpoint))}
 	p.nodes[endpoint.Name] = n
 	return n, nil
 }
 
-func (p *Pool) options(endpoint Endpoint, name string) *redis.Options {
+func (p *Pool) options(endpoint Endpoint) *redis.Options {
 	return &redis.Options{
 		Addr:     endpoint.Address,
 		Dialer:   func(ctx context.Context, _, _ string) (net.Conn, error) { return p.dial(ctx, endpoint) },
@@ -191,7 +188,7 @@ func (p *Pool) options(endpoint Endpoint, name string) *redis.Options {
 		Password: endpoint.Password,
 		OnConnect: func(ctx context.Context, conn *redis.Conn) error {
 			// A user who may only look need not be allowed to name connections.
-			if err := conn.ClientSetName(ctx, name).Err(); err != nil && !IsReply(err) {
+			if err := conn.ClientSetName(ctx, workPrefix+p.token).Err(); err != nil && !IsReply(err) {
 				return err
 			}
 			return nil
@@ -202,7 +199,7 @@ func (p *Pool) options(endpoint Endpoint, name string) *redis.Options {
 		DialTimeout:              dialTimeout,
 		ReadTimeout:              readTimeout,
 		ContextTimeoutEnabled:    true,
-		PoolSize:                 Connections,
+		PoolSize:                 connectionsPerNode,
 		PoolTimeout:              readTimeout,
 		DisableIdentity:          true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
@@ -230,58 +227,4 @@ func (p *Pool) dial(ctx context.Context, endpoint Endpoint) (net.Conn, error) {
 func IsReply(err error) bool {
 	var reply redis.Error
 	return errors.As(err, &reply)
-}
-
-// ClusterClient returns a client that routes keys as an application's would,
-// over this pool's way to the nodes. The caller closes it.
-func (p *Pool) ClusterClient(ctx context.Context) (*redis.ClusterClient, error) {
-	cluster, err := p.Survey(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if len(cluster.Members) == 0 {
-		return nil, cluster.Serving()
-	}
-	var seeds []string
-	for _, m := range cluster.Members {
-		seeds = append(seeds, m.Address)
-	}
-	credentials := p.Credentials(cluster.Members[0])
-	return redis.NewClusterClient(&redis.ClusterOptions{
-		Addrs:                    seeds,
-		Dialer:                   func(ctx context.Context, _, address string) (net.Conn, error) { return p.dialAnnounced(ctx, address) },
-		Username:                 credentials.User,
-		Password:                 credentials.Password,
-		Protocol:                 2,
-		DialerRetries:            1,
-		ContextTimeoutEnabled:    true,
-		DisableIdentity:          true,
-		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
-	}), nil
-}
-
-// dialAnnounced reaches a node by the address that the cluster gives to clients.
-func (p *Pool) dialAnnounced(ctx context.Context, address string) (net.Conn, error) {
-	endpoints, err := p.config.Endpoints(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, endpoint := range endpoints {
-		if endpoint.Address == address && endpoint.Err == nil {
-			return p.dial(ctx, endpoint)
-		}
-	}
-	if p.config.Follow && len(endpoints) > 0 {
-		return p.dial(ctx, Endpoint{Name: address, Address: address, Credentials: endpoints[0].Credentials})
-	}
-	cluster, err := p.Survey(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, m := range cluster.Members {
-		if m.Node.Address() == address || m.Hostname != "" && net.JoinHostPort(m.Hostname, fmt.Sprint(m.Port)) == address {
-			return p.dial(ctx, p.nodeOf(m).Endpoint)
-		}
-	}
-	return nil, fmt.Errorf("no running pod has the address %s", address)
 }

@@ -12,7 +12,6 @@ type Info struct {
 	Version        string
 	RunID          string
 	ClusterEnabled bool
-	Sentinel       bool
 	Loading        bool
 	Replica        bool
 	MasterAddress  string
@@ -51,7 +50,6 @@ func ParseInfo(reply string) Info {
 		Version:        f["redis_version"],
 		RunID:          f["run_id"],
 		ClusterEnabled: f["cluster_enabled"] == "1",
-		Sentinel:       f["redis_mode"] == "sentinel" || f["server_mode"] == "sentinel",
 		Loading:        f["loading"] == "1",
 		Replica:        f["role"] == "slave",
 		MasterLinkUp:   f["master_link_status"] == "up",

@@ -15,7 +15,6 @@ type Node struct {
 	IP       string // empty on a node that has met nobody
 	Port     int
 	BusPort  int
-	Hostname string
 	Flags    []string
 	MasterID string // empty unless the node is a replica
 	PingSent int64
@@ -115,10 +114,7 @@ func parseNode(fields []string) (Node, error) {
 
 // parseAddress reads ip:port@bus,hostname,key=value. IPv6 comes without brackets.
 func (n *Node) parseAddress(text string) error {
-	address, extra, _ := strings.Cut(text, ",")
-	if hostname, _, _ := strings.Cut(extra, ","); !strings.Contains(hostname, "=") {
-		n.Hostname = hostname
-	}
+	address, _, _ := strings.Cut(text, ",")
 	address, bus, hasBus := strings.Cut(address, "@")
 	colon := strings.LastIndexByte(address, ':')
 	if colon < 0 {

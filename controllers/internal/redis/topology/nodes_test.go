@@ -18,11 +18,11 @@ d :0@0,r-0.r-headless slave,noaddr,new-flag a 1798166500183 1798166499778 8 disc
 func TestParseNodes(t *testing.T) {
 	view, err := ParseNodes(strings.ReplaceAll(table, "\n", "\r\n"))
 	want := View{
-		{ID: "a", IP: "127.0.0.1", Port: 7110, BusPort: 17110, Hostname: "r-0.r-headless", Flags: []string{"myself", "master"}, PongRecv: 1798166481000,
+		{ID: "a", IP: "127.0.0.1", Port: 7110, BusPort: 17110, Flags: []string{"myself", "master"}, PongRecv: 1798166481000,
 			Epoch: 1, Linked: true, Slots: Slots{{0, 7999}}, Migrating: map[int]string{4748: "b"}, Importing: map[int]string{9000: "b"}},
 		{ID: "b", IP: "fd00::5", Port: 7111, BusPort: 17111, Flags: []string{"master", "fail?"}, PingSent: 1798166503403, PongRecv: 1798166502495,
 			Epoch: 9, Slots: Slots{{1087, 1087}, {8000, 15999}}},
-		{ID: "d", Hostname: "r-0.r-headless", Flags: []string{"slave", "noaddr", "new-flag"}, MasterID: "a", PingSent: 1798166500183, PongRecv: 1798166499778, Epoch: 8},
+		{ID: "d", Flags: []string{"slave", "noaddr", "new-flag"}, MasterID: "a", PingSent: 1798166500183, PongRecv: 1798166499778, Epoch: 8},
 	}
 	if err != nil || !reflect.DeepEqual(view, want) {
 		t.Fatalf("got %+v, %v", view, err)
