@@ -10,10 +10,10 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 type repairPlan struct {
@@ -77,7 +77,7 @@ func (t *Target) requireNoMover(ctx context.Context) error {
 	if t.Cluster.Still() == nil {
 		return nil
 	}
-	if err := pool.Sleep(ctx, stuckAfter); err != nil {
+	if err := worker.Sleep(ctx, stuckAfter); err != nil {
 		return err
 	}
 	before := t.Cluster.Open()

@@ -9,8 +9,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
@@ -32,20 +30,14 @@ type scalePlan struct {
 func (p scalePlan) pods() int { return p.Shards * (1 + p.Replicas) }
 
 func (p scalePlan) shape(set *appsv1.StatefulSet) admin.Shape {
-	first := 0
-	if set.Spec.Ordinals != nil {
-		first = int(set.Spec.Ordinals.Start)
-	}
 	return admin.Shape{
 		Shards: p.Shards, Replicas: p.Replicas, Even: true, Rules: admin.Rules{AllPods: true, OpenFor: stuckAfter},
 		Leaving: func(pod string) bool {
 			_, ordinal := pods.SplitOrdinal(pod)
-			return ordinal >= first+p.pods()
+			return ordinal >= pods.FirstOrdinal(set)+p.pods()
 		},
 	}
 }
-
-func podsOf(set *appsv1.StatefulSet) int { return int(ptr.Deref(set.Spec.Replicas, 1)) }
 
 func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (*system.Proposal, error) {
 	if request.Shards < admin.MinShards || request.Shards > admin.MaxShards {
@@ -80,7 +72,7 @@ func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (
 	}
 	shape := stored.shape(set)
 	decision := admin.Reshape(target.Cluster, shape)
-	if podsOf(set) == stored.pods() && decision.Idle() && len(decision.Left) == 0 {
+	if pods.Count(set) == stored.pods() && decision.Idle() && len(decision.Left) == 0 {
 		return system.Nothing(fmt.Sprintf("%s already has %d even shards", target.Name, request.Shards)), nil
 	}
 	if outsiders := topology.Filter(target.Cluster.Outsiders, func(m *topology.Member) bool { return m.Info.Keys > 0 }); len(outsiders) > 0 {
@@ -89,11 +81,11 @@ func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (
 	if err := s.env.Client.Require(ctx, set.Namespace, kube.Right{Verb: "patch", Group: "apps", Resource: "statefulsets"}); err != nil {
 		return nil, err
 	}
-	plan, err := target.describeScale(ctx, shape, podsOf(set), stored.pods())
+	plan, err := target.describeScale(ctx, shape, pods.Count(set), stored.pods())
 	if err != nil {
 		return nil, err
 	}
-	if policy := set.Spec.PersistentVolumeClaimRetentionPolicy; stored.pods() < podsOf(set) && policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType {
+	if policy := set.Spec.PersistentVolumeClaimRetentionPolicy; stored.pods() < pods.Count(set) && policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType {
 		plan.Warnings = append(plan.Warnings, "The StatefulSet's own retention policy deletes the claims of the removed pods, which are empty by then.")
 	}
 	if set.Labels[kube.ManagedByLabel] == "Helm" {
@@ -111,7 +103,7 @@ func (t *Target) sizeUp(ctx context.Context, set *appsv1.StatefulSet, shards int
 	case len(t.place.Workloads) > 1:
 		return plan, fmt.Errorf("cannot scale %s: the cluster spans %s; add pods to those, then run `ballast repair` and `ballast rebalance`", t.Ref, strings.Join(t.place.Workloads, ", "))
 	case len(owners) == 0 && len(t.Cluster.Missing()) == 0:
-		plan.Replicas = max(0, podsOf(set)/shards-1)
+		plan.Replicas = max(0, pods.Count(set)/shards-1)
 		return plan, nil
 	default:
 		for _, owner := range owners {
@@ -170,9 +162,8 @@ func (t *Target) describeScale(ctx context.Context, shape admin.Shape, podsNow, 
 
 func (s *System) runScale(ctx context.Context, run *operation.Run, plan scalePlan) (state.Outcome, error) {
 	journal := run.Journal()
-	sets := s.env.Client.AppsV1().StatefulSets(journal.Target.Namespace)
 	return s.operate(ctx, run, plan.Place, func(ctx context.Context, session *admin.Session) (string, error) {
-		set, err := sets.Get(ctx, journal.Target.Name, metav1.GetOptions{})
+		set, err := s.env.Client.AppsV1().StatefulSets(journal.Target.Namespace).Get(ctx, journal.Target.Name, metav1.GetOptions{})
 		if err != nil {
 			return "", err
 		}
@@ -183,11 +174,9 @@ func (s *System) runScale(ctx context.Context, run *operation.Run, plan scalePla
 			if err := session.Fence(); err != nil {
 				return err
 			}
-			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"replicas":%d}}`, set.UID, plan.pods())
-			_, err := sets.Patch(ctx, set.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
-			return err
+			return pods.SetCount(ctx, s.env.Client, set, plan.pods())
 		}
-		if podsOf(set) < plan.pods() && !run.CancelAsked() {
+		if pods.Count(set) < plan.pods() && !run.CancelAsked() {
 			if err := resize(); err != nil {
 				return "", err
 			}
@@ -207,7 +196,7 @@ func (s *System) runScale(ctx context.Context, run *operation.Run, plan scalePla
 		if len(decision.Left) > 0 {
 			return "", errors.New(decision.Left[0])
 		}
-		if podsOf(set) > plan.pods() {
+		if pods.Count(set) > plan.pods() {
 			if err := session.Seal(ctx, leaving); err != nil {
 				return "", err
 			}

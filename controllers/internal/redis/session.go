@@ -14,6 +14,7 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -131,7 +132,7 @@ func lockFor(ctx context.Context, nodes *pool.Pool, run *operation.Run) (*pool.L
 			return lock, err
 		}
 		run.Progress(state.Progress{Detail: "waiting for the nodes to drop an earlier attempt's connections"})
-		if err := pool.Sleep(ctx, time.Second); err != nil {
+		if err := worker.Sleep(ctx, time.Second); err != nil {
 			return nil, err
 		}
 	}

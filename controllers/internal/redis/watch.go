@@ -62,7 +62,7 @@ func (s *System) watchRows() {
 		}
 	})
 	s.env.Cache.StatefulSets().OnChange(func(before, after *appsv1.StatefulSet) {
-		if set := cmp.Or(after, before); pods.Server(&corev1.Pod{Spec: set.Spec.Template.Spec}) != nil {
+		if set := cmp.Or(after, before); pods.RunsServers(set) {
 			rows.Add(set.Namespace)
 		}
 	})

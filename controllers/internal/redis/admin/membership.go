@@ -188,7 +188,7 @@ func Successor(cluster *topology.Cluster, master *topology.Member, allowed func(
 	if len(inSync) == 0 {
 		return nil, fmt.Errorf("%s is not in sync with %s", topology.Names(replicas), master.Name)
 	}
-	return slices.MaxFunc(inSync, func(a, b *topology.Member) int { return int(a.Info.Offset - b.Info.Offset) }), nil
+	return topology.Freshest(inSync), nil
 }
 
 // failoverWindow is a little more than Redis gives a planned failover before it drops it.

@@ -165,7 +165,7 @@ func (d *Decision) adoptOrphans(cluster *topology.Cluster, orphans []*topology.M
 }
 
 func (d *Decision) promote(cluster *topology.Cluster, master topology.Node, replicas []*topology.Member) {
-	best := slices.MaxFunc(replicas, func(a, b *topology.Member) int { return int(a.Info.Offset - b.Info.Offset) })
+	best := topology.Freshest(replicas)
 	lost := len(slices.DeleteFunc(cluster.Missing(), func(n topology.Node) bool { return len(n.Slots) == 0 }))
 	how := "force"
 	if len(cluster.Owners()) <= lost { // Too few masters are left to vote.

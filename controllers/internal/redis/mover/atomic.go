@@ -14,6 +14,7 @@ import (
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -93,7 +94,7 @@ func HoldsStrays(ctx context.Context, nodes *pool.Pool, m *topology.Member, slot
 		if hidden == 0 {
 			return false, nil
 		}
-		if err := pool.Sleep(ctx, 50*time.Millisecond); err != nil {
+		if err := worker.Sleep(ctx, 50*time.Millisecond); err != nil {
 			return false, err
 		}
 	}
@@ -235,7 +236,7 @@ func (r *run) awaitJob(ctx context.Context, driver *topology.Member, id string) 
 		if err := r.fence(); err != nil {
 			return false, err
 		}
-		if err := pool.Sleep(ctx, min(2*time.Millisecond+time.Since(start)/50, 100*time.Millisecond)); err != nil {
+		if err := worker.Sleep(ctx, min(2*time.Millisecond+time.Since(start)/50, 100*time.Millisecond)); err != nil {
 			return false, err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // ErrStopped means that the run was asked to stop, and left no slot open.
@@ -76,7 +77,7 @@ func Run(ctx context.Context, nodes *pool.Pool, moves []Move, options Options) e
 		}
 		if err != nil {
 			failure = err
-			_ = pool.Sleep(ctx, time.Duration(setbacks*setbacks)*20*time.Millisecond)
+			_ = worker.Sleep(ctx, time.Duration(setbacks*setbacks)*20*time.Millisecond)
 		}
 	}
 }

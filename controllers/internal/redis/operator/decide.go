@@ -185,9 +185,7 @@ func (s situation) shrink(set *appsv1.StatefulSet) admin.Step {
 		if err := session.Seal(ctx, leaving); err != nil {
 			return err
 		}
-		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"replicas":%d}}`, set.UID, s.size())
-		_, err := s.client.AppsV1().StatefulSets(set.Namespace).Patch(ctx, set.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
-		return err
+		return pods.SetCount(ctx, s.client, set, int(s.size()))
 	})
 }
 

@@ -34,42 +34,36 @@ func Families(pods []*corev1.Pod, servers []*topology.Member) []Family {
 		workload, _ := SplitOrdinal(server.Name)
 		return workload
 	}
-	sets := unions{}
+	links := topology.Links{}
 	for _, pod := range pods {
 		if name := InstallationOf(pod).Name; name != "" {
-			sets.join(Workload(pod), "installation/"+name)
+			links.Join(Workload(pod), "installation/"+name)
 		}
 	}
 	for _, group := range topology.Groups(servers) {
 		for _, server := range group {
-			sets.join(workloadOf(server), workloadOf(group[0]))
+			links.Join(workloadOf(server), workloadOf(group[0]))
 		}
 	}
 	for _, server := range servers {
 		// Clusters restored from one snapshot can share this id, so it joins only plain servers.
 		if id := server.Info.ReplicationID; id != "" && !server.Info.ClusterEnabled && (server.Info.Replica || server.Info.Replicas > 0) {
-			sets.join(workloadOf(server), "replication/"+id)
+			links.Join(workloadOf(server), "replication/"+id)
 		}
 	}
 	var families []Family
-	index := map[string]int{}
-	for _, server := range slices.SortedFunc(slices.Values(servers), func(a, b *topology.Member) int { return topology.CompareNames(a.Name, b.Name) }) {
-		workload := workloadOf(server)
-		i, seen := index[sets.root(workload)]
-		if !seen {
-			i, families = len(families), append(families, Family{})
-			index[sets.root(workload)] = i
+	for _, group := range links.Split(topology.ByName(servers), workloadOf) {
+		family := Family{Servers: group}
+		for _, server := range group {
+			if workload := workloadOf(server); !slices.Contains(family.Workloads, workload) {
+				family.Workloads = append(family.Workloads, workload)
+			}
+			if pod := byName[server.Name]; pod != nil {
+				family.Installation = cmp.Or(family.Installation, InstallationOf(pod))
+			}
 		}
-		family := &families[i]
-		if family.Servers = append(family.Servers, server); !slices.Contains(family.Workloads, workload) {
-			family.Workloads = append(family.Workloads, workload)
-		}
-		if pod := byName[server.Name]; pod != nil {
-			family.Installation = cmp.Or(family.Installation, InstallationOf(pod))
-		}
-	}
-	for i := range families {
-		families[i].Name = cmp.Or(families[i].Name, commonStem(families[i].Workloads))
+		family.Name = cmp.Or(family.Name, commonStem(family.Workloads))
+		families = append(families, family)
 	}
 	return families
 }
@@ -101,21 +95,6 @@ func commonStem(names []string) string {
 		words = words[:same]
 	}
 	return cmp.Or(strings.Join(words, "-"), names[0])
-}
-
-type unions map[string]string
-
-func (u unions) root(name string) string {
-	for u[name] != "" {
-		name = u[name]
-	}
-	return name
-}
-
-func (u unions) join(a, b string) {
-	if a, b = u.root(a), u.root(b); a != b {
-		u[a] = b
-	}
 }
 
 // ErrNoRedis marks a workload in whose pods no Redis server runs.

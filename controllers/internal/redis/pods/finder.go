@@ -16,7 +16,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -143,7 +142,7 @@ func (f *Finder) endpoints(ctx context.Context, namespace string, workloads []st
 	}
 	reading.Wait()
 	for _, set := range f.cache.StatefulSets().List(namespace) {
-		if wanted(set.Name) && Server(&corev1.Pod{Spec: set.Spec.Template.Spec}) != nil {
+		if wanted(set.Name) && RunsServers(set) {
 			endpoints = append(endpoints, absentPods(set, pods)...)
 		}
 	}
@@ -153,12 +152,8 @@ func (f *Finder) endpoints(ctx context.Context, namespace string, workloads []st
 // absentPods stands in for pods that should exist: each may come back as a node that is missed.
 func absentPods(set *appsv1.StatefulSet, pods []*corev1.Pod) []pool.Endpoint {
 	var absent []pool.Endpoint
-	first := 0
-	if set.Spec.Ordinals != nil {
-		first = int(set.Spec.Ordinals.Start)
-	}
-	for i := range int(ptr.Deref(set.Spec.Replicas, 1)) {
-		name := fmt.Sprintf("%s-%d", set.Name, first+i)
+	for i := range Count(set) {
+		name := fmt.Sprintf("%s-%d", set.Name, FirstOrdinal(set)+i)
 		if !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == name }) {
 			absent = append(absent, pool.Endpoint{Name: name, Err: fmt.Errorf("%w: the pod does not exist yet", ErrNotRunning)})
 		}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -59,7 +60,7 @@ func (p *Pool) Lock(ctx context.Context, cluster *topology.Cluster, holder strin
 			return lock, err
 		}
 		// Two that start together see each other and both step back.
-		if err := Sleep(ctx, 20*time.Millisecond+rand.N(150*time.Millisecond)); err != nil {
+		if err := worker.Sleep(ctx, 20*time.Millisecond+rand.N(150*time.Millisecond)); err != nil {
 			return nil, err
 		}
 	}
@@ -128,7 +129,7 @@ func (p *Pool) evictStale(ctx context.Context, members []*topology.Member, lists
 }
 
 func (l *Lock) beat(ctx context.Context, conn *redis.Conn) {
-	for Sleep(ctx, heartbeat) == nil {
+	for worker.Sleep(ctx, heartbeat) == nil {
 		sent := time.Now().UnixNano()
 		// An error reply, such as LOADING, resets the idle time just as well.
 		if err := conn.Ping(context.WithoutCancel(ctx)).Err(); err != nil && !IsReply(err) {

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const askTimeout = 5 * time.Second
@@ -218,19 +219,9 @@ func (p *Pool) Await(ctx context.Context, patience time.Duration, ready func(*to
 		if err = ready(cluster); err == nil || time.Now().After(deadline) {
 			return cluster, err
 		}
-		if err := Sleep(ctx, pause); err != nil {
+		if err := worker.Sleep(ctx, pause); err != nil {
 			return nil, err
 		}
-	}
-}
-
-// Sleep waits for a while, or until the context ends.
-func Sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-time.After(pause):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // Cluster is every node's testimony about one Redis Cluster at about one moment.
@@ -20,7 +22,7 @@ type Cluster struct {
 // Assemble sorts servers into the cluster and the rest. Where they form several
 // clusters, the one that covers the most slots is meant.
 func Assemble(servers []*Member) *Cluster {
-	servers = slices.SortedFunc(slices.Values(servers), func(a, b *Member) int { return CompareNames(a.Name, b.Name) })
+	servers = ByName(servers)
 	cluster := &Cluster{}
 	for _, group := range Groups(servers) {
 		if cluster.Members == nil || cmp.Or(claimed(group).Count()-claimed(cluster.Members).Count(), len(group)-len(cluster.Members)) > 0 {
@@ -37,42 +39,14 @@ func Assemble(servers []*Member) *Cluster {
 	return cluster
 }
 
-// Groups splits the cluster-mode servers into sets linked by node id, keeping their order.
-func Groups(servers []*Member) [][]*Member {
-	parent := map[string]string{}
-	root := func(id string) string {
-		for parent[id] != "" {
-			id = parent[id]
-		}
-		return id
-	}
-	for _, server := range servers {
-		for _, peer := range server.View {
-			if a, b := root(server.ID), root(peer.ID); a != b {
-				parent[a] = b
-			}
-		}
-	}
-	var groups [][]*Member
-	index := map[string]int{}
-	for _, server := range servers {
-		if server.ID == "" {
-			continue
-		}
-		i, seen := index[root(server.ID)]
-		if !seen {
-			i, groups = len(groups), append(groups, nil)
-			index[root(server.ID)] = i
-		}
-		groups[i] = append(groups[i], server)
-	}
-	return groups
+// ByName returns the members in order of name, with pod-2 before pod-10.
+func ByName(members []*Member) []*Member {
+	return slices.SortedFunc(slices.Values(members), func(a, b *Member) int { return state.CompareNames(a.Name, b.Name) })
 }
 
-// CompareNames orders names so that pod-2 comes before pod-10.
-func CompareNames(a, b string) int {
-	const digits = "0123456789"
-	return cmp.Or(strings.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)), len(a)-len(b), strings.Compare(a, b))
+// Freshest returns the replica that has the most of its master's stream.
+func Freshest(replicas []*Member) *Member {
+	return slices.MaxFunc(replicas, func(a, b *Member) int { return cmp.Compare(a.Info.Offset, b.Info.Offset) })
 }
 
 func claimed(members []*Member) Slots {
