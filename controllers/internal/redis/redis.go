@@ -43,11 +43,6 @@ type System struct {
 	work map[state.Name]activity
 }
 
-type activity struct {
-	name   string
-	moving topology.Slots
-}
-
 // New registers the runners, and starts nothing.
 func New(env *system.Env) *System {
 	s := &System{env: env, watched: map[string]*namespaceWatch{}, work: map[state.Name]activity{}}

@@ -68,10 +68,6 @@ func (s *System) proposeRepair(ctx context.Context, request state.RepairRequest)
 	return &system.Proposal{Plan: plan, Operation: spec}, nil
 }
 
-func (t *Target) typedName() string {
-	return strings.TrimPrefix(strings.TrimPrefix(t.Name, "redis://"), "rediss://")
-}
-
 // requireNoMover refuses while the open slots keep changing: another tool is moving them.
 func (t *Target) requireNoMover(ctx context.Context) error {
 	if t.Cluster.Still() == nil {

@@ -1,14 +1,9 @@
 package redis
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/url"
-	"os"
 
 	goredis "github.com/redis/go-redis/v9"
 	corev1 "k8s.io/api/core/v1"
@@ -116,72 +111,14 @@ func (s *System) workloadOf(ctx context.Context, ref state.Ref, all []*corev1.Po
 	return "", "", state.Refuse("%s has no pods in namespace %q: check the name and -n; `%s` lists what is there", ref, ref.Namespace, hint)
 }
 
-func (s *System) openAddress(ctx context.Context, ref state.Ref) (*Target, error) {
-	at := place{Login: s.env.Settings.RedisLogin}
-	config, err := s.configOf(ref, at)
-	if err != nil {
-		return nil, err
-	}
-	target := &Target{Ref: ref, Name: ref.Name, place: at, nodes: pool.New(config)}
-	if target.Cluster, err = target.nodes.Survey(ctx); err != nil {
-		target.Close()
-		return nil, err
-	}
-	for _, m := range target.Cluster.Members {
-		target.place.Addresses = append(target.place.Addresses, m.Address)
-	}
-	return target, nil
-}
-
-// configOf returns the way to a place. A journal holds no password, so that of
-// an address comes from this process's own settings.
 func (s *System) configOf(ref state.Ref, at place) (pool.Config, error) {
-	if ref.Kind != state.KindAddress {
-		if s.finder == nil || len(at.Workloads) == 0 {
-			return pool.Config{}, fmt.Errorf("there is no way to the pods of %s", ref)
-		}
-		return s.finder.Config(ref.Namespace, at.Workloads...), nil
+	if ref.Kind == state.KindAddress {
+		return s.addressConfig(ref, at)
 	}
-	address, err := url.Parse(ref.Name)
-	if err != nil {
-		return pool.Config{}, fmt.Errorf("%s is not an address", ref)
+	if s.finder == nil || len(at.Workloads) == 0 {
+		return pool.Config{}, fmt.Errorf("there is no way to the pods of %s", ref)
 	}
-	own := s.env.Settings.RedisLogin
-	credentials := pool.Credentials{User: cmp.Or(own.User, at.Login.User), Password: cmp.Or(own.Password, os.Getenv("REDISCLI_AUTH"))}
-	if address.Scheme == "rediss" {
-		if own.CACert != "" || own.Cert != "" {
-			at.Login = own
-		}
-		if credentials.TLS, err = clientTLS(at.Login, address.Hostname()); err != nil {
-			return pool.Config{}, err
-		}
-	}
-	if len(at.Addresses) == 0 {
-		at.Addresses = []string{address.Host}
-	}
-	return pool.Fixed(credentials, at.Addresses...), nil
-}
-
-// clientTLS expects the name that was dialled from every node, since the others are known only by IP.
-func clientTLS(login state.RedisLogin, host string) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cmp.Or(login.ServerName, host)}
-	if login.CACert != "" {
-		pem, err := os.ReadFile(login.CACert)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read --cacert: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--cacert %s holds no PEM certificate", login.CACert)
-		}
-	}
-	if login.Cert != "" || login.Key != "" {
-		pair, err := tls.LoadX509KeyPair(login.Cert, login.Key)
-		if err != nil {
-			return nil, fmt.Errorf("cannot load --cert and --key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
+	return s.finder.Config(ref.Namespace, at.Workloads...), nil
 }
 
 // openCluster opens a target that is to be changed: a Redis Cluster that no other ballast holds.

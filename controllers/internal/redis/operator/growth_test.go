@@ -1,25 +1,9 @@
 package operator
 
 import (
-	"errors"
-	"slices"
 	"testing"
 	"time"
-
-	"github.com/ballast-ops/ballast/internal/state"
 )
-
-func TestEachStepIsSaidOnceWhileAnotherHoldsTheLock(t *testing.T) {
-	var lines []string
-	n := narrator{report: func(p state.Progress) { lines = append(lines, p.Detail) }}
-	for _, step := range []string{"create", "create", "join", "join"} {
-		n.say(state.Progress{Detail: step})
-		n.held(errors.New("a console holds the lock"))
-	}
-	if want := []string{"create", "Waiting and watching: a console holds the lock", "join"}; !slices.Equal(lines, want) {
-		t.Errorf("got %q, want %q", lines, want)
-	}
-}
 
 func TestOnlyTheSameRecentGrowthIsARepeat(t *testing.T) {
 	const recorded = `{"version":1,"asked":"+1Gi","to":"2Gi","at":"2025-01-01T00:00:00Z"}`

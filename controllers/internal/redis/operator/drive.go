@@ -1,0 +1,87 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+// settled reports whether a resource needs nothing done, going by its status where that is all there is.
+func (o *Operator) settled(ctx context.Context, name state.Name, byStatus bool) bool {
+	if byStatus {
+		done, _, err := o.reported(ctx, name)
+		return done && err == nil
+	}
+	t := o.tend(name, func(metav1.Object) bool { return true }, func(state.Progress) {})
+	t.Lock()
+	defer t.Unlock()
+	return t.look(ctx) == nil && t.verdict.done() && t.resource.Status.condition(conditionReady).Status == "True"
+}
+
+const maxDriveErrors = 10
+
+// drive reconciles one generation of a resource to its end. While another process
+// holds the Lease, the same loop watches that one do it.
+func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, report func(state.Progress)) (state.Outcome, error) {
+	name := kube.NameOf(saved)
+	allowed := func(live metav1.Object) bool { return confirmedID(live) == confirmedID(saved) }
+	narrator := &narrator{report: report}
+	for failures := 0; ; {
+		v, err := o.advance(ctx, name, allowed, narrator.say)
+		switch {
+		case err == nil && v.done():
+			return state.Outcome{Message: fmt.Sprintf("redis/%s is running: %s", name.Name, v.text)}, nil
+		case (err == nil || isHeld(err)) && v.phase == phaseFailed:
+			return state.Outcome{}, fmt.Errorf("redis/%s has failed: %s", name.Name, v.text)
+		case err == nil:
+			failures = 0
+		case isHeld(err):
+			narrator.held(err)
+		case kube.IsTransient(err) || o.env.Client.Link.State().State == state.Offline:
+			narrator.say(state.Progress{Detail: state.Clean(fmt.Sprintf("%s (%v)", v.text, err))})
+		case errors.Is(err, errGone) || errors.Is(err, errEdited) || apierrors.IsForbidden(err) || failures == maxDriveErrors:
+			return state.Outcome{}, fmt.Errorf("redis/%s is not finished: %w", name.Name, err)
+		default:
+			failures++
+		}
+		if err := worker.Sleep(ctx, time.Duration(1+failures)*whileBusy); err != nil {
+			return state.Outcome{}, err
+		}
+	}
+}
+
+// reported reads how far another operator says it has come.
+func (o *Operator) reported(ctx context.Context, name state.Name) (done bool, phase string, err error) {
+	object, err := o.Get(ctx, name)
+	if object == nil {
+		return false, "", cmp.Or(err, errGone)
+	}
+	r, _ := decode(object)
+	return r.Status.Phase == phaseRunning && (!r.isCluster() || r.Status.ClusterSize == r.size()), r.Status.Phase, nil
+}
+
+func (o *Operator) watchOther(ctx context.Context, name state.Name, report func(state.Progress)) (state.Outcome, error) {
+	for {
+		done, phase, err := o.reported(ctx, name)
+		if done {
+			return state.Outcome{Message: fmt.Sprintf("redis/%s is written, and its status says %s", name.Name, phase)}, nil
+		}
+		if err != nil && ctx.Err() == nil && !kube.IsTransient(err) {
+			return state.Outcome{}, err
+		}
+		report(state.Progress{Detail: state.Clean("waiting for its operator; the phase is " + cmp.Or(phase, "not set"))})
+		if err := worker.Sleep(ctx, time.Second); err != nil {
+			return state.Outcome{}, fmt.Errorf("redis/%s is written, but its operator has not finished: %w", name.Name, err)
+		}
+	}
+}
