@@ -40,8 +40,8 @@ func (p scalePlan) shape(set *appsv1.StatefulSet) admin.Shape {
 }
 
 func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (*system.Proposal, error) {
-	if request.Shards < admin.MinShards || request.Shards > admin.MaxShards {
-		return nil, fmt.Errorf("cannot scale %s to %d shards: a Redis Cluster needs from %d, so that its masters can outvote a failed one, to %d", request.Target, request.Shards, admin.MinShards, admin.MaxShards)
+	if err := admin.CheckShards(request.Shards); err != nil {
+		return nil, fmt.Errorf("cannot scale %s to %s: %w", request.Target, state.Count(request.Shards, "shard"), err)
 	}
 	if request.Target.Kind == state.KindRedis {
 		resource, err := s.resource(ctx, request.Target)
@@ -129,15 +129,13 @@ func (t *Target) describeScale(ctx context.Context, shape admin.Shape, podsNow, 
 	step := func(format string, args ...any) { plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...)) }
 	plan.Title = fmt.Sprintf("Scale %s from %d to %d shards, each with %s", t.Name, shards, shape.Shards, state.Count(shape.Replicas, "replica"))
 	if podsThen > podsNow {
+		admin.GuardLeap(&plan, t.Name, shards, shape.Shards)
 		step("Grow from %d to %d pods, and wait for them.", podsNow, podsThen)
 	}
 	switch moved := topology.SlotCount * (shape.Shards - shards) / shape.Shards; {
 	case shards == 0:
 		step("Form a cluster of the empty pods, and share the slots among %d masters.", shape.Shards)
 	case shards < shape.Shards:
-		if warning := admin.Leap(shards, shape.Shards); warning != "" {
-			plan.TypedName, plan.Warnings = t.Name, append(plan.Warnings, warning)
-		}
 		step("Join the empty pods as masters and their replicas, on different hosts where possible.")
 		step("Move about %d slots and %s keys to the new masters.", moved, state.KeyCount(t.Cluster.Keys()*int64(moved)/topology.SlotCount))
 	case shards > shape.Shards:

@@ -257,6 +257,7 @@ func TestOperatorHealsAndRefuses(t *testing.T) {
 		o.status("carts", "phase:Running", ready)
 	}
 	o.apply(strings.Replace(clusterManifest, "size: 3", "size: 1", 1)+withStorage, 2, "at least 3 shards")
+	o.apply(strings.Replace(clusterManifest, "size: 3", "size: 10000", 1)+withStorage, 2, "at most 1000 shards")
 	o.apply(clusterManifest+"  sise: 4\n", 2, "sise")
 
 	o.replacePods()

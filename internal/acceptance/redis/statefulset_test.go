@@ -35,7 +35,7 @@ func TestScaleAndSwitchOverUnderWrites(t *testing.T) {
 	ledger, err := redistest.StartLedger(client, 1)
 	s.must(err)
 	defer ledger.Stop()
-	user.Expect(2, "needs from 3", "scale", "sts/carts", "--shards", "2", "--yes")
+	user.Expect(2, "at least 3 shards", "scale", "sts/carts", "--shards", "2", "--yes")
 	user.Expect(0, "already has 3", "scale", "sts/carts", "--shards", "3", "--yes")
 	for shards, typed := range map[int]string{12: "", 13: "carts"} {
 		if plan := s.plan(state.ScaleRequest{Target: s.ref("sts", "carts"), Shards: shards}).Plan; plan.TypedName != typed {

@@ -12,19 +12,6 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 )
 
-// MinShards is the fewest masters that can outvote one that has failed, and
-// MaxShards the most that Redis's makers advise.
-const MinShards, MaxShards = 3, 1000
-
-// Leap warns of a growth so large that a slip of the finger is likely. It is empty for any other.
-func Leap(shardsNow, shardsThen int) string {
-	const factor = 4
-	if shardsThen <= factor*max(shardsNow, MinShards) {
-		return ""
-	}
-	return fmt.Sprintf("%d shards is more than %d times the present %d.", shardsThen, factor, shardsNow)
-}
-
 // Shape is what a cluster should become. Roles are never read from names: the
 // names only say which pods will be removed, and break ties.
 type Shape struct {

@@ -179,9 +179,10 @@ func describe(live *unstructured.Unstructured, after *redisResource, objects *ow
 		if after.isCluster() {
 			plan.Title = fmt.Sprintf("Create redis/%s: %d shards of %s, each with a replica", after.Name, after.size(), after.Spec.Global.Image)
 			step("Join the %d pods into a cluster.", 2*after.size())
+			admin.GuardLeap(&plan, after.Name, 0, int(after.size()))
 		}
 		if after.Spec.Storage == nil {
-			plan.Warnings = []string{"It has no spec.storage: a pod that is deleted or evicted comes back empty."}
+			plan.Warnings = append(plan.Warnings, "It has no spec.storage: a pod that is deleted or evicted comes back empty.")
 		}
 		return plan
 	}
@@ -189,9 +190,7 @@ func describe(live *unstructured.Unstructured, after *redisResource, objects *ow
 	if now := cmp.Or(before.Status.ClusterSize, before.size()); now != after.size() {
 		plan.Title = fmt.Sprintf("Scale redis/%s from %d to %d shards", after.Name, now, after.size())
 		if after.size() > now {
-			if warning := admin.Leap(int(now), int(after.size())); warning != "" {
-				plan.TypedName, plan.Warnings = after.Name, append(plan.Warnings, warning)
-			}
+			admin.GuardLeap(&plan, after.Name, int(now), int(after.size()))
 			step("Add %d pods, join them as masters and replicas, and even out the slots.", 2*(after.size()-now))
 		} else {
 			plan.TypedName = after.Name

@@ -116,14 +116,14 @@ func decode(object *unstructured.Unstructured) (*redisResource, error) {
 }
 
 func (r *redisResource) validate() error {
-	s := r.Spec
+	s, badSize := r.Spec, admin.CheckShards(int(r.size()))
 	switch {
 	case len(r.Name) > maxNameLength || len(validation.IsDNS1035Label(r.Name)) > 0:
 		return fmt.Errorf("metadata.name also names Services and pods: use at most %d lower-case letters, digits and -, starting with a letter", maxNameLength)
 	case s.Mode != modeCluster && s.Mode != modeStandalone:
 		return fmt.Errorf("spec.mode is %q: use cluster or standalone", s.Mode)
-	case s.Mode == modeCluster && (r.size() < admin.MinShards || r.size() > admin.MaxShards):
-		return fmt.Errorf("spec.size is %d: a cluster needs at least %d shards, so that its masters can outvote a failed one, and at most %d", r.size(), admin.MinShards, admin.MaxShards)
+	case r.isCluster() && badSize != nil:
+		return fmt.Errorf("spec.size is %d: %w", r.size(), badSize)
 	case strings.TrimSpace(s.Global.Image) == "":
 		return fmt.Errorf("spec.global.image is empty: name an image such as redis:7.0")
 	case r.exports() && s.Exporter.Image == "":
