@@ -102,15 +102,11 @@ func (s situation) decide() verdict {
 }
 
 func (s situation) phase() string {
-	most := int32(0)
-	for _, set := range s.sets {
-		most = max(most, *set.Spec.Replicas)
-	}
 	_, rotating := s.rotating()
 	switch {
 	case s.Status.ClusterSize == 0:
 		return phaseCreating
-	case s.size() < most:
+	case s.size() < s.mostPods():
 		return phaseDeleting
 	case s.size() > s.Status.ClusterSize:
 		return phaseAdding

@@ -121,3 +121,11 @@ func (o *owned) current() string {
 	}
 	return string(o.password.Data[passwordKey])
 }
+
+// mostPods returns the size of the largest StatefulSet.
+func (o *owned) mostPods() (most int32) {
+	for _, set := range o.sets {
+		most = max(most, *set.Spec.Replicas)
+	}
+	return most
+}

@@ -170,52 +170,73 @@ func (o *Operator) save(ctx context.Context, c change, dryRun []string) (saved *
 	return saved, err
 }
 
+// describe plans an edit. live is nil if the resource is new, which its StatefulSets need not be.
 func describe(live *unstructured.Unstructured, after *redisResource, objects *owned) state.Plan {
 	plan := state.Plan{Title: "Update redis/" + after.Name, Target: state.Ref{Kind: state.KindRedis, Namespace: after.Namespace, Name: after.Name}}
-	step := func(format string, args ...any) { plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...)) }
-	if len(objects.sets) == 0 {
-		plan.Title = fmt.Sprintf("Create redis/%s: one server of %s", after.Name, after.Spec.Global.Image)
-		step("Create its Secrets, Services and StatefulSets (%s).", state.Some(after.workloads(), 2))
-		if after.isCluster() {
-			plan.Title = fmt.Sprintf("Create redis/%s: %d shards of %s, each with a replica", after.Name, after.size(), after.Spec.Global.Image)
-			step("Join the %d pods into a cluster.", 2*after.size())
-			admin.GuardLeap(&plan, after.Name, 0, int(after.size()))
-		}
-		if after.Spec.Storage == nil {
-			plan.Warnings = append(plan.Warnings, "It has no spec.storage: a pod that is deleted or evicted comes back empty.")
-		}
-		return plan
+	switch {
+	case len(objects.sets) == 0:
+		describeCreation(&plan, after)
+	case live == nil:
+		plan.Title = "Create redis/" + after.Name
+		plan.Warnings = []string{"Its StatefulSets exist already, and are taken over. Their pods restart only if they differ from this spec."}
+		describeEdit(&plan, after, objects, objects.mostPods(), true)
+	default:
+		before, _ := decode(live)
+		describeEdit(&plan, after, objects, cmp.Or(before.Status.ClusterSize, before.size()), podsDiffer(before, after))
 	}
-	before, _ := decode(live)
-	if now := cmp.Or(before.Status.ClusterSize, before.size()); now != after.size() {
-		plan.Title = fmt.Sprintf("Scale redis/%s from %d to %d shards", after.Name, now, after.size())
-		if after.size() > now {
-			admin.GuardLeap(&plan, after.Name, int(now), int(after.size()))
-			step("Add %d pods, join them as masters and replicas, and even out the slots.", 2*(after.size()-now))
-		} else {
-			plan.TypedName = after.Name
-			step("Move masters into the pods that stay, drain the other shards, and remove %d pods. No claim is deleted.", 2*(now-after.size()))
-		}
+	return plan
+}
+
+func addStep(plan *state.Plan, format string, args ...any) {
+	plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...))
+}
+
+func describeCreation(plan *state.Plan, r *redisResource) {
+	plan.Title = fmt.Sprintf("Create redis/%s: one server of %s", r.Name, r.Spec.Global.Image)
+	addStep(plan, "Create its Secrets, Services and StatefulSets (%s).", state.Some(r.workloads(), 2))
+	if r.isCluster() {
+		plan.Title = fmt.Sprintf("Create redis/%s: %d shards of %s, each with a replica", r.Name, r.size(), r.Spec.Global.Image)
+		addStep(plan, "Join the %d pods into a cluster.", 2*r.size())
+		admin.GuardLeap(plan, r.Name, 0, int(r.size()))
 	}
-	restarts := objects.current() != objects.wanted || slices.ContainsFunc(after.roles(), func(role string) bool {
+	if r.Spec.Storage == nil {
+		plan.Warnings = append(plan.Warnings, "It has no spec.storage: a pod that is deleted or evicted comes back empty.")
+	}
+}
+
+func podsDiffer(before, after *redisResource) bool {
+	return slices.ContainsFunc(after.roles(), func(role string) bool {
 		return string(before.config(role, "")) != string(after.config(role, "")) ||
 			!equality.Semantic.DeepEqual(before.statefulSet(role, 1, false, "").Spec.Template, after.statefulSet(role, 1, false, "").Spec.Template)
 	})
-	if restarts && after.isCluster() {
-		step("Restart the replicas one at a time, hand each master over to its replica, and restart the old masters.")
-	} else if restarts {
-		plan.TypedName = after.Name
-		step("Restart the server, which is down meanwhile.")
-		if after.Spec.Storage == nil {
-			plan.Warnings = []string{"It has no spec.storage, so it comes back empty."}
+}
+
+func describeEdit(plan *state.Plan, r *redisResource, objects *owned, sizeNow int32, newPods bool) {
+	if r.isCluster() && sizeNow != r.size() {
+		plan.Title = fmt.Sprintf("Scale redis/%s from %d to %d shards", r.Name, sizeNow, r.size())
+		if r.size() > sizeNow {
+			admin.GuardLeap(plan, r.Name, int(sizeNow), int(r.size()))
+			addStep(plan, "Add %d pods, join them as masters and replicas, and even out the slots.", 2*(r.size()-sizeNow))
+		} else {
+			plan.TypedName = r.Name
+			addStep(plan, "Move masters into the pods that stay, drain the other shards, and remove %d pods. No claim is deleted.", 2*(sizeNow-r.size()))
 		}
 	}
-	if objects.current() != objects.wanted {
+	newPassword := objects.current() != objects.wanted
+	if restarts := newPods || newPassword; restarts && r.isCluster() {
+		addStep(plan, "Restart the replicas one at a time, hand each master over to its replica, and restart the old masters.")
+	} else if restarts {
+		plan.TypedName = r.Name
+		addStep(plan, "Restart the server, which is down meanwhile.")
+		if r.Spec.Storage == nil {
+			plan.Warnings = append(plan.Warnings, "It has no spec.storage, so it comes back empty.")
+		}
+	}
+	if newPassword {
 		plan.Warnings = append(plan.Warnings, "The password changes. Each pod accepts the old one too, until it restarts.")
 	}
-	if len(objects.tooSmall(after)) > 0 {
-		step("Grow every claim to %s, and then replace the StatefulSets with no pod restarting.", after.storageSize())
+	if len(objects.tooSmall(r)) > 0 {
+		addStep(plan, "Grow every claim to %s, and then replace the StatefulSets with no pod restarting.", r.storageSize())
 	}
-	step("Go on until it matches its spec and every server answers.")
-	return plan
+	addStep(plan, "Go on until it matches its spec and every server answers.")
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -17,5 +18,12 @@ func TestALargeNewClusterAsksForItsName(t *testing.T) {
 		if warned := strings.Contains(strings.Join(plan.Warnings, " "), "more than 4 times"); plan.TypedName != typed || warned != (typed != "") {
 			t.Errorf("the plan for %d shards is %+v", shards, plan)
 		}
+	}
+}
+
+func TestANewResourceThatShrinksOrphansAsksForItsName(t *testing.T) {
+	orphans := &owned{sets: map[string]*appsv1.StatefulSet{roleMaster: cartsOf(5).statefulSet(roleMaster, 5, false, "1")}}
+	if plan := describe(nil, cartsOf(3), orphans); plan.TypedName != "carts" || !strings.Contains(plan.Title, "from 5 to 3") {
+		t.Errorf("the plan is %+v", plan)
 	}
 }
