@@ -25,8 +25,7 @@ func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, er
 	key := chargeKey{Name: name, healed: true}
 	set, found := o.env.Cache.StatefulSets().Get(name.Namespace, name.Name)
 	if !found || set.Annotations[healAnnotation] != "true" || !o.env.Policy.Handed(state.SystemRedis) {
-		o.drop(key)
-		return 0, nil
+		return o.drop(key), nil
 	}
 	if o.mirrored() {
 		return time.Second, nil

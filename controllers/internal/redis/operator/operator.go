@@ -102,13 +102,22 @@ func (o *Operator) chargeOf(key chargeKey, workloads []string) *charge {
 	return c
 }
 
-func (o *Operator) drop(key chargeKey) {
+// drop forgets a Redis, or says when to try again. A command may be at work on it, and
+// closing that one's connections would leave slots open.
+func (o *Operator) drop(key chargeKey) (again time.Duration) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if c := o.charges[key]; c != nil {
-		c.nodes.Close()
-		delete(o.charges, key)
+	c := o.charges[key]
+	if c == nil {
+		return 0
 	}
+	if !c.TryLock() {
+		return time.Second
+	}
+	defer c.Unlock()
+	c.nodes.Close()
+	delete(o.charges, key)
+	return 0
 }
 
 // Resources are the cached Redis resources, with no spec but the mode.
@@ -221,8 +230,7 @@ func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, er
 	object, found := o.Resources().Get(name.Namespace, name.Name)
 	handed := o.env.Policy.Handed(state.SystemRedis)
 	if !found || !o.env.Policy.Writes() || !handed && !o.env.Confirmed.Has(confirmedID(object)) {
-		o.drop(chargeKey{Name: name})
-		return 0, nil
+		return o.drop(chargeKey{Name: name}), nil
 	}
 	if o.mirrored() {
 		return time.Second, nil
