@@ -230,7 +230,14 @@ func TestOperatorGuardsAResize(t *testing.T) {
 			t.Errorf("the plan for %s is %+v", text, plan)
 		}
 	}
+	// The StatefulSet that replaces this one must keep the mark, or its pod would restart once more.
+	const restartedAt = "kubectl.kubernetes.io/restartedAt"
+	restart := fmt.Appendf(nil, `{"spec":{"template":{"metadata":{"annotations":{%q:"2025-01-01T00:00:00Z"}}}}}`, restartedAt)
+	driver.OK(sandboxtest.Client(t).AppsV1().StatefulSets(o.namespace).Patch(t.Context(), "carts-standalone", types.MergePatchType, restart, metav1.PatchOptions{}))(t)
 	o.user.Expect(0, "Growth cannot be undone", "resize", "redis/carts", "--size", "+1Gi", "--yes")
+	if o.pods()[0].Annotations[restartedAt] == "" {
+		t.Error("growing the volume restarted the pod")
+	}
 	o.user.Expect(2, "to add +1Gi on top, --size 3Gi", "resize", "redis/carts", "--size", "+1Gi", "--yes")
 	o.user.Expect(2, "cannot shrink from 2Gi to 1Gi; nothing was changed", "resize", "redis/carts", "--size", "1Gi", "--yes")
 	o.user.Expect(0, "already as asked", "resize", "redis/carts", "--size", "2Gi", "--yes")

@@ -21,8 +21,12 @@ import (
 	"github.com/ballast-ops/ballast/internal/kube"
 )
 
-// appliedAnnotation holds a hash of what was last asked of an object, which shows that a field was removed.
-const appliedAnnotation = "ballast.ops/applied"
+const (
+	// appliedAnnotation holds a hash of what was last asked of an object, which shows that a field was removed.
+	appliedAnnotation = "ballast.ops/applied"
+	// restartAnnotation is the time that `kubectl rollout restart` puts into a pod template.
+	restartAnnotation = "kubectl.kubernetes.io/restartedAt"
+)
 
 // write is one change to an object.
 type write struct {
@@ -73,7 +77,7 @@ func (o *owned) nextWrite(r *redisResource) *write {
 	}
 	for _, role := range r.roles() {
 		set := r.statefulSet(role, max(r.size(), o.podsOf(r, role)), o.current() != "", o.config.Annotations[revisionAnnotation])
-		if w := setWrite(o.sets[role], set); w != nil {
+		if w := setWrite(o.sets[role], set, o.lastRestart(set.Name)); w != nil {
 			return w
 		}
 	}
@@ -95,6 +99,16 @@ func (o *owned) podsOf(r *redisResource, role string) (count int32) {
 		count = max(count, r.Status.ClusterSize)
 	}
 	return count
+}
+
+// lastRestart returns the latest restartAnnotation on a workload's pods, or "".
+func (o *owned) lastRestart(workload string) (at string) {
+	for _, pod := range o.pods {
+		if pods.Workload(pod) == workload {
+			at = max(at, pod.Annotations[restartAnnotation])
+		}
+	}
+	return at
 }
 
 // passwordWrite begins a change of password by keeping the old one beside the new.
@@ -151,9 +165,13 @@ func serviceWrite(live, wanted *corev1.Service) *write {
 	}}
 }
 
-func setWrite(live, wanted *appsv1.StatefulSet) *write {
+func setWrite(live, wanted *appsv1.StatefulSet, lastRestart string) *write {
 	stamp(&wanted.ObjectMeta, wanted.Spec.Template)
 	if live == nil {
+		// The pods of a StatefulSet that is made again would count as outdated without it.
+		if lastRestart != "" {
+			wanted.Spec.Template.Annotations[restartAnnotation] = lastRestart
+		}
 		return &write{text: "Create StatefulSet " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
 			_, err := c.AppsV1().StatefulSets(wanted.Namespace).Create(ctx, wanted, createOptions)
 			return err
