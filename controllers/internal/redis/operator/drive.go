@@ -48,7 +48,7 @@ func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, 
 		case isHeld(err):
 			narrator.held(err)
 		case kube.IsTransient(err) || o.env.Client.Link.State().State == state.Offline:
-			narrator.say(state.Progress{Detail: state.Clean(fmt.Sprintf("%s (%v)", v.text, err))})
+			narrator.say(state.Progress{Detail: state.Clean(fmt.Sprintf("%s: %v", cmp.Or(v.text, "Read redis/"+name.Name), err))})
 		case errors.Is(err, errGone) || errors.Is(err, errEdited) || apierrors.IsForbidden(err) || failures == maxDriveErrors:
 			return state.Outcome{}, fmt.Errorf("redis/%s is not finished: %w", name.Name, err)
 		default:

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"strings"
 	"sync"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -10,15 +11,16 @@ import (
 type narrator struct {
 	report func(state.Progress)
 
-	mutex    sync.Mutex
+	mu       sync.Mutex
 	last     state.Progress
 	toldHeld bool
 }
 
+// say passes over a step whose detail has been said since, as each look names the bare step again.
 func (n *narrator) say(progress state.Progress) {
-	n.mutex.Lock()
-	defer n.mutex.Unlock()
-	if progress != n.last {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if progress != n.last && !strings.HasPrefix(n.last.Detail, progress.Detail+": ") {
 		n.last = progress
 		n.report(progress)
 	}
@@ -26,8 +28,8 @@ func (n *narrator) say(progress state.Progress) {
 
 // held says, once, that another process does the work. The step in hand is not said again after it.
 func (n *narrator) held(holder error) {
-	n.mutex.Lock()
-	defer n.mutex.Unlock()
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	if !n.toldHeld {
 		n.toldHeld = true
 		n.report(state.Progress{Detail: state.Clean("Waiting and watching: " + holder.Error())})

@@ -19,3 +19,14 @@ func TestEachStepIsSaidOnceWhileAnotherHoldsTheLock(t *testing.T) {
 		t.Errorf("got %q, want %q", lines, want)
 	}
 }
+
+func TestAWaitIsSaidOnceHoweverOftenItsStepIsTried(t *testing.T) {
+	var lines []string
+	n := narrator{report: func(p state.Progress) { lines = append(lines, p.Detail) }}
+	for _, detail := range []string{"grow", "grow: a", "grow", "grow: a", "grow", "grow: b", "create"} {
+		n.say(state.Progress{Detail: detail})
+	}
+	if want := []string{"grow", "grow: a", "grow: b", "create"}; !slices.Equal(lines, want) {
+		t.Errorf("got %q, want %q", lines, want)
+	}
+}
