@@ -102,11 +102,8 @@ func (s *System) workloadOf(ctx context.Context, ref state.Ref, all []*corev1.Po
 		}
 		return pods.Workload(pod), pod.UID, nil
 	}
-	// redis/NAME is a Redis resource, or any row of the Redis view.
-	for _, pod := range all {
-		if pods.InstallationOf(pod).Name == ref.Name || pods.Workload(pod) == ref.Name {
-			return pods.Workload(pod), "", nil
-		}
+	if workload := pods.WorkloadCalled(all, ref.Name); workload != "" {
+		return workload, "", nil
 	}
 	return "", "", state.Refuse("%s has no pods in namespace %q: check the name and -n; `%s` lists what is there", ref, ref.Namespace, hint)
 }

@@ -68,6 +68,20 @@ func Families(pods []*corev1.Pod, servers []*topology.Member) []Family {
 	return families
 }
 
+// WorkloadCalled returns a workload of what redis/NAME means, or "": a Redis resource or another
+// installation, and only failing that a workload of that name, which may be another Redis.
+func WorkloadCalled(pods []*corev1.Pod, name string) (workload string) {
+	for _, pod := range pods {
+		if InstallationOf(pod).Name == name {
+			return Workload(pod)
+		}
+		if Workload(pod) == name {
+			workload = name
+		}
+	}
+	return workload
+}
+
 // siblings returns a workload together with those that its labels tie it to.
 func siblings(pods []*corev1.Pod, workload string) []string {
 	siblings := []string{workload}
