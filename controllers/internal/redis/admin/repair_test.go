@@ -155,6 +155,23 @@ func TestRepairLostNodes(t *testing.T) {
 	})
 }
 
+func TestKeysAreFoundOnTheOnlyOtherMaster(t *testing.T) {
+	t.Parallel()
+	c := redistest.Start(t, redistest.Spec{Flavor: redistest.Redis8, Slots: []int{8192, 8192}, Keys: 5000})
+	source, heir := c.Servers[0], c.Servers[1]
+	slot := source.FilledSlots(0, 1)[0]
+	c.HalfMove(slot, source, heir)
+	heir.Run("cluster", "setslot", slot, "stable") // A promoted replica has the key and no marker.
+	session := &Session{Nodes: pool.New(pool.Fixed(pool.Credentials{Password: redistest.Password}, c.Addresses()...))}
+	defer session.Nodes.Close()
+	cluster, err := session.Nodes.Survey(t.Context())
+	c.Must(err)
+	holders, err := session.holders(t.Context(), cluster, cluster.Member(source.ID), topology.SlotsOf(slot))
+	if err != nil || len(holders[slot]) != 1 || holders[slot][0].ID != heir.ID {
+		t.Fatalf("the holders are %q, %v", topology.Names(holders[slot]), err)
+	}
+}
+
 func TestReshape(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, flavor redistest.Flavor) {
 		r := newRig(t, flavor)

@@ -35,7 +35,7 @@ func (d *Decision) cover(cluster *topology.Cluster) {
 		return
 	}
 	d.add(gossipTime, func(ctx context.Context, s *Session) error {
-		holders, err := s.holders(ctx, cluster.Masters(), slots)
+		holders, err := s.holders(ctx, cluster, nil, slots)
 		if err != nil {
 			return err
 		}
@@ -97,16 +97,20 @@ func (s *Session) setSlots(ctx context.Context, m *topology.Member, slots []int,
 	return nil
 }
 
-// holders returns, for each slot, the masters that hold keys of it. None of them serves it.
-func (s *Session) holders(ctx context.Context, masters []*topology.Member, slots topology.Slots) (map[int][]*topology.Member, error) {
+// holders returns, for each slot, the masters that hold keys of it, other than its owner, which may be nil.
+func (s *Session) holders(ctx context.Context, cluster *topology.Cluster, owner *topology.Member, slots topology.Slots) (map[int][]*topology.Member, error) {
 	holders := map[int][]*topology.Member{}
-	for _, m := range masters {
+	masters := cluster.Masters()
+	for i, m := range masters {
+		if m == owner {
+			continue
+		}
 		if err := s.fence(); err != nil {
 			return nil, err
 		}
 		// Redis 8 counts such keys only while the slot is marked as importing.
 		reveal := m.Atomic == topology.RedisAtomic && len(masters) > 1
-		other := masters[(slices.Index(masters, m)+1)%len(masters)]
+		other := masters[(i+1)%len(masters)]
 		batch := s.Nodes.Client(m).TxPipeline()
 		counts := map[int]*redis.IntCmd{}
 		for slot := range slots.All() {
@@ -226,7 +230,7 @@ func (d *Decision) closeSlots(cluster *topology.Cluster, rules Rules) {
 
 // redirect points open slots at the master that inherited their moved keys, and closes those of which none had moved.
 func (s *Session) redirect(ctx context.Context, cluster *topology.Cluster, source *topology.Member, slots topology.Slots) error {
-	holders, err := s.holders(ctx, topology.Filter(cluster.Masters(), func(m *topology.Member) bool { return m != source }), slots)
+	holders, err := s.holders(ctx, cluster, source, slots)
 	if err != nil {
 		return err
 	}
