@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -40,11 +41,15 @@ func (s *System) proposeRepair(ctx context.Context, request state.RepairRequest)
 	stored := repairPlan{target.place, request.AcceptLoss}
 	decision := admin.Repair(target.Cluster, stored.rules())
 	if len(decision.Steps) == 0 {
-		if decision.Left = append(decision.Left, target.strayKeys(ctx)...); len(decision.Left) > 0 {
+		strays, unsearched := target.strayKeys(ctx)
+		if decision.Left = append(decision.Left, strays...); len(decision.Left) > 0 {
 			return nil, fmt.Errorf("cannot repair %s safely: %s", target.Ref, strings.Join(decision.Left, ". Also, "))
 		}
 		if decision.Wait != nil {
 			return nil, fmt.Errorf("cannot repair %s yet: %w; try again in a moment", target.Ref, decision.Wait)
+		}
+		if unsearched != nil {
+			return nil, fmt.Errorf("cannot tell whether %s needs a repair: %w; try again", target.Ref, unsearched)
 		}
 		if silent := target.Cluster.Silent; len(silent) > 0 {
 			return system.Nothing(fmt.Sprintf("%s needs no repair, but %s does not answer: %v", target.Name, silent[0].Name, silent[0].Err)), nil
@@ -88,14 +93,14 @@ func (t *Target) requireNoMover(ctx context.Context) error {
 }
 
 // strayKeys reports keys that clients cannot see, which no marker accounts for.
-func (t *Target) strayKeys(ctx context.Context) []string {
-	var found []string
+func (t *Target) strayKeys(ctx context.Context) (found []string, failure error) {
 	for _, m := range t.Cluster.Masters() {
-		if strays, err := mover.HoldsStrays(ctx, t.nodes, m, topology.AllSlots().Without(m.Slots).Without(t.Cluster.Open())); err == nil && strays {
+		strays, err := mover.HoldsStrays(ctx, t.nodes, m, topology.AllSlots().Without(m.Slots).Without(t.Cluster.Open()))
+		if failure = cmp.Or(failure, err); strays {
 			found = append(found, m.Name+" holds keys of slots that it does not serve; they may be the only copy, or long deleted, so look at them before you MIGRATE or drop them")
 		}
 	}
-	return found
+	return found, failure
 }
 
 // repairPatience bounds the wait for a node to be marked failed or for gossip to spread.

@@ -113,7 +113,7 @@ func (s *System) configOf(ref state.Ref, at place) (pool.Config, error) {
 		return s.addressConfig(ref, at)
 	}
 	if s.finder == nil || len(at.Workloads) == 0 {
-		return pool.Config{}, fmt.Errorf("there is no way to the pods of %s", ref)
+		return pool.Config{}, fmt.Errorf("cannot reach %s: there is no Kubernetes context, or its journal names no workload", ref)
 	}
 	return s.finder.Config(ref.Namespace, at.Workloads...), nil
 }

@@ -250,10 +250,10 @@ func (r *run) cancelJob(ctx context.Context, driver *topology.Member, id string)
 		return r.nodes.Do(ctx, driver, "cluster", "migration", "cancel", "id", id)
 	}
 	err := r.nodes.Client(driver).Do(ctx, "cluster", "cancelslotmigrations").Err()
-	if redis.HasErrorPrefix(err, "No migrations ongoing") {
-		return nil
+	if err != nil && !redis.HasErrorPrefix(err, "No migrations ongoing") {
+		return fmt.Errorf("cancel the atomic migration on %s: %w", driver.Name, err)
 	}
-	return err
+	return nil
 }
 
 // adoptJobs sees out the jobs that an earlier run of this plan left in the servers.

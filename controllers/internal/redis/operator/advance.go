@@ -135,7 +135,7 @@ func (t *tending) awaitCache(ctx context.Context) error {
 			break
 		}
 		if err := worker.Sleep(ctx, 20*time.Millisecond); err != nil {
-			return err
+			return fmt.Errorf("the watch of pods has not shown the change to %s: %w", pod.Name, err)
 		}
 	}
 	return nil
