@@ -53,26 +53,25 @@ func TestBadAddressesAndFlags(t *testing.T) {
 	cluster := redistest.Start(t, redistest.Spec{Flavor: redistest.Redis, Slots: []int{16384}})
 	user, address := driver.NewUser(t, "", ""), cluster.Addresses()[0]
 	good := "redis://:" + redistest.Password + "@" + address
-	for want, args := range map[string][]string{
-		"already balanced":       {"rebalance", good},
-		"password is missing":    {"rebalance", "redis://:hunter2@" + address},
-		"not a Redis address":    {"rebalance", "redis://:hunter2%@" + address},
-		"write redis://host":     {"repair", ":hunter2@" + address},
-		"not between 1 and":      {"repair", "redis://:hunter2@" + cluster.Servers[0].IP + ":99999"},
-		"need an address that":   {"repair", good, "--sni", "x"},
-		"is not a weight":        {"rebalance", good, "--weight", "a=NaN"},
-		"two weights":            {"rebalance", good, "--weight", "a=1,a=2"},
-		"use slots or keys":      {"rebalance", good, "--by", "size"},
-		"auto, classic or atomi": {"rebalance", good, "--method", "fast"},
-	} {
-		code := 2
-		if want == "already balanced" {
-			code = 0
-		}
+	expect := func(code int, want string, args ...string) {
 		if output := user.Expect(code, want, append(args, "--yes")...).Output(); strings.Contains(output, "hunter2") || strings.Contains(output, redistest.Password) {
 			t.Errorf("a password is in: %s", output)
 		}
 	}
+	expect(0, "already balanced", "rebalance", good)
+	for want, args := range map[string][]string{
+		"password is missing":     {"rebalance", "redis://:hunter2@" + address},
+		"not a Redis address":     {"rebalance", "redis://:hunter2%@" + address},
+		"write redis://host":      {"repair", ":hunter2@" + address},
+		"not between 1 and":       {"repair", "redis://:hunter2@" + cluster.Servers[0].IP + ":99999"},
+		"need an address that":    {"repair", good, "--sni", "x"},
+		"is not a weight":         {"rebalance", good, "--weight", "a=NaN"},
+		"two weights":             {"rebalance", good, "--weight", "a=1,a=2"},
+		"use slots or keys":       {"rebalance", good, "--by", "size"},
+		"auto, classic or atomic": {"rebalance", good, "--method", "fast"},
+	} {
+		expect(2, want, args...)
+	}
 	cluster.Servers[0].Kill()
-	user.Expect(2, "check the address", "rebalance", good, "--yes")
+	expect(2, "check the address", "rebalance", good)
 }

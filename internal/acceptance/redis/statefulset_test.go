@@ -133,8 +133,8 @@ func TestSecondMoverIsRefusedUnderAnyName(t *testing.T) {
 		if err == nil && strings.Contains(journal.String(), carts.Password) {
 			t.Fatal("the password is in the journal")
 		}
-		if err == nil && !strings.Contains(fmt.Sprint(journal.Annotations, len(journal.Data)), "cancel") && len(journal.Data) == 1 {
-			return fmt.Errorf("%v", journal.Annotations)
+		if err == nil && journal.Annotations["ballast.ops/cancelled-by"] == "" {
+			return fmt.Errorf("its annotations are %v", journal.Annotations)
 		}
 		return err
 	})

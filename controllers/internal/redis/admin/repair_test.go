@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -135,7 +136,7 @@ func TestRepairLostNodes(t *testing.T) {
 		r.HalfMove(r.Servers[2].FilledSlots(12000, 1)[0], r.Servers[2], r.Servers[0])
 		redistest.Eventually(t, "the moved key is replicated", func() error {
 			if r.Servers[0].Keys() != r.Servers[3].Keys() {
-				return context.DeadlineExceeded
+				return errors.New("the replica is behind")
 			}
 			return nil
 		})
