@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,10 +11,10 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 type repairPlan struct {
@@ -40,11 +41,15 @@ func (s *System) proposeRepair(ctx context.Context, request state.RepairRequest)
 	stored := repairPlan{target.place, request.AcceptLoss}
 	decision := admin.Repair(target.Cluster, stored.rules())
 	if len(decision.Steps) == 0 {
-		if decision.Left = append(decision.Left, target.strayKeys(ctx)...); len(decision.Left) > 0 {
+		strays, unsearched := target.strayKeys(ctx)
+		if decision.Left = append(decision.Left, strays...); len(decision.Left) > 0 {
 			return nil, fmt.Errorf("cannot repair %s safely: %s", target.Ref, strings.Join(decision.Left, ". Also, "))
 		}
 		if decision.Wait != nil {
 			return nil, fmt.Errorf("cannot repair %s yet: %w; try again in a moment", target.Ref, decision.Wait)
+		}
+		if unsearched != nil {
+			return nil, fmt.Errorf("cannot tell whether %s needs a repair: %w; try again", target.Ref, unsearched)
 		}
 		if silent := target.Cluster.Silent; len(silent) > 0 {
 			return system.Nothing(fmt.Sprintf("%s needs no repair, but %s does not answer: %v", target.Name, silent[0].Name, silent[0].Err)), nil
@@ -68,16 +73,12 @@ func (s *System) proposeRepair(ctx context.Context, request state.RepairRequest)
 	return &system.Proposal{Plan: plan, Operation: spec}, nil
 }
 
-func (t *Target) typedName() string {
-	return strings.TrimPrefix(strings.TrimPrefix(t.Name, "redis://"), "rediss://")
-}
-
 // requireNoMover refuses while the open slots keep changing: another tool is moving them.
 func (t *Target) requireNoMover(ctx context.Context) error {
 	if t.Cluster.Still() == nil {
 		return nil
 	}
-	if err := pool.Sleep(ctx, stuckAfter); err != nil {
+	if err := worker.Sleep(ctx, stuckAfter); err != nil {
 		return err
 	}
 	before := t.Cluster.Open()
@@ -92,14 +93,14 @@ func (t *Target) requireNoMover(ctx context.Context) error {
 }
 
 // strayKeys reports keys that clients cannot see, which no marker accounts for.
-func (t *Target) strayKeys(ctx context.Context) []string {
-	var found []string
+func (t *Target) strayKeys(ctx context.Context) (found []string, failure error) {
 	for _, m := range t.Cluster.Masters() {
-		if strays, err := mover.HoldsStrays(ctx, t.nodes, m, topology.AllSlots().Without(m.Slots).Without(t.Cluster.Open())); err == nil && strays {
+		strays, err := mover.HoldsStrays(ctx, t.nodes, m, topology.AllSlots().Without(m.Slots).Without(t.Cluster.Open()))
+		if failure = cmp.Or(failure, err); strays {
 			found = append(found, m.Name+" holds keys of slots that it does not serve; they may be the only copy, or long deleted, so look at them before you MIGRATE or drop them")
 		}
 	}
-	return found
+	return found, failure
 }
 
 // repairPatience bounds the wait for a node to be marked failed or for gossip to spread.

@@ -1,14 +1,9 @@
 package redis
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/url"
-	"os"
 
 	goredis "github.com/redis/go-redis/v9"
 	corev1 "k8s.io/api/core/v1"
@@ -51,14 +46,6 @@ func (t *Target) Survey(ctx context.Context) (*topology.Cluster, error) { return
 // Client returns a plain client for a member of one of the target's surveys.
 func (t *Target) Client(m *topology.Member) *goredis.Client { return t.nodes.Client(m) }
 
-// ClusterClient returns a client that routes keys as an application's does. The caller closes it.
-func (t *Target) ClusterClient(ctx context.Context) (*goredis.ClusterClient, error) {
-	return t.nodes.ClusterClient(ctx)
-}
-
-// Workloads lists the workloads that its pods belong to.
-func (t *Target) Workloads() []string { return t.place.Workloads }
-
 // Close ends its connections.
 func (t *Target) Close() { t.nodes.Close() }
 
@@ -74,9 +61,6 @@ func (t *Target) lockNames() []string {
 	return ids
 }
 
-// ErrNoRedis marks a target in whose pods no Redis server runs.
-var ErrNoRedis = pods.ErrNoRedis
-
 // Open finds the Redis that a StatefulSet, pod, Redis resource or address is part of.
 func (s *System) Open(ctx context.Context, ref state.Ref) (*Target, error) {
 	if ref.Kind == state.KindAddress {
@@ -91,7 +75,7 @@ func (s *System) Open(ctx context.Context, ref state.Ref) (*Target, error) {
 		return nil, err
 	}
 	family, nodes, err := s.finder.Family(ctx, ref.Namespace, workload)
-	if errors.Is(err, ErrNoRedis) {
+	if errors.Is(err, pods.ErrNoRedis) {
 		return nil, fmt.Errorf("%s %w; `ballast get redis` lists those that do", ref, err)
 	} else if err != nil {
 		return nil, err
@@ -118,81 +102,20 @@ func (s *System) workloadOf(ctx context.Context, ref state.Ref, all []*corev1.Po
 		}
 		return pods.Workload(pod), pod.UID, nil
 	}
-	// redis/NAME is a Redis resource, or any row of the Redis view.
-	for _, pod := range all {
-		if pods.InstallationOf(pod).Name == ref.Name || pods.Workload(pod) == ref.Name {
-			return pods.Workload(pod), "", nil
-		}
+	if workload := pods.WorkloadCalled(all, ref.Name); workload != "" {
+		return workload, "", nil
 	}
 	return "", "", state.Refuse("%s has no pods in namespace %q: check the name and -n; `%s` lists what is there", ref, ref.Namespace, hint)
 }
 
-func (s *System) openAddress(ctx context.Context, ref state.Ref) (*Target, error) {
-	at := place{Login: s.env.Settings.RedisLogin}
-	config, err := s.configOf(ref, at)
-	if err != nil {
-		return nil, err
-	}
-	target := &Target{Ref: ref, Name: ref.Name, place: at, nodes: pool.New(config)}
-	if target.Cluster, err = target.nodes.Survey(ctx); err != nil {
-		target.Close()
-		return nil, err
-	}
-	for _, m := range target.Cluster.Members {
-		target.place.Addresses = append(target.place.Addresses, m.Address)
-	}
-	return target, nil
-}
-
-// configOf returns the way to a place. A journal holds no password, so that of
-// an address comes from this process's own settings.
 func (s *System) configOf(ref state.Ref, at place) (pool.Config, error) {
-	if ref.Kind != state.KindAddress {
-		if s.finder == nil || len(at.Workloads) == 0 {
-			return pool.Config{}, fmt.Errorf("there is no way to the pods of %s", ref)
-		}
-		return s.finder.Config(ref.Namespace, at.Workloads...), nil
+	if ref.Kind == state.KindAddress {
+		return s.addressConfig(ref, at)
 	}
-	address, err := url.Parse(ref.Name)
-	if err != nil {
-		return pool.Config{}, fmt.Errorf("%s is not an address", ref)
+	if s.finder == nil || len(at.Workloads) == 0 {
+		return pool.Config{}, fmt.Errorf("cannot reach %s: there is no Kubernetes context, or its journal names no workload", ref)
 	}
-	own := s.env.Settings.RedisLogin
-	credentials := pool.Credentials{User: cmp.Or(own.User, at.Login.User), Password: cmp.Or(own.Password, os.Getenv("REDISCLI_AUTH"))}
-	if address.Scheme == "rediss" {
-		if own.CACert != "" || own.Cert != "" {
-			at.Login = own
-		}
-		if credentials.TLS, err = clientTLS(at.Login, address.Hostname()); err != nil {
-			return pool.Config{}, err
-		}
-	}
-	if len(at.Addresses) == 0 {
-		at.Addresses = []string{address.Host}
-	}
-	return pool.Fixed(credentials, at.Addresses...), nil
-}
-
-// clientTLS expects the name that was dialled from every node, since the others are known only by IP.
-func clientTLS(login state.RedisLogin, host string) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cmp.Or(login.ServerName, host)}
-	if login.CACert != "" {
-		pem, err := os.ReadFile(login.CACert)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read --cacert: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--cacert %s holds no PEM certificate", login.CACert)
-		}
-	}
-	if login.Cert != "" || login.Key != "" {
-		pair, err := tls.LoadX509KeyPair(login.Cert, login.Key)
-		if err != nil {
-			return nil, fmt.Errorf("cannot load --cert and --key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
+	return s.finder.Config(ref.Namespace, at.Workloads...), nil
 }
 
 // openCluster opens a target that is to be changed: a Redis Cluster that no other ballast holds.

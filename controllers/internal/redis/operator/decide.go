@@ -102,15 +102,11 @@ func (s situation) decide() verdict {
 }
 
 func (s situation) phase() string {
-	most := int32(0)
-	for _, set := range s.sets {
-		most = max(most, *set.Spec.Replicas)
-	}
 	_, rotating := s.rotating()
 	switch {
 	case s.Status.ClusterSize == 0:
 		return phaseCreating
-	case s.size() < most:
+	case s.size() < s.mostPods():
 		return phaseDeleting
 	case s.size() > s.Status.ClusterSize:
 		return phaseAdding
@@ -185,9 +181,7 @@ func (s situation) shrink(set *appsv1.StatefulSet) admin.Step {
 		if err := session.Seal(ctx, leaving); err != nil {
 			return err
 		}
-		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"replicas":%d}}`, set.UID, s.size())
-		_, err := s.client.AppsV1().StatefulSets(set.Namespace).Patch(ctx, set.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
-		return err
+		return pods.SetCount(ctx, s.client, set, int(s.size()))
 	})
 }
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,13 +19,12 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
-	"github.com/ballast-ops/ballast/internal/worker"
 	"github.com/ballast-ops/ballast/internal/yamlfile"
 )
 
 // Get reads a resource live. It returns nil if there is none, or no CRD.
 func (o *Operator) Get(ctx context.Context, name state.Name) (*unstructured.Unstructured, error) {
-	object, err := o.env.Client.Dynamic.Resource(Resource).Namespace(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	object, err := o.env.Client.Dynamic.Resource(servedAt).Namespace(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}
@@ -147,7 +145,7 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 
 // save writes an edit. It allows for a newer status, but not for a spec other than the one planned from.
 func (o *Operator) save(ctx context.Context, c change, dryRun []string) (saved *unstructured.Unstructured, err error) {
-	resources := o.env.Client.Dynamic.Resource(Resource).Namespace(c.name.Namespace)
+	resources := o.env.Client.Dynamic.Resource(servedAt).Namespace(c.name.Namespace)
 	if c.live == nil {
 		object := &unstructured.Unstructured{Object: map[string]any{"apiVersion": APIVersion, "kind": "Redis"}}
 		object.SetName(c.name.Name)
@@ -172,123 +170,73 @@ func (o *Operator) save(ctx context.Context, c change, dryRun []string) (saved *
 	return saved, err
 }
 
+// describe plans an edit. live is nil if the resource is new, which its StatefulSets need not be.
 func describe(live *unstructured.Unstructured, after *redisResource, objects *owned) state.Plan {
 	plan := state.Plan{Title: "Update redis/" + after.Name, Target: state.Ref{Kind: state.KindRedis, Namespace: after.Namespace, Name: after.Name}}
-	step := func(format string, args ...any) { plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...)) }
-	if len(objects.sets) == 0 {
-		plan.Title = fmt.Sprintf("Create redis/%s: one server of %s", after.Name, after.Spec.Global.Image)
-		step("Create its Secrets, Services and StatefulSets (%s).", state.Some(after.workloads(), 2))
-		if after.isCluster() {
-			plan.Title = fmt.Sprintf("Create redis/%s: %d shards of %s, each with a replica", after.Name, after.size(), after.Spec.Global.Image)
-			step("Join the %d pods into a cluster.", 2*after.size())
-		}
-		if after.Spec.Storage == nil {
-			plan.Warnings = []string{"It has no spec.storage: a pod that is deleted or evicted comes back empty."}
-		}
-		return plan
+	switch {
+	case len(objects.sets) == 0:
+		describeCreation(&plan, after)
+	case live == nil:
+		plan.Title = "Create redis/" + after.Name
+		plan.Warnings = []string{"Its StatefulSets exist already, and are taken over. Their pods restart only if they differ from this spec."}
+		describeEdit(&plan, after, objects, objects.mostPods(), true)
+	default:
+		before, _ := decode(live)
+		describeEdit(&plan, after, objects, cmp.Or(before.Status.ClusterSize, before.size()), podsDiffer(before, after))
 	}
-	before, _ := decode(live)
-	if now := cmp.Or(before.Status.ClusterSize, before.size()); now != after.size() {
-		plan.Title = fmt.Sprintf("Scale redis/%s from %d to %d shards", after.Name, now, after.size())
-		if after.size() > now {
-			if warning := admin.Leap(int(now), int(after.size())); warning != "" {
-				plan.TypedName, plan.Warnings = after.Name, append(plan.Warnings, warning)
-			}
-			step("Add %d pods, join them as masters and replicas, and even out the slots.", 2*(after.size()-now))
-		} else {
-			plan.TypedName = after.Name
-			step("Move masters into the pods that stay, drain the other shards, and remove %d pods. No claim is deleted.", 2*(now-after.size()))
-		}
-	}
-	restarts := objects.current() != objects.wanted || slices.ContainsFunc(after.roles(), func(role string) bool {
-		return string(before.config(role, "")) != string(after.config(role, "")) ||
-			!equality.Semantic.DeepEqual(before.statefulSet(role, 1, false, "").Spec.Template, after.statefulSet(role, 1, false, "").Spec.Template)
-	})
-	if restarts && after.isCluster() {
-		step("Restart the replicas one at a time, hand each master over to its replica, and restart the old masters.")
-	} else if restarts {
-		plan.TypedName = after.Name
-		step("Restart the server, which is down meanwhile.")
-		if after.Spec.Storage == nil {
-			plan.Warnings = []string{"It has no spec.storage, so it comes back empty."}
-		}
-	}
-	if objects.current() != objects.wanted {
-		plan.Warnings = append(plan.Warnings, "The password changes. Each pod accepts the old one too, until it restarts.")
-	}
-	if len(objects.tooSmall(after)) > 0 {
-		step("Grow every claim to %s, and then replace the StatefulSets with no pod restarting.", after.storageSize())
-	}
-	step("Go on until it matches its spec and every server answers.")
 	return plan
 }
 
-// settled reports whether a resource needs nothing done, going by its status where that is all there is.
-func (o *Operator) settled(ctx context.Context, name state.Name, byStatus bool) bool {
-	if byStatus {
-		done, _, err := o.reported(ctx, name)
-		return done && err == nil
-	}
-	t := o.tend(name, func(metav1.Object) bool { return true }, func(state.Progress) {})
-	t.Lock()
-	defer t.Unlock()
-	return t.look(ctx) == nil && t.verdict.done() && t.resource.Status.condition(conditionReady).Status == "True"
+func addStep(plan *state.Plan, format string, args ...any) {
+	plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...))
 }
 
-const maxDriveErrors = 10
-
-// drive reconciles one generation of a resource to its end. While another process
-// holds the Lease, the same loop watches that one do it.
-func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, report func(state.Progress)) (state.Outcome, error) {
-	name := kube.NameOf(saved)
-	allowed := func(live metav1.Object) bool { return confirmedID(live) == confirmedID(saved) }
-	narrator := &narrator{report: report}
-	for failures := 0; ; {
-		v, err := o.advance(ctx, name, allowed, narrator.say)
-		switch {
-		case err == nil && v.done():
-			return state.Outcome{Message: fmt.Sprintf("redis/%s is running: %s", name.Name, v.text)}, nil
-		case (err == nil || isHeld(err)) && v.phase == phaseFailed:
-			return state.Outcome{}, fmt.Errorf("redis/%s has failed: %s", name.Name, v.text)
-		case err == nil:
-			failures = 0
-		case isHeld(err):
-			narrator.held(err)
-		case kube.IsTransient(err) || o.env.Client.Link.State().State == state.Offline:
-			narrator.say(state.Progress{Detail: state.Clean(fmt.Sprintf("%s (%v)", v.text, err))})
-		case errors.Is(err, errGone) || errors.Is(err, errEdited) || apierrors.IsForbidden(err) || failures == maxDriveErrors:
-			return state.Outcome{}, fmt.Errorf("redis/%s is not finished: %w", name.Name, err)
-		default:
-			failures++
-		}
-		if err := worker.Sleep(ctx, time.Duration(1+failures)*whileBusy); err != nil {
-			return state.Outcome{}, err
-		}
+func describeCreation(plan *state.Plan, r *redisResource) {
+	plan.Title = fmt.Sprintf("Create redis/%s: one server of %s", r.Name, r.Spec.Global.Image)
+	addStep(plan, "Create its Secrets, Services and StatefulSets (%s).", state.Some(r.workloads(), 2))
+	if r.isCluster() {
+		plan.Title = fmt.Sprintf("Create redis/%s: %d shards of %s, each with a replica", r.Name, r.size(), r.Spec.Global.Image)
+		addStep(plan, "Join the %d pods into a cluster.", 2*r.size())
+		admin.GuardLeap(plan, r.Name, 0, int(r.size()))
+	}
+	if r.Spec.Storage == nil {
+		plan.Warnings = append(plan.Warnings, "It has no spec.storage: a pod that is deleted or evicted comes back empty.")
 	}
 }
 
-// reported reads how far another operator says it has come.
-func (o *Operator) reported(ctx context.Context, name state.Name) (done bool, phase string, err error) {
-	object, err := o.Get(ctx, name)
-	if object == nil {
-		return false, "", cmp.Or(err, errGone)
-	}
-	r, _ := decode(object)
-	return r.Status.Phase == phaseRunning && (!r.isCluster() || r.Status.ClusterSize == r.size()), r.Status.Phase, nil
+func podsDiffer(before, after *redisResource) bool {
+	return slices.ContainsFunc(after.roles(), func(role string) bool {
+		return string(before.config(role, "")) != string(after.config(role, "")) ||
+			!equality.Semantic.DeepEqual(before.statefulSet(role, 1, false, "").Spec.Template, after.statefulSet(role, 1, false, "").Spec.Template)
+	})
 }
 
-func (o *Operator) watchOther(ctx context.Context, name state.Name, report func(state.Progress)) (state.Outcome, error) {
-	for {
-		done, phase, err := o.reported(ctx, name)
-		if done {
-			return state.Outcome{Message: fmt.Sprintf("redis/%s is written, and its status says %s", name.Name, phase)}, nil
-		}
-		if err != nil && ctx.Err() == nil && !kube.IsTransient(err) {
-			return state.Outcome{}, err
-		}
-		report(state.Progress{Detail: state.Clean("waiting for its operator; the phase is " + cmp.Or(phase, "not set"))})
-		if err := worker.Sleep(ctx, time.Second); err != nil {
-			return state.Outcome{}, fmt.Errorf("redis/%s is written, but its operator has not finished: %w", name.Name, err)
+func describeEdit(plan *state.Plan, r *redisResource, objects *owned, sizeNow int32, newPods bool) {
+	if r.isCluster() && sizeNow != r.size() {
+		plan.Title = fmt.Sprintf("Scale redis/%s from %d to %d shards", r.Name, sizeNow, r.size())
+		if r.size() > sizeNow {
+			admin.GuardLeap(plan, r.Name, int(sizeNow), int(r.size()))
+			addStep(plan, "Add %d pods, join them as masters and replicas, and even out the slots.", 2*(r.size()-sizeNow))
+		} else {
+			plan.TypedName = r.Name
+			addStep(plan, "Move masters into the pods that stay, drain the other shards, and remove %d pods. No claim is deleted.", 2*(sizeNow-r.size()))
 		}
 	}
+	newPassword := objects.current() != objects.wanted
+	if restarts := newPods || newPassword; restarts && r.isCluster() {
+		addStep(plan, "Restart the replicas one at a time, hand each master over to its replica, and restart the old masters.")
+	} else if restarts {
+		plan.TypedName = r.Name
+		addStep(plan, "Restart the server, which is down meanwhile.")
+		if r.Spec.Storage == nil {
+			plan.Warnings = append(plan.Warnings, "It has no spec.storage, so it comes back empty.")
+		}
+	}
+	if newPassword {
+		plan.Warnings = append(plan.Warnings, "The password changes. Each pod accepts the old one too, until it restarts.")
+	}
+	if len(objects.tooSmall(r)) > 0 {
+		addStep(plan, "Grow every claim to %s, and then replace the StatefulSets with no pod restarting.", r.storageSize())
+	}
+	addStep(plan, "Go on until it matches its spec and every server answers.")
 }

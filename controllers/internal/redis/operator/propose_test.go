@@ -1,41 +1,29 @@
 package operator
 
 import (
-	"errors"
-	"slices"
+	"strings"
 	"testing"
-	"time"
 
-	"github.com/ballast-ops/ballast/internal/state"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func TestEachStepIsSaidOnceWhileAnotherHoldsTheLock(t *testing.T) {
-	var lines []string
-	n := narrator{report: func(p state.Progress) { lines = append(lines, p.Detail) }}
-	for _, step := range []string{"create", "create", "join", "join"} {
-		n.say(state.Progress{Detail: step})
-		n.held(errors.New("a console holds the lock"))
-	}
-	if want := []string{"create", "Waiting and watching: a console holds the lock", "join"}; !slices.Equal(lines, want) {
-		t.Errorf("got %q, want %q", lines, want)
+func cartsOf(shards int32) *redisResource {
+	return &redisResource{ObjectMeta: metav1.ObjectMeta{Name: "carts"}, Spec: spec{Mode: modeCluster, Size: &shards, Global: global{Image: "redis:7.0"}}}
+}
+
+func TestALargeNewClusterAsksForItsName(t *testing.T) {
+	for shards, typed := range map[int32]string{12: "", 13: "carts"} {
+		plan := describe(nil, cartsOf(shards), &owned{})
+		if warned := strings.Contains(strings.Join(plan.Warnings, " "), "more than 4 times"); plan.TypedName != typed || warned != (typed != "") {
+			t.Errorf("the plan for %d shards is %+v", shards, plan)
+		}
 	}
 }
 
-func TestOnlyTheSameRecentGrowthIsARepeat(t *testing.T) {
-	const recorded = `{"version":1,"asked":"+1Gi","to":"2Gi","at":"2025-01-01T00:00:00Z"}`
-	then := time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)
-	for _, c := range []struct {
-		recorded, asked string
-		later           time.Duration
-		repeat          bool
-	}{
-		{recorded, "+1Gi", time.Minute, true},
-		{recorded, "+2Gi", time.Minute, false},
-		{recorded, "+1Gi", repeatWindow, false},
-		{"", "+1Gi", time.Minute, false},
-	} {
-		if why := (growth{Asked: c.asked, At: then.Add(c.later)}).repeats(c.recorded); (why != "") != c.repeat {
-			t.Errorf("%+v: got %q", c, why)
-		}
+func TestANewResourceThatShrinksOrphansAsksForItsName(t *testing.T) {
+	orphans := &owned{sets: map[string]*appsv1.StatefulSet{roleMaster: cartsOf(5).statefulSet(roleMaster, 5, false, "1")}}
+	if plan := describe(nil, cartsOf(3), orphans); plan.TypedName != "carts" || !strings.Contains(plan.Title, "from 5 to 3") {
+		t.Errorf("the plan is %+v", plan)
 	}
 }
