@@ -30,7 +30,7 @@ spec:
               required: [mode, global]
               properties:
                 mode: {type: string, description: "cluster or standalone. It cannot be changed."}
-                size: {type: integer, format: int32, description: "Shards of a cluster, each a master and a replica. At least 3."}
+                size: {type: integer, format: int32, description: "Shards of a cluster, each a master and a replica. From 3 to 1000."}
                 global:
                   type: object
                   required: [image]

@@ -118,7 +118,7 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 	}
 	if why != "" {
 		plan.Steps = []string{"Write the resource, and watch its status."}
-		plan.Warnings = []string{"ballast does not do the work itself: " + why + "."}
+		plan.Warnings = append(plan.Warnings, "ballast does not do the work itself: "+why+".")
 	}
 	if len(claims) > 0 {
 		describeGrowth(&plan, claims, after.storageSize())
