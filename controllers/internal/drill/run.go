@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/ballast-ops/ballast/controllers/internal/chaos"
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
@@ -18,7 +21,6 @@ import (
 const (
 	// helperPatience is how long a fault may take to come into place.
 	helperPatience = time.Minute
-	healthPatience = 5 * time.Minute
 	stepFault      = "fault in place"
 	stepRecovered  = "recovered"
 )
@@ -35,6 +37,8 @@ type drill struct {
 	injection fault.Injection
 	report    state.DrillReport
 
+	// before is the primary ahead of the fault.
+	before *corev1.Pod
 	// faultAt is when the fault was sent, or for a partition when it was confirmed.
 	faultAt   time.Time
 	confirmed bool
@@ -71,14 +75,14 @@ func (s *System) run(ctx context.Context, run *operation.Run, p plan) (state.Out
 	if err := d.failOver(ctx); err != nil {
 		return d.abort(ctx, err)
 	}
-	restarts, err := d.recover(ctx)
+	err := d.recover(ctx)
 	if err == nil {
 		err = run.Reach(ctx, operation.Step{Name: stepRecovered})
 	}
 	if err != nil {
 		return d.abort(ctx, err)
 	}
-	unwell := d.awaitHealth(ctx, restarts)
+	unwell := d.awaitHealth(ctx)
 	if errors.Is(unwell, errAborted) || ctx.Err() != nil {
 		return d.abort(ctx, unwell)
 	}
@@ -106,10 +110,21 @@ func (d *drill) prepare(ctx context.Context) (err error) {
 	} else if err := c.unwell(); err != nil {
 		return fmt.Errorf("%w, so nothing was done; see `ballast check`", err)
 	}
+	if d.before, err = d.readPrimary(ctx); err != nil {
+		return err
+	}
 	if d.Redis {
 		d.shard, err = d.openShard(ctx, c)
 	}
 	return err
+}
+
+func (d *drill) readPrimary(ctx context.Context) (*corev1.Pod, error) {
+	pod, err := d.env.Client.CoreV1().Pods(d.journal.Name.Namespace).Get(ctx, d.Primary, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("cannot read pod %s: %w", d.Primary, err)
+	}
+	return pod, nil
 }
 
 func (d *drill) fault() fault.Fault {
@@ -196,10 +211,9 @@ func (d *drill) successor(ctx context.Context) (pod string, at time.Time) {
 	return "", at
 }
 
-// recover undoes the fault even if ctx has ended. It gives the pod's count of restarts before that.
-func (d *drill) recover(ctx context.Context) (restarts int32, err error) {
+// recover undoes the fault even if ctx has ended.
+func (d *drill) recover(ctx context.Context) error {
 	d.run.Progress(state.Progress{Detail: "recovering " + d.Primary})
-	role, _ := d.cast().role(d.Primary)
 	patience := helperPatience
 	if ctx.Err() != nil {
 		patience = 4 * time.Second
@@ -207,13 +221,13 @@ func (d *drill) recover(ctx context.Context) (restarts int32, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
 	if _, err := chaos.Undo(ctx, d.cluster, d.injection); err != nil {
-		return 0, fmt.Errorf("%s may still have the drill's fault: %w", d.Primary, err)
+		return fmt.Errorf("%s may still have the drill's fault: %w", d.Primary, err)
 	}
-	return role.Restarts, nil
+	return nil
 }
 
 func (d *drill) abort(ctx context.Context, cause error) (state.Outcome, error) {
-	if _, err := d.recover(ctx); err != nil {
+	if err := d.recover(ctx); err != nil {
 		return state.Outcome{}, operation.Unfinished(err)
 	}
 	d.report.Result, d.report.Verdict = "aborted", fmt.Sprintf("aborted: %v; no fault is left on %s", cause, d.Primary)
@@ -222,33 +236,6 @@ func (d *drill) abort(ctx context.Context, cause error) (state.Outcome, error) {
 		return outcome, errors.New(d.report.Verdict)
 	}
 	return outcome, fmt.Errorf("%w; no fault is left on %s", operation.ErrCancelled, d.Primary)
-}
-
-// awaitHealth returns why the workload is not back in full health, if it does not get there.
-func (d *drill) awaitHealth(ctx context.Context, restarts int32) error {
-	recovered := time.Now()
-	return d.await(ctx, func() (bool, error) {
-		c := d.cast()
-		unwell := c.unwell()
-		role, _ := c.role(d.Primary)
-		same := role.UID == string(d.PrimaryUID)
-		// A pause image with no probe reads Ready, so wait for the real one to start.
-		if d.Fault == kill && same || d.Fault == pause && d.confirmed && same && role.Restarts <= restarts || len(c.roles) < len(d.Members) {
-			unwell = fmt.Errorf("%s has not restarted", d.Primary)
-		}
-		if unwell == nil && d.shard != nil {
-			unwell = d.shard.whole(ctx)
-		}
-		if unwell == nil {
-			d.report.HealthySeconds = seconds(time.Since(d.faultAt))
-			return true, nil
-		}
-		d.run.Progress(state.Progress{Detail: "waiting for full health: " + unwell.Error()})
-		if time.Since(recovered) > healthPatience {
-			return false, fmt.Errorf("it is not back in full health after %s: %w", state.Span(healthPatience), unwell)
-		}
-		return false, nil
-	})
 }
 
 // judge gives the result and the verdict. Lost writes are reported, but replication that is

@@ -18,6 +18,8 @@ import (
 const (
 	askEvery   = 25 * time.Millisecond
 	askTimeout = time.Second
+	// lookEvery paces what costs more than one question to a replica: a survey, or a read of a pod.
+	lookEvery = 200 * time.Millisecond
 )
 
 // shard asks one Redis primary's replicas directly, far more often than the rows are refreshed.
@@ -132,7 +134,7 @@ func (s *shard) master(ctx context.Context) (*topology.Member, error) {
 
 // whole is master, but no more often than a survey can be afforded.
 func (s *shard) whole(ctx context.Context) error {
-	_ = worker.Sleep(ctx, 200*time.Millisecond-time.Since(s.lastSurvey))
+	_ = worker.Sleep(ctx, lookEvery-time.Since(s.lastSurvey))
 	_, err := s.master(ctx)
 	s.lastSurvey = time.Now()
 	return err
@@ -141,7 +143,7 @@ func (s *shard) whole(ctx context.Context) error {
 // leadsAgain reports whether the old primary's replacement serves as master. A row may only
 // be repeating what its peers remember.
 func (s *shard) leadsAgain(ctx context.Context) bool {
-	_ = worker.Sleep(ctx, 200*time.Millisecond-time.Since(s.lastSurvey))
+	_ = worker.Sleep(ctx, lookEvery-time.Since(s.lastSurvey))
 	cluster, err := s.target.Survey(ctx)
 	if s.lastSurvey = time.Now(); err != nil {
 		return false

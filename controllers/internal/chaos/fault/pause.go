@@ -197,3 +197,23 @@ func (c Cluster) resume(ctx context.Context, pod *corev1.Pod, note Paused) error
 	_, err := c.send(ctx, pod, patch)
 	return err
 }
+
+// Lingers says how a pause that has been recovered still shows on a pod, or is nil. Readiness cannot
+// tell: a pause image with no probe reads Ready, and so does a container that is being stopped.
+// before is the pod ahead of the pause. With mayBeMissed, the node may never have seen the swap.
+func (p Pause) Lingers(before, now *corev1.Pod, mayBeMissed bool) error {
+	// A runtime adds the registry to a name, and gives an image named by digest only in the ID.
+	isPause := func(image string) bool {
+		return looksLikePause(image) || strings.HasSuffix("/"+image, "/"+p.PauseImage)
+	}
+	for _, container := range before.Spec.Containers {
+		switch status := statusOf(now, container.Name); {
+		case isPause(container.Image):
+		case isPause(status.Image) || isPause(status.ImageID):
+			return fmt.Errorf("%s still runs the pause image", now.Name)
+		case status.State.Running == nil, !mayBeMissed && status.RestartCount <= statusOf(before, container.Name).RestartCount:
+			return fmt.Errorf("%s has not restarted", now.Name)
+		}
+	}
+	return nil
+}
