@@ -24,6 +24,8 @@ const (
 	gather = 100 * time.Millisecond
 )
 
+var errNeedsDaemon = errors.New("its targets were chosen by Chaos Mesh, which alone can inject them; start Chaos Mesh, or delete the experiment and apply it again")
+
 // tracker is this process's memory of one experiment. Each record retries on its own.
 type tracker struct {
 	uid types.UID
@@ -139,6 +141,8 @@ func (s *System) applier(o *object) func(context.Context, record) error {
 		injection := o.injection(r)
 		if err != nil {
 			return fault.Permanent(err)
+		} else if o.needsDaemon() {
+			return fault.Permanent(errNeedsDaemon)
 		} else if injection.Target.UID == "" && o.oneShot() {
 			return fault.Permanent(errors.New("this record has no pod UID, so a kill might hit a successor; delete the experiment and apply it again"))
 		}
@@ -168,7 +172,7 @@ func (s *System) try(ctx context.Context, o *object, r record, operation string,
 
 func (s *System) undo(ctx context.Context, o *object, r record) (undone bool, err error) {
 	injection := o.injection(r)
-	if _, exists := s.env.Cache.Pods().Get(injection.Target.Namespace, injection.Target.Pod); exists && !o.chosenByUs() && o.Kind != spec.KindPod {
+	if _, exists := s.env.Cache.Pods().Get(injection.Target.Namespace, injection.Target.Pod); exists && o.needsDaemon() {
 		return false, errors.New("it was injected by Chaos Mesh's daemon, which alone can undo it; start Chaos Mesh, or re-create the pod and force the clean-up")
 	}
 	return s.cluster().Recover(ctx, injection)

@@ -111,7 +111,7 @@ func (s *step) workRecords(results map[string]result, desired string) {
 			}
 		}
 		switch operation := operationFor(r.Phase, desired); {
-		case operation == opApply && r.Phase == state.NotInjected && s.targets.Records[r.key()].GaveUp == "":
+		case operation == opApply && r.Phase == state.NotInjected && s.targets.Records[r.key()].GaveUp == "" && !s.needsDaemon():
 			r.Phase = applying
 		case operation == opRecover && r.Phase == state.Injected:
 			r.Phase = recovering

@@ -195,6 +195,16 @@ func TestAnEditedSpecStopsTheExperiment(t *testing.T) {
 	expect(t, advance(o, nil, nil, born).object, "Stop Injected/Wait 1/0 recovering [chaos-mesh/records]")
 }
 
+// With no addresses stored, a partition from some pods would be one from everything.
+func TestNetworkRecordsThatChaosMeshMadeAreNotInjected(t *testing.T) {
+	o := made(t, spec.KindNetwork, "{action: partition, duration: 1m, mode: all, selector: {}, target: {mode: all, selector: {}}}")
+	o.Status.Experiment.Records = []record{{ID: "shop/a", SelectorKey: spec.MainKey, Phase: state.NotInjected}}
+	expect(t, advance(o, nil, nil, born).object, "Run Not Injected 0/0 waiting []")
+	if err := new(System).applier(o)(t.Context(), o.records()[0]); !fault.IsPermanent(err) || err.Error() != errNeedsDaemon.Error() {
+		t.Errorf("an attempt that Chaos Mesh left half-way gives %v", err)
+	}
+}
+
 func TestSchedules(t *testing.T) {
 	plan := func(extra string, now time.Time, children ...*object) (*object, schedulePass) {
 		o := made(t, spec.KindSchedule, "{schedule: '* * * * *', type: PodChaos, podChaos: {action: pod-kill, mode: one, selector: {}}"+extra+"}")

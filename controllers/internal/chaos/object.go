@@ -171,6 +171,12 @@ func (o *object) oneShot() bool             { return spec.IsOneShot(o.brief.Acti
 // chosenByUs is false where Chaos Mesh made the records, or nobody has yet.
 func (o *object) chosenByUs() bool { return o.targets.Version != 0 && len(o.records()) > 0 }
 
+// needsDaemon is true of a network or stress experiment whose records Chaos Mesh made. They hold
+// neither the far ends' addresses nor anything that ballast could undo.
+func (o *object) needsDaemon() bool {
+	return len(o.records()) > 0 && !o.chosenByUs() && o.Kind != spec.KindPod
+}
+
 func (o *object) edited() bool { return o.chosenByUs() && o.targets.Spec != hash(o.Spec) }
 
 func (o *object) action() string {

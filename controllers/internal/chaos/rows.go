@@ -130,6 +130,8 @@ func summarise(o *object, now time.Time) (word, reason string) {
 		return state.ChaosRecovered, reason
 	case stopping || o.over(now) && why != "TimeUp":
 		return state.ChaosFinished, o.selectionReason()
+	case o.needsDaemon():
+		return state.ChaosWaiting, errNeedsDaemon.Error()
 	}
 	return state.ChaosWaiting, cmp.Or(o.selectionReason(), "no reconciler has taken it up")
 }
