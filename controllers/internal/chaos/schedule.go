@@ -59,7 +59,7 @@ func (s *System) childrenOf(ctx context.Context, o *object) ([]*object, error) {
 	if !slices.Contains(state.ChaosKinds(), strings.ToLower(o.brief.Type)) {
 		return nil, nil
 	}
-	children, err := s.list(ctx, state.Ref{Kind: o.brief.Type, Namespace: o.Namespace}, childLabel+"="+o.Name)
+	children, _, err := s.list(ctx, state.Ref{Kind: o.brief.Type, Namespace: o.Namespace}, childLabel+"="+o.Name) // an unreadable one has a row
 	children = slices.DeleteFunc(children, func(child *object) bool { return !metav1.IsControlledBy(child, o) })
 	slices.SortFunc(children, func(a, b *object) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
@@ -67,20 +67,22 @@ func (s *System) childrenOf(ctx context.Context, o *object) ([]*object, error) {
 	return children, err
 }
 
-func (s *System) list(ctx context.Context, scope state.Ref, labelSelector string) ([]*object, error) {
+// list leaves out the objects that cannot be decoded, and says why of each.
+func (s *System) list(ctx context.Context, scope state.Ref, labelSelector string) (objects []*object, unreadable []error, err error) {
 	list, err := s.api(scope).List(ctx, metav1.ListOptions{LabelSelector: labelSelector})
 	if apierrors.IsNotFound(err) {
-		return nil, nil
+		return nil, nil, nil
 	} else if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var objects []*object
 	for i := range list.Items {
 		if o, err := decode(&list.Items[i]); err == nil {
 			objects = append(objects, o)
+		} else {
+			unreadable = append(unreadable, err)
 		}
 	}
-	return objects, nil
+	return objects, unreadable, nil
 }
 
 // schedulePass is what a Schedule needs now.

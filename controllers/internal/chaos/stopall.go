@@ -59,12 +59,12 @@ func (s *System) survey(ctx context.Context) *survey {
 	for _, namespace := range namespaces {
 		for _, kind := range state.ChaosKinds() {
 			read(kind, func() (func(), error) {
-				objects, err := s.list(ctx, state.Ref{Kind: kind, Namespace: namespace}, "")
+				objects, unreadable, err := s.list(ctx, state.Ref{Kind: kind, Namespace: namespace}, "")
 				// RBAC refuses a kind before the server says that it does not exist.
 				if apierrors.IsForbidden(err) && !s.env.Cache.Serves(ctx, resourceOf(kind)) {
 					err = nil
 				}
-				return func() { v.add(objects) }, err
+				return func() { v.add(objects); v.unread = append(v.unread, unreadable...) }, err
 			})
 		}
 		read("drills", func() (func(), error) {
@@ -181,7 +181,10 @@ func (s *System) proposeStopAll(ctx context.Context, remove bool) (*system.Propo
 				err = errors.Join(err, s.remove(ctx, o))
 			}
 		}
-		return state.Outcome{Message: "Every fault in " + where + " has ended."}, err
+		if err != nil {
+			return state.Outcome{}, err
+		}
+		return state.Outcome{Message: "Every fault in " + where + " has ended."}, nil
 	}}, nil
 }
 
@@ -205,8 +208,8 @@ func (s *System) stopAll(ctx context.Context, v *survey, report func(state.Progr
 	}
 	for _, killer := range v.killers {
 		parts = append(parts, func() error {
-			if err := s.env.Client.CoreV1().Pods(killer.Namespace).Delete(ctx, killer.Name, *metav1.NewDeleteOptions(0)); !apierrors.IsNotFound(err) {
-				return err
+			if err := s.env.Client.CoreV1().Pods(killer.Namespace).Delete(ctx, killer.Name, *metav1.NewDeleteOptions(0)); err != nil && !apierrors.IsNotFound(err) {
+				return fmt.Errorf("cannot delete the helper pod %s/%s: %w", killer.Namespace, killer.Name, err)
 			}
 			return nil
 		})

@@ -141,4 +141,7 @@ func TestRecoverSaysWhatItLeaves(t *testing.T) {
 	s.Expect(0, "Every fault in "+s.Namespace+" has ended", "recover", "--all", "--yes")
 	s.wantPaused("")
 	s.Expect(0, "Other namespaces were not looked at", "recover", "--all", "--yes")
+
+	s.patch("podchaos", "b", `{"metadata":{"annotations":{"ballast.ops/targets":"{\"version\":2}"}}}`)
+	s.Expect(2, "PodChaos b: its targets are in format 2", "recover", "--all", "--yes")
 }
