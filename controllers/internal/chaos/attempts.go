@@ -10,10 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
-	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -60,6 +60,14 @@ func (t *tracker) busy() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.running > 0
+}
+
+// awaitIdle lets the attempts under way land, so that none injects after the recovery has looked.
+func (t *tracker) awaitIdle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	for t.busy() && worker.Sleep(ctx, 10*time.Millisecond) == nil {
+	}
 }
 
 // launch starts the attempts that are due, and says when the next one is.

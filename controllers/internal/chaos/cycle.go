@@ -250,19 +250,6 @@ func (s *step) changed() bool {
 		!reflect.DeepEqual(s.Status.Experiment, s.from.Status.Experiment) || !reflect.DeepEqual(s.targets, s.from.targets)
 }
 
-// objectPatch is a merge patch. With a resourceVersion it applies only to the object that was
-// read, and with a UID never to a namesake.
-type objectPatch struct {
-	Metadata struct {
-		UID             string            `json:"uid,omitempty"`
-		ResourceVersion string            `json:"resourceVersion,omitempty"`
-		Finalizers      *[]string         `json:"finalizers,omitempty"`
-		Annotations     map[string]string `json:"annotations,omitempty"`
-	} `json:"metadata"`
-	// Status is a status or a scheduleStatus.
-	Status any `json:"status,omitempty"`
-}
-
 func (s *step) patch() objectPatch {
 	patch := objectPatch{Status: s.Status}
 	patch.Metadata.ResourceVersion = s.ResourceVersion

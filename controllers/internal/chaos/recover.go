@@ -257,14 +257,6 @@ func (s *System) recoverRecords(ctx context.Context, o *object) (done bool, err 
 	return failure == nil, failure
 }
 
-// awaitIdle lets the attempts under way land, so that none injects after the recovery has looked.
-func (t *tracker) awaitIdle(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	for t.busy() && worker.Sleep(ctx, 10*time.Millisecond) == nil {
-	}
-}
-
 // sweep undoes faults directly, whatever has become of their owners.
 func (s *System) sweep(ctx context.Context, injections []fault.Injection) error {
 	var group errgroup.Group

@@ -14,8 +14,12 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// recordsOnTimeline keeps one wide experiment from pushing all else off it.
-const recordsOnTimeline = 10
+const (
+	// recordsOnTimeline keeps one wide experiment from pushing all else off it.
+	recordsOnTimeline = 10
+	// noteGaveUp on a record is also what makes apply fail.
+	noteGaveUp = "gave up"
+)
 
 func (s *System) publish(_ context.Context, ref state.Ref) (time.Duration, error) {
 	set := ref.Namespace + "/" + ref.String()
@@ -70,7 +74,7 @@ func rowOf(o *object, now time.Time) state.Experiment {
 		}
 		row.Records[i] = state.Record{ID: clip(r.ID), Phase: clip(r.Phase), InjectedCount: r.InjectedCount, RecoveredCount: r.RecoveredCount, Events: events}
 		if o.targets.Records[r.key()].GaveUp != "" {
-			row.Records[i].Note = "gave up"
+			row.Records[i].Note = noteGaveUp
 		}
 	}
 	row.State, row.Reason = summarise(o, now)
@@ -120,7 +124,7 @@ func summarise(o *object, now time.Time) (word, reason string) {
 		return state.ChaosDeleting, "finalizers: " + strings.Join(o.Finalizers, ", ")
 	case o.inForce() && stopping:
 		return state.ChaosRecovering, reason
-	case o.inForce() && allInjected && gaveUp == "", o.inForce() && gaveUp != "":
+	case o.inForce() && (allInjected || gaveUp != ""):
 		return state.ChaosActive, gaveUp
 	case o.inForce():
 		return state.ChaosInjecting, ""

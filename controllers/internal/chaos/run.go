@@ -178,7 +178,7 @@ func assess(rows []state.Experiment) (progress state.Progress, stalled, failed e
 		if words = append(words, row.State); row.State == state.ChaosStuck {
 			words[len(words)-1] += ": " + row.Reason
 		}
-		if slices.ContainsFunc(row.Records, func(r state.Record) bool { return r.Note == "gave up" }) {
+		if slices.ContainsFunc(row.Records, func(r state.Record) bool { return r.Note == noteGaveUp }) {
 			failed = fmt.Errorf("%s failed on %s", row.Action, row.Reason)
 		} else if row.State == state.ChaosStuck || row.State == state.ChaosWaiting {
 			stalled = errors.New(row.Reason)

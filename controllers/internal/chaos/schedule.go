@@ -12,7 +12,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
@@ -65,24 +64,6 @@ func (s *System) childrenOf(ctx context.Context, o *object) ([]*object, error) {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	return children, err
-}
-
-// list leaves out the objects that cannot be decoded, and says why of each.
-func (s *System) list(ctx context.Context, scope state.Ref, labelSelector string) (objects []*object, unreadable []error, err error) {
-	list, err := s.api(scope).List(ctx, metav1.ListOptions{LabelSelector: labelSelector})
-	if apierrors.IsNotFound(err) {
-		return nil, nil, nil
-	} else if err != nil {
-		return nil, nil, err
-	}
-	for i := range list.Items {
-		if o, err := decode(&list.Items[i]); err == nil {
-			objects = append(objects, o)
-		} else {
-			unreadable = append(unreadable, err)
-		}
-	}
-	return objects, unreadable, nil
 }
 
 // schedulePass is what a Schedule needs now.
@@ -209,26 +190,4 @@ func (s *System) carryOut(ctx context.Context, o *object, t *tracker, schedule *
 		}
 	}
 	return nil
-}
-
-func (s *System) remove(ctx context.Context, o *object) error {
-	err := s.api(o.ref()).Delete(ctx, o.Name, *metav1.NewPreconditionDeleteOptions(string(o.UID)))
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
-// encode makes an object for the dynamic client; body is its spec.
-func encode(kind string, meta metav1.ObjectMeta, body any) (*unstructured.Unstructured, error) {
-	text, err := json.Marshal(struct {
-		metav1.TypeMeta
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		Spec     any               `json:"spec"`
-	}{metav1.TypeMeta{APIVersion: APIVersion, Kind: kind}, meta, body})
-	if err != nil {
-		return nil, err
-	}
-	encoded := &unstructured.Unstructured{}
-	return encoded, encoded.UnmarshalJSON(text)
 }

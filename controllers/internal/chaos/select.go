@@ -115,7 +115,7 @@ func (p pick) most() int {
 	if worst.Mode == "random-max-percent" {
 		worst.Mode = "fixed-percent"
 	}
-	drawn, _ := worst.Draw(slices.Clone(p.pods), rand.New(rand.NewPCG(0, 0))) // a failure draws none
+	drawn, _ := worst.Draw(p.pods, rand.New(rand.NewPCG(0, 0))) // a failure draws none
 	return len(drawn)
 }
 

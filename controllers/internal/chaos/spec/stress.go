@@ -2,6 +2,7 @@ package spec
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -67,7 +68,7 @@ func (s *Stress) Arguments() ([]string, error) {
 		workers("memory", "--vm", memory.Workers, memory.Options)
 	}
 	if len(words) == 0 {
-		return nil, fmt.Errorf("it needs cpu or memory")
+		return nil, errors.New("it needs cpu or memory")
 	}
 	return words, err
 }
