@@ -89,33 +89,18 @@ var followerNames = []string{"follower", "secondary", "slave", "replica", "learn
 func podRow(workload state.Name, pod *corev1.Pod) state.Role {
 	row := state.Role{
 		UID: string(pod.UID), Namespace: pod.Namespace, Workload: workload.Name, Pod: pod.Name,
-		Ready: kube.PodReady(pod), Status: podStatus(pod), Node: pod.Spec.NodeName,
+		Ready: kube.PodReady(pod), Status: state.Clean(kube.PodStatus(pod)), Restarts: kube.PodRestarts(pod), Node: pod.Spec.NodeName,
 	}
 	if len(pod.Spec.Containers) > 0 {
 		row.Container = pod.Spec.Containers[0].Name
 	}
-	for _, container := range pod.Status.ContainerStatuses {
-		row.Restarts += container.RestartCount
+	if row.Status == string(corev1.PodRunning) && !row.Ready {
+		row.Status = "NotReady"
 	}
 	if pause, paused := fault.PauseOf(pod); paused {
 		row.PausedBy, row.Status = pause.Owner.String(), "Paused"
 	}
 	return row
-}
-
-func podStatus(pod *corev1.Pod) string {
-	if pod.DeletionTimestamp != nil {
-		return "Terminating"
-	}
-	for _, container := range pod.Status.ContainerStatuses {
-		if waiting := container.State.Waiting; waiting != nil && waiting.Reason != "" {
-			return state.Clean(waiting.Reason)
-		}
-	}
-	if pod.Status.Phase == corev1.PodRunning && !kube.PodReady(pod) {
-		return "NotReady"
-	}
-	return state.Clean(cmp.Or(pod.Status.Reason, string(pod.Status.Phase)))
 }
 
 // addReports sets the probes' word beside the labels. rows and d.members are in the same order.

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/ballast-ops/ballast/internal/kube"
 )
 
 // column is one that kubectl prints. The server makes these, so offline ballast has to.
@@ -52,7 +54,7 @@ var (
 
 var columns = map[string][]column{
 	"pods": {
-		typed("Ready", readyContainers), typed("Status", podStatus), typed("Restarts", restarts), age,
+		typed("Ready", readyContainers), typed("Status", kube.PodStatus), typed("Restarts", restarts), age,
 		wide(at("IP", "status.podIP")), wide(at("Node", "spec.nodeName")),
 	},
 	"persistentvolumeclaims": {
@@ -128,27 +130,7 @@ func readyContainers(pod *corev1.Pod) string {
 	return fmt.Sprintf("%d/%d", ready, len(pod.Spec.Containers))
 }
 
-func restarts(pod *corev1.Pod) string {
-	var count int32
-	for _, container := range pod.Status.ContainerStatuses {
-		count += container.RestartCount
-	}
-	return fmt.Sprint(count)
-}
-
-func podStatus(pod *corev1.Pod) string {
-	if pod.DeletionTimestamp != nil {
-		return "Terminating"
-	}
-	for _, container := range pod.Status.ContainerStatuses {
-		if waiting := container.State.Waiting; waiting != nil && waiting.Reason != "" {
-			return waiting.Reason
-		} else if ended := container.State.Terminated; ended != nil && ended.Reason != "" {
-			return ended.Reason
-		}
-	}
-	return cmp.Or(pod.Status.Reason, string(pod.Status.Phase))
-}
+func restarts(pod *corev1.Pod) string { return fmt.Sprint(kube.PodRestarts(pod)) }
 
 func nodeStatus(node *corev1.Node) string {
 	words := []string{"NotReady"}
