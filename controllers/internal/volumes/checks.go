@@ -13,25 +13,6 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// readClasses leaves out the classes that may not be read.
-func readClasses(ctx context.Context, client *kube.Client, names ...string) (classes, error) {
-	known := classes{}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		if name == "" {
-			continue
-		}
-		switch class, err := client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{}); {
-		case err == nil:
-			known[name] = class
-		case apierrors.IsNotFound(err):
-			known[name] = nil
-		case !apierrors.IsForbidden(err):
-			return nil, fmt.Errorf("cannot read storage class %s: %w", name, err)
-		}
-	}
-	return known, nil
-}
-
 // checkClaims refuses a goal that a claim cannot reach. A plan that follows someone's edit leaves
 // such claims out instead, and with them the template.
 func (s *System) checkClaims(ctx context.Context, d *draft) error {

@@ -3,7 +3,6 @@ package volumes
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -32,13 +31,22 @@ type follower struct {
 	turns *system.Turns
 	queue *worker.Queue[state.Name]
 
-	busy sync.Map
-	// notBefore holds, by cluster and command, when a request may be tried again.
-	notBefore sync.Map
+	mu sync.Mutex
+	// busy holds the clusters that have a request under way.
+	busy      map[state.Name]bool
+	notBefore map[attempt]time.Time
+}
+
+type attempt struct {
+	cluster state.Name
+	command string
 }
 
 func startFollower(s *System, l *lister) {
-	f := &follower{lister: l, turns: system.NewTurns(s.env, state.SystemVolumes, time.Second)}
+	f := &follower{
+		lister: l, turns: system.NewTurns(s.env, state.SystemVolumes, time.Second),
+		busy: map[state.Name]bool{}, notBefore: map[attempt]time.Time{},
+	}
 	f.queue = worker.NewQueue(s.env.Workers, "tidbclusters", 1, f.pass)
 	everything := func() {
 		f.setMode(kube.OperatorAbsent)
@@ -82,22 +90,30 @@ func (f *follower) pass(ctx context.Context, name state.Name) (time.Duration, er
 	}
 	volumes := desiredOf(object)
 	for _, stem := range slices.SortedFunc(maps.Keys(volumes), func(a, b state.Name) int { return strings.Compare(a.Name, b.Name) }) {
-		request, ok := requestFor(name, volumes[stem])
-		key := fmt.Sprint(name, " ", request.Command())
-		if until, held := f.notBefore.Load(key); !ok || !f.behind(stem, volumes[stem]) || held && time.Now().Before(until.(time.Time)) {
-			continue
+		if request, ok := requestFor(name, volumes[stem]); ok && f.behind(stem, volumes[stem]) {
+			f.begin(name, request)
 		}
-		if _, busy := f.busy.LoadOrStore(name, true); !busy {
-			f.env.Workers.Go(request.Command(), func(ctx context.Context) {
-				pause := f.follow(ctx, request)
-				f.notBefore.Store(key, time.Now().Add(pause))
-				f.busy.Delete(name)
-				f.queue.Add(name)
-			})
-		}
-		break
 	}
 	return retryRefused, nil
+}
+
+// begin follows a request, unless its cluster is busy or it was tried too recently.
+func (f *follower) begin(cluster state.Name, request state.ResizeRequest) {
+	key := attempt{cluster, request.Command()}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.busy[cluster] || time.Now().Before(f.notBefore[key]) {
+		return
+	}
+	f.busy[cluster] = true
+	f.env.Workers.Go(key.command, func(ctx context.Context) {
+		pause := f.follow(ctx, request)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.notBefore[key] = time.Now().Add(pause)
+		delete(f.busy, cluster)
+		f.queue.Add(cluster)
+	})
 }
 
 func requestFor(cluster state.Name, d desired) (state.ResizeRequest, bool) {
@@ -114,7 +130,7 @@ func (f *follower) behind(stem state.Name, d desired) bool {
 	phases := map[state.VolumePhase]bool{}
 	for _, c := range f.claimsByStem.Get(stem) {
 		if isBound(c) {
-			known := f.classesFor(namedClass(c), effectiveClass(c), d.Class)
+			known := f.classes.get(namedClass(c), effectiveClass(c), d.Class)
 			phases[assess(c, &wish{goal: d.goal(), paced: true}, known, "", time.Now()).phase] = true
 		}
 	}
@@ -125,14 +141,7 @@ func (f *follower) behind(stem state.Name, d desired) bool {
 		return phases[state.VolumePreparing] || !phases[state.VolumeCannotModify] && d.goal().changesTemplate(templateWithStem(set, stem.Name))
 	}
 	// With no StatefulSet, an earlier process may have stopped between the delete and the create.
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for name, r := range f.resizes {
-		if name.Namespace == stem.Namespace && stemOf(r.Volume, r.Set) == stem.Name {
-			return true
-		}
-	}
-	return false
+	return f.wishes.resizing(stem)
 }
 
 // follow says how long to leave the request alone afterwards.

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -154,61 +153,6 @@ func attributesStanding(c *claim) standing {
 		s.reason = "the driver keeps trying: " + complaint.Message
 	}
 	return s
-}
-
-// classes holds the storage classes that could be read; nil marks one that does not exist.
-type classes map[string]*storagev1.StorageClass
-
-// whyFixed says why a claim cannot grow. Where its class may not be read, only trying tells.
-func (known classes) whyFixed(c *claim) string {
-	name := namedClass(c)
-	class, read := known[name]
-	switch {
-	case name == "":
-		return "it has no storage class"
-	case read && class == nil:
-		return fmt.Sprintf("its class %s does not exist", name)
-	case read && !*cmp.Or(class.AllowVolumeExpansion, new(bool)):
-		return fmt.Sprintf("class %s does not allow expansion", name)
-	}
-	return ""
-}
-
-// obstacle says why a bound claim cannot reach a goal.
-func (known classes) obstacle(c *claim, g goal) string {
-	switch {
-	case c.DeletionTimestamp != nil:
-		return "it is being deleted"
-	case g.shrinks(c) && driverRefuses(c):
-		return fmt.Sprintf("its request can only be lowered to a size above the %s that it has", capacityOf(c))
-	case g.shrinks(c):
-		return fmt.Sprintf("it is %s already, and a volume cannot shrink to %s", requestOf(c), &g.Size)
-	case g.raises(c) && known.whyFixed(c) != "":
-		return "it cannot grow: " + known.whyFixed(c)
-	case g.changesClass(c):
-		return known.classObstacle(effectiveClass(c), g.Class)
-	}
-	return ""
-}
-
-func (known classes) classObstacle(from, to string) string {
-	if from == "" {
-		return "it has no storage class to change from"
-	}
-	for _, name := range []string{to, from} {
-		if class, read := known[name]; !read {
-			return fmt.Sprintf("class %s may not be read, and a class change needs its parameters", name)
-		} else if class == nil {
-			return fmt.Sprintf("class %s does not exist", name)
-		}
-	}
-	switch provisioner := known[to].Provisioner; {
-	case known[from].Provisioner != provisioner:
-		return fmt.Sprintf("class %s is served by %s and %s by %s, so the data would have to be copied", from, known[from].Provisioner, to, provisioner)
-	case !hasModifier(provisioner):
-		return fmt.Sprintf("nothing can change the class of a %s volume; use --attributes-class if its driver has them", provisioner)
-	}
-	return ""
 }
 
 // wish is a goal that someone has for a claim, and why the claim has not heard of it yet.

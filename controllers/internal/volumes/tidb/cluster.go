@@ -126,8 +126,8 @@ type Volume struct {
 	listedAs string
 }
 
-// Field names where the size is kept.
-func (v Volume) Field() string {
+// field names where the size is kept.
+func (v Volume) field() string {
 	var field strings.Builder
 	for part := range strings.SplitSeq((v.base + v.sizePath)[1:], "/") {
 		if part[0] <= '9' {
@@ -159,7 +159,7 @@ func (c *Cluster) Volumes(name string) (volumes []Volume) {
 		v.Member, v.Class, v.AttributesClass = name, names.Class, names.AttributesClass
 		size, err := state.ParseSize(strings.Trim(string(v.written), `"`))
 		if err != nil {
-			v.Invalid = fmt.Errorf("%s of tc/%s: %w", v.Field(), c.Name, err)
+			v.Invalid = fmt.Errorf("%s of tc/%s: %w", v.field(), c.Name, err)
 		}
 		v.Size = size.From(resource.Quantity{})
 		volumes = append(volumes, v)
