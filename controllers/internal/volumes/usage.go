@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -15,13 +14,14 @@ import (
 )
 
 const (
-	usageWorkers = 8
-	usageEvery   = 30 * time.Second
-	// usagePerNode spreads the rounds out on a large cluster, which must not cost more requests.
-	usagePerNode = 10 * time.Second
-	usageTimeout = 3 * time.Second
-	// usageLife is how long figures are shown after they were read, and a refusal is remembered.
+	// A command waits for its figures, so it asks several kubelets at once and gives each little time.
+	commandWorkers = 8
+	commandTimeout = 3 * time.Second
+	pacedTimeout   = 15 * time.Second
+	// usageLife is how long figures outlast the asking for them, and how long a refusal is remembered.
 	usageLife = 5 * time.Minute
+	// mostSilent is how many timeouts in a row show that no kubelet answers.
+	mostSilent = 8
 )
 
 type fill struct{ used, total int64 }
@@ -36,89 +36,124 @@ type nodeFigures struct {
 type usage struct {
 	*System
 	changed func(claim state.Name)
-	reads   *worker.Queue[string]
+	// atOnce makes a command's first request to each node; paced makes all the others.
+	atOnce *worker.Queue[string]
+	paced  *worker.Queue[struct{}]
 
-	mu    sync.Mutex
-	nodes map[string]nodeFigures
+	mu      sync.Mutex
+	pace    pace
+	figures map[string]nodeFigures
 	// silent counts the timeouts in a row.
 	silent    int
 	restUntil time.Time
 }
 
 func newUsage(s *System, changed func(state.Name)) *usage {
-	u := &usage{System: s, changed: changed, nodes: map[string]nodeFigures{}}
-	u.reads = worker.NewQueue(s.env.Workers, "volume usage", usageWorkers, u.read)
+	u := &usage{System: s, changed: changed, pace: pace{asked: map[string]time.Time{}}, figures: map[string]nodeFigures{}}
+	u.paced = worker.NewQueue(s.env.Workers, "volume usage", 1, u.readNext)
+	if s.env.Settings.Process == state.Looking {
+		u.atOnce = worker.NewQueue(s.env.Workers, "first volume usage", commandWorkers, u.readFirst)
+	}
 	return u
 }
 
-func (u *usage) wanted() bool { return u.viewed.Load() || u.env.Settings.Process == state.Looking }
+func (u *usage) wanted() bool { return u.viewed.Load() || u.atOnce != nil }
+func (u *usage) wake()        { u.paced.Add(struct{}{}) }
+
+func (u *usage) resting() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return time.Now().Before(u.restUntil)
+}
 
 // of gives a claim's figures, and has its node asked from now on.
 func (u *usage) of(node string, claim state.Name) (used, total int64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	figures, known := u.nodes[node]
-	if !known {
-		u.nodes[node] = figures
-		u.reads.Add(node)
+	if _, known := u.pace.asked[node]; !known {
+		if u.pace.asked[node] = (time.Time{}); u.atOnce != nil {
+			u.pace.note(node, time.Now())
+			u.atOnce.Add(node)
+		}
+		u.wake()
 	}
-	return figures.claims[claim].used, figures.claims[claim].total
+	figures := u.figures[node].claims[claim]
+	return figures.used, figures.total
 }
 
-func (u *usage) refreshAll() {
+func (u *usage) readFirst(ctx context.Context, node string) (time.Duration, error) {
+	if !u.resting() {
+		u.read(ctx, node, commandTimeout)
+	}
+	return 0, nil
+}
+
+func (u *usage) readNext(ctx context.Context, _ struct{}) (again time.Duration, _ error) {
+	if !u.wanted() || u.resting() || u.env.Client.Link.State().State == state.Offline {
+		if left := u.expire(); left == 0 && !u.wanted() {
+			return 0, nil
+		}
+		return repeatGap, nil
+	}
+	u.mu.Lock()
+	node, due := u.pace.next()
+	u.mu.Unlock()
+	if node == "" {
+		return 0, nil
+	} else if wait := time.Until(due); wait > 0 {
+		return wait, nil
+	}
+	u.read(ctx, node, pacedTimeout)
+	return firstGap, nil
+}
+
+// expire drops old figures while none can be read. Their nodes are then asked as for the first time.
+func (u *usage) expire() (left int) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for node := range u.nodes {
-		u.reads.Add(node)
-	}
-}
-
-func (u *usage) read(ctx context.Context, node string) (again time.Duration, _ error) {
-	u.mu.Lock()
-	last, resting := u.nodes[node], time.Now().Before(u.restUntil)
-	round := max(usageEvery, time.Duration(len(u.nodes))*usagePerNode)
-	u.mu.Unlock()
-	next := last
-	if time.Since(last.read) > usageLife {
-		next.claims = nil
-	}
-	if u.wanted() && !resting {
-		claims, err := u.ask(ctx, node)
-		if u.note(err); err == nil {
-			next = nodeFigures{time.Now(), claims}
+	for node, figures := range u.figures {
+		if time.Since(figures.read) > usageLife {
+			u.replace(node, nil)
+			u.pace.asked[node] = time.Time{}
 		}
 	}
-	u.mu.Lock()
-	u.nodes[node] = next
-	u.mu.Unlock()
-	for _, claims := range []map[state.Name]fill{last.claims, next.claims} {
-		for name := range claims {
+	return len(u.figures)
+}
+
+// replace needs mu. With nil claims it drops the node's figures.
+func (u *usage) replace(node string, claims map[state.Name]fill) {
+	for _, affected := range []map[state.Name]fill{u.figures[node].claims, claims} {
+		for name := range affected {
 			u.changed(name)
 		}
 	}
-	if u.wanted() {
-		// The spread keeps the nodes from coming due together.
-		again = round + rand.N(round/2)
-	} else if next.claims != nil {
-		again = usageEvery
+	if delete(u.figures, node); claims != nil {
+		u.figures[node] = nodeFigures{time.Now(), claims}
 	}
-	return again, nil
 }
 
-// note stops the asking for a while where it is forbidden, or where no kubelet answers.
-func (u *usage) note(err error) {
+func (u *usage) read(ctx context.Context, node string, timeout time.Duration) {
+	claims, err := u.ask(ctx, node, timeout)
 	u.mu.Lock()
 	defer u.mu.Unlock()
+	u.pace.note(node, time.Now())
+	last, answeredBefore := u.figures[node]
+	if answeredBefore && apierrors.IsNotFound(err) {
+		delete(u.pace.asked, node) // it has left the cluster, and would slow every round
+		u.replace(node, nil)
+	} else if err == nil || time.Since(last.read) > usageLife {
+		u.replace(node, claims)
+	}
 	if u.silent++; !errors.Is(err, context.DeadlineExceeded) {
 		u.silent = 0
 	}
-	if apierrors.IsForbidden(err) || u.silent >= usageWorkers {
+	if apierrors.IsForbidden(err) || u.silent >= mostSilent {
 		u.restUntil, u.silent = time.Now().Add(usageLife), 0
 	}
 }
 
-func (u *usage) ask(ctx context.Context, node string) (map[state.Name]fill, error) {
-	ctx, cancel := context.WithTimeout(ctx, usageTimeout)
+func (u *usage) ask(ctx context.Context, node string, timeout time.Duration) (map[state.Name]fill, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	text, err := u.env.Client.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("stats", "summary").
 		SetHeader("Accept", "application/json").MaxRetries(0).DoRaw(ctx)

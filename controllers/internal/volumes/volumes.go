@@ -42,6 +42,6 @@ func (s *System) Watch() {
 func (s *System) Look(view state.View) {
 	viewed := view == state.ViewVolumes
 	if was, l := s.viewed.Swap(viewed), s.lister.Load(); viewed && !was && l != nil {
-		l.usage.refreshAll()
+		l.usage.wake()
 	}
 }
