@@ -222,7 +222,10 @@ func (j *job) advance(ctx context.Context, name string) (now standing, err error
 			return standing{reason: waiting}, err
 		}
 	}
-	if err := errors.Join(j.run.Held(), j.editCluster(ctx)); err != nil {
+	if err := j.run.Held(); err != nil {
+		return now, err
+	}
+	if err := j.editCluster(ctx); err != nil {
 		return now, err
 	}
 	switch g := j.plan.Goal; {
