@@ -87,9 +87,7 @@ func (c *convention) read(pod *corev1.Pod) (role string, primary bool) {
 	return cmp.Or(c.names[value], value), primary
 }
 
-// WorkloadOf names the stateful workload that a pod belongs to, or is empty.
-func WorkloadOf(pod *corev1.Pod) string { return workloadOf(pod, builtIn) }
-
+// workloadOf names the stateful workload that a pod belongs to, or is empty.
 func workloadOf(pod *corev1.Pod, known []convention) string {
 	labels, c := pod.Labels, conventionOf(pod, known)
 	// Crunchy gives each member a StatefulSet of its own.

@@ -117,7 +117,7 @@ func (p *prober) needsRepeat(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	for i := range peers.Items {
-		if peer := &peers.Items[i]; WorkloadOf(peer) == WorkloadOf(own) && strings.EqualFold(peer.Labels[roleLabel], p.reported) {
+		if peer := &peers.Items[i]; workloadOf(peer, builtIn) == workloadOf(own, builtIn) && strings.EqualFold(peer.Labels[roleLabel], p.reported) {
 			return false, nil
 		}
 	}

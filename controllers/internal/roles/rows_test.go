@@ -47,7 +47,7 @@ func TestEveryOperatorsLabelsAreRead(t *testing.T) {
 		}
 	}
 	for _, text := range []string{"role=master,app=web", crunchyPrefix + "role=pgbouncer," + crunchyPrefix + "cluster=db", "app.kubernetes.io/component=primary"} {
-		if workload := WorkloadOf(podWith(t, "web-0", text)); workload != "" {
+		if workload := workloadOf(podWith(t, "web-0", text), builtIn); workload != "" {
 			t.Errorf("%s is taken for a member of %s", text, workload)
 		}
 	}
@@ -55,14 +55,14 @@ func TestEveryOperatorsLabelsAreRead(t *testing.T) {
 
 func TestTheParentIsFoundByOwnerThenLabelThenName(t *testing.T) {
 	pod := podWith(t, "db-big-0", roleLabel+"=leader")
-	if got := WorkloadOf(pod); got != "db-big" {
+	if got := workloadOf(pod, builtIn); got != "db-big" {
 		t.Errorf("by name: %s", got)
 	}
-	if pod.Labels[instanceLabel] = "labelled"; WorkloadOf(pod) != "labelled" {
-		t.Errorf("by label: %s", WorkloadOf(pod))
+	if pod.Labels[instanceLabel] = "labelled"; workloadOf(pod, builtIn) != "labelled" {
+		t.Errorf("by label: %s", workloadOf(pod, builtIn))
 	}
-	if pod.OwnerReferences = []metav1.OwnerReference{{Kind: "InstanceSet", Name: "db", Controller: new(true)}}; WorkloadOf(pod) != "db" {
-		t.Errorf("by owner: %s", WorkloadOf(pod))
+	if pod.OwnerReferences = []metav1.OwnerReference{{Kind: "InstanceSet", Name: "db", Controller: new(true)}}; workloadOf(pod, builtIn) != "db" {
+		t.Errorf("by owner: %s", workloadOf(pod, builtIn))
 	}
 }
 

@@ -46,7 +46,7 @@ func New(env *system.Env) *System {
 	return &System{env: env, conventions: conventions(env.Settings.RoleLabels), stories: map[state.Name]*story{}}
 }
 
-// WorkloadOf is the package's WorkloadOf with the user's own role labels.
+// WorkloadOf names the stateful workload that a pod belongs to, or is empty. It needs no Watch.
 func (s *System) WorkloadOf(pod *corev1.Pod) string { return workloadOf(pod, s.conventions) }
 
 // groupOf also groups bare pods by their names, by which a ReplicatedStateMachine may find them.

@@ -27,6 +27,7 @@ type lister struct {
 	claimsByStem *kube.Groups[state.Name, *claim]
 	setsByStem   *kube.Groups[state.Name, *appsv1.StatefulSet]
 	podsByClaim  *kube.Groups[state.Name, *corev1.Pod]
+	workloadOf   func(*corev1.Pod) string
 
 	rows    *worker.Queue[state.Name]
 	classes *classCache
@@ -59,7 +60,8 @@ func newLister(s *System) *lister {
 	cache := s.env.Cache
 	l := &lister{
 		System: s, claims: cache.Claims(), sets: cache.StatefulSets(), clusters: cache.Custom(tidb.Resource, tidb.Trim),
-		wishes: wishes{resizes: map[state.Name]resize{}, desired: map[state.Name]desired{}},
+		workloadOf: roles.New(s.env).WorkloadOf,
+		wishes:     wishes{resizes: map[state.Name]resize{}, desired: map[state.Name]desired{}},
 	}
 	l.claimsByStem, l.setsByStem, l.podsByClaim = kube.GroupBy(l.claims, stemsOfClaim), kube.GroupBy(l.sets, stemsOfSet), kube.GroupBy(cache.Pods(), claimsOfPod)
 	l.rows = worker.NewQueue(s.env.Workers, "volume rows", 1, l.publish)
@@ -157,7 +159,7 @@ func (l *lister) rowOf(c *claim, now time.Time) (row state.Volume, changesAt tim
 			row.UsedBytes, row.TotalBytes = l.usage.of(pod.Spec.NodeName, kube.NameOf(c))
 		}
 		if row.Workload == "" {
-			row.Workload = roles.WorkloadOf(pod)
+			row.Workload = l.workloadOf(pod)
 		}
 	}
 	w, invalid := l.place(c, &row)
