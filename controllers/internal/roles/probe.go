@@ -37,8 +37,10 @@ func Probe(ctx context.Context, env *system.Env, name state.Name, every time.Dur
 		if err == nil {
 			p.pod = pod
 			break
+		} else if ctx.Err() != nil {
+			return nil
 		} else if !kube.IsTransient(err) {
-			return state.Refuse("cannot read its own pod %s: %w; check --pod, and give its service account get and list on pods, and create and update on events", name, err)
+			return state.Refuse("cannot read its own pod %s: %w; check --pod, and give its service account get and list on pods, and get, create and update on events", name, err)
 		}
 		env.Log.Warn("cannot reach the API server yet", "error", err)
 		if worker.Sleep(ctx, 2*time.Second) != nil {
