@@ -16,7 +16,7 @@ const (
 )
 
 func (r *report) experiment(e state.Experiment) {
-	a, recoverIt := r.about(e.Ref(), e.Touches), run("recover", "ballast recover %s", e.Ref().Args())
+	a, recoverIt := r.about(e.Ref(), e.Touches), fixWith("recover", "ballast recover %s", e.Ref().Args())
 	switch {
 	case !e.DeletedAt.IsZero() && r.past(e.DeletedAt.Add(deletionGrace)):
 		a.add(state.Problem, "stuck-deletion", recoverIt, "its deletion began at %s and has not finished; %s", e.DeletedAt.UTC().Format(time.RFC3339), e.Reason)
@@ -29,7 +29,7 @@ func (r *report) experiment(e state.Experiment) {
 
 func (r *report) pausedPod(pod *corev1.Pod, workload string, note fault.Paused, owned bool) {
 	a := r.about(state.Ref{Kind: state.KindPod, Namespace: pod.Namespace, Name: pod.Name}, []state.Name{{Namespace: pod.Namespace, Name: workload}})
-	sweep := run("recover-all", "ballast recover --all -n %s", pod.Namespace)
+	sweep := fixWith("recover-all", "ballast recover --all -n %s", pod.Namespace)
 	// An overdue experiment that is in view has a finding of its own.
 	if !owned {
 		a.add(state.Problem, "left-paused", sweep, "it runs a pause image that %s left behind", note.Owner)
@@ -51,8 +51,8 @@ func (r *report) operation(op state.Operation) {
 	}
 	a := r.about(op.Ref(), op.Touches)
 	if op.Command == "" {
-		a.add(state.Problem, "interrupted-operation", run("", "kubectl get configmap ballast-%s -n %s -o yaml", op.Name, op.Namespace), "%s", op.Message)
+		a.add(state.Problem, "interrupted-operation", fixWith("", "kubectl get configmap ballast-%s -n %s -o yaml", op.Name, op.Namespace), "%s", op.Message)
 		return
 	}
-	a.add(state.Problem, "interrupted-operation", run("operations", "%s", command), "%s, asked by %s, is interrupted. %s", op.Command, op.AskedBy, op.Message)
+	a.add(state.Problem, "interrupted-operation", fixWith("operations", "%s", command), "%s, asked by %s, is interrupted. %s", op.Command, op.AskedBy, op.Message)
 }

@@ -57,6 +57,9 @@ func (s *scene) examine(at time.Time) *report {
 }
 
 func TestEachFindingIsRaisedByItsCauseAndClearsWithoutIt(t *testing.T) {
+	if found := healthy().examine(now).findings; len(found) > 0 {
+		t.Fatalf("a healthy scene has %+v", found)
+	}
 	pods := []string{"db-1"}
 	for check, c := range map[string]struct {
 		severity state.Severity
@@ -99,9 +102,6 @@ func TestEachFindingIsRaisedByItsCauseAndClearsWithoutIt(t *testing.T) {
 			found := s.examine(now).findings
 			if len(found) != 1 || found[0].Check != check || found[0].Severity != c.severity || !strings.Contains(found[0].Fix, c.fix) || found[0].Evidence == "" {
 				t.Errorf("got %+v", found)
-			}
-			if found := healthy().examine(now).findings; len(found) > 0 {
-				t.Errorf("a healthy scene has %+v", found)
 			}
 		})
 	}

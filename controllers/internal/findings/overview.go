@@ -7,6 +7,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -30,7 +31,7 @@ func summarise(name state.Name, set *appsv1.StatefulSet, related state.Related) 
 		}
 	}
 	for _, op := range related.Operations {
-		if w.Resizing = w.Resizing || op.Kind == "resize" && !op.Finished(); op.Kind == "drill" && !op.Finished() {
+		if w.Resizing = w.Resizing || op.Kind == "resize" && !op.Finished(); op.Kind == fault.OwnerDrill && !op.Finished() {
 			w.Faults = append(w.Faults, op.Kind)
 		}
 	}

@@ -10,13 +10,13 @@ import (
 const imbalance = 0.10
 
 func (r *report) redis(c state.RedisCluster) {
-	a, repair := r.about(c.Target, c.Members), run("repair", "ballast repair %s", c.Target.Args())
+	a, repair := r.about(c.Target, c.Members), fixWith("repair", "ballast repair %s", c.Target.Args())
 	switch c.State {
 	case state.RedisUnreachable:
-		a.add(state.Unchecked, "redis-unread", run("", "ballast get redis -o wide -n %s", c.Namespace), "Redis could not be asked: %s", c.Reason)
+		a.add(state.Unchecked, "redis-unread", fixWith("", "ballast get redis -o wide -n %s", c.Namespace), "Redis could not be asked: %s", c.Reason)
 		return
 	case state.RedisRefused:
-		a.add(state.Problem, "redis-refused", run("", "kubectl edit %s", c.Target.Args()), "%s", c.Reason)
+		a.add(state.Problem, "redis-refused", fixWith("", "kubectl edit %s", c.Target.Args()), "%s", c.Reason)
 		return
 	}
 	if len(c.StaleAddresses) > 0 && !c.Busy {
@@ -62,11 +62,11 @@ func (a about) layout(c state.RedisCluster) {
 	if len(slots) > 1 && len(c.Uncovered) == 0 {
 		even, least, most := float64(state.RedisSlots)/float64(len(slots)), slices.Min(slots), slices.Max(slots)
 		if float64(most) > even*(1+imbalance) || float64(least) < even*(1-imbalance) {
-			a.add(state.Warning, "imbalance", run("rebalance", "ballast rebalance %s", c.Target.Args()), "its masters hold from %d to %d slots", least, most)
+			a.add(state.Warning, "imbalance", fixWith("rebalance", "ballast rebalance %s", c.Target.Args()), "its masters hold from %d to %d slots", least, most)
 		}
 	}
 	if len(together) > 0 {
-		a.add(state.Warning, "same-host", run("", "give its pods anti-affinity; `kubectl get pods -o wide -n %s` shows where they run", c.Namespace),
+		a.add(state.Warning, "same-host", fixWith("", "give its pods anti-affinity; `kubectl get pods -o wide -n %s` shows where they run", c.Namespace),
 			"a master shares its host with its replica: %s", state.Some(together, 3))
 	}
 }

@@ -34,7 +34,9 @@ func (r *report) about(object state.Ref, workloads []state.Name) about {
 // fix is a command, and the console's action that does the same.
 type fix struct{ command, action string }
 
-func run(action, format string, args ...any) fix { return fix{fmt.Sprintf(format, args...), action} }
+func fixWith(action, format string, args ...any) fix {
+	return fix{fmt.Sprintf(format, args...), action}
+}
 
 func (a about) add(severity state.Severity, check string, f fix, format string, args ...any) {
 	a.report.findings = append(a.report.findings, state.Finding{

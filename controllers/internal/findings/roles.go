@@ -31,14 +31,14 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 			down = append(down, role.Pod)
 		}
 		if role.Disagreement != "" {
-			f := run("", "kubectl describe pod %s -n %s", role.Pod, role.Namespace)
+			f := fixWith("", "kubectl describe pod %s -n %s", role.Pod, role.Namespace)
 			if role.Reported != "" && role.Reported != role.LabelRole && len(w.Primaries) <= 1 && role.Source != "redis" {
-				f = run("manage", "ballast --no-ui --manage roles -n %s", role.Namespace)
+				f = fixWith("manage", "ballast --no-ui --manage roles -n %s", role.Namespace)
 			}
 			pod.add(state.Problem, "role-disagreement", f, "%s", role.Disagreement)
 		}
 		if role.BadReport != "" {
-			pod.add(state.Warning, "bad-role-report", run("", "kubectl events --for pod/%s -n %s", role.Pod, role.Namespace), "its last role report was ignored: %s", role.BadReport)
+			pod.add(state.Warning, "bad-role-report", fixWith("", "kubectl events --for pod/%s -n %s", role.Pod, role.Namespace), "its last role report was ignored: %s", role.BadReport)
 		}
 	}
 	look := lookAt(w, slices.Concat(labelled, down))
@@ -63,16 +63,16 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 	}
 	// Each shard of a Redis Cluster may well change once, as when a node is drained.
 	if changes >= flapChanges*max(1, len(w.Primaries)) {
-		a.add(state.Problem, "flapping", run("", "ballast get timeline --since 10m -n %s", w.Namespace), "its primary changed %d times in %s", changes, state.Span(flapWindow))
+		a.add(state.Problem, "flapping", fixWith("", "ballast get timeline --since 10m -n %s", w.Namespace), "its primary changed %d times in %s", changes, state.Span(flapWindow))
 	}
 }
 
 // lookAt points at the first suspect: only the database's own operator can elect or restart.
 func lookAt(w state.Workload, suspects []string) fix {
 	if len(suspects) > 0 {
-		return run("", "kubectl describe pod %s -n %s", suspects[0], w.Namespace)
+		return fixWith("", "kubectl describe pod %s -n %s", suspects[0], w.Namespace)
 	} else if w.StatefulSet {
-		return run("", "kubectl describe sts/%s -n %s", w.Name, w.Namespace)
+		return fixWith("", "kubectl describe sts/%s -n %s", w.Name, w.Namespace)
 	}
-	return run("", "ballast get roles -o wide -n %s", w.Namespace)
+	return fixWith("", "ballast get roles -o wide -n %s", w.Namespace)
 }

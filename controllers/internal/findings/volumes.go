@@ -36,7 +36,7 @@ func (r *report) volumes(w state.Workload, volumes []state.Volume) {
 
 func (r *report) volume(v state.Volume) {
 	claim := state.Ref{Kind: state.KindClaim, Namespace: v.Namespace, Name: v.Claim}
-	a, describe := r.about(claim, v.Workloads()), run("", "kubectl describe %s", claim.Args())
+	a, describe := r.about(claim, v.Workloads()), fixWith("", "kubectl describe %s", claim.Args())
 	switch {
 	case v.Failed:
 		a.add(state.Problem, "resize-failed", describe, "its change to %s failed: %s", v.Requested, v.Reason)
@@ -49,7 +49,7 @@ func (r *report) volume(v state.Volume) {
 		if v.Template != "" {
 			target.Kind, target.Name = state.KindStatefulSet, v.Workload
 		}
-		a.add(state.Problem, "volume-nearly-full", run("resize", "ballast resize %s --size +50%%%s", target.Args(), volumeFlag(v)), "it is %d%% full, of %s", v.UsedBytes*100/v.TotalBytes, v.Capacity)
+		a.add(state.Problem, "volume-nearly-full", fixWith("resize", "ballast resize %s --size +50%%%s", target.Args(), volumeFlag(v)), "it is %d%% full, of %s", v.UsedBytes*100/v.TotalBytes, v.Capacity)
 	}
 }
 
@@ -72,7 +72,7 @@ func (r *report) template(w state.Workload, template string, volumes []state.Vol
 	if bytesOf(most.TemplateSize) > bytesOf(size) {
 		size = most.TemplateSize
 	}
-	a, even := r.about(refOf(w), w.Workloads()), run("resize", "ballast resize %s --size %s%s", refOf(w).Args(), size, volumeFlag(most))
+	a, even := r.about(refOf(w), w.Workloads()), fixWith("resize", "ballast resize %s --size %s%s", refOf(w).Args(), size, volumeFlag(most))
 	// One object can have one finding of a kind, so a second template waits for the first to be fixed.
 	found := func(check string) bool {
 		return slices.ContainsFunc(r.findings, func(f state.Finding) bool { return f.Check == check })

@@ -202,12 +202,12 @@ func (w *watcher) faultOn(workloads ...state.Name) cause {
 	for _, workload := range workloads {
 		for _, e := range w.store.Chaos.Of(workload) {
 			if e.InForce {
-				return cause{e.Ref().String(), run("recover", "ballast recover %s", e.Ref().Args())}
+				return cause{e.Ref().String(), fixWith("recover", "ballast recover %s", e.Ref().Args())}
 			}
 		}
 		for _, op := range w.store.Operations.Of(workload) {
 			if op.Kind == fault.OwnerDrill && !op.Finished() {
-				return cause{"drill/" + op.Name, run("operations", "ballast cancel %s -n %s", op.Name, op.Namespace)}
+				return cause{"drill/" + op.Name, fixWith("operations", "ballast cancel %s -n %s", op.Name, op.Namespace)}
 			}
 		}
 	}
