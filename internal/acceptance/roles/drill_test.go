@@ -55,7 +55,7 @@ func TestADrillTimesAnElection(t *testing.T) {
 func TestAWorkloadThatNeverFailsOverIsLeftHealthy(t *testing.T) {
 	t.Parallel()
 	s := ledByTheFirst(t)
-	s.Expect(1, "| Result | no failover |", "drill", "sts/db", "--yes", "--expect-within", "2s", "-o", "markdown")
+	s.Expect(1, "| Result | no failover |", "drill", "sts/db", "--yes", "--expect-within", "1s", "-o", "markdown")
 	if image := s.pod("db-0").Status.ContainerStatuses[0].Image; strings.Contains(image, "pause") {
 		t.Errorf("the drill ended while the node still ran %s", image)
 	}
