@@ -10,10 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
-	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -23,6 +23,8 @@ const (
 	// gather lets the results of many records go into one write.
 	gather = 100 * time.Millisecond
 )
+
+var errNeedsDaemon = errors.New("its targets were chosen by Chaos Mesh, which alone can inject them; start Chaos Mesh, or delete the experiment and apply it again")
 
 // tracker is this process's memory of one experiment. Each record retries on its own.
 type tracker struct {
@@ -58,6 +60,14 @@ func (t *tracker) busy() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.running > 0
+}
+
+// awaitIdle lets the attempts under way land, so that none injects after the recovery has looked.
+func (t *tracker) awaitIdle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	for t.busy() && worker.Sleep(ctx, 10*time.Millisecond) == nil {
+	}
 }
 
 // launch starts the attempts that are due, and says when the next one is.
@@ -139,6 +149,8 @@ func (s *System) applier(o *object) func(context.Context, record) error {
 		injection := o.injection(r)
 		if err != nil {
 			return fault.Permanent(err)
+		} else if o.needsDaemon() {
+			return fault.Permanent(errNeedsDaemon)
 		} else if injection.Target.UID == "" && o.oneShot() {
 			return fault.Permanent(errors.New("this record has no pod UID, so a kill might hit a successor; delete the experiment and apply it again"))
 		}
@@ -168,7 +180,7 @@ func (s *System) try(ctx context.Context, o *object, r record, operation string,
 
 func (s *System) undo(ctx context.Context, o *object, r record) (undone bool, err error) {
 	injection := o.injection(r)
-	if _, exists := s.env.Cache.Pods().Get(injection.Target.Namespace, injection.Target.Pod); exists && !o.chosenByUs() && o.Kind != spec.KindPod {
+	if _, exists := s.env.Cache.Pods().Get(injection.Target.Namespace, injection.Target.Pod); exists && o.needsDaemon() {
 		return false, errors.New("it was injected by Chaos Mesh's daemon, which alone can undo it; start Chaos Mesh, or re-create the pod and force the clean-up")
 	}
 	return s.cluster().Recover(ctx, injection)

@@ -111,7 +111,7 @@ func (s *step) workRecords(results map[string]result, desired string) {
 			}
 		}
 		switch operation := operationFor(r.Phase, desired); {
-		case operation == opApply && r.Phase == state.NotInjected && s.targets.Records[r.key()].GaveUp == "":
+		case operation == opApply && r.Phase == state.NotInjected && s.targets.Records[r.key()].GaveUp == "" && !s.needsDaemon():
 			r.Phase = applying
 		case operation == opRecover && r.Phase == state.Injected:
 			r.Phase = recovering
@@ -248,19 +248,6 @@ func (s *step) changed() bool {
 	conditions := slices.SortedFunc(slices.Values(s.from.Status.Conditions), func(a, b condition) int { return cmp.Compare(a.Type, b.Type) })
 	return !slices.Equal(s.Finalizers, s.from.Finalizers) || !slices.Equal(s.Status.Conditions, conditions) ||
 		!reflect.DeepEqual(s.Status.Experiment, s.from.Status.Experiment) || !reflect.DeepEqual(s.targets, s.from.targets)
-}
-
-// objectPatch is a merge patch. With a resourceVersion it applies only to the object that was
-// read, and with a UID never to a namesake.
-type objectPatch struct {
-	Metadata struct {
-		UID             string            `json:"uid,omitempty"`
-		ResourceVersion string            `json:"resourceVersion,omitempty"`
-		Finalizers      *[]string         `json:"finalizers,omitempty"`
-		Annotations     map[string]string `json:"annotations,omitempty"`
-	} `json:"metadata"`
-	// Status is a status or a scheduleStatus.
-	Status any `json:"status,omitempty"`
 }
 
 func (s *step) patch() objectPatch {

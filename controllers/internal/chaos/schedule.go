@@ -12,7 +12,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
@@ -59,28 +58,12 @@ func (s *System) childrenOf(ctx context.Context, o *object) ([]*object, error) {
 	if !slices.Contains(state.ChaosKinds(), strings.ToLower(o.brief.Type)) {
 		return nil, nil
 	}
-	children, err := s.list(ctx, state.Ref{Kind: o.brief.Type, Namespace: o.Namespace}, childLabel+"="+o.Name)
+	children, _, err := s.list(ctx, state.Ref{Kind: o.brief.Type, Namespace: o.Namespace}, childLabel+"="+o.Name) // an unreadable one has a row
 	children = slices.DeleteFunc(children, func(child *object) bool { return !metav1.IsControlledBy(child, o) })
 	slices.SortFunc(children, func(a, b *object) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	return children, err
-}
-
-func (s *System) list(ctx context.Context, scope state.Ref, labelSelector string) ([]*object, error) {
-	list, err := s.api(scope).List(ctx, metav1.ListOptions{LabelSelector: labelSelector})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	var objects []*object
-	for i := range list.Items {
-		if o, err := decode(&list.Items[i]); err == nil {
-			objects = append(objects, o)
-		}
-	}
-	return objects, nil
 }
 
 // schedulePass is what a Schedule needs now.
@@ -207,26 +190,4 @@ func (s *System) carryOut(ctx context.Context, o *object, t *tracker, schedule *
 		}
 	}
 	return nil
-}
-
-func (s *System) remove(ctx context.Context, o *object) error {
-	err := s.api(o.ref()).Delete(ctx, o.Name, *metav1.NewPreconditionDeleteOptions(string(o.UID)))
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
-// encode makes an object for the dynamic client; body is its spec.
-func encode(kind string, meta metav1.ObjectMeta, body any) (*unstructured.Unstructured, error) {
-	text, err := json.Marshal(struct {
-		metav1.TypeMeta
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		Spec     any               `json:"spec"`
-	}{metav1.TypeMeta{APIVersion: APIVersion, Kind: kind}, meta, body})
-	if err != nil {
-		return nil, err
-	}
-	encoded := &unstructured.Unstructured{}
-	return encoded, encoded.UnmarshalJSON(text)
 }
