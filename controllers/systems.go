@@ -33,7 +33,7 @@ func newSystems(env *system.Env, learnRoles func(context.Context)) systems {
 		roles:   members,
 		chaos:   chaos.New(env, members.WorkloadOf),
 		redis:   redis.New(env),
-		volumes: volumes.New(env),
+		volumes: volumes.New(env, members.WorkloadOf),
 	}
 	all.drill = drill.New(env, all.redis, learnRoles)
 	return all

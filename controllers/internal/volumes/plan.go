@@ -20,10 +20,10 @@ import (
 
 const (
 	operationKind = "resize"
-	// repeatWindow is how long a relative size counts as just applied.
-	repeatWindow = time.Hour
-	// typedAbove is the growth factor beyond which a slip of the finger is likely.
-	typedAbove = 4
+	// RepeatWindow is how long a relative size counts as just applied.
+	RepeatWindow = time.Hour
+	// TypedAbove is the growth factor beyond which a slip of the finger is likely.
+	TypedAbove = 4
 )
 
 // plan is what the journal holds. It names either one claim, or one claim template of a StatefulSet.
@@ -105,7 +105,7 @@ func repeats(p plan, claims []*claim, journals []*operation.Journal, now time.Ti
 	for _, journal := range journals {
 		earlier, ok := planOf(journal)
 		ago := now.Sub(journal.Updated)
-		if ok && earlier.Asked == p.Asked && journal.State.Final() && ago < repeatWindow && earlier.Goal.Size.Cmp(p.Goal.Size) != 0 &&
+		if ok && earlier.Asked == p.Asked && journal.State.Final() && ago < RepeatWindow && earlier.Goal.Size.Cmp(p.Goal.Size) != 0 &&
 			slices.ContainsFunc(claims, func(c *claim) bool { return earlier.covers(c.Name) }) {
 			if journal.State != state.Done {
 				return fmt.Sprintf("%s was begun by %s, which stopped short of %s %s ago. To finish that, give --size %s; to add %s on top, --size %s",
@@ -119,7 +119,7 @@ func repeats(p plan, claims []*claim, journals []*operation.Journal, now time.Ti
 }
 
 func leaps(c *claim, g goal) bool {
-	return isBound(c) && g.changesRequest(c) && g.Size.Value() > typedAbove*capacityOf(c).Value()
+	return isBound(c) && g.changesRequest(c) && g.Size.Value() > TypedAbove*capacityOf(c).Value()
 }
 
 // overQuota adds up all the claims, since each alone may fit where together they do not.

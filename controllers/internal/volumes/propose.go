@@ -240,7 +240,7 @@ func (s *System) describe(ctx context.Context, d *draft) {
 		}
 		if leaps(c, p.Goal) && d.shown.TypedName == "" {
 			d.shown.TypedName = target.Name
-			d.warn("%s is more than %d times the present %s.", &p.Goal.Size, typedAbove, capacityOf(c))
+			d.warn("%s is more than %d times the present %s.", &p.Goal.Size, TypedAbove, capacityOf(c))
 		}
 	}
 	if d.request.Size.Relative() {

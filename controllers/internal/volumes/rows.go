@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
-	"github.com/ballast-ops/ballast/controllers/internal/roles"
 	"github.com/ballast-ops/ballast/controllers/internal/volumes/tidb"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -60,7 +59,7 @@ func newLister(s *System) *lister {
 	cache := s.env.Cache
 	l := &lister{
 		System: s, claims: cache.Claims(), sets: cache.StatefulSets(), clusters: cache.Custom(tidb.Resource, tidb.Trim),
-		workloadOf: roles.New(s.env).WorkloadOf,
+		workloadOf: s.workloadOf,
 		wishes:     wishes{resizes: map[state.Name]resize{}, desired: map[state.Name]desired{}},
 	}
 	l.claimsByStem, l.setsByStem, l.podsByClaim = kube.GroupBy(l.claims, stemsOfClaim), kube.GroupBy(l.sets, stemsOfSet), kube.GroupBy(cache.Pods(), claimsOfPod)

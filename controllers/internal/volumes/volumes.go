@@ -4,6 +4,8 @@ package volumes
 import (
 	"sync/atomic"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -12,8 +14,9 @@ import (
 
 // System is the volumes system.
 type System struct {
-	env      *system.Env
-	operator *kube.Detector
+	env        *system.Env
+	operator   *kube.Detector
+	workloadOf func(*corev1.Pod) string
 	// viewed is true while someone has the Volumes view open.
 	viewed atomic.Bool
 	// lister is nil until Watch.
@@ -21,8 +24,8 @@ type System struct {
 }
 
 // New registers the runner and starts nothing.
-func New(env *system.Env) *System {
-	s := &System{env: env, operator: kube.NewDetector(env.Client, operatorSigns)}
+func New(env *system.Env, workloadOf func(*corev1.Pod) string) *System {
+	s := &System{env: env, workloadOf: workloadOf, operator: kube.NewDetector(env.Client, operatorSigns)}
 	operation.Register(env.Operations, operationKind, s.resize)
 	return s
 }

@@ -22,10 +22,6 @@ const (
 	// growthAnnotation holds the last relative resize, since an edit of a resource leaves no journal.
 	growthAnnotation = "ballast.ops/last-growth"
 	growthVersion    = 1
-	// repeatWindow is how long a relative size counts as just applied.
-	repeatWindow = time.Hour
-	// typedAbove is the growth factor beyond which a slip of the finger is likely.
-	typedAbove = 4
 )
 
 // growth is a relative size, and what it came to.
@@ -39,7 +35,7 @@ type growth struct {
 // repeats says why a growth may be the recorded one, run again by mistake.
 func (g growth) repeats(recorded string) string {
 	var earlier growth
-	if json.Unmarshal([]byte(recorded), &earlier) != nil || earlier.Asked != g.Asked || g.At.Sub(earlier.At) >= repeatWindow {
+	if json.Unmarshal([]byte(recorded), &earlier) != nil || earlier.Asked != g.Asked || g.At.Sub(earlier.At) >= volumes.RepeatWindow {
 		return ""
 	}
 	return fmt.Sprintf("%s was applied %s ago, for %s. To see that through, give --size %[3]s; to add %[1]s on top, --size %[4]s",
@@ -152,8 +148,8 @@ func describeGrowth(plan *state.Plan, claims []*corev1.PersistentVolumeClaim, si
 		return
 	}
 	plan.Warnings = append(plan.Warnings, "Growth cannot be undone: a volume never shrinks.")
-	if size.Value() > typedAbove*smallest.Value() {
+	if size.Value() > volumes.TypedAbove*smallest.Value() {
 		plan.TypedName = plan.Target.Name
-		plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s is more than %d times the present %s.", size, typedAbove, smallest))
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s is more than %d times the present %s.", size, volumes.TypedAbove, smallest))
 	}
 }

@@ -3,6 +3,8 @@ package operator
 import (
 	"testing"
 	"time"
+
+	"github.com/ballast-ops/ballast/controllers/internal/volumes"
 )
 
 func TestOnlyTheSameRecentGrowthIsARepeat(t *testing.T) {
@@ -15,7 +17,7 @@ func TestOnlyTheSameRecentGrowthIsARepeat(t *testing.T) {
 	}{
 		{recorded, "+1Gi", time.Minute, true},
 		{recorded, "+2Gi", time.Minute, false},
-		{recorded, "+1Gi", repeatWindow, false},
+		{recorded, "+1Gi", volumes.RepeatWindow, false},
 		{"", "+1Gi", time.Minute, false},
 	} {
 		if why := (growth{Asked: c.asked, At: then.Add(c.later)}).repeats(c.recorded); (why != "") != c.repeat {
