@@ -20,7 +20,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/ballast-ops/ballast/internal/sandbox/internal/child"
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/kubeconfig"
 	"github.com/ballast-ops/ballast/internal/sandbox/internal/loop"
 	"github.com/ballast-ops/ballast/internal/sandbox/internal/node"
 	"github.com/ballast-ops/ballast/internal/sandbox/internal/programs"
@@ -30,8 +29,6 @@ import (
 const (
 	// SceneNamespace holds the demo scene, and is the kubeconfig's default.
 	SceneNamespace = "shop"
-	// ContextName is the kubeconfig's only context.
-	ContextName = kubeconfig.Context
 	// VolumeDriver is the provisioner and driver name of the stand-in for storage.
 	VolumeDriver = storage.DriverName
 	// UnreadyAnnotation, set to "true" on a pod, makes it fail its readiness.

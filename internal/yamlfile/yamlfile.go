@@ -15,21 +15,21 @@ import (
 
 // The limits on one file. Aliases count for what they expand to.
 const (
-	MaxBytes = 1 << 20
+	maxBytes = 1 << 20
 	maxDepth = 64
 	maxNodes = 200_000
 )
 
-// ReadAll reads at most MaxBytes.
+// ReadAll reads at most maxBytes.
 func ReadAll(from io.Reader) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(from, MaxBytes+1))
-	if err == nil && len(text) > MaxBytes {
+	text, err := io.ReadAll(io.LimitReader(from, maxBytes+1))
+	if err == nil && len(text) > maxBytes {
 		return nil, errors.New("it is larger than the limit of 1 MiB; split it")
 	}
 	return text, err
 }
 
-// Read reads a file of at most MaxBytes.
+// Read reads a file of at most maxBytes.
 func Read(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {

@@ -57,7 +57,7 @@ func TestErrorsGiveThePlaceAndTheCause(t *testing.T) {
 			t.Errorf("%.30q: got %v, want %q", text, err, want)
 		}
 	}
-	if _, err := ReadAll(strings.NewReader(strings.Repeat("#", MaxBytes+1))); err == nil {
+	if _, err := ReadAll(strings.NewReader(strings.Repeat("#", maxBytes+1))); err == nil {
 		t.Error("a file past the limit was read")
 	}
 }

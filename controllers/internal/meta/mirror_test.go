@@ -79,7 +79,7 @@ func TestNeverSyncedIsNotNone(t *testing.T) {
 	if known := s.Recall(t.Context(), in(""), func([]byte) {}); !slices.Equal(known.Only, []string{"a", "empty"}) {
 		t.Errorf("all namespaces are said to be covered by %v", known.Only)
 	}
-	for name, want := range map[state.Name]error{{Namespace: "paged", Name: "p"}: nil, {Namespace: "paged", Name: "q"}: ErrNeverSynced, {Namespace: "a", Name: "q"}: ErrGone} {
+	for name, want := range map[state.Name]error{{Namespace: "paged", Name: "p"}: nil, {Namespace: "paged", Name: "q"}: errNeverSynced, {Namespace: "a", Name: "q"}: ErrGone} {
 		if _, _, err := s.Get(t.Context(), pods, name); !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", name, err, want)
 		}
@@ -105,7 +105,7 @@ func TestWhatIsForbiddenNowIsNotKept(t *testing.T) {
 	s.want(in("a"), "a/p u1 1")
 	f.Absent(state.Forbidden)
 	s.want(in("a"), "never")
-	if _, _, err := s.Get(t.Context(), pods, state.Name{Namespace: "a", Name: "p"}); !errors.Is(err, ErrNeverSynced) {
+	if _, _, err := s.Get(t.Context(), pods, state.Name{Namespace: "a", Name: "p"}); !errors.Is(err, errNeverSynced) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 // The reasons why the mirror has no copy of an object.
 var (
-	ErrNeverSynced = errors.New("never synced")
+	errNeverSynced = errors.New("never synced")
 	ErrGone        = errors.New("it did not exist")
 )
 
@@ -136,7 +136,7 @@ func (m *Mirror) Get(ctx context.Context, resource schema.GroupVersionResource, 
 	})
 	switch {
 	case !found || asOf.UnixNano() < m.oldest():
-		return nil, time.Time{}, ErrNeverSynced
+		return nil, time.Time{}, errNeverSynced
 	case body == nil:
 		return nil, asOf, ErrGone
 	}

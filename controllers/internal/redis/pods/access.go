@@ -54,7 +54,7 @@ func readAccess(ctx context.Context, client corev1client.CoreV1Interface, pod *c
 	} else {
 		found.credentials.User, found.credentials.Password = c.login(ctx, config)
 	}
-	if from := InstallationOf(pod); from.Resource || from.Name != "" && from.Operator == "" && found.credentials.Password != "" {
+	if from := installationOf(pod); from.Resource || from.Name != "" && from.Operator == "" && found.credentials.Password != "" {
 		found.credentials.OldPassword = c.secret(ctx, from.Name)[OldPasswordKey]
 	}
 	secure := c.usesTLS(ctx, config)

@@ -36,7 +36,7 @@ func Families(pods []*corev1.Pod, servers []*topology.Member) []Family {
 	}
 	links := topology.Links{}
 	for _, pod := range pods {
-		if name := InstallationOf(pod).Name; name != "" {
+		if name := installationOf(pod).Name; name != "" {
 			links.Join(Workload(pod), "installation/"+name)
 		}
 	}
@@ -59,7 +59,7 @@ func Families(pods []*corev1.Pod, servers []*topology.Member) []Family {
 				family.Workloads = append(family.Workloads, workload)
 			}
 			if pod := byName[server.Name]; pod != nil {
-				family.Installation = cmp.Or(family.Installation, InstallationOf(pod))
+				family.Installation = cmp.Or(family.Installation, installationOf(pod))
 			}
 		}
 		family.Name = cmp.Or(family.Name, commonStem(family.Workloads))
@@ -72,7 +72,7 @@ func Families(pods []*corev1.Pod, servers []*topology.Member) []Family {
 // installation, and only failing that a workload of that name, which may be another Redis.
 func WorkloadCalled(pods []*corev1.Pod, name string) (workload string) {
 	for _, pod := range pods {
-		if InstallationOf(pod).Name == name {
+		if installationOf(pod).Name == name {
 			return Workload(pod)
 		}
 		if Workload(pod) == name {
@@ -90,7 +90,7 @@ func siblings(pods []*corev1.Pod, workload string) []string {
 		return siblings
 	}
 	for _, pod := range pods {
-		if name := InstallationOf(pod).Name; name != "" && name == InstallationOf(pods[i]).Name {
+		if name := installationOf(pod).Name; name != "" && name == installationOf(pods[i]).Name {
 			siblings = append(siblings, Workload(pod))
 		}
 	}

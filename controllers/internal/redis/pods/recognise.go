@@ -82,8 +82,8 @@ type Installation struct {
 	Resource bool
 }
 
-// InstallationOf reads the labels of the installers that spread one Redis over several workloads.
-func InstallationOf(pod *corev1.Pod) Installation {
+// installationOf reads the labels of the installers that spread one Redis over several workloads.
+func installationOf(pod *corev1.Pod) Installation {
 	labels := pod.Labels
 	app, hasRole := strings.CutSuffix(labels["app"], "-"+labels["role"])
 	instance := labels["app.kubernetes.io/instance"]

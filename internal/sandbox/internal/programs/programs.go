@@ -20,8 +20,8 @@ const (
 	// completeMarker is written last: a folder without it is never used.
 	completeMarker = ".complete-v1"
 
-	// RedisVariable names a server to run instead of the one found.
-	RedisVariable = "BALLAST_SANDBOX_REDIS"
+	// redisVariable names a server to run instead of the one found.
+	redisVariable = "BALLAST_SANDBOX_REDIS"
 )
 
 // Set holds the programs' paths. Redis is empty when there is none.
@@ -158,9 +158,9 @@ func (f Finder) look() (Set, error) {
 		ControllerManager: f.path(controlPlaneDir, "kube-controller-manager"),
 		Redis:             f.path(redisDir, "redis-server"),
 	}
-	if chosen := os.Getenv(RedisVariable); chosen != "" {
+	if chosen := os.Getenv(redisVariable); chosen != "" {
 		if set.Redis = executable(chosen); set.Redis == "" {
-			return Set{}, fmt.Errorf("%s is %q, which is not a program: point it at a redis-server, or unset it", RedisVariable, chosen)
+			return Set{}, fmt.Errorf("%s is %q, which is not a program: point it at a redis-server, or unset it", redisVariable, chosen)
 		}
 	}
 	return set, nil

@@ -34,7 +34,7 @@ type mirror struct {
 
 func newMirror(t *testing.T) *mirror {
 	t.Setenv("PATH", t.TempDir())
-	t.Setenv(RedisVariable, "")
+	t.Setenv(redisVariable, "")
 	var archive bytes.Buffer
 	zipped := gzip.NewWriter(&archive)
 	members := tar.NewWriter(zipped)
@@ -134,8 +134,8 @@ func TestFailedCondaInstallLeavesNothing(t *testing.T) {
 
 func TestChosenRedisMustExist(t *testing.T) {
 	m := newMirror(t)
-	t.Setenv(RedisVariable, filepath.Join(t.TempDir(), "redis-server"))
-	if _, err := m.Find(t.Context()); err == nil || !strings.Contains(err.Error(), RedisVariable) {
+	t.Setenv(redisVariable, filepath.Join(t.TempDir(), "redis-server"))
+	if _, err := m.Find(t.Context()); err == nil || !strings.Contains(err.Error(), redisVariable) {
 		t.Errorf("got %v", err)
 	}
 }
