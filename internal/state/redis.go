@@ -21,7 +21,7 @@ const (
 	RedisDegraded = "degraded"
 	// RedisDown does not serve some or all keys.
 	RedisDown = "down"
-	// RedisUnreachable means that ballast cannot ask any server, which may all be well.
+	// RedisUnreachable means that ballast cannot ask the servers, which may all be well.
 	RedisUnreachable = "unreachable"
 	// RedisUnformed is pods in cluster mode of which none has a slot yet.
 	RedisUnformed = "unformed"

@@ -130,7 +130,9 @@ func describeCluster(row *state.RedisCluster, cluster *topology.Cluster) {
 		}
 	}
 	row.WithoutReplica = namesOf(topology.Filter(cluster.Owners(), func(m *topology.Member) bool { return len(cluster.ReplicasOf(m.ID)) == 0 }))
-	row.State, row.Reason = verdict(row, cluster)
+	if row.State, row.Reason = verdict(row, cluster); row.State == state.RedisUnreachable {
+		row.Uncovered, row.WithoutReplica = nil, nil
+	}
 }
 
 func verdict(row *state.RedisCluster, cluster *topology.Cluster) (word, reason string) {
@@ -139,6 +141,8 @@ func verdict(row *state.RedisCluster, cluster *topology.Cluster) (word, reason s
 	switch {
 	case row.Shards == 0:
 		return state.RedisUnformed, "no node has a slot: the pods have not been joined into a cluster"
+	case cluster.OnlySlow():
+		return state.RedisUnreachable, fmt.Sprintf("no answer in time from %s, though the other nodes see no failure", state.Some(namesOf(cluster.Silent), 3))
 	case len(row.Uncovered) > 0 || stateFails:
 		return state.RedisDown, serving.Error()
 	}

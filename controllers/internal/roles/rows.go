@@ -30,7 +30,7 @@ func (s *System) publish(_ context.Context, workload state.Name) (again time.Dur
 		events = s.eventsOf(pods)
 		again = addReports(rows, p, decide(p, pods, events, false, now), now)
 	}
-	mirrored := s.pods.Mirrored()
+	mirrored, unheard := s.pods.Mirrored(), false
 	for _, cluster := range servers {
 		addLiveRoles(rows, cluster)
 		if cluster.Mirrored && !s.pods.Mirrored() {
@@ -38,12 +38,12 @@ func (s *System) publish(_ context.Context, workload state.Name) (again time.Dur
 				rows[i].Disagreement = "" // old roles beside live labels prove nothing
 			}
 		}
-		mirrored = mirrored || cluster.Mirrored
+		mirrored, unheard = mirrored || cluster.Mirrored, unheard || cluster.State == state.RedisUnreachable
 	}
 	// What changed since an earlier run did not change just now.
 	if len(rows) == 0 || mirrored {
 		delete(s.stories, workload)
-	} else {
+	} else if !unheard || !s.stories[workload].awaitsRedis(rows) {
 		s.tell(workload, rows, p, events, now)
 	}
 	troubled := isTroubled(rows) && s.pods.State(workload.Namespace) != state.Syncing

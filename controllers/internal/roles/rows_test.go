@@ -114,3 +114,10 @@ func TestTheStoryOfAFailover(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestASilentRedisLosesItsPrimaryOnlyWithItsPod(t *testing.T) {
+	st := &story{last: []state.Role{{UID: "a", Role: "master", Primary: true, Ready: true, Source: "redis"}}}
+	if !st.awaitsRedis([]state.Role{{UID: "a", Ready: true}}) || st.awaitsRedis([]state.Role{{UID: "a"}}) || st.awaitsRedis(nil) {
+		t.Error("the story should stand still just while the master's pod is ready")
+	}
+}

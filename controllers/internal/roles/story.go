@@ -48,6 +48,17 @@ func (s *System) tell(workload state.Name, rows []state.Role, p *parent, events 
 
 func leads(row state.Role) bool { return row.Primary && row.Serving() }
 
+// awaitsRedis reports whether the primaries that Redis last named all still run, so that its
+// silence changes nothing. st may be nil.
+func (st *story) awaitsRedis(rows []state.Role) bool {
+	if st == nil || !slices.ContainsFunc(st.last, func(old state.Role) bool { return old.Source == "redis" }) {
+		return false
+	}
+	return !slices.ContainsFunc(st.last, func(old state.Role) bool {
+		return leads(old) && !slices.ContainsFunc(rows, func(row state.Role) bool { return row.UID == old.UID && row.Serving() })
+	})
+}
+
 func (st *story) advance(rows []state.Role, now time.Time) (events []state.Event) {
 	before := make(map[string]state.Role, len(st.last))
 	for _, old := range st.last {

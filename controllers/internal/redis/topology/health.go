@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 )
 
@@ -109,4 +110,17 @@ func (c *Cluster) Unheard() []Unheard {
 		}
 	}
 	return found
+}
+
+// OnlySlow reports whether some servers took too long to answer ballast, and all is well by the
+// word of the others. The trouble is then most likely on the way to them.
+func (c *Cluster) OnlySlow() bool {
+	refuses := func(m *Member) bool {
+		var failure net.Error
+		return !errors.As(m.Err, &failure) || !failure.Timeout()
+	}
+	suspected := func(n Node) bool { return !n.Linked || n.Failed() || n.Has("fail?") }
+	missing := c.Missing()
+	return len(c.Silent) > 0 && len(missing) > 0 && !slices.ContainsFunc(c.Silent, refuses) && !slices.ContainsFunc(missing, suspected) &&
+		!slices.ContainsFunc(c.Members, func(m *Member) bool { return !m.StateOK })
 }
