@@ -137,3 +137,11 @@ func TestAnInterruptedDrillIsCancelledNotResumed(t *testing.T) {
 		t.Errorf("got %+v", found)
 	}
 }
+
+func TestEmptyPodsAreFormedNotRepaired(t *testing.T) {
+	s := healthy()
+	s.Redis[0].State, s.Redis[0].Uncovered, s.Redis[0].NotJoined = state.RedisUnformed, []state.SlotRange{{0, 16383}}, []string{"db-1"}
+	if found := s.examine(now).findings; len(found) != 1 || found[0].Fix != "ballast scale sts/db -n shop --shards 3" {
+		t.Errorf("got %+v", found)
+	}
+}

@@ -18,14 +18,23 @@ func (r *report) redis(c state.RedisCluster) {
 	case state.RedisRefused:
 		a.add(state.Problem, "redis-refused", fixWith("", "kubectl edit %s", c.Target.Args()), "%s", c.Reason)
 		return
+	case state.RedisUnformed:
+		if !c.Busy && c.Target.Kind == state.KindStatefulSet && c.Operator == "" {
+			a.add(state.Problem, "uncovered-slots", fixWith("scale", "ballast scale %s --shards 3", c.Target.Args()), "%s", c.Reason)
+			return
+		}
 	}
 	if len(c.StaleAddresses) > 0 && !c.Busy {
 		a.add(state.Problem, "stale-addresses", repair, "the cluster is %s and still looks for %s at old addresses", c.State, state.Some(c.StaleAddresses, 3))
 	} else if uncovered := state.CountSlots(c.Uncovered); uncovered > 0 && (!c.Busy || c.State != state.RedisUnformed && uncovered < state.RedisSlots) {
 		a.add(state.Problem, "uncovered-slots", repair, "%s have no master that answers", state.Count(uncovered, "slot"))
 	}
+	if c.Mode != state.RedisClusterMode {
+		return
+	}
+	a.layout(c)
 	// The rest is to be expected while slots or nodes are being moved.
-	if c.Busy || c.Mode != state.RedisClusterMode {
+	if c.Busy {
 		return
 	}
 	if len(c.Open) > 0 {
@@ -43,7 +52,6 @@ func (r *report) redis(c state.RedisCluster) {
 	if len(c.DeadEntries) > 0 {
 		a.add(state.Warning, "dead-entries", repair, "the cluster lists %s that no pod accounts for", state.Count(len(c.DeadEntries), "failed node"))
 	}
-	a.layout(c)
 }
 
 func (a about) layout(c state.RedisCluster) {
@@ -59,7 +67,7 @@ func (a about) layout(c state.RedisCluster) {
 			together = append(together, master.Pod+" on "+master.Host)
 		}
 	}
-	if len(slots) > 1 && len(c.Uncovered) == 0 {
+	if len(slots) > 1 && len(c.Uncovered) == 0 && !c.Busy {
 		even, least, most := float64(state.RedisSlots)/float64(len(slots)), slices.Min(slots), slices.Max(slots)
 		if float64(most) > even*(1+imbalance) || float64(least) < even*(1-imbalance) {
 			a.add(state.Warning, "imbalance", fixWith("rebalance", "ballast rebalance %s", c.Target.Args()), "its masters hold from %d to %d slots", least, most)

@@ -86,7 +86,11 @@ func (t *Target) describeMoves(ctx context.Context, moves []mover.Move, method m
 			return plan, fmt.Errorf("atomic migration needs Redis 8.4 or Valkey 9 at both ends, but %s runs %s and %s runs %s; use --method auto",
 				source.Name, source.Info.Server(), target.Name, target.Info.Server())
 		}
-		plan.Table = append(plan.Table, []string{source.Name, target.Name, strconv.Itoa(move.Slots.Count()), strconv.FormatInt(load.Keys, 10), state.MemorySize(load.Bytes), string(used)})
+		size := state.MemorySize(load.Bytes)
+		if load.Keys > 0 && load.Bytes == 0 { // MEMORY USAGE is denied.
+			size = "unknown"
+		}
+		plan.Table = append(plan.Table, []string{source.Name, target.Name, strconv.Itoa(move.Slots.Count()), strconv.FormatInt(load.Keys, 10), size, string(used)})
 		plan.Warnings = append(plan.Warnings, bigKeyWarnings(source, load)...)
 		gains[target.ID] += load.Bytes
 	}

@@ -46,8 +46,9 @@ func (s *System) proposeRebalance(ctx context.Context, request state.RebalanceRe
 	if err != nil {
 		return nil, fmt.Errorf("cannot rebalance %s: %w", target.Ref, err)
 	}
+	hint := replicaHint(target.Cluster, request.Weights) + joinHint(target)
 	if len(moves) == 0 {
-		return system.Nothing(fmt.Sprintf("%s is already balanced by %s: nothing to move%s", target.Name, by, joinHint(target))), nil
+		return system.Nothing(fmt.Sprintf("%s is already balanced by %s: nothing to move%s", target.Name, by, hint)), nil
 	}
 	plan, err := target.describeMoves(ctx, moves, method)
 	if err != nil {
@@ -55,7 +56,7 @@ func (s *System) proposeRebalance(ctx context.Context, request state.RebalanceRe
 	}
 	plan.Title = fmt.Sprintf("Rebalance %s: move %s", target.Name, state.Count(mover.SlotsOf(moves).Count(), "slot"))
 	plan.Steps = append(plan.Steps, "Afterwards: "+outcomeOf(target.Cluster, moves)+".", "Clients keep working. It can be cancelled, and resumed after any interruption.")
-	if hint := joinHint(target); hint != "" {
+	if hint != "" {
 		plan.Warnings = append(plan.Warnings, strings.TrimPrefix(hint, "; ")+".")
 	}
 	return &system.Proposal{Plan: plan, Operation: target.spec(kindRebalance, request, rebalancePlan{target.place, method, moves})}, nil
@@ -90,9 +91,7 @@ func (t *Target) planMoves(ctx context.Context, named map[string]float64, by str
 func weightsByID(cluster *topology.Cluster, named map[string]float64) (map[string]float64, error) {
 	weights := map[string]float64{}
 	for _, name := range slices.Sorted(maps.Keys(named)) {
-		matches := topology.Filter(cluster.Members, func(m *topology.Member) bool {
-			return m.Name == name || m.Address == name || m.Node.Address() == name || len(name) >= 4 && strings.HasPrefix(m.ID, name)
-		})
+		matches := membersNamed(cluster, name)
 		if len(matches) != 1 {
 			return nil, fmt.Errorf("--weight %s matches %s; name one of the masters: %s", name, state.Count(len(matches), "node"), topology.Names(cluster.Masters()))
 		}
@@ -135,4 +134,20 @@ func (s *System) runRebalance(ctx context.Context, run *operation.Run, plan reba
 		}
 		return fmt.Sprintf("moved %s; every node agrees", state.Count(mover.SlotsOf(plan.Moves).Count(), "slot")), nil
 	})
+}
+
+func membersNamed(cluster *topology.Cluster, name string) []*topology.Member {
+	return topology.Filter(cluster.Members, func(m *topology.Member) bool {
+		return m.Name == name || m.Address == name || m.Node.Address() == name || len(name) >= 4 && strings.HasPrefix(m.ID, name)
+	})
+}
+
+// replicaHint keeps a weight of 0 on a replica from passing for the drain of its shard.
+func replicaHint(cluster *topology.Cluster, named map[string]float64) (hint string) {
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		if m := membersNamed(cluster, name)[0]; !m.IsMaster() {
+			hint += fmt.Sprintf("; %s is a replica and has no slot to give up: to drain its shard, name its master %s", m.Name, cluster.NameOf(m.MasterID))
+		}
+	}
+	return hint
 }

@@ -61,6 +61,12 @@ func (s *System) proposeSwitchover(ctx context.Context, request state.Switchover
 func (t *Target) proposeHandOver(ctx context.Context, request state.Request, vacated []string) (*system.Proposal, error) {
 	stored := switchoverPlan{t.place, vacated}
 	t.awaitGossip(ctx)
+	stays := func(m *topology.Member) bool { return !slices.Contains(vacated, m.Name) }
+	for _, master := range t.Cluster.Owners() {
+		if replicas := t.Cluster.ReplicasOf(master.ID); !stays(master) && len(replicas) > 0 && !slices.ContainsFunc(replicas, stays) {
+			return nil, fmt.Errorf("cannot switch over in %s: %s shares its node with its replica %s; move that replica's pod to another node first", t.Name, master.Name, topology.Names(replicas))
+		}
+	}
 	decision := stored.decide(t.Cluster)
 	if decision.Wait != nil {
 		return nil, fmt.Errorf("cannot switch over in %s: %w; `ballast get redis -o wide` shows its state, and `ballast repair %s` what can be fixed", t.Name, decision.Wait, t.Ref.Args())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	goredis "github.com/redis/go-redis/v9"
 	corev1 "k8s.io/api/core/v1"
@@ -142,6 +143,8 @@ func loginHint(target *Target) string {
 		return ""
 	case target.Ref.Kind == state.KindAddress && errors.Is(silent[0].Err, pool.ErrAuth):
 		return "; set REDISCLI_AUTH, and --redis-user for an ACL user"
+	case target.Ref.Kind == state.KindAddress && strings.HasPrefix(target.Ref.Name, "rediss:"):
+		return "; check the address, --cacert and --sni, and give --cert and --key if it wants a client certificate"
 	case target.Ref.Kind == state.KindAddress:
 		return "; check the address, and write rediss:// if it uses TLS"
 	case errors.Is(silent[0].Err, pool.ErrAuth):
