@@ -36,7 +36,7 @@ Whatever could not be read is listed as unchecked. Offline, it judges the mirror
 			}
 			findings := append(store.Findings.All(), status.Unchecked()...)
 			for i := range findings {
-				findings[i].Fix = a.onThisCluster(findings[i].Fix)
+				findings[i].Fix = a.fixOnThisCluster(findings[i].Fix)
 			}
 			if output == "table" {
 				printFindings(findings, store.Workloads.Len())

@@ -5,34 +5,47 @@ import (
 	"strings"
 
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/views"
 )
-
-// onThisCluster repeats the flags that chose the cluster, or a pasted fix would go to another.
-func (a *app) onThisCluster(fix string) string {
-	program, rest, _ := strings.Cut(fix, " ")
-	if program != "ballast" && program != "kubectl" {
-		return fix
-	}
-	for _, name := range []string{"kubeconfig", "context", "cluster"} {
-		if flag := a.flags.Lookup(name); flag != nil && flag.Changed {
-			program += " --" + name + " " + state.ShellWord(state.Clean(flag.Value.String()))
-		}
-	}
-	return program + " " + rest
-}
 
 var (
 	quotedCommand = regexp.MustCompile("`(ballast|kubectl) [^`]+`")
 	// namesNoCluster matches the hints that are about a command, or that bring a cluster of their own.
 	namesNoCluster = regexp.MustCompile("^`ballast (demo|serve|probe)\\b|--context")
+	programName    = regexp.MustCompile("(^`|; )(ballast|kubectl) ")
 )
 
-// withHintsOnThisCluster does the same for each command that a message quotes.
-func (a *app) withHintsOnThisCluster(message string) string {
-	return quotedCommand.ReplaceAllStringFunc(message, func(hint string) string {
-		if a.flags == nil || namesNoCluster.MatchString(hint) {
-			return hint
+// onThisCluster repeats the flags that chose the cluster in each command that text quotes, or a
+// pasted one would go to another.
+func (a *app) onThisCluster(text string) string {
+	var flags string
+	for _, name := range []string{"kubeconfig", "context", "cluster"} {
+		if a.flags != nil && a.flags.Changed(name) {
+			flags += "--" + name + " " + state.ShellWord(state.Clean(a.flags.Lookup(name).Value.String())) + " "
 		}
-		return "`" + a.onThisCluster(hint[1:])
-	})
+	}
+	aim := func(commands string) string {
+		if namesNoCluster.MatchString(commands) {
+			return commands
+		}
+		return programName.ReplaceAllStringFunc(commands, func(program string) string { return program + flags })
+	}
+	return quotedCommand.ReplaceAllStringFunc(text, aim)
+}
+
+// fixOnThisCluster is onThisCluster for a finding's fix, which may be a bare command.
+func (a *app) fixOnThisCluster(fix string) string {
+	if views.IsCommand(fix) {
+		return strings.Trim(a.onThisCluster("`"+fix+"`"), "`")
+	}
+	return a.onThisCluster(fix)
+}
+
+func (a *app) planOnThisCluster(plan *state.Plan) {
+	plan.Title = a.onThisCluster(plan.Title)
+	for _, lines := range [][]string{plan.Steps, plan.Warnings} {
+		for i, line := range lines {
+			lines[i] = a.onThisCluster(line)
+		}
+	}
 }

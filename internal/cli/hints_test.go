@@ -19,14 +19,14 @@ func TestAFixGoesToTheClusterThatWasChecked(t *testing.T) {
 	for fix, want := range map[string]string{
 		"ballast repair sts/db -n shop": "ballast" + flags + "repair sts/db -n shop",
 		"kubectl describe pod db-0":     "kubectl" + flags + "describe pod db-0",
-		"add anti-affinity":             "add anti-affinity",
+		"see `kubectl get pods`":        "see `kubectl" + flags + "get pods`",
 	} {
-		if got := a.onThisCluster(fix); got != want {
+		if got := a.fixOnThisCluster(fix); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
-	const message = "interrupted; continue it with `ballast%sresume x -n shop`, or try `ballast demo`"
-	if got, want := a.withHintsOnThisCluster(fmt.Sprintf(message, " ")), fmt.Sprintf(message, flags); got != want {
+	const message = "ballast stopped; run `ballast%[1]srecover a/b; ballast%[1]srecover a/c`, or try `ballast demo`"
+	if got, want := a.onThisCluster(fmt.Sprintf(message, " ")), fmt.Sprintf(message, flags); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

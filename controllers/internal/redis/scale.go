@@ -57,7 +57,7 @@ func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (
 	if owner := metav1.GetControllerOf(set); owner != nil {
 		advice := "change its size there"
 		if owner.APIVersion == operator.APIVersion {
-			advice = fmt.Sprintf("run `ballast scale redis/%s --shards %d`", owner.Name, request.Shards)
+			advice = fmt.Sprintf("run `ballast scale redis/%s -n %s --shards %d`", owner.Name, set.Namespace, request.Shards)
 		}
 		return nil, fmt.Errorf("cannot scale %s: %s %s owns it and would undo that; %s", request.Target, owner.Kind, owner.Name, advice)
 	}

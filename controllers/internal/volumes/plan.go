@@ -158,10 +158,10 @@ func ownersEdit(set *appsv1.StatefulSet) string {
 	}
 	edit := fmt.Sprintf("%s %s owns sts/%s and still needs the same edit, or new pods get the old volume", owner.Kind, owner.Name, set.Name)
 	if member := strings.TrimPrefix(set.Name, owner.Name+"-"); owner.Kind == "TidbCluster" && slices.Contains(tidb.Members(), member) {
-		edit += fmt.Sprintf("; `ballast resize tc/%s --member %s` makes it", owner.Name, member)
+		edit += fmt.Sprintf("; `ballast resize tc/%s -n %s --member %s` makes it", owner.Name, set.Namespace, member)
 	}
 	if redis := redisOf(set); redis != "" {
-		edit += fmt.Sprintf("; `ballast resize redis/%s` makes it", redis)
+		edit += fmt.Sprintf("; `ballast resize redis/%s -n %s` makes it", redis, set.Namespace)
 	}
 	return edit
 }

@@ -118,7 +118,7 @@ func (s *System) draftClaim(ctx context.Context, d *draft) error {
 	if d.workload = set; set == "" {
 		d.workload = "pvc-" + c.Name
 	} else {
-		d.warn("The template of sts/%s stays as it is; `ballast resize sts/%s` changes it with all its claims.", set, set)
+		d.warn("The template of sts/%s stays as it is; `ballast resize sts/%s -n %s` changes it with all its claims.", set, set, c.Namespace)
 	}
 	if err != nil {
 		return err
