@@ -16,7 +16,7 @@ func findingLines(c canvas, findings []state.Finding, full bool) []line {
 			mark = faint(" unread  ")
 		case state.Warning:
 		}
-		text := finding.Object + ": " + finding.Evidence
+		text := finding.Summary()
 		if finding.Fault != "" && (full || finding.Severity == state.Problem) {
 			text += " (during " + finding.Fault + ")"
 		}
@@ -37,7 +37,7 @@ func findingLines(c canvas, findings []state.Finding, full bool) []line {
 		narrower.width -= remedy.width()
 		brief := narrower.wrap(mark, plain(text))
 		if len(brief) > briefLines && finding.Fault != "" {
-			brief = narrower.wrap(mark, plain(finding.Object+": "+finding.Evidence+" (during a fault)"))
+			brief = narrower.wrap(mark, plain(finding.Summary()+" (during a fault)"))
 		}
 		if len(brief) > briefLines {
 			brief = brief[:briefLines]

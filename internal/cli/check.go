@@ -58,11 +58,10 @@ func printFindings(findings []state.Finding, workloads int) {
 	counts := map[state.Severity]int{}
 	for _, f := range findings {
 		counts[f.Severity]++
-		object := f.Object
 		if f.Namespace != "" {
-			object += " in " + f.Namespace
+			f.Object += " in " + f.Namespace
 		}
-		fmt.Printf("%-9s  %s: %s\n", f.Severity, object, f.Evidence)
+		fmt.Printf("%-9s  %s\n", f.Severity, f.Summary())
 		if f.Fault != "" {
 			fmt.Printf("%9s  %s\n", "during", f.Fault)
 		}

@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ballast-ops/ballast/internal/config"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -43,7 +45,9 @@ func (a *app) addCompletion(root *cobra.Command) {
 	_ = root.RegisterFlagCompletionFunc("context", a.completeContext) // the flags exist
 	_ = root.RegisterFlagCompletionFunc("namespace", a.completeNamespace)
 	root.InitDefaultCompletionCmd()
+	completeChoices(root)
 	for _, command := range root.Commands() {
+		completeChoices(command)
 		switch name := command.Name(); {
 		case targetKinds[name] != nil:
 			command.ValidArgsFunction = a.completeTarget
@@ -55,6 +59,18 @@ func (a *app) addCompletion(root *cobra.Command) {
 				shell.Example = "  ballast completion " + shell.Name()
 			}
 		}
+	}
+}
+
+func completeChoices(command *cobra.Command) {
+	for _, flags := range []*pflag.FlagSet{command.Flags(), command.PersistentFlags()} {
+		flags.VisitAll(func(flag *pflag.Flag) {
+			if words := config.Allowed(flag.Value); words != nil {
+				_ = command.RegisterFlagCompletionFunc(flag.Name, func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+					return offer("", typed, words)
+				})
+			}
+		})
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/ballast-ops/ballast/internal/sandbox"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
+	"github.com/ballast-ops/ballast/keymap"
 )
 
 // pastExperiment is really run while the demo starts, so that the Chaos view has a finished one.
@@ -79,9 +80,11 @@ func (a *app) runDemo(ctx context.Context, system string) error {
 			say("The sandbox is up. Paste those lines into another shell; Ctrl-C here removes it.")
 		})
 	}
-	extras := console{selectRow: sandbox.SceneNamespace + "/carts", welcome: "Try it: a fails a primary, r recovers it, z grows volumes, b evens out slots."}
+	keys, _ := keymap.New(p.options.Keys) // The console refuses bad bindings.
+	welcome := fmt.Sprintf("Try it: %s fails a primary, %s recovers it, %s grows volumes", keys.Key("apply"), keys.Key("recover"), keys.Key("resize"))
+	extras := console{selectRow: sandbox.SceneNamespace + "/carts", welcome: welcome + ", " + keys.Key("rebalance") + " evens out slots."}
 	if !box.HasRedis() {
-		extras = console{selectRow: sandbox.SceneNamespace + "/orders-db", welcome: "Try it: a fails a primary, r recovers it, z grows volumes. For Redis, install redis-server."}
+		extras = console{selectRow: sandbox.SceneNamespace + "/orders-db", welcome: welcome + ". For Redis, install redis-server."}
 	}
 	return a.runRoot(ctx, extras)
 }

@@ -14,6 +14,17 @@ func Choice(value *string, allowed ...string) pflag.Value {
 	return &choice{value, allowed}
 }
 
+// Allowed lists the words that a flag takes, or is nil where it takes any.
+func Allowed(value pflag.Value) []string {
+	switch value := value.(type) {
+	case *choice:
+		return value.allowed
+	case *choices:
+		return value.allowed
+	}
+	return nil
+}
+
 type choice struct {
 	value   *string
 	allowed []string

@@ -1,6 +1,9 @@
 package state
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Severity is how much a finding matters.
 type Severity string
@@ -27,6 +30,14 @@ type Finding struct {
 	Action string `json:"-"`
 	// Fault names a running fault that the finding coincides with.
 	Fault string `json:"fault,omitempty"`
+}
+
+// Summary names the object once, and gives the evidence.
+func (f Finding) Summary() string {
+	if f.Severity == Unchecked && strings.HasPrefix(f.Evidence, f.Object) {
+		return f.Evidence
+	}
+	return f.Object + ": " + f.Evidence
 }
 
 // Key implements Row.

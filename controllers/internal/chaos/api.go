@@ -115,7 +115,7 @@ func (s *System) announce(ctx context.Context, o *object, notices ...notice) {
 	ctx, cancel := withGrace(ctx)
 	defer cancel()
 	for _, n := range notices {
-		s.env.Log.Info("chaos "+strings.ToLower(n.reason), "namespace", o.Namespace, "object", o.ref().String(), "detail", n.message)
+		s.env.Log.Info("chaos "+strings.ToLower(strings.TrimSuffix(n.reason, "Inited")), "namespace", o.Namespace, "object", o.ref().String(), "detail", n.message)
 		kind, now := corev1.EventTypeNormal, metav1.Now()
 		if n.reason == "Failed" || n.reason == "Forbid" || n.reason == "MissSchedule" {
 			kind = corev1.EventTypeWarning

@@ -185,7 +185,9 @@ func (s *System) send(ctx context.Context, order meta.Order) string {
 		text = "the queued recover was dropped: its target is gone, or is another of that name"
 	}
 	s.env.Log.Info(text, "namespace", order.Target.Namespace, "object", order.Target.String())
+	// Each process of this user may send the same order.
 	s.env.Store.Record(state.Event{
+		ID:   fmt.Sprint("queued/", order.Target.Args(), order.UID, text),
 		Time: time.Now(), Namespace: order.Target.Namespace, System: state.SystemChaos, Object: order.Target.String(), Text: text, Alarming: err != nil,
 	})
 	return order.Target.Args() + ": " + text

@@ -99,7 +99,7 @@ func (s *System) run(ctx context.Context, drafts []*draft, detach bool, report f
 	if err == nil {
 		return state.Outcome{Message: what + message}, nil
 	} else if errors.Is(err, state.ErrDetached) {
-		return state.Outcome{Message: fmt.Sprintf("%s is left running; end it with `%s`", what, recoverCommands(objects))}, nil
+		return state.Outcome{Message: fmt.Sprintf("%s left running; end it with `%s`", what, recoverCommands(objects))}, nil
 	}
 	// After a hang-up or SIGTERM the process must be gone soon; at a keyboard it can take longer.
 	patience := 5 * time.Second
@@ -151,9 +151,9 @@ func (s *System) follow(ctx context.Context, objects []*object, detach bool, rep
 		case detach && all(func(row state.Experiment) bool { return row.Over() || row.State == state.ChaosActive || row.Cron != "" }):
 			operator, _ := s.standsBack(ctx) // if it cannot be told, warn
 			if operator != "" || all(func(row state.Experiment) bool { return row.Over() || row.Watcher != "" }) {
-				return " is in place, and another reconciler will end it", nil
+				return " left in place, for another reconciler to end", nil
 			} else if time.Since(started) > watcherPatience {
-				return fmt.Sprintf(" is in place. Warning: no other reconciler is there to end it; run `%s`, or `ballast --no-ui`", recoverCommands(objects)), nil
+				return fmt.Sprintf(" left in place. Warning: no other reconciler is there to end it; run `%s`, or `ballast --no-ui`", recoverCommands(objects)), nil
 			}
 		}
 		select {

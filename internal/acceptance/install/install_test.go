@@ -88,6 +88,8 @@ func TestCompletionOffersContextsNamespacesAndTargets(t *testing.T) {
 		"--context ":                "ballast-demo",
 		"get roles -n kube-sy":      "kube-system",
 		"check -n default,kube-sy":  "default,kube-system",
+		"--view r":                  "roles redis",
+		"get roles -o j":            "json",
 		"get ro":                    "roles",
 		"drill ":                    "sts/ pod/",
 		"resize -n NS sts/":         "sts/db",
