@@ -55,6 +55,8 @@ func (e *Engine) proposeInstall(ctx context.Context, request state.InstallReques
 		switch {
 		case object.GetKind() == "Redis":
 			return "exists, and its pods would go with it; delete it yourself first if you mean to"
+		case chaos.IsActiveSchedule(object):
+			return "may start a fault at any moment; pause it with `ballast recover --all -A` first"
 		case len(object.GetFinalizers()) > 0:
 			return "may have a fault in force; run `ballast recover --all -A` first"
 		}

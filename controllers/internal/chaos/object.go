@@ -250,3 +250,8 @@ func (o *object) injection(r record) fault.Injection {
 		Target: fault.Target{Namespace: namespace, Pod: pod, UID: chosen.UID, Container: container, ContainerID: chosen.ContainerID},
 	}
 }
+
+// IsActiveSchedule reports whether a resource is a Schedule that is not paused.
+func IsActiveSchedule(resource *unstructured.Unstructured) bool {
+	return resource.GetKind() == spec.KindSchedule && resource.GetAnnotations()[pauseAnnotation] != "true"
+}

@@ -41,6 +41,11 @@ func TestUninstallRemovesOnlyOursAndOnlyWhenUnused(t *testing.T) {
 	user.Expect(2, "/down may have a fault in force", "uninstall", "--yes", "-n", "default")
 	user.Must("recover", "--all", "--yes")
 
+	user.Stdin = "{apiVersion: chaos-mesh.org/v1alpha1, kind: Schedule, metadata: {name: rare}, spec: {schedule: '@yearly', type: PodChaos, podChaos: {action: pod-kill, mode: one, selector: {}}}}"
+	user.Must("apply", "-f", "-", "--yes", "--detach")
+	user.Expect(2, "/rare may start a fault", "uninstall", "--yes")
+	user.Must("recover", "--all", "--yes")
+
 	user.Stdin = "{apiVersion: operators.cloud.tencent.com/v1alpha1, kind: Redis, metadata: {name: cache}, spec: {mode: standalone, global: {image: 'redis:7.0'}}}"
 	user.Must("apply", "-f", "-", "--yes")
 	user.Expect(2, "/cache exists", "uninstall", "--yes")
