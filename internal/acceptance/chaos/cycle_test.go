@@ -184,7 +184,7 @@ func TestWhoReconcilesWhat(t *testing.T) {
 	allow := `{"metadata":{"annotations":{"chaos-mesh.org/inject":"enabled"}}}`
 	driver.OK(s.client.CoreV1().Namespaces().Patch(t.Context(), elsewhere.Namespace, types.MergePatchType, []byte(allow), metav1.PatchOptions{}))(t)
 	driver.Becomes(t, "db-0", elsewhere.paused)
-	s.Expect(0, "another reconciler will end it", "apply", "--yes", "--detach", "-f", s.file("y", failAll))
+	s.Expect(0, "for another reconciler to end", "apply", "--yes", "--detach", "-f", s.file("y", failAll))
 	elsewhere.Must("recover", "--all", "--yes")
 	elsewhere.wantPaused("")
 	s.wantPaused("db-0")
