@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/redistest"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -93,7 +94,12 @@ func TestRepairAndHeal(t *testing.T) {
 	user.Expect(2, "a move is open", "switchover", "pod/carts-0", "--yes")
 	user.Expect(0, "Finish the interrupted move of slot 7", "repair", "pod/carts-4", "--yes")
 
-	s.replacePods()
+	// All go before any returns, or those that overlap would pass the new addresses on.
+	for _, replicas := range []int{0, 6} {
+		patch := fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, replicas)
+		driver.OK(sandboxtest.Client(t).AppsV1().StatefulSets(s.namespace).Patch(t.Context(), "carts", types.MergePatchType, patch, metav1.PatchOptions{}))(t)
+		driver.Becomes(t, fmt.Sprint(replicas), func() string { return fmt.Sprint(len(s.pods())) })
+	}
 	s.row(viewer, "carts", "shows the old addresses", func(row state.RedisCluster) bool { return len(row.StaleAddresses) == 6 })
 	refusal := user.Expect(2, "old addresses", "rebalance", "sts/carts", "--weight", "carts-0=2", "--yes").Output()
 	if !strings.Contains(refusal, "; run `ballast repair sts/carts") {
