@@ -10,6 +10,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/creack/pty"
 
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -38,6 +42,8 @@ func (u *User) Bastion() *Bastion {
 	}
 	if os.Geteuid() == 0 {
 		_ = os.MkdirAll("/run/sshd", 0o755) // sshd's service makes it, where that runs.
+	} else if !terminalsComeInGroupTTY(t) {
+		t.Skip("sshd needs root here, to give a terminal to the group tty: /dev/pts is mounted without that gid")
 	}
 
 	listener := OK(net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))(t)
@@ -56,6 +62,19 @@ func (u *User) Bastion() *Bastion {
 	})
 	b.Link = sandboxtest.NewLink(t, listener.Addr().String())
 	return b
+}
+
+func terminalsComeInGroupTTY(t testing.TB) bool {
+	group, err := user.LookupGroup("tty")
+	if err != nil {
+		return true // sshd then asks for the user's own group.
+	}
+	near, far, err := pty.Open()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _, _ = near.Close(), far.Close() }()
+	return fmt.Sprint(OK(far.Stat())(t).Sys().(*syscall.Stat_t).Gid) == group.Gid
 }
 
 func (b *Bastion) path(name string) string { return filepath.Join(b.dir, name) }

@@ -66,7 +66,8 @@ func (e *endpoint) kubectl(succeeds bool, line string, texts ...string) {
 
 const planted = "hunter2-planted"
 
-const plantedObjects = `
+// Older kubectls take a file that opens with a brace for JSON.
+const plantedObjects = `---
 {apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {password: PLANTED}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {dsn: PLANTED}}
