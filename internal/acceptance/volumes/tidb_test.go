@@ -131,7 +131,7 @@ func TestWithNoOperatorBallastDoesItAll(t *testing.T) {
 	s.equal("templates", s.templates("basic-tikv"), "[10Gi 5Gi]")
 	s.equal("owned by the TidbCluster", metav1.IsControlledBy(s.set("basic-tikv"), cluster), true)
 	s.equal("pods and claims", s.identities(), before)
-	s.Expect(0, "ballast resize tc/basic --member tikv", "resize", "sts/basic-tikv", "--volume", "tikv", "--size", "20Gi", "--dry-run")
+	s.Expect(0, "ballast resize tc/basic -n "+s.Namespace+" --member tikv", "resize", "sts/basic-tikv", "--volume", "tikv", "--size", "20Gi", "--dry-run")
 
 	s.patchCluster(`{"spec":{"tikv":{"limits":{"storage":"10Gi"}}}}`)
 	s.Expect(0, "spec.tikv.limits.storage", tikvArgs("--dry-run")...)
