@@ -5,8 +5,14 @@ import (
 	"time"
 )
 
+func TestACronFieldMustNameSomething(t *testing.T) {
+	if _, err := ParseCron(", * * * 1 *"); err == nil {
+		t.Error("a lone comma was accepted")
+	}
+}
+
 func FuzzParseCron(f *testing.F) {
-	for _, line := range []string{"*/5 * * * *", "@every 1h", "@daily", "CRON_TZ=UTC 1 2 3 4 5 *", "TZ=", "0 0 30 2 *"} {
+	for _, line := range []string{"*/5 * * * *", "@every 1h", "@daily", "CRON_TZ=UTC 1 2 3 4 5 *", "TZ=", "0 0 30 2 *", ", * * * 1 *"} {
 		f.Add(line)
 	}
 	f.Fuzz(func(t *testing.T, line string) {

@@ -73,7 +73,12 @@ func ParseCron(line string) (cron.Schedule, error) {
 	} else if !zoned {
 		line = "CRON_TZ=UTC " + line
 	}
-	return cron.NewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor).Parse(line)
+	ticks, err := cron.NewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor).Parse(line)
+	// The library takes a lone comma for a field, and then searches five years for a tick, second by second.
+	if s, ok := ticks.(*cron.SpecSchedule); ok && min(s.Second, s.Minute, s.Hour, s.Dom, s.Month, s.Dow) == 0 {
+		return nil, errors.New("one of its fields is only a comma")
+	}
+	return ticks, err
 }
 
 // LatestTick gives the last tick in (since, now], however many were missed, and the next one.
