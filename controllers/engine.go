@@ -20,7 +20,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-const stopPatience = 6 * time.Second
+// stopTimeout is for work that only reads. Work that writes has worker.GracePeriod.
+const stopTimeout = 6 * time.Second
 
 // Engine works on one context and set of namespaces.
 type Engine struct {
@@ -49,7 +50,7 @@ func New(target *kube.Target, scope kube.Scope, settings state.Settings, log *sl
 		env.Client, env.Locker = client, kube.NewLocker(client)
 		env.Cache = kube.NewCache(client, scope, env.Workers, env.Store.SetSource)
 		openMirror(env, ownDir)
-		env.Workers.Go("link", func(ctx context.Context) { client.Link.Run(ctx, env.Store.SetLink) })
+		env.Workers.GoSupport("link", func(ctx context.Context) { client.Link.Run(ctx, env.Store.SetLink) })
 	}
 	env.Operations = operation.NewManager(operation.Config{
 		Client: env.Client, Cache: env.Cache, Locker: env.Locker, Store: env.Store,
@@ -101,9 +102,10 @@ func (e *Engine) Manage(systems []string) { e.env.Policy.SetManaged(systems) }
 // Manages reports whether the engine reconciles a system in full.
 func (e *Engine) Manages(system string) bool { return e.env.Policy.Manages(system) }
 
-// Stop ends all work, leaves operations resumable and releases the Leases.
+// Stop waits for all work to reach a safe point, leaves operations resumable and releases the
+// Leases. The link and the informers work until then.
 func (e *Engine) Stop() {
-	e.env.Workers.Stop(stopPatience)
+	e.env.Workers.Stop(stopTimeout)
 	if e.env.Client != nil {
 		e.env.Client.Link.Close()
 		e.closeMirror()

@@ -37,7 +37,7 @@ func openMirror(env *system.Env, dir string) {
 			env.Mirror.KeepEvent(*after)
 		}
 	})
-	env.Workers.Go("mirror", env.Mirror.Run)
+	env.Workers.GoSupport("mirror", env.Mirror.Run)
 }
 
 // FlushMirror waits until the mirror holds all that has been seen.

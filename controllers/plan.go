@@ -116,6 +116,7 @@ func (e *Engine) execute(ctx context.Context, request state.Request, proposal *s
 	finished := make(chan struct{})
 	started := e.env.Workers.Go(request.Command(), func(engine context.Context) {
 		defer close(finished)
+		defer e.env.Workers.Writing()()
 		defer context.AfterFunc(engine, func() { cancel(errors.New("ballast stopped")) })()
 		err = e.env.Workers.Guard(request.Command(), func() (err error) {
 			if proposal.Operation != nil {

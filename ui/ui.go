@@ -4,6 +4,7 @@ package ui
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/ballast-ops/ballast/controllers"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 	"github.com/ballast-ops/ballast/keymap"
 	"github.com/ballast-ops/ballast/themes"
 )
@@ -58,7 +60,11 @@ func Run(ctx context.Context, config Config, in, out *os.File) (lastWords []stri
 	}()
 	select {
 	case err = <-ended:
+		notice := time.AfterFunc(time.Second, func() {
+			_, _ = fmt.Fprintf(out, "Waiting up to %s for work to reach a safe point.\n", state.Span(worker.GracePeriod))
+		})
 		lastWords = m.work.stop()
+		notice.Stop()
 	case <-ctx.Done():
 		// A terminal that has stopped reading blocks the program, so nothing here waits on it.
 		go program.Quit()

@@ -8,11 +8,12 @@ import (
 	"time"
 
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 	"github.com/ballast-ops/ballast/views"
 )
 
 // stopLimit bounds the exit, since no context ends a request that waits for a credential plugin.
-const stopLimit = 7 * time.Second
+const stopLimit = worker.StopLimit + 3*time.Second
 
 // work holds the console's sessions and what it has begun in them. It is apart from the model,
 // because it must be stopped even when the terminal blocks the model.

@@ -4,14 +4,10 @@ import (
 	"context"
 	"errors"
 	"os"
-	"time"
 
 	"github.com/ballast-ops/ballast/internal/credential"
 	"github.com/ballast-ops/ballast/internal/state"
 )
-
-// pluginGrace is how long a credential plugin may hold up the exit after a hang-up or SIGTERM.
-const pluginGrace = 5 * time.Second
 
 // runRelay plays the relay that client-go runs in a plugin's place. Its parent reports any failure.
 func runRelay(args []string) (code int, isRelay bool) {
@@ -24,12 +20,13 @@ func runRelay(args []string) (code int, isRelay bool) {
 	return 0, true
 }
 
-// endPlugins ends the credential plugins soon after a signal, and gives what ends them at once.
+// endPlugins keeps a credential plugin from holding up the exit after a signal, and gives what ends
+// them all at once.
 func (a *app) endPlugins(ctx context.Context) func() {
 	context.AfterFunc(ctx, func() {
 		// After Ctrl-C the user is still there, and may have to log in for a fault to be recovered.
 		if !errors.Is(context.Cause(ctx), state.ErrStoppedByUser) {
-			time.AfterFunc(pluginGrace, a.plugins.Close)
+			a.plugins.BeginExit()
 		}
 	})
 	return a.plugins.Close

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"k8s.io/client-go/rest"
 )
@@ -16,6 +17,9 @@ import (
 type Keeper struct {
 	life, terminal context.Context
 	end, takeBack  context.CancelFunc
+	// exiting ends when the process has been told to exit.
+	exiting   context.Context
+	beginExit context.CancelFunc
 	// keyboard is held by the plugin that has the terminal.
 	keyboard sync.Mutex
 	serving  sync.WaitGroup
@@ -30,7 +34,26 @@ func NewKeeper() *Keeper {
 	k := &Keeper{plugins: map[string]*Plugin{}}
 	k.life, k.end = context.WithCancel(context.Background())
 	k.terminal, k.takeBack = context.WithCancel(k.life)
+	k.exiting, k.beginExit = context.WithCancel(context.Background())
 	return k
+}
+
+// exitTimeout is how long a plugin may hold up the exit.
+const exitTimeout = 5 * time.Second
+
+// BeginExit is for a hang-up or SIGTERM. Plugins still run, since work may need a fresh token to
+// reach a safe point, but the first that hangs ends them all.
+func (k *Keeper) BeginExit() { k.beginExit() }
+
+// endIfSlowAtExit watches one run of a plugin, which ctx ends with.
+func (k *Keeper) endIfSlowAtExit(ctx context.Context) (forget func() bool) {
+	return context.AfterFunc(k.exiting, func() {
+		select {
+		case <-ctx.Done():
+		case <-time.After(exitTimeout):
+			k.end()
+		}
+	})
 }
 
 // Adopt puts the relay in place of a configuration's plugin. It gives nil if there is none, or if

@@ -109,6 +109,7 @@ func (p *Plugin) run(ctx context.Context, s setting) ([]byte, error) {
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
+	defer p.keeper.endIfSlowAtExit(ctx)()
 	started := time.Now()
 	limit := time.AfterFunc(s.silence, func() { stop(fmt.Errorf("no answer in %s", state.Span(time.Since(started)))) })
 	defer limit.Stop()

@@ -75,7 +75,7 @@ func Watch[T Object](c *Cache, resource Resource[T]) *Informer[T] {
 		f := &feed[T]{cache: c, informer: informer, resource: resource, namespace: namespace, client: resource.Client(namespace)}
 		f.follower = c.memory.Follow(f.subset(), f.present)
 		f.set(state.Syncing, "")
-		c.workers.Go("watching "+resource.Name, func(ctx context.Context) { f.run(ctx, fallBack) })
+		c.workers.GoSupport("watching "+resource.Name, func(ctx context.Context) { f.run(ctx, fallBack) })
 	}
 	switch {
 	case resource.ClusterScoped:

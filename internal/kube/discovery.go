@@ -83,7 +83,7 @@ func (d *discovery) forget(resource schema.GroupVersionResource) {
 
 // await blocks until the next round.
 func (d *discovery) await(ctx context.Context) {
-	d.polling.Do(func() { d.workers.Go("discovery", d.rounds) })
+	d.polling.Do(func() { d.workers.GoSupport("discovery", d.rounds) })
 	d.mu.Lock()
 	next := d.nextRound
 	d.mu.Unlock()

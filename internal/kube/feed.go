@@ -186,7 +186,7 @@ func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Objec
 	// The reflector lists with a background context, which would outlive a stop.
 	ctx, cancel := f.cache.client.Link.WhileOnline(ctx)
 	defer cancel()
-	defer context.AfterFunc(f.cache.workers.Context(), cancel)()
+	defer context.AfterFunc(f.cache.workers.SupportContext(), cancel)()
 
 	options := metav1.ListOptions{LabelSelector: f.resource.LabelSelector, FieldSelector: f.resource.FieldSelector, Limit: firstPageSize}
 	seen, begun := map[types.UID]bool{}, time.Now()

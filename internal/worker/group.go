@@ -16,9 +16,15 @@ type Group struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	log    *slog.Logger
+	// supportCtx ends after the other goroutines have.
+	supportCtx context.Context
+	endSupport context.CancelFunc
+	supporting sync.WaitGroup
 
 	mu      sync.Mutex
 	running sync.WaitGroup
+	// writers counts the work that Stop waits for past its timeout.
+	writers int
 	stopped bool
 	queues  []queue
 }
@@ -31,21 +37,35 @@ type queue interface {
 // NewGroup makes a group that runs until Stop, or until one of its goroutines panics.
 func NewGroup(log *slog.Logger) *Group {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	return &Group{ctx: ctx, cancel: cancel, log: log}
+	supportCtx, endSupport := context.WithCancel(context.Background())
+	return &Group{ctx: ctx, cancel: cancel, supportCtx: supportCtx, endSupport: endSupport, log: log}
 }
 
 // Context ends when the group stops. After a panic, its cause describes that.
 func (g *Group) Context() context.Context { return g.ctx }
 
+// SupportContext is the context of GoSupport.
+func (g *Group) SupportContext() context.Context { return g.supportCtx }
+
 // Go runs work on a goroutine of the group. After Stop it does nothing, and returns false.
 func (g *Group) Go(name string, work func(ctx context.Context)) bool {
+	return g.start(g.ctx, &g.running, name, work)
+}
+
+// GoSupport is Go for what other work needs until it has stopped: the link, informers, Leases and
+// connections. Its context ends only after the goroutines of Go have.
+func (g *Group) GoSupport(name string, work func(ctx context.Context)) bool {
+	return g.start(g.supportCtx, &g.supporting, name, work)
+}
+
+func (g *Group) start(ctx context.Context, among *sync.WaitGroup, name string, work func(ctx context.Context)) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.stopped {
 		return false
 	}
-	g.running.Go(func() {
-		if err := g.Guard(name, func() error { work(g.ctx); return nil }); err != nil {
+	among.Go(func() {
+		if err := g.Guard(name, func() error { work(ctx); return nil }); err != nil {
 			g.cancel(err)
 		}
 	})
@@ -61,22 +81,6 @@ func (g *Group) Guard(name string, work func() error) (err error) {
 		}
 	}()
 	return work()
-}
-
-// Stop ends the group and waits for its goroutines, but no longer than patience: a credential
-// plugin can hold a request for ever.
-func (g *Group) Stop(patience time.Duration) {
-	g.mu.Lock()
-	g.stopped = true
-	g.mu.Unlock()
-	g.cancel(nil)
-	done := make(chan struct{})
-	go func() { g.running.Wait(); close(done) }()
-	select {
-	case <-done:
-	case <-time.After(patience):
-		g.log.Warn("some work did not stop in time")
-	}
 }
 
 // Stats gives the figures of every queue.

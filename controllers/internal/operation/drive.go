@@ -44,6 +44,7 @@ func (m *Manager) persist(ctx context.Context, report func(state.Progress), try 
 
 // drive takes the operation to a final state, or until ctx ends. locks may be nil.
 func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, report func(state.Progress)) (state.Outcome, error) {
+	defer m.Workers.Writing()()
 	m.Confirmed.Add(journal.confirmedID())
 	var outcome state.Outcome
 	err := m.persist(ctx, report, func() (err error) {
@@ -155,9 +156,12 @@ func (m *Manager) attempt(ctx context.Context, journal *Journal, locks Locks, re
 
 func (m *Manager) enter(ctx context.Context, run *Run) (outcome state.Outcome, err error) {
 	ctx, stop := run.locks.Bind(ctx)
+	defer stop()
+	// The heartbeat goes on while the runner makes for a safe point.
+	beat, endBeat := run.WithGrace(ctx)
 	beating := make(chan struct{})
-	go func() { defer close(beating); run.heartbeat(ctx) }()
-	defer func() { stop(); <-beating }()
+	go func() { defer close(beating); run.heartbeat(beat) }()
+	defer func() { endBeat(); <-beating }()
 	returned := false
 	kind := run.Journal().Kind
 	err = m.Workers.Guard(kind, func() (err error) {

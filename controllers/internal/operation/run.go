@@ -116,6 +116,11 @@ func (r *Run) Progress(progress state.Progress) {
 // context does not guard.
 func (r *Run) Held() error { return r.locks.Err() }
 
+// WithGrace is Locks.WithGrace for the operation's locks.
+func (r *Run) WithGrace(stop context.Context) (context.Context, context.CancelFunc) {
+	return r.locks.WithGrace(stop)
+}
+
 // Cancelled is closed once someone has asked to cancel. The runner goes on to its next safe
 // point, cleans up, and returns ErrCancelled.
 func (r *Run) Cancelled() <-chan struct{} { return r.cancelled }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // shelf is where journals and their locks are kept: the cluster, or the state folder.
@@ -71,4 +72,19 @@ func (l Locks) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
 		context.AfterFunc(ctx, func() { stop() })
 	}
 	return ctx, func() { cancel(nil) }
+}
+
+// WithGrace gives the context in which to reach a safe point once stop has ended. It ends
+// worker.GracePeriod later, or at once when a lock is lost.
+func (l Locks) WithGrace(stop context.Context) (context.Context, context.CancelFunc) {
+	graced, release := worker.WithGrace(stop)
+	ctx, unbind := l.Bind(graced)
+	ctx, cancel := context.WithCancelCause(ctx)
+	// stop may be bound to other locks, such as the system's Lease.
+	forget := context.AfterFunc(stop, func() {
+		if cause := context.Cause(stop); errors.Is(cause, kube.ErrLockLost) {
+			cancel(cause)
+		}
+	})
+	return ctx, func() { forget(); cancel(nil); unbind(); release() }
 }

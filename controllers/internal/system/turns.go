@@ -35,7 +35,7 @@ type turn struct {
 // NewTurns makes the Leases of a system. Each is kept for linger after its last use.
 func NewTurns(env *Env, system string, linger time.Duration) *Turns {
 	t := &Turns{env: env, system: system, linger: linger, turns: map[string]*turn{}}
-	env.Workers.Go(system+" leases", func(ctx context.Context) {
+	env.Workers.GoSupport(system+" leases", func(ctx context.Context) {
 		<-ctx.Done()
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -52,6 +52,7 @@ func NewTurns(env *Env, system string, linger time.Duration) *Turns {
 // another process has it, Do returns a *kube.HeldError at once. Call it only when there is
 // something to write.
 func (t *Turns) Do(ctx context.Context, namespace string, work func(context.Context) error) error {
+	defer t.env.Workers.Writing()()
 	t.mu.Lock()
 	current := t.turns[namespace]
 	if current == nil {

@@ -25,9 +25,6 @@ const (
 
 	// bindPatience is how long a claim that a scale-up has just made is waited for.
 	bindPatience = 10 * time.Second
-	// stopGrace is how long a stop waits for a deleted StatefulSet to be back. It fits in the 30 s
-	// that a pod has to end.
-	stopGrace = 20 * time.Second
 )
 
 // checkpoint is what cannot be told from the cluster afterwards.
@@ -254,17 +251,17 @@ func (j *job) advance(ctx context.Context, name string) (now standing, err error
 	return now, err
 }
 
-// outlast gives a context that ends with stop, or in a critical step a little later, so that
-// neither Ctrl-C nor a dropped terminal leaves the pods without their StatefulSet.
+// outlast gives a context that ends with stop, or in a critical step after the grace period, so
+// that neither Ctrl-C nor a dropped terminal leaves the pods without their StatefulSet.
 func (j *job) outlast(stop context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(context.WithoutCancel(stop))
+	graced, release := j.run.WithGrace(stop)
+	ctx, cancel := context.WithCancelCause(graced)
 	forget := context.AfterFunc(stop, func() {
-		if j.run.Journal().Critical && j.run.Held() == nil {
-			_ = worker.Sleep(ctx, stopGrace) // cut short once the work is over
+		if !j.run.Journal().Critical {
+			cancel(context.Cause(stop))
 		}
-		cancel(context.Cause(stop))
 	})
-	return ctx, func() { forget(); cancel(nil) }
+	return ctx, func() { forget(); cancel(nil); release() }
 }
 
 // recreate is critical from just before the delete until the StatefulSet is seen standing again.
