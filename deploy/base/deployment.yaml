@@ -21,6 +21,8 @@ spec:
         ballast.ops/protected: "true"
     spec:
       serviceAccountName: ballast
+      # Work gets 30 s after SIGTERM to reach a safe point, and then releases its Leases.
+      terminationGracePeriodSeconds: 45
       # A Service named ballast would otherwise add BALLAST_ variables.
       enableServiceLinks: false
       securityContext:
