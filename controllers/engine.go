@@ -7,6 +7,7 @@ package controllers
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -76,6 +77,19 @@ func (e *Engine) Connected(ctx context.Context) error {
 		return nil
 	}
 	return e.env.Client.Link.Check(ctx)
+}
+
+// CheckNamespaces fails for a namespace that does not exist, in which all would seem well.
+func (e *Engine) CheckNamespaces(ctx context.Context) error {
+	if e.env.Client == nil || e.env.Client.Link.State().State != state.Online {
+		return nil
+	}
+	for _, namespace := range e.env.Cache.Scope.Namespaces {
+		if e.env.Cache.LacksNamespace(ctx, namespace) {
+			return fmt.Errorf("%s: %s; `kubectl get namespaces` lists them", namespace, state.NoNamespace)
+		}
+	}
+	return nil
 }
 
 // Settle waits until the rows reflect a full read of all that is watched or, where the link is down,

@@ -75,6 +75,9 @@ func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *sys
 			}
 		}
 		proposal, err = e.continueOrPropose(ctx, request)
+		if _, installs := request.(state.InstallRequest); err == nil && proposal.Plan.Nothing && !installs {
+			err = e.CheckNamespaces(ctx)
+		}
 		return err
 	})
 	if err != nil && ctx.Err() != nil {

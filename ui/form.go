@@ -33,7 +33,7 @@ func (f *form) show(screen *views.Screen) {
 		dialog.Fields = append(dialog.Fields, f.fields[i].view())
 	}
 	if f.err != nil {
-		dialog.Error = state.Clean(f.err.Error())
+		dialog.Error = state.ErrorText(f.err)
 	}
 	screen.Dialog = dialog
 }
@@ -74,6 +74,6 @@ func (f *form) send(m *model) tea.Cmd {
 // refuse keeps what the user typed, so that it can be corrected.
 func (f *form) refuse(m *model, err error) {
 	if f.err, m.mode = err, f; len(f.fields) == 0 {
-		m.mode = newPager("Refused", state.Clean(err.Error()))
+		m.mode = newPager("Refused", state.ErrorText(err))
 	}
 }

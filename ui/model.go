@@ -79,6 +79,9 @@ func (m *model) enter(session *Session) {
 	}
 	m.work.keep(session)
 	session.Engine.Look(m.view)
+	if session.Warning != "" {
+		m.say(session.Warning, themes.Warn)
+	}
 }
 
 func (m *model) Init() tea.Cmd { return tea.Batch(m.awaitChange(), m.awaitMessage, tick()) }

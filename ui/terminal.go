@@ -15,18 +15,20 @@ import (
 type keyboard struct {
 	*os.File
 	hangUp context.CancelCauseFunc
+	pastes pasteLimiter
 }
 
 // lateReply is a terminal's answer to an earlier program's colour query, which would read as keys.
 var lateReply = regexp.MustCompile(`\x1b\]\d+;[^\a\x1b]*(\a|\x1b\\)`)
 
 func (k *keyboard) Read(buffer []byte) (int, error) {
-	n, err := k.File.Read(buffer)
+	room := k.pastes.room(len(buffer))
+	n, err := k.File.Read(buffer[:room])
 	if err != nil {
 		k.hangUp(errors.New("the terminal went away"))
 		return n, io.EOF
 	}
-	n = copy(buffer, lateReply.ReplaceAll(buffer[:n], nil))
+	n = copy(buffer, lateReply.ReplaceAll(k.pastes.filter(buffer[:n], n == room, time.Now()), nil))
 	// An Enter that came with other keys was typed blind. It becomes ctrl+j, which does all that
 	// Enter does except confirm a plan.
 	if n > 1 {

@@ -23,6 +23,8 @@ type Session struct {
 	Theme  themes.Theme
 	// Contexts lists the kubeconfig's contexts.
 	Contexts []string
+	// Warning is shown when the session comes on screen.
+	Warning string
 	// Login runs the context's credential plugin on the terminal. It is nil where there is none.
 	Login func(ctx context.Context, in, out *os.File) error
 }

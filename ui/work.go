@@ -44,7 +44,7 @@ type ending struct {
 
 func (e ending) text() string {
 	if e.err != nil {
-		return state.Clean(e.err.Error())
+		return state.ErrorText(e.err)
 	}
 	return e.outcome.Message
 }

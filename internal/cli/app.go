@@ -2,7 +2,9 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 
@@ -81,6 +83,8 @@ type place struct {
 	options config.Options
 	scope   kube.Scope
 	plugin  *credential.Plugin
+	// warning is about the config file.
+	warning string
 }
 
 // here resolves the place that the flags name.
@@ -107,6 +111,9 @@ func (a *app) resolve(context, namespaces string, all bool) (place, error) {
 		}
 	}
 	p := place{target: target, options: options, scope: kube.Scope{Home: target.Namespace}}
+	warning, readOnly := a.file.UnknownContexts(target.Context, target.Contexts)
+	p.warning = state.Clean(warning)
+	p.options.ReadOnly = options.ReadOnly || readOnly && !a.flags.Changed("readonly")
 	if p.plugin = a.plugins.Adopt(target.Config); p.plugin != nil {
 		target.PluginFailure = p.plugin.Failure
 	}
@@ -147,6 +154,13 @@ func (p place) ref(text string, kinds ...string) (state.Ref, error) {
 func (a *app) engine(p place, process state.Process) (*controllers.Engine, error) {
 	if a.log == nil {
 		a.log = startLogging(p.options, process)
+	}
+	switch {
+	case p.warning == "" || process == state.Console: // the console shows it
+	case process == state.Headless:
+		a.log.Warn("config", "reason", p.warning)
+	default:
+		fmt.Fprintln(os.Stderr, "warning:", p.warning)
 	}
 	p.options.Process = process
 	return controllers.New(p.target, p.scope, p.options.Settings, a.log)

@@ -15,7 +15,8 @@ func (a *app) checkCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "check",
 		Short: "List what is wrong, with the command that fixes each",
-		Long: `Exits 1 if there is a problem, or if pods could not be read at all. A warning is no problem.
+		Long: `Exits 1 if there is a problem, if pods could not be read at all, or if a namespace does not exist.
+A warning is no problem.
 Whatever could not be read is listed as unchecked. Offline, it judges the mirror and says how old that is.`,
 		Example: "  ballast check -A\n  ballast check -o json",
 		Args:    cobra.NoArgs,
@@ -44,7 +45,8 @@ Whatever could not be read is listed as unchecked. Offline, it judges the mirror
 				return err
 			}
 			blind := store.Workloads.Len() == 0 && len(status.Notable("pods")) > 0
-			if blind || slices.ContainsFunc(findings, func(f state.Finding) bool { return f.Severity == state.Problem }) {
+			misspelt := slices.ContainsFunc(status.Sources, func(s state.Source) bool { return s.State == state.NoNamespace })
+			if blind || misspelt || slices.ContainsFunc(findings, func(f state.Finding) bool { return f.Severity == state.Problem }) {
 				return errReported
 			}
 			return nil

@@ -92,6 +92,7 @@ func (a *app) runDemo(ctx context.Context, system string) error {
 // enterSandbox points every setting that could reach elsewhere at the sandbox.
 func (a *app) enterSandbox(box *sandbox.Sandbox) (place, error) {
 	a.kubeFlags = newApp().kubeFlags
+	a.file.DropContexts()
 	a.kubeFlags.KubeConfig = new(box.Kubeconfig())
 	overrides := map[string]string{"state-dir": filepath.Join(box.Dir(), "state"), "redis-dial": "direct"}
 	for name, value := range map[string]string{"manage": strings.Join(state.Systems(), ","), "readonly": "false"} {

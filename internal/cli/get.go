@@ -57,6 +57,9 @@ func (a *app) getCommand() *cobra.Command {
 				return err
 			}
 			defer finishReading(engine)
+			if err := engine.CheckNamespaces(command.Context()); err != nil && !g.watch {
+				return err
+			}
 			return g.print(command.Context(), engine, args[0], len(p.scope.Namespaces) == 1)
 		},
 	}

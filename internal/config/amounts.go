@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // byteSize is a flag value of at least a megabyte, or zero.
@@ -18,7 +20,7 @@ func (b *byteSize) String() string {
 func (b *byteSize) Type() string { return "size" }
 
 func (b *byteSize) Set(text string) error {
-	size, err := resource.ParseQuantity(strings.TrimSuffix(strings.ReplaceAll(text, " ", ""), "B"))
+	size, err := state.ParseQuantity(strings.TrimSuffix(strings.ReplaceAll(text, " ", ""), "B"))
 	if err != nil || !size.IsZero() && (size.CmpInt64(1e6) < 0 || size.CmpInt64(1<<40) > 0) {
 		return fmt.Errorf("%q is not a size from 1Mi to 1Ti: write one such as 256Mi, or 0 for none", text)
 	}

@@ -59,6 +59,7 @@ func (f *File) read(key string, value *yaml.Node) error {
 		return nil
 	case "contexts":
 		return yamlfile.Each(value, func(context string, section *yaml.Node) error {
+			f.contexts[context] = nil // an empty section counts
 			return yamlfile.Each(section, func(key string, value *yaml.Node) (err error) {
 				f.contexts[context], err = addSetting(f.contexts[context], key, value)
 				return err

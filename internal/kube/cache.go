@@ -106,9 +106,13 @@ func (c *Cache) WaitSynced(ctx context.Context) error {
 // Rediscover looks for new CRDs now rather than at the next round.
 func (c *Cache) Rediscover() { c.discovery.poke() }
 
-// lacksNamespace is false also where namespaces may not be read.
-func (c *Cache) lacksNamespace(ctx context.Context, name string) bool {
+// LacksNamespace is false also where that cannot be told.
+func (c *Cache) LacksNamespace(ctx context.Context, name string) bool {
 	_, err := c.client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsForbidden(err) {
+		// Kubernetes puts this ConfigMap in every namespace.
+		_, err = c.client.CoreV1().ConfigMaps(name).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
+	}
 	return apierrors.IsNotFound(err)
 }
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // registers the kubeconfig's auth-provider
 	"k8s.io/client-go/rest"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -39,7 +40,7 @@ type Client struct {
 // Connect builds the clients. It sends nothing.
 func Connect(target *Target, readOnly bool, log *slog.Logger) (*Client, error) {
 	config := rest.CopyConfig(target.Config)
-	link := newLink(config.Host)
+	link := newLink(withoutLogin(config.Host))
 	// The server's own fairness rules apply; a client-side limit would delay Lease renewals.
 	config.QPS = -1
 	// A client-wide timeout would cut watches, so requests get theirs from the transport.

@@ -211,7 +211,7 @@ func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Objec
 			f.prune(seen)
 			f.answered, f.absent = true, false
 			f.follower.Listed(listed.GetResourceVersion(), begun)
-			f.nowhere = len(seen) == 0 && f.resource.Resource == "pods" && f.namespace != "" && f.cache.lacksNamespace(ctx, f.namespace)
+			f.nowhere = len(seen) == 0 && f.resource.Resource == "pods" && f.namespace != "" && f.cache.LacksNamespace(ctx, f.namespace)
 			return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: listed.GetResourceVersion()}}, nil
 		}
 		options.Continue, options.Limit = listed.GetContinue(), pageSize

@@ -84,7 +84,15 @@ func (l *Link) startProbe(ctx context.Context) *probe {
 	p := &probe{sent: make(chan struct{}), answer: make(chan error, 1)}
 	p.markSent = sync.OnceFunc(func() { close(p.sent) })
 	go func() {
-		p.answer <- l.server.Get().AbsPath("/version").MaxRetries(0).Do(context.WithValue(ctx, probeKey{}, p)).Error()
+		ask := func(path string) error {
+			return l.server.Get().AbsPath(path).MaxRetries(0).Do(context.WithValue(ctx, probeKey{}, p)).Error()
+		}
+		err := ask("/version")
+		// A gateway may serve only the APIs.
+		if apierrors.IsNotFound(err) {
+			err = ask("/api")
+		}
+		p.answer <- err
 		p.markSent()
 	}()
 	return p
@@ -171,8 +179,10 @@ func (l *Link) LastHeard() time.Time { return time.Unix(0, l.lastByte.Load()) }
 func (l *Link) explain(err error) string {
 	var transport *url.Error
 	switch {
-	case err == nil, apierrors.IsForbidden(err), apierrors.IsTooManyRequests(err), apierrors.IsNotFound(err):
+	case err == nil, apierrors.IsForbidden(err), apierrors.IsTooManyRequests(err):
 		return ""
+	case apierrors.IsNotFound(err):
+		return l.host + " answers 404 for /version and /api, so it is no API server; check the path of the server in the kubeconfig"
 	case apierrors.IsUnauthorized(err):
 		return l.host + " rejects the credentials; log in again"
 	case strings.Contains(err.Error(), "getting credentials"):

@@ -1,6 +1,8 @@
 package kube
 
 import (
+	"regexp"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -8,8 +10,23 @@ import (
 
 const withheld = "(not shown)"
 
+// plainAnnotations begin the names of the annotations whose values are known to hold no secret.
+var plainAnnotations = []string{
+	"ballast.ops/", "fault.ballast.ops/", "experiment.chaos-mesh.org/", "chaos-mesh.chaos-mesh.org/",
+	"apps.kubeblocks.io/last-role-", "spec.tidb.pingcap.com/", "status.tidb.pingcap.com/",
+	"volume.beta.kubernetes.io/", "volume.kubernetes.io/", "pv.kubernetes.io/", "storageclass.kubernetes.io/",
+	"deployment.kubernetes.io/", "meta.helm.sh/", "argocd.argoproj.io/tracking-id",
+}
+
+// IsPlainAnnotation reports whether an annotation's value may be shown and stored.
+func IsPlainAnnotation(name string) bool {
+	// That one is a hash of a spec, from which a weak password could be guessed.
+	return name != "ballast.ops/applied" && slices.ContainsFunc(plainAnnotations, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
 // Redact replaces what may hold a secret: literal environment values, commands and their
-// arguments, probe headers, fields named like a password, and annotations that embed a document.
+// arguments, the headers and queries of probes and hooks, fields named like a password, and the
+// values of annotations that ballast does not know.
 func Redact(object *unstructured.Unstructured) {
 	trimMeta(object)
 	redact(object.Object, "")
@@ -30,6 +47,8 @@ func redact(value any, parent string) {
 				value[key] = []any{withheld}
 			case isText && secretField(parent, key, text):
 				value[key] = withheld
+			case isText && parent == "httpGet" && strings.Contains(text, "?"):
+				value[key] = text[:strings.Index(text, "?")+1] + withheld
 			default:
 				redact(item, key)
 			}
@@ -37,11 +56,11 @@ func redact(value any, parent string) {
 	}
 }
 
+var secretName = regexp.MustCompile(`(?i)password|passwd|token$|(secret|access|api|private)[-_.]?key$|^(requirepass|masterauth)$`)
+
 func secretField(parent, key, text string) bool {
-	key = strings.ToLower(key)
 	return key == "value" && (parent == "env" || parent == "httpHeaders") ||
-		parent == "annotations" && strings.ContainsAny(text, "{\n") ||
+		parent == "annotations" && (!IsPlainAnnotation(key) || strings.ContainsAny(text, "{\n")) ||
 		parent == "terminated" && key == "message" ||
-		strings.Contains(key, "password") || strings.Contains(key, "passwd") || strings.HasSuffix(key, "token") ||
-		key == "requirepass" || key == "masterauth"
+		secretName.MatchString(key)
 }

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -43,14 +44,20 @@ func Resolve(flags *genericclioptions.ConfigFlags, context string) (*Target, err
 	if *flags.Context != "" {
 		target.Context = *flags.Context
 	}
+	server, cluster := *flags.APIServer, *flags.ClusterName
 	if context != "" && context != target.Context {
 		// Flags such as --server and --token belong to the first context and must not follow.
-		target.Context = context
+		target.Context, server, cluster = context, "", ""
 		loader = clientcmd.NewNonInteractiveClientConfig(raw, context, &clientcmd.ConfigOverrides{}, loader.ConfigAccess())
 	}
 	entry, known := raw.Contexts[target.Context]
-	if err := checkContext(target, known, *flags.APIServer); err != nil {
+	if err := checkContext(target, known, server); err != nil {
 		return nil, err
+	}
+	if known && server == "" {
+		if err := checkCluster(raw, target.Context, cmp.Or(cluster, entry.Cluster)); err != nil {
+			return nil, err
+		}
 	}
 	if target.Config, err = loader.ClientConfig(); err == nil {
 		target.Namespace, _, err = loader.Namespace()
@@ -62,7 +69,7 @@ func Resolve(flags *genericclioptions.ConfigFlags, context string) (*Target, err
 		target.user, target.RedisDial = entry.AuthInfo, redisDialOf(entry)
 		followToken(target, loader.ConfigAccess())
 	} else {
-		target.Context = strings.TrimPrefix(target.Config.Host, "https://")
+		target.Context = strings.TrimPrefix(withoutLogin(target.Config.Host), "https://")
 	}
 	return target, nil
 }
@@ -77,6 +84,31 @@ func checkContext(target *Target, known bool, server string) error {
 		return state.Refuse("the kubeconfig has no current context: pass --context with one of %s", state.Some(target.Contexts, 8))
 	}
 	return state.Refuse("context %q is not in the kubeconfig: pass --context with one of %s", target.Context, state.Some(target.Contexts, 8))
+}
+
+// checkCluster refuses what client-go would take for http://localhost:8080.
+func checkCluster(config clientcmdapi.Config, context, name string) error {
+	const next = "fix the kubeconfig or choose another with --context"
+	switch cluster := config.Clusters[name]; {
+	case name == "" && InCluster():
+		return nil
+	case name == "":
+		return state.Refuse("context %q names no cluster: %s", context, next)
+	case cluster == nil:
+		return state.Refuse("context %q names the cluster %q, which is not in the kubeconfig: %s", context, name, next)
+	case cluster.Server == "":
+		return state.Refuse("context %q names the cluster %q, which has no server: %s", context, name, next)
+	}
+	return nil
+}
+
+// withoutLogin drops the user and password of a server's address, which may lack its scheme.
+func withoutLogin(server string) string {
+	at := strings.LastIndexByte(server, '@')
+	if scheme, _, found := strings.Cut(server[:max(at, 0)], "://"); found {
+		return scheme + "://" + server[at+1:]
+	}
+	return server[at+1:]
 }
 
 // InCluster reports whether this process runs in a pod with a service account.

@@ -21,3 +21,6 @@ func Refuse(format string, args ...any) error { return refusal{fmt.Errorf(format
 
 // IsRefusal reports whether err came from Refuse.
 func IsRefusal(err error) bool { return errors.As(err, new(refusal)) }
+
+// ErrorText is an error as it is shown: clean, and short even if it repeats a huge input.
+func ErrorText(err error) string { return Shorten(Clean(err.Error()), 2000) }

@@ -57,7 +57,7 @@ func ParseSize(text string) (Size, error) {
 	case unit == "m":
 		return Size{}, fmt.Errorf("%q would mean thousandths of a byte: write %s%sMi", text, sign, digits)
 	}
-	amount, err := resource.ParseQuantity(rest)
+	amount, err := ParseQuantity(rest)
 	switch {
 	case err != nil:
 		return Size{}, respell(text, sign+digits, unit)
@@ -125,7 +125,7 @@ func SuggestSize(volumes []Volume) string {
 			sizes = sizes[:1] // the request may be the mistake that is to be corrected
 		}
 		for _, text := range sizes {
-			if size, err := resource.ParseQuantity(text); err == nil && size.Cmp(largest) > 0 {
+			if size, err := ParseQuantity(text); err == nil && size.Cmp(largest) > 0 {
 				largest = size
 			}
 		}

@@ -11,8 +11,10 @@ import (
 	"unicode/utf8"
 )
 
-// Clean makes text from outside safe to print on one line of a terminal.
-func Clean(text string) string {
+// Clean makes text from outside safe to print on one line of a terminal, and hides its secrets.
+func Clean(text string) string { return HideSecrets(printable(text)) }
+
+func printable(text string) string {
 	if utf8.ValidString(text) && !strings.ContainsFunc(text, unprintable) {
 		return text
 	}
@@ -30,6 +32,15 @@ func Clean(text string) string {
 // Direction overrides count too: they can make one name read as another.
 func unprintable(r rune) bool {
 	return unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// Shorten drops the middle of text that has more than limit bytes. An error's object is at its
+// start, and its next step at its end.
+func Shorten(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit/2]+" ... "+text[len(text)-limit/2:], "")
 }
 
 // Count writes "1 pod" or "3 pods".

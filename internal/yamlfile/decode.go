@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 var unmarshaler = reflect.TypeFor[json.Unmarshaler]()
@@ -88,15 +91,43 @@ func decodeScalar(node *yaml.Node, into reflect.Value) error {
 }
 
 func decodeAsJSON(node *yaml.Node, into json.Unmarshaler) error {
-	var value any
-	if err := node.Decode(&value); err != nil {
+	value, err := plainValue(node)
+	if err != nil {
 		return err
 	}
 	text, err := json.Marshal(value)
 	if err != nil {
-		return errors.New("its keys must be text")
+		return errors.New("it holds a number that JSON cannot")
+	}
+	if _, isQuantity := into.(*resource.Quantity); isQuantity {
+		// YAML has read an unquoted 1e-999 as zero.
+		if _, err := state.ParseQuantity(strings.TrimSpace(node.Value)); err != nil {
+			return err
+		}
 	}
 	return into.UnmarshalJSON(text)
+}
+
+// plainValue is Node.Decode in linear time, and with errors that repeat no value.
+func plainValue(node *yaml.Node) (value any, err error) {
+	switch node.Kind {
+	case yaml.MappingNode:
+		fields := map[string]any{}
+		return fields, Each(node, func(key string, value *yaml.Node) (err error) {
+			fields[key], err = plainValue(value)
+			return err
+		})
+	case yaml.SequenceNode:
+		items := make([]any, len(node.Content))
+		for i := 0; i < len(items) && err == nil; i++ {
+			items[i], err = plainValue(node.Content[i])
+		}
+		return items, err
+	}
+	if node.Decode(&value) != nil {
+		return nil, errors.New("the value is not what its tag says; drop the tag")
+	}
+	return value, nil
 }
 
 func fieldsOf(value reflect.Value) map[string]reflect.Value {
@@ -113,15 +144,20 @@ func fieldsOf(value reflect.Value) map[string]reflect.Value {
 	return fields
 }
 
-// Unknown words the error for a name that is not among known, and suggests the nearest.
-func Unknown(name string, known []string) error {
-	best, bestDistance := "", len(name)/3+2
+// Nearest gives the known name that is fewest edits away, or "" if that is more than most.
+func Nearest(name string, known []string, most int) string {
+	best, bestDistance := "", most+1
 	for _, candidate := range known {
-		if d := distance(strings.ToLower(name[:min(len(name), 64)]), strings.ToLower(candidate)); d < bestDistance {
+		if d := distance(strings.ToLower(name[:min(len(name), 256)]), strings.ToLower(candidate)); d < bestDistance {
 			best, bestDistance = candidate, d
 		}
 	}
-	if best != "" {
+	return best
+}
+
+// Unknown words the error for a name that is not among known, and suggests the nearest.
+func Unknown(name string, known []string) error {
+	if best := Nearest(name, known, min(len(name), 64)/3+1); best != "" {
 		return fmt.Errorf("unknown name; did you mean %q?", best)
 	}
 	return fmt.Errorf("unknown name; use one of %s", strings.Join(known, ", "))

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // The limits on one file. Aliases count for what they expand to.
@@ -18,6 +20,8 @@ const (
 	maxBytes = 1 << 20
 	maxDepth = 64
 	maxNodes = 200_000
+	// maxText is for all keys and values together.
+	maxText = 2 * maxBytes
 )
 
 // ReadAll reads at most maxBytes.
@@ -58,18 +62,18 @@ func ReadOne(path string) (*yaml.Node, error) {
 // Documents parses text, leaves out empty documents, and resolves aliases and merge keys.
 func Documents(text []byte) ([]*yaml.Node, error) {
 	// Files that were joined with cat have a byte order mark at each seam.
-	text = bytes.ReplaceAll(text, []byte("\ufeff"), nil)
+	text = bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n"))
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	var documents []*yaml.Node
-	budget := maxNodes
+	left := budget{nodes: maxNodes, text: maxText}
 	for {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("not valid YAML or JSON: %s; fix that line or the one before it (indent with spaces, save as UTF-8)", strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, fmt.Errorf("not valid YAML or JSON: %s; fix that line or the one before it (indent with spaces, save as UTF-8)", state.HideSecrets(strings.TrimPrefix(err.Error(), "yaml: ")))
 		}
-		root, err := expand(document.Content[0], 0, &budget)
+		root, err := expand(document.Content[0], 0, &left)
 		if err != nil {
 			return nil, err
 		}
@@ -77,61 +81,6 @@ func Documents(text []byte) ([]*yaml.Node, error) {
 			documents = append(documents, root)
 		}
 	}
-}
-
-func expand(node *yaml.Node, depth int, budget *int) (*yaml.Node, error) {
-	if *budget--; *budget < 0 {
-		return nil, fmt.Errorf("line %d: it expands to more than %d values; use fewer aliases", node.Line, maxNodes)
-	}
-	if depth > maxDepth {
-		return nil, fmt.Errorf("line %d: it nests deeper than %d levels", node.Line, maxDepth)
-	}
-	if node.Kind == yaml.AliasNode {
-		return expand(node.Alias, depth+1, budget)
-	}
-	expanded := *node
-	expanded.Content = make([]*yaml.Node, len(node.Content))
-	for i, child := range node.Content {
-		var err error
-		if expanded.Content[i], err = expand(child, depth+1, budget); err != nil {
-			return nil, err
-		}
-	}
-	if node.Kind == yaml.MappingNode {
-		return &expanded, merge(&expanded)
-	}
-	return &expanded, nil
-}
-
-// merge refuses a repeated key, and copies in what "<<" names unless the mapping has it already.
-func merge(mapping *yaml.Node) error {
-	var own, sources []*yaml.Node
-	lines := map[string]int{}
-	for i := 0; i < len(mapping.Content); i += 2 {
-		key, value := mapping.Content[i], mapping.Content[i+1]
-		switch first, repeated := lines[key.Value]; {
-		case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
-			sources = append(sources, value.Content...)
-		case key.Tag == "!!merge":
-			sources = append(sources, value)
-		case repeated:
-			return fmt.Errorf("line %d: %q is given on line %d too; keep one, or put --- between documents", key.Line, key.Value, first)
-		default:
-			lines[key.Value], own = key.Line, append(own, key, value)
-		}
-	}
-	for _, source := range sources {
-		if source.Kind != yaml.MappingNode {
-			return fmt.Errorf("line %d: << needs a mapping", source.Line)
-		}
-		for i := 0; i < len(source.Content); i += 2 {
-			if key := source.Content[i]; lines[key.Value] == 0 {
-				lines[key.Value], own = key.Line, append(own, key, source.Content[i+1])
-			}
-		}
-	}
-	mapping.Content = own
-	return nil
 }
 
 // Field gives the value of a mapping's key, or nil.

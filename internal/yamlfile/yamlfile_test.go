@@ -61,3 +61,17 @@ func TestErrorsGiveThePlaceAndTheCause(t *testing.T) {
 		t.Error("a file past the limit was read")
 	}
 }
+
+func TestAPasswordThatYAMLWouldMisreadIsRefusedAndNotRepeated(t *testing.T) {
+	for _, password := range []string{"!hunter2", "!hunter2 more", "!!hunter2", "&hunter2", "#hunter2", "*hunter2"} {
+		_, err := read("tags:\n  password: " + password + "\nname: a\n")
+		if got := fmt.Sprint(err); !strings.Contains(got, "in quotes") || strings.Contains(got, "hunter2") {
+			t.Errorf("%s: got %s", password, got)
+		}
+	}
+	for password, want := range map[string]string{`"!a"`: "!a", "!!str 12": "12", "&shared a": "a", "# none": "", "\"a\ufeffb\"": "a\ufeffb"} {
+		if got, err := read("tags:\n  password: " + password + "\n"); err != nil || got != "[{ 0 map[password:"+want+"]}]" {
+			t.Errorf("%s: got %q, %v", password, got, err)
+		}
+	}
+}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/resource"
-
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -17,7 +15,7 @@ const (
 )
 
 func bytesOf(quantity string) int64 {
-	parsed, _ := resource.ParseQuantity(quantity) // an unbound claim has none, which reads as zero
+	parsed, _ := state.ParseQuantity(quantity) // an unbound claim has none, which reads as zero
 	return parsed.Value()
 }
 

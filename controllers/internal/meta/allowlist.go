@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -123,14 +124,6 @@ var (
 	journal = kind("data")
 )
 
-// readAnnotations begin the names of the annotations whose values are kept.
-var readAnnotations = []string{
-	"ballast.ops/", "fault.ballast.ops/", "experiment.chaos-mesh.org/", "chaos-mesh.chaos-mesh.org/",
-	"apps.kubeblocks.io/last-role-", "spec.tidb.pingcap.com/", "status.tidb.pingcap.com/",
-	"volume.beta.kubernetes.io/", "volume.kubernetes.io/", "pv.kubernetes.io/", "storageclass.kubernetes.io/",
-	"deployment.kubernetes.io/", "meta.helm.sh/",
-}
-
 // strip removes from a decoded object all that may not be stored.
 func strip(resource schema.GroupVersionResource, object map[string]any) {
 	metadata, _ := object["metadata"].(map[string]any)
@@ -142,10 +135,10 @@ func strip(resource schema.GroupVersionResource, object map[string]any) {
 	}
 	tree.prune(object)
 	annotations, _ := metadata["annotations"].(map[string]any)
-	for name := range annotations {
-		read := slices.ContainsFunc(readAnnotations, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-		// That one is a hash of a spec, from which a weak password could be guessed.
-		if !read || name == "ballast.ops/applied" {
+	for name, value := range annotations {
+		if text, isText := value.(string); isText && kube.IsPlainAnnotation(name) {
+			annotations[name] = state.HideSecrets(text)
+		} else {
 			delete(annotations, name)
 		}
 	}

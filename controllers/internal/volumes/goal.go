@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
+
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // The revision annotations are the TiDB operator's, so that either can finish what the other began.
@@ -120,7 +122,7 @@ func (g goal) recorded(c *claim) (class string, size resource.Quantity) {
 // revisionDiffers compares sizes as quantities, so another spelling is no new revision.
 func (g goal) revisionDiffers(c *claim) bool {
 	class, size := g.recorded(c)
-	last, err := resource.ParseQuantity(c.Annotations[specSize])
+	last, err := state.ParseQuantity(c.Annotations[specSize])
 	if err != nil {
 		last = *requestOf(c)
 	}
@@ -158,7 +160,7 @@ func closing(c *claim, now time.Time) annotations {
 
 // closable reports whether the disk has all that the open revision records.
 func closable(c *claim) bool {
-	size, err := resource.ParseQuantity(c.Annotations[specSize])
+	size, err := state.ParseQuantity(c.Annotations[specSize])
 	return revisionOpen(c) && classUnderWay(c) == "" && (err != nil || capacityOf(c).Cmp(size) >= 0)
 }
 

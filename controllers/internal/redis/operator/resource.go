@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // APIVersion is that of a Redis resource.
@@ -103,16 +104,28 @@ func decode(object *unstructured.Unstructured) (*redisResource, error) {
 	// A status that cannot be read is derived again.
 	_ = converter.FromUnstructured(map[string]any{"metadata": object.Object["metadata"], "status": object.Object["status"]}, r)
 	r.Spec.Mode, _, _ = unstructured.NestedString(object.Object, "spec", "mode")
-	if size, found, _ := unstructured.NestedString(object.Object, storageSizePath...); found {
-		if _, err := resource.ParseQuantity(size); err != nil {
-			return r, fmt.Errorf("%s: %q is not a quantity such as 10Gi", strings.Join(storageSizePath, "."), size)
-		}
+	if err := checkClaimQuantities(object); err != nil {
+		return r, err
 	}
 	fields, _ := object.Object["spec"].(map[string]any)
 	if err := converter.FromUnstructured(fields, &r.Spec); err != nil {
 		return r, fmt.Errorf("spec: %w", err)
 	}
 	return r, r.validate()
+}
+
+// checkClaimQuantities comes before the converter, whose parser takes for ever on a huge exponent.
+func checkClaimQuantities(object *unstructured.Unstructured) error {
+	for _, list := range []string{"spec.resources.requests", "spec.resources.limits", "status.capacity", "status.allocatedResources"} {
+		path := "spec.storage.volumeClaimTemplate." + list
+		quantities, _, _ := unstructured.NestedMap(object.Object, strings.Split(path, ".")...)
+		for name, value := range quantities {
+			if _, err := state.ParseQuantity(fmt.Sprint(value)); err != nil && value != nil {
+				return fmt.Errorf("%s.%s: %w", path, name, err)
+			}
+		}
+	}
+	return nil
 }
 
 func (r *redisResource) validate() error {
@@ -187,7 +200,7 @@ func (r *resources) parse() (parsed corev1.ResourceRequirements, err error) {
 	list := func(field string, texts map[corev1.ResourceName]string) corev1.ResourceList {
 		var quantities corev1.ResourceList
 		for _, name := range slices.Sorted(maps.Keys(texts)) {
-			quantity, bad := resource.ParseQuantity(texts[name])
+			quantity, bad := state.ParseQuantity(texts[name])
 			if bad != nil || quantity.Sign() < 0 {
 				err = cmp.Or(err, fmt.Errorf("%s.%s: %q is not a quantity such as 100m or 128Mi", field, name, texts[name]))
 			}
