@@ -91,7 +91,7 @@ func (e *Engine) continueOrPropose(ctx context.Context, request state.Request) (
 	if request.Subject().Name != "" {
 		// If journals cannot be listed, Check below says so for the requests that need one.
 		if journal, _ := e.env.Operations.Find(ctx, request); journal != nil {
-			return e.proposeContinue(ctx, journal), nil
+			return e.proposeContinue(ctx, journal)
 		}
 	}
 	proposal, err := e.propose(ctx, request)

@@ -2,7 +2,9 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
@@ -21,37 +23,68 @@ func (e *Engine) proposeResume(ctx context.Context, request state.ResumeRequest)
 	if journal.State.Final() {
 		return system.Nothing(fmt.Sprintf("%s is already %s: %s", journal.Name.Name, journal.State, journal.Message)), nil
 	}
-	proposal := e.proposeContinue(ctx, journal)
 	if request.Cancel {
-		proposal.Plan.Title = "Cancel " + journal.Name.Name + ": " + journal.Command
-		proposal.Plan.Steps[len(proposal.Plan.Steps)-1] = "Stop at the next safe point. What is done stays done."
-		if journal.Critical {
-			proposal.Plan.Warnings = []string{"Its present step cannot be cancelled, and will be finished first."}
-		}
-		proposal.Do = func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-			return e.env.Operations.Cancel(ctx, journal, report)
-		}
+		return e.proposeCancel(ctx, journal)
 	}
-	return proposal, nil
+	return e.proposeContinue(ctx, journal)
 }
 
-func (e *Engine) proposeContinue(ctx context.Context, journal *operation.Journal) *system.Proposal {
-	steps := []string{fmt.Sprintf("%s asked for it %s ago.", journal.AskedBy, state.Span(time.Since(journal.Started)))}
+func (e *Engine) proposeContinue(ctx context.Context, journal *operation.Journal) (*system.Proposal, error) {
+	plan, err := e.env.Operations.Review(ctx, journal)
+	if err != nil {
+		return nil, cannotContinue(journal, err)
+	}
+	next := "Go on from its journal and the live state."
+	if holder := e.env.Operations.WorkedBy(ctx, journal); holder != "" {
+		next = holder + " holds it: watch that, and take over only if it stops."
+	}
+	plan.Title, plan.Target = "Continue "+journal.Name.Name+": "+journal.Command, journal.Target
+	plan.Steps = slices.Concat(historyOf(journal), []string{next}, plan.Steps)
+	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+		return e.env.Operations.Continue(ctx, journal, report)
+	}}, nil
+}
+
+func cannotContinue(journal *operation.Journal, err error) error {
+	switch name := journal.Name; {
+	case journal.Critical && errors.Is(err, operation.ErrJournalEdited):
+		return fmt.Errorf("cannot continue %s: %w; run `kubectl delete configmap ballast-%s -n %s`, and `ballast check` then shows the way back", name.Name, err, name.Name, name.Namespace)
+	case errors.Is(err, operation.ErrJournalEdited), errors.Is(err, operation.ErrTargetReplaced):
+		return fmt.Errorf("cannot continue %s: %w; drop it with %s, then run the command again", name.Name, err, journal.Hint("cancel"))
+	}
+	return fmt.Errorf("cannot continue %s: %w", journal.Name.Name, err)
+}
+
+func (e *Engine) proposeCancel(ctx context.Context, journal *operation.Journal) (*system.Proposal, error) {
+	operations := e.env.Operations
+	// A cancel needs no review to pass, unless it has a step to finish.
+	reviewed, err := operations.Review(ctx, journal)
+	plan := state.Plan{Title: "Cancel " + journal.Name.Name + ": " + journal.Command, Target: journal.Target, Steps: historyOf(journal)}
+	switch {
+	case journal.Critical && err != nil:
+		return nil, cannotContinue(journal, err)
+	case journal.Critical:
+		plan.Table, plan.Warnings = reviewed.Table, []string{"Its present step cannot be cancelled, and will be finished first."}
+	case errors.Is(err, operation.ErrTargetReplaced) && journal.System != state.SystemVolumes && operations.WorkedBy(ctx, journal) == "":
+		// A resize may have leaders to let back, and checks its target itself.
+		plan.Steps = append(plan.Steps, fmt.Sprintf("Close its journal and change nothing else: %v.", err))
+		return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+			return operations.Close(ctx, journal, err.Error(), report)
+		}}, nil
+	}
+	plan.Steps = append(plan.Steps, "Stop at the next safe point. What is done stays done.")
+	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+		return operations.Cancel(ctx, journal, report)
+	}}, nil
+}
+
+func historyOf(journal *operation.Journal) []string {
+	lines := []string{fmt.Sprintf("%s asked for it %s ago.", journal.AskedBy, state.Span(time.Since(journal.Started)))}
 	if journal.Step != "" {
-		steps = append(steps, "It has reached: "+journal.Step+".")
+		lines = append(lines, "It has reached: "+journal.Step+".")
 	}
 	if journal.Message != "" {
-		steps = append(steps, "It stopped with: "+journal.Message+".")
+		lines = append(lines, "It stopped with: "+journal.Message+".")
 	}
-	if holder := e.env.Operations.WorkedBy(ctx, journal); holder != "" {
-		steps = append(steps, holder+" holds it: watch that, and take over only if it stops.")
-	} else {
-		steps = append(steps, "Go on from its journal and the live state.")
-	}
-	return &system.Proposal{
-		Plan: state.Plan{Title: "Continue " + journal.Name.Name + ": " + journal.Command, Target: journal.Target, Steps: steps},
-		Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-			return e.env.Operations.Continue(ctx, journal, report)
-		},
-	}
+	return lines
 }

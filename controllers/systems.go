@@ -36,6 +36,7 @@ func newSystems(env *system.Env, learnRoles func(context.Context)) systems {
 		volumes: volumes.New(env, members.WorkloadOf),
 	}
 	all.drill = drill.New(env, all.redis, learnRoles)
+	env.Operations.SetConsent("repair", operation.Consent{Field: "acceptLoss", Flag: "--accept-loss"})
 	return all
 }
 
@@ -74,6 +75,8 @@ func (e *Engine) watchOperations() {
 	settings, resumes := e.env.Settings, operation.ResumeNone
 	switch {
 	case settings.ReadOnly || settings.Process < state.Console:
+	case settings.Process == state.Console:
+		resumes = operation.ResumeOwnDrills
 	case settings.Adopt:
 		resumes = operation.ResumeAll
 	default:

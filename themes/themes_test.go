@@ -54,3 +54,10 @@ func TestAUsersOwnTheme(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAThemeOfTheFirstReleaseIsRead(t *testing.T) {
+	theme, err := Load("production", "testdata", environment("TERM=xterm-256color COLORTERM=truecolor"))
+	if got := theme.Paint("x", Badge, false); err != nil || !strings.Contains(got, "255;95;95") {
+		t.Errorf("got %q, %v", got, err)
+	}
+}

@@ -66,7 +66,7 @@ func (m *model) act(name string) tea.Cmd {
 		return nil
 	}
 	m.moved[m.view] = m.moved[m.view] || m.view != state.ViewTimeline
-	if len(f.fields) == 0 {
+	if len(f.fields) == 0 || f.prefilled {
 		return f.send(m)
 	}
 	m.mode = f
@@ -100,7 +100,8 @@ func offerOperations(snap *state.Snapshot) (*form, error) {
 	if operations[0].State == state.Running {
 		verb.choose("cancel")
 	}
-	return &form{title: "Operations", fields: []field{which, verb}, request: func(values []string) (state.Request, error) {
+	alone := len(operations) == 1 && operations[0].State == state.Interrupted
+	return &form{title: "Operations", fields: []field{which, verb}, prefilled: alone, request: func(values []string) (state.Request, error) {
 		at := slices.IndexFunc(operations, func(op state.Operation) bool { return op.Key().ID == values[0] })
 		return state.ResumeRequest{Operation: operations[at].Ref(), Cancel: values[1] == "cancel"}, nil
 	}}, nil

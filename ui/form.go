@@ -18,6 +18,9 @@ type form struct {
 	request func(values []string) (state.Request, error)
 	submit  func(m *model, values []string) tea.Cmd
 
+	// prefilled goes straight to its plan, and shows only if that is refused.
+	prefilled bool
+
 	focus int
 	err   error
 }

@@ -36,18 +36,11 @@ func (p *pager) key(m *model, key keyPress) tea.Cmd {
 type findingsPager struct {
 	pager
 	store *state.Store
+	hints state.Hints
 }
 
 func (p *findingsPager) show(screen *views.Screen) {
-	status := screen.Snapshot.Status
-	all := append(append([]state.Finding{}, p.store.Findings.All()...), status.Unchecked()...)
-	for i, finding := range all {
-		// A pasted command must not go to whichever cluster the user's shell points at.
-		if views.IsCommand(finding.Fix) {
-			all[i].Fix += " --context " + state.ShellWord(status.Context)
-		}
-	}
-	p.dialog.Findings = all
+	p.dialog.Findings = p.hints.Findings(slices.Concat(p.store.Findings.All(), screen.Snapshot.Status.Unchecked()))
 	p.pager.show(screen)
 }
 
@@ -59,19 +52,19 @@ func (m *model) look(action string) tea.Cmd {
 	case action == "help":
 		m.mode = newPager("Keys", m.help()...)
 	case action == "findings":
-		m.mode = &findingsPager{pager{views.Dialog{Title: "Findings", Commands: true}}, m.session.Engine.Store()}
+		m.mode = &findingsPager{pager{views.Dialog{Title: "Findings", Commands: true}}, m.session.Engine.Store(), m.hints()}
 	case action == "detail" && snap.Query.Cursor.ID != "":
 		m.mode = &pager{views.Dialog{Title: "Detail", Detail: true}}
 	case !selected:
 		m.say("Select a workload, pod, experiment, claim or Redis first.", themes.Warn)
 	case action == "kubectl":
-		m.mode = &pager{views.Dialog{Title: "kubectl", Commands: true, Text: kubectlLines(snap, object)}}
+		m.mode = &pager{views.Dialog{Title: "kubectl", Commands: true, Text: kubectlLines(snap, object, m.hints())}}
 	case action == "yaml":
-		engine := m.session.Engine
+		engine, hints := m.session.Engine, m.hints()
 		return m.await(object.String(), func(ctx context.Context) func() {
 			lines, err := engine.Describe(ctx, object)
 			if err != nil {
-				lines = []string{state.Clean(err.Error())}
+				lines = []string{hints.In(object.Namespace).Text(state.ErrorText(err))}
 			}
 			return func() { m.mode = newPager(object.String(), lines...) }
 		})
@@ -92,8 +85,8 @@ func (m *model) help() []string {
 	return lines
 }
 
-func kubectlLines(snap *state.Snapshot, object state.Ref) []string {
-	kubectl := fmt.Sprintf("kubectl --context %s -n %s ", state.ShellWord(snap.Status.Context), object.Namespace)
+func kubectlLines(snap *state.Snapshot, object state.Ref, hints state.Hints) []string {
+	kubectl := fmt.Sprintf("kubectl%s -n %s ", hints.Flags, object.Namespace)
 	lines := []string{kubectl + "describe " + object.String()}
 	if pod, ok := selectedPod(snap); ok {
 		lines = append(lines, "",

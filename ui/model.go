@@ -180,6 +180,8 @@ func (m *model) snapshot() {
 	query.Height = views.ListHeight(m.view, m.screen.Height)
 	m.screen.Snapshot = store.Snapshot(*query, time.Now())
 	*query = m.screen.Snapshot.Query
+	related := &m.screen.Snapshot.Related
+	related.Findings = m.hints().Findings(related.Findings)
 	m.screen.Actions = m.offered()
 
 	var ended []ending
@@ -189,6 +191,8 @@ func (m *model) snapshot() {
 		m.work.keep(m.session)
 	}
 }
+
+func (m *model) hints() state.Hints { return m.session.Hints }
 
 func (m *model) settling() bool {
 	for _, source := range m.screen.Snapshot.Status.Sources {
@@ -213,7 +217,7 @@ func (m *model) announce(e ending) {
 }
 
 func (m *model) say(text string, tone themes.Tone) {
-	m.screen.Notice = views.Notice{Text: state.Clean(text), Tone: tone}
+	m.screen.Notice = views.Notice{Text: m.hints().Text(state.Clean(text)), Tone: tone}
 	m.noticeUntil = time.Now().Add(noticeLifetime)
 }
 

@@ -2,6 +2,7 @@ package ui
 
 import (
 	"context"
+	"errors"
 
 	tea "github.com/charmbracelet/bubbletea"
 
@@ -58,14 +59,20 @@ func (m *model) plan(request state.Request, from *form) tea.Cmd {
 		return func() {
 			switch {
 			case err != nil:
-				from.refuse(m, err)
+				from.refuse(m, errors.New(m.hints().In(request.Subject().Namespace).Text(err.Error())))
 			case proposal.Plan.Nothing:
-				m.say(proposal.Plan.Title, themes.Good)
+				m.say(m.hints().In(request.Subject().Namespace).Text(proposal.Plan.Title), themes.Good)
 			default:
-				m.mode = newQuestion("Plan", &proposal.Plan, answer{"Go ahead", func(m *model) tea.Cmd {
-					m.work.start(session, request, proposal)
+				m.hints().Plan(&proposal.Plan)
+				answers := []answer{{"Go ahead", func(m *model) tea.Cmd {
+					m.work.start(session, request, proposal, m.hints().In(proposal.Plan.Target.Namespace))
 					return nil
-				}})
+				}}}
+				if resume, resumes := request.(state.ResumeRequest); resumes && !resume.Cancel {
+					resume.Cancel = true
+					answers = append(answers, answer{"Stop it instead", func(m *model) tea.Cmd { return m.plan(resume, from) }})
+				}
+				m.mode = newQuestion("Plan", &proposal.Plan, answers...)
 			}
 		}
 	})

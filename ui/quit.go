@@ -16,7 +16,7 @@ func (m *model) quit() tea.Cmd {
 	for _, task := range m.screen.Tasks {
 		plan.Table = append(plan.Table, []string{task.Command, task.Progress.String()})
 	}
-	plan.Steps = []string{"An operation stops where it is, and goes on when you open the console again or run `ballast resume`."}
+	plan.Steps = []string{"An operation stops at its next safe point, within 30 s. The next console lists it, to be resumed or cancelled."}
 	answers := []answer{{"Quit", func(*model) tea.Cmd { return tea.Quit }}}
 	if m.work.hasFaults() {
 		plan.Warnings = []string{"A paused pod that is left stays paused, even past its duration, until a ballast runs again."}

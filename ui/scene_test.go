@@ -82,7 +82,7 @@ func newNight(t *testing.T, name, variables string) night {
 	}
 	keys, _ := keymap.New(nil)
 	return night{name: name, model: newModel(t.Context(), Config{
-		Session: &Session{Engine: engine, Theme: theme, Contexts: []string{"prod-eu", "prod-us"}}, Keys: keys, View: state.ViewOverview,
+		Session: &Session{Engine: engine, Theme: theme, Contexts: []string{"prod-eu", "prod-us"}, Hints: state.Hints{Flags: " --context prod-eu"}}, Keys: keys, View: state.ViewOverview,
 		Guard: func(_ string, work func() error) error { return work() },
 	}, &display{})}
 }

@@ -23,6 +23,8 @@ type Session struct {
 	Theme  themes.Theme
 	// Contexts lists the kubeconfig's contexts.
 	Contexts []string
+	// Hints aim suggested commands at the session's cluster.
+	Hints state.Hints
 	// Warning is shown when the session comes on screen.
 	Warning string
 	// Login runs the context's credential plugin on the terminal. It is nil where there is none.

@@ -35,18 +35,21 @@ type task struct {
 	fault    bool
 	cancel   context.CancelCauseFunc
 	progress state.Progress
+	hints    state.Hints
 }
 
 type ending struct {
 	outcome state.Outcome
 	err     error
+	// hints are those of the session that the work began in.
+	hints state.Hints
 }
 
 func (e ending) text() string {
 	if e.err != nil {
-		return state.ErrorText(e.err)
+		return e.hints.Text(state.ErrorText(e.err))
 	}
-	return e.outcome.Message
+	return e.hints.Text(e.outcome.Message)
 }
 
 func (w *work) change(edit func()) {
@@ -59,17 +62,17 @@ func (w *work) change(edit func()) {
 	}
 }
 
-func (w *work) start(session *Session, request state.Request, proposal *state.Proposal) {
+func (w *work) start(session *Session, request state.Request, proposal *state.Proposal, hints state.Hints) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	_, fault := request.(state.FaultRequest)
-	t := &task{session: session, command: request.Command(), fault: fault, cancel: cancel}
+	t := &task{session: session, command: request.Command(), fault: fault, cancel: cancel, hints: hints}
 	w.change(func() { w.tasks = append(w.tasks, t) })
 	w.running.Go(func() {
 		defer cancel(nil)
 		outcome, err := proposal.Execute(ctx, func(progress state.Progress) { w.change(func() { t.progress = progress }) })
 		w.change(func() {
 			w.tasks = slices.DeleteFunc(w.tasks, func(other *task) bool { return other == t })
-			w.ended = append(w.ended, ending{outcome, err})
+			w.ended = append(w.ended, ending{outcome, err, hints})
 		})
 	})
 }
@@ -139,9 +142,11 @@ func (w *work) stop() (lastWords []string) {
 	case <-stopped:
 	case <-time.After(stopLimit):
 	}
-	stuck, ended := w.view()
-	for _, task := range stuck {
-		lastWords = append(lastWords, task.Command+" did not stop in time; `ballast check` shows what it left")
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	stuck, ended := w.tasks, w.ended
+	for _, t := range stuck {
+		lastWords = append(lastWords, t.hints.Text(t.command+" did not stop in time; `ballast check` shows what it left"))
 	}
 	for _, e := range ended {
 		lastWords = append(lastWords, e.text())

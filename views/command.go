@@ -9,11 +9,6 @@ import (
 
 var shellWord = regexp.MustCompile(`(?:\\.|'[^']*'|\S)+`)
 
-// IsCommand tells a command line from advice.
-func IsCommand(text string) bool {
-	return strings.HasPrefix(text, "ballast ") || strings.HasPrefix(text, "kubectl ")
-}
-
 // command breaks a line for a shell with backslashes, so that it is still one command when pasted.
 // A part that had lost its --context would go to whichever cluster that shell points at.
 func (c canvas) command(lead span, text string) []line {

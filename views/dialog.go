@@ -104,7 +104,7 @@ func (d *Dialog) layout(c canvas, snap *state.Snapshot) (inner canvas, text, con
 	for _, paragraph := range d.Text {
 		if title, ok := strings.CutPrefix(paragraph, "# "); ok {
 			text = append(text, lineOf(heading(title)))
-		} else if IsCommand(paragraph) && d.Commands {
+		} else if state.IsCommand(paragraph) && d.Commands {
 			text = append(text, inner.command(plain("  "), paragraph)...)
 		} else {
 			lead := hangingLead.FindString(paragraph)

@@ -22,7 +22,7 @@ func findingLines(c canvas, findings []state.Finding, full bool) []line {
 		}
 		if full {
 			lines = append(lines, c.wrap(mark, plain(text))...)
-			if lead := faint("     fix "); IsCommand(finding.Fix) {
+			if lead := faint("     fix "); state.IsCommand(finding.Fix) {
 				lines = append(lines, c.command(lead, finding.Fix)...)
 			} else {
 				lines = append(lines, c.wrap(lead, accent(finding.Fix))...)

@@ -31,6 +31,8 @@ type app struct {
 	flags  *pflag.FlagSet
 	file   *config.File
 	log    *slog.Logger
+	// hints are those of the place that the flags name, once it is known.
+	hints state.Hints
 
 	plugins *credential.Keeper
 }
@@ -85,11 +87,14 @@ type place struct {
 	plugin  *credential.Plugin
 	// warning is about the config file.
 	warning string
+	hints   state.Hints
 }
 
 // here resolves the place that the flags name.
 func (a *app) here() (place, error) {
-	return a.resolve("", *a.kubeFlags.Namespace, a.allNamespaces)
+	p, err := a.resolve("", *a.kubeFlags.Namespace, a.allNamespaces)
+	a.hints = p.hints
+	return p, err
 }
 
 func (a *app) resolve(context, namespaces string, all bool) (place, error) {
@@ -125,6 +130,7 @@ func (a *app) resolve(context, namespaces string, all bool) (place, error) {
 			p.scope.Namespaces = append(p.scope.Namespaces, namespace)
 		}
 	}
+	p.hints = a.hintsFor(target, p.scope)
 	return p, nil
 }
 

@@ -35,10 +35,7 @@ Whatever could not be read is listed as unchecked. Offline, it judges the mirror
 			if err := unlistable("findings", "pods", status); state.IsRefusal(err) && store.Workloads.Len() == 0 {
 				return err
 			}
-			findings := append(store.Findings.All(), status.Unchecked()...)
-			for i := range findings {
-				findings[i].Fix = a.fixOnThisCluster(findings[i].Fix)
-			}
+			findings := p.hints.Findings(append(store.Findings.All(), status.Unchecked()...))
 			if output == "table" {
 				printFindings(findings, store.Workloads.Len())
 			} else if err := encode(newDocument(findings, status), output, false); err != nil {

@@ -56,7 +56,7 @@ func Main(args []string) int {
 	case !a.parsed:
 		err = state.Refuse("%s; see `%s --help`", strings.Join(strings.Fields(err.Error()), " "), command.CommandPath())
 	}
-	fmt.Fprintln(os.Stderr, "ballast:", a.onThisCluster(state.ErrorText(err)))
+	fmt.Fprintln(os.Stderr, "ballast:", a.hints.Text(state.ErrorText(err)))
 	if state.IsRefusal(err) {
 		return exitRefused
 	}

@@ -107,7 +107,7 @@ func (a *app) session(p place) (*ui.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	session := &ui.Session{Engine: engine, Theme: theme, Contexts: p.target.Contexts, Warning: p.warning}
+	session := &ui.Session{Engine: engine, Theme: theme, Contexts: p.target.Contexts, Hints: p.hints, Warning: p.warning}
 	if p.plugin != nil {
 		session.Login = p.plugin.Login
 	}

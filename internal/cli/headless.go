@@ -87,7 +87,7 @@ func (a *app) logChanges(store *state.Store) {
 	})
 	store.Findings.OnChange(func(before, after *state.Finding) {
 		if before == nil {
-			a.log.Warn("finding", "check", after.Check, "severity", after.Severity, "namespace", after.Namespace, "object", after.Object, "evidence", after.Evidence)
+			a.log.Warn("finding", "check", after.Check, "severity", after.Severity, "namespace", after.Namespace, "object", after.Object, "evidence", a.hints.In(after.Namespace).Text(after.Evidence))
 		} else if after == nil {
 			a.log.Info("finding cleared", "check", before.Check, "namespace", before.Namespace, "object", before.Object)
 		}

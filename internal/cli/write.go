@@ -70,7 +70,8 @@ func (a *app) write(ctx context.Context, p place, w *writeFlags, request state.R
 	if err != nil {
 		return outcome, err
 	}
-	if a.planOnThisCluster(&proposal.Plan); proposal.Plan.Nothing {
+	p.hints.Plan(&proposal.Plan)
+	if proposal.Plan.Nothing {
 		_, _ = fmt.Fprintln(w.out, proposal.Plan.Title)
 		return outcome, nil
 	}
@@ -88,7 +89,7 @@ func (a *app) write(ctx context.Context, p place, w *writeFlags, request state.R
 	outcome, err = proposal.Execute(working, meter.report)
 	meter.stop()
 	if err == nil && outcome.Drill == nil {
-		_, _ = fmt.Fprintln(w.out, a.onThisCluster(outcome.Message))
+		_, _ = fmt.Fprintln(w.out, p.hints.Text(outcome.Message))
 	}
 	return outcome, err
 }

@@ -50,3 +50,30 @@ func TestABadFileIsRefusedByLine(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileOfTheFirstReleaseIsRead(t *testing.T) {
+	file, err := Load("testdata/config-v1.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	o, err := file.Resolve("prod-eu", new(Options).Flags())
+	const want = "true production registry.example.com/ballast:1 map[apply:[F ctrl+a] drill:[]] acme.example/role <nil>"
+	if got := fmt.Sprintf("%v %s %s %v %s %v", o.ReadOnly, o.Theme, o.ChaosImage, o.Keys, o.RoleLabels[0].Label, err); got != want {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestOnlyALikelyMisspellingMakesAContextReadOnly(t *testing.T) {
+	for sections, want := range map[string]string{
+		"{lba: {readonly: true}}": "true true", "{lba: {readonly: true}, lab: {}}": "true false", "{lba: {theme: mono}}": "true false",
+		"{production: {readonly: true}}": "true false", "{lab2: {readonly: true}}": "false false",
+	} {
+		file, err := load(t, "contexts: "+sections)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if warning, readOnly := file.UnknownContexts("lab", []string{"lab", "lab2"}); fmt.Sprint(warning != "", readOnly) != want {
+			t.Errorf("%s: got %q, %v", sections, warning, readOnly)
+		}
+	}
+}

@@ -22,6 +22,8 @@ import (
 type Target struct {
 	Config  *rest.Config
 	Context string
+	// Switched is true for another context than the one that the flags choose.
+	Switched bool
 	// Namespace is the context's own.
 	Namespace string
 	// Contexts lists all contexts of the kubeconfig.
@@ -47,7 +49,8 @@ func Resolve(flags *genericclioptions.ConfigFlags, context string) (*Target, err
 	server, cluster := *flags.APIServer, *flags.ClusterName
 	if context != "" && context != target.Context {
 		// Flags such as --server and --token belong to the first context and must not follow.
-		target.Context, server, cluster = context, "", ""
+		target.Context, target.Switched = context, true
+		server, cluster = "", ""
 		loader = clientcmd.NewNonInteractiveClientConfig(raw, context, &clientcmd.ConfigOverrides{}, loader.ConfigAccess())
 	}
 	entry, known := raw.Contexts[target.Context]

@@ -6,7 +6,7 @@ import (
 )
 
 // ErrStoppedByUser, as the cause of a context's end, leaves an operation interrupted, and keeps a
-// later console from continuing it unasked.
+// later --no-ui from continuing it unasked.
 var ErrStoppedByUser = errors.New("stopped with Ctrl-C")
 
 // ErrDetached, as the cause of a context's end, leaves the faults that the work began in force.

@@ -47,6 +47,8 @@ type Volume struct {
 	Member      string `json:"member,omitempty"`
 	// Redis is set when it is kept in a Redis resource.
 	Redis string `json:"redis,omitempty"`
+	// ManagedBy names the operator or GitOps tool whose source holds the claim template.
+	ManagedBy string `json:"managedBy,omitempty"`
 	// Since is when the phase began; zero when that is not known.
 	Since time.Time `json:"since,omitzero"`
 	// Failed is true when a change was asked for and will not finish without help.
@@ -82,6 +84,10 @@ type ResizeRequest struct {
 	// Parallel is how many pods change at once; zero means one.
 	Parallel     int
 	EvictLeaders bool
+	// Recreate re-creates even a StatefulSet that an operator or a GitOps tool manages.
+	Recreate bool
+	// AllowSlower accepts a class change that lowers a disk's IOPS or throughput.
+	AllowSlower bool
 }
 
 // Subject implements Request.
@@ -103,6 +109,12 @@ func (r ResizeRequest) Command() string {
 	if r.EvictLeaders {
 		words = append(words, "--evict-leaders")
 	}
+	if r.Recreate {
+		words = append(words, "--recreate")
+	}
+	if r.AllowSlower {
+		words = append(words, "--allow-slower")
+	}
 	return strings.Join(words, " ")
 }
 
@@ -117,6 +129,10 @@ func (r ResizeRequest) Validate() error {
 		return fmt.Errorf("%s is one volume already: drop --volume", r.Target)
 	case r.EvictLeaders && (r.Target.Kind != KindTidb || r.Member != "tikv"):
 		return errors.New("only TiKV has leaders to evict: use --evict-leaders with tc/NAME --member tikv")
+	case r.Recreate && r.Target.Kind != KindStatefulSet && r.Target.Kind != KindTidb:
+		return fmt.Errorf("--recreate is for sts/NAME and tc/NAME, not %s: drop it", r.Target)
+	case r.AllowSlower && r.Class == "":
+		return errors.New("--allow-slower goes with --class: add that, or drop it")
 	case r.EvictLeaders && r.Parallel > 1:
 		return errors.New("leaders are evicted from one store at a time: drop --parallel or --evict-leaders")
 	}

@@ -78,7 +78,12 @@ func (r *report) template(w state.Workload, template string, volumes []state.Vol
 	switch {
 	case bySize(least, most) != 0 && !found("uneven-volumes"):
 		a.add(state.Problem, "uneven-volumes", even, "its %s volumes differ: %s has %s, %s has %s", template, least.Claim, least.Requested, most.Claim, most.Requested)
-	case bySize(least, most) == 0 && most.TemplateSize != "" && bytesOf(most.TemplateSize) != bytesOf(most.Requested) && !found("template-differs"):
+	case bySize(least, most) != 0 || most.TemplateSize == "" || bytesOf(most.TemplateSize) == bytesOf(most.Requested) || found("template-differs"):
+	case most.ManagedBy != "" && size == most.Requested:
+		// This is how a safe resize leaves a managed set.
+		a.add(state.Warning, "template-differs", fixWith("", "%s --dry-run", even.command), "its template for %s says %s but its claims have %s, so a new replica would differ. %s manages it; the fix prints how to change it safely",
+			template, most.TemplateSize, most.Requested, most.ManagedBy)
+	default:
 		a.add(state.Problem, "template-differs", even, "its template for %s says %s but its claims have %s, so a new replica would differ", template, most.TemplateSize, most.Requested)
 	}
 }

@@ -26,10 +26,13 @@ type subject struct {
 }
 
 type watcher struct {
-	store      *state.Store
-	pods       *kube.Informer[*corev1.Pod]
-	sets       *kube.Informer[*appsv1.StatefulSet]
-	paused     *kube.Groups[bool, *corev1.Pod]
+	store  *state.Store
+	pods   *kube.Informer[*corev1.Pod]
+	sets   *kube.Informer[*appsv1.StatefulSet]
+	paused *kube.Groups[bool, *corev1.Pod]
+	claims *kube.Informer[*corev1.PersistentVolumeClaim]
+	// orphaned is keyed by the StatefulSet that the pods have lost.
+	orphaned   *kube.Groups[state.Name, *corev1.Pod]
 	workloadOf func(*corev1.Pod) string
 	queue      *worker.Queue[subject]
 }
@@ -43,6 +46,7 @@ func Watch(env *system.Env, workloadOf func(*corev1.Pod) string) {
 		}
 		return nil
 	})
+	w.claims, w.orphaned = env.Cache.Claims(), kube.GroupBy(w.pods, missingSetOf)
 	w.queue = worker.NewQueue(env.Workers, "findings", 1, w.examine)
 	follow(w, w.store.Roles, "")
 	follow(w, w.store.Volumes, "")
@@ -59,6 +63,7 @@ func Watch(env *system.Env, workloadOf func(*corev1.Pod) string) {
 		w.touch([]state.Name{kube.NameOf(kube.Either(before, after))})
 	})
 	w.pods.OnChange(func(before, after *corev1.Pod) {
+		w.touch(slices.Concat(missingSetOf(before), missingSetOf(after)))
 		if isPaused(before) || isPaused(after) {
 			w.queue.Add(subject{kind: "pod", name: kube.NameOf(kube.Either(before, after))})
 		}
@@ -79,6 +84,13 @@ func Watch(env *system.Env, workloadOf func(*corev1.Pod) string) {
 			w.touch(row.Workloads())
 		}
 	})
+	recheckOrphans := func() {
+		for _, pod := range w.pods.List("") {
+			w.touch(missingSetOf(pod))
+		}
+	}
+	w.sets.OnState(recheckOrphans)
+	w.claims.OnState(recheckOrphans)
 	w.store.OnSource(func(source state.Source) {
 		if source.Resource == "podchaos" || source.Resource == "configmaps" || source.Resource == "leases" {
 			w.recheckPaused()
@@ -177,6 +189,9 @@ func (w *watcher) examineWorkload(r *report, workload state.Name) time.Duration 
 	judged := row
 	judged.Resizing = row.Resizing || slices.ContainsFunc(related.Redis, func(c state.RedisCluster) bool { return c.Busy })
 	r.volumes(judged, related.Volumes)
+	if set == nil {
+		w.orphans(r, workload, related)
+	}
 	w.store.Findings.Replace("workload/"+workload.String(), r.findings...)
 	for _, cluster := range related.Redis {
 		w.queue.Add(subject{kind: "redis", id: cluster.ID}) // the fault that its findings name may have changed

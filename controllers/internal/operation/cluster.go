@@ -53,6 +53,7 @@ func fromConfigMap(stored *corev1.ConfigMap) (*Journal, error) {
 	journal, err := decodeJournal(journalName(stored), []byte(stored.Data[state.JournalKey]))
 	if err == nil {
 		journal.uid, journal.cancelledBy = stored.UID, state.Clean(stored.Annotations[cancelAnnotation])
+		journal.resourceVersion = stored.ResourceVersion
 	}
 	return journal, err
 }
@@ -95,28 +96,29 @@ func (s clusterShelf) create(ctx context.Context, journal *Journal) error {
 		stored, err = maps.Get(ctx, name, metav1.GetOptions{})
 	}
 	if err == nil {
-		journal.uid = stored.UID
+		journal.uid, journal.resourceVersion = stored.UID, stored.ResourceVersion
 	}
 	return err
 }
 
 type configMapPatch struct {
 	Metadata struct {
-		Annotations map[string]string `json:"annotations,omitempty"`
+		ResourceVersion string            `json:"resourceVersion,omitempty"`
+		Annotations     map[string]string `json:"annotations,omitempty"`
 	} `json:"metadata"`
 	Data map[string]string `json:"data,omitempty"`
 }
 
-func (s clusterShelf) patch(ctx context.Context, name state.Name, patch configMapPatch) (cancelledBy string, err error) {
+func (s clusterShelf) patch(ctx context.Context, name state.Name, patch configMapPatch) (*corev1.ConfigMap, error) {
 	body, err := json.Marshal(patch)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	stored, err := s.client.CoreV1().ConfigMaps(name.Namespace).Patch(ctx, journalPrefix+name.Name, types.MergePatchType, body, metav1.PatchOptions{})
-	if err != nil {
-		return "", err
+	if apierrors.IsNotFound(err) {
+		return nil, errNoJournal
 	}
-	return state.Clean(stored.Annotations[cancelAnnotation]), nil
+	return stored, err
 }
 
 func (s clusterShelf) save(ctx context.Context, journal *Journal) (string, error) {
@@ -124,7 +126,14 @@ func (s clusterShelf) save(ctx context.Context, journal *Journal) (string, error
 	if err != nil {
 		return "", err
 	}
-	return s.patch(ctx, journal.Name, configMapPatch{Data: map[string]string{state.JournalKey: string(text)}})
+	patch := configMapPatch{Data: map[string]string{state.JournalKey: string(text)}}
+	patch.Metadata.ResourceVersion = journal.resourceVersion
+	stored, err := s.patch(ctx, journal.Name, patch)
+	if err != nil {
+		return "", err
+	}
+	journal.resourceVersion = stored.ResourceVersion
+	return state.Clean(stored.Annotations[cancelAnnotation]), nil
 }
 
 func (s clusterShelf) askToCancel(ctx context.Context, name state.Name) error {

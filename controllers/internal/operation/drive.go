@@ -17,15 +17,20 @@ const onlineRetries = 30
 // errLinkFailed wraps an error whose real cause turned out to be the link.
 var errLinkFailed = errors.New("the link failed")
 
+// mustGoOn wraps a server's failure in a critical step, which is tried for as long as it takes.
+type mustGoOn struct{ error }
+
+func (m mustGoOn) Unwrap() error { return m.error }
+
 func retriable(err error) bool {
-	return kube.IsTransient(err) || errors.Is(err, kube.ErrLockLost) || errors.Is(err, errLinkFailed)
+	return errors.As(err, new(mustGoOn)) || kube.IsTransient(err) || errors.Is(err, kube.ErrLockLost) || errors.Is(err, errLinkFailed)
 }
 
 // persist repeats try for as long as it fails for the link.
 func (m *Manager) persist(ctx context.Context, report func(state.Progress), try func() error) error {
 	for tries := 1; ; tries++ {
 		err := try()
-		if ctx.Err() != nil || !retriable(err) || tries > onlineRetries {
+		if ctx.Err() != nil || !retriable(err) || tries > onlineRetries && !errors.As(err, new(mustGoOn)) {
 			return err
 		}
 		m.Log.Warn("operation will retry", "error", err)
@@ -42,13 +47,21 @@ func (m *Manager) persist(ctx context.Context, report func(state.Progress), try 
 	}
 }
 
-// drive takes the operation to a final state, or until ctx ends. locks may be nil.
+// drive takes the operation to a final state, or until ctx ends. locks is nil unless the operation
+// has just been started.
 func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, report func(state.Progress)) (state.Outcome, error) {
 	defer m.Workers.Writing()()
 	m.Confirmed.Add(journal.confirmedID())
+	justConfirmed := locks != nil
 	var outcome state.Outcome
 	err := m.persist(ctx, report, func() (err error) {
-		defer func() { locks.Release(); locks = nil }()
+		defer func() {
+			locks.Release()
+			locks = nil
+			if journal.Critical && kube.IsOutage(err) {
+				err = mustGoOn{err}
+			}
+		}()
 		if locks == nil {
 			if locks, err = m.awaitTurn(ctx, journal, report); err != nil {
 				return err
@@ -58,7 +71,8 @@ func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, repo
 			outcome, err = journal.outcome()
 			return err
 		}
-		outcome, err = m.attempt(ctx, journal, locks, report)
+		outcome, err = m.attempt(ctx, journal, locks, justConfirmed, report)
+		justConfirmed = false
 		return err
 	})
 	if journal.State.Final() || ctx.Err() == nil || errors.Is(context.Cause(ctx), state.ErrStoppedByUser) {
@@ -66,6 +80,9 @@ func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, repo
 	}
 	if journal.State.Final() || state.IsRefusal(err) {
 		return outcome, err
+	}
+	if errors.Is(err, errNoJournal) {
+		return outcome, fmt.Errorf("the journal of %s was deleted while it ran, so it cannot be resumed; `ballast check` shows what is left to do", journal.Name.Name)
 	}
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
@@ -111,8 +128,13 @@ func (m *Manager) awaitTurn(ctx context.Context, journal *Journal, report func(s
 }
 
 // attempt enters the runner once, and stores how that ended in journal.
-func (m *Manager) attempt(ctx context.Context, journal *Journal, locks Locks, report func(state.Progress)) (state.Outcome, error) {
+func (m *Manager) attempt(ctx context.Context, journal *Journal, locks Locks, justConfirmed bool, report func(state.Progress)) (state.Outcome, error) {
 	run := &Run{shelf: m.shelfFor(journal.Name.Namespace), locks: locks, journal: *journal, cancelled: make(chan struct{})}
+	run.plan = journal.Plan
+	if !justConfirmed {
+		run.plan, _ = m.continuedPlan(journal)
+	}
+	run.written = []time.Time{journal.Updated}
 	name := journal.Name
 	run.report = func(progress state.Progress) { report(progress); m.refresh(name) }
 	run.log = m.Log.With("operation", name.String())
@@ -143,7 +165,12 @@ func (m *Manager) attempt(ctx context.Context, journal *Journal, locks Locks, re
 		// A tunnel that breaks gives errors of every kind; this one shows that it was the link.
 		return outcome, fmt.Errorf("%w: %w", errLinkFailed, err)
 	}
-	if saveErr != nil {
+	switch {
+	case errors.Is(saveErr, errTakenOver):
+		return outcome, fmt.Errorf("%w: %w", kube.ErrLockLost, saveErr)
+	case errors.Is(saveErr, errNoJournal):
+		return outcome, saveErr
+	case saveErr != nil:
 		return outcome, errors.Join(err, fmt.Errorf("cannot write its journal: %w", saveErr))
 	}
 	*journal = run.Journal()
@@ -180,11 +207,13 @@ func ending(ctx context.Context, journal Journal, outcome state.Outcome, err err
 	switch {
 	case err == nil:
 		return state.Done, outcome.Message
+	case errors.Is(err, ErrCancelled) && journal.cancelledBy == "":
+		return state.Cancelled, err.Error()
 	case errors.Is(err, ErrCancelled):
 		return state.Cancelled, fmt.Sprintf("%v (asked by %s)", err, journal.cancelledBy)
 	case ctx.Err() != nil:
 		return state.Interrupted, context.Cause(ctx).Error()
-	case journal.Critical || errors.As(err, new(unfinished)):
+	case journal.Critical || IsUnfinished(err):
 		return state.Interrupted, err.Error()
 	}
 	return state.Failed, err.Error()

@@ -61,9 +61,11 @@ type Journal struct {
 	Updated    time.Time            `json:"updated"`
 
 	// These belong to the place where the journal is kept.
-	Name        state.Name `json:"-"`
-	uid         types.UID
-	cancelledBy string
+	Name state.Name `json:"-"`
+	uid  types.UID
+	// resourceVersion is the one that the next write must find.
+	resourceVersion string
+	cancelledBy     string
 	// unreadable is set on the outline of a journal in a newer format.
 	unreadable error
 }
@@ -120,7 +122,7 @@ func decodeJournal(name state.Name, text []byte) (*Journal, error) {
 		err = fmt.Errorf("its version, workloads or target are wrong")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the journal of operation %s is damaged: %w; inspect its target, then delete the journal", name.Name, err)
+		return nil, fmt.Errorf("the journal of operation %s is damaged: %w; delete the ConfigMap or file, then run `ballast check`, which names what the operation left", name.Name, err)
 	}
 	return journal, nil
 }

@@ -39,6 +39,9 @@ type Manager struct {
 	Config
 	folder  folderShelf
 	runners map[string]func(context.Context, *Run) (state.Outcome, error)
+	// reviewers and consents are by kind.
+	reviewers map[string]Reviewer
+	consents  map[string]Consent
 
 	mu      sync.Mutex
 	running map[state.Name]*Run
@@ -51,6 +54,7 @@ func NewManager(config Config) *Manager {
 	return &Manager{
 		Config: config, folder: folderShelf{filepath.Join(config.StateDir, "operations")},
 		runners: map[string]func(context.Context, *Run) (state.Outcome, error){}, running: map[state.Name]*Run{},
+		reviewers: map[string]Reviewer{}, consents: map[string]Consent{},
 	}
 }
 
@@ -60,7 +64,7 @@ func NewManager(config Config) *Manager {
 func Register[P any](m *Manager, kind string, runner func(ctx context.Context, run *Run, plan P) (state.Outcome, error)) {
 	m.runners[kind] = func(ctx context.Context, run *Run) (state.Outcome, error) {
 		var plan P
-		if err := json.Unmarshal(run.Journal().Plan, &plan); err != nil {
+		if err := json.Unmarshal(run.plan, &plan); err != nil {
 			return state.Outcome{}, Unfinished(fmt.Errorf("its stored plan is damaged: %w", err))
 		}
 		return runner(ctx, run, plan)
@@ -90,11 +94,13 @@ func (m *Manager) ListInCluster(ctx context.Context, namespace string) ([]*Journ
 	return clusterShelf{m.Client, m.Locker}.list(ctx, namespace)
 }
 
-// Find gives the unfinished operation that the same command began, or nil.
+// Find gives the unfinished operation that the same command began, or nil. One that accepted a loss
+// is passed over, so that its command plans afresh and shows what would be lost now.
 func (m *Manager) Find(ctx context.Context, request state.Request) (*Journal, error) {
 	journals, err := m.List(ctx, request.Subject().Namespace)
 	for _, journal := range journals {
-		if !journal.State.Final() && journal.Command == request.Command() {
+		_, acceptedLoss := m.continuedPlan(journal)
+		if !journal.State.Final() && journal.Command == request.Command() && !acceptedLoss {
 			return journal, nil
 		}
 	}
@@ -272,6 +278,20 @@ func (m *Manager) Cancel(ctx context.Context, journal *Journal, report func(stat
 	return outcome, err
 }
 
+// Close ends an operation as cancelled without entering its runner, for one whose target is gone.
+func (m *Manager) Close(ctx context.Context, journal *Journal, why string, report func(state.Progress)) (state.Outcome, error) {
+	locks, err := m.awaitTurn(ctx, journal, report)
+	if err != nil {
+		return state.Outcome{}, err
+	}
+	defer locks.Release()
+	if !journal.State.Final() {
+		journal.State, journal.Message, journal.Updated = state.Cancelled, why, time.Now().UTC()
+		_, err = m.shelfFor(journal.Name.Namespace).save(ctx, journal)
+	}
+	return state.Outcome{Message: fmt.Sprintf("%s was %s: %s", journal.Name.Name, journal.State, journal.Message)}, err
+}
+
 // AskToCancel marks an operation, and does not wait.
 func (m *Manager) AskToCancel(ctx context.Context, name state.Name) error {
 	if run := m.local(name); run != nil {
@@ -284,18 +304,6 @@ func (m *Manager) local(name state.Name) *Run {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.running[name]
-}
-
-// Running lists the commands that this process is carrying out.
-func (m *Manager) Running() []string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var commands []string
-	for _, run := range m.running {
-		commands = append(commands, run.Journal().Command)
-	}
-	slices.Sort(commands)
-	return commands
 }
 
 // WorkedBy names the process that is running an operation, as far as its lock shows.

@@ -270,7 +270,8 @@ func TestWhoContinuesAnInterruptedOperationUnasked(t *testing.T) {
 		resumes   Resumes
 		continues bool
 	}{
-		"its user's console":  {quit, true, ResumeOwn, true},
+		"its user's --no-ui":  {quit, true, ResumeOwn, true},
+		"not a console":       {quit, true, ResumeOwnDrills, false},
 		"not after Ctrl-C":    {state.ErrStoppedByUser, true, ResumeOwn, false},
 		"not someone else's":  {quit, false, ResumeOwn, false},
 		"not a look":          {quit, true, ResumeNone, false},
@@ -296,7 +297,7 @@ func TestWhoContinuesAnInterruptedOperationUnasked(t *testing.T) {
 			b.want(string(b.Store.Operations.All()[0].State), "interrupted")
 			// Stopping waits for any continuation, which would have listed itself first.
 			b.Workers.Stop(time.Minute)
-			if b.entered.Load() > 0 || b.Confirmed.Has(b.newest().confirmedID()) && c.resumes != ResumeNone {
+			if b.entered.Load() > 0 || b.Confirmed.Has(b.newest().confirmedID()) && !c.own {
 				t.Error("it was continued")
 			}
 		})

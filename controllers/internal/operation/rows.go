@@ -21,6 +21,8 @@ type Resumes int
 // The choices.
 const (
 	ResumeNone Resumes = iota
+	// ResumeOwnDrills only ends faults that this user began: a drill goes on to undo its fault.
+	ResumeOwnDrills
 	ResumeOwn
 	ResumeAll
 )
@@ -147,7 +149,7 @@ func (l *lister) publish(ctx context.Context, name state.Name) (time.Duration, e
 	if row.State == state.Interrupted && l.shouldResume(journal) {
 		l.Log.Info("continuing an interrupted operation", "operation", name.String(), "askedBy", journal.AskedBy)
 		l.Workers.Go("resuming "+name.Name, func(ctx context.Context) {
-			if _, err := l.Continue(ctx, journal, func(state.Progress) {}); err != nil {
+			if err := l.resume(ctx, journal); err != nil {
 				l.Log.Warn("the operation did not finish", "operation", name.String(), "error", err)
 			}
 		})
@@ -155,10 +157,26 @@ func (l *lister) publish(ctx context.Context, name state.Name) (time.Duration, e
 	return 0, nil
 }
 
+func (l *lister) resume(ctx context.Context, journal *Journal) error {
+	quiet := func(state.Progress) {}
+	err := l.persist(ctx, quiet, func() error {
+		_, err := l.Review(ctx, journal)
+		if journal.Critical && kube.IsOutage(err) {
+			return mustGoOn{err}
+		}
+		return err
+	})
+	if err == nil {
+		_, err = l.Continue(ctx, journal, quiet)
+	}
+	return err
+}
+
 func (l *lister) shouldResume(journal *Journal) bool {
 	namespace := journal.Name.Namespace
 	live := namespace != "" && l.journals.Live(namespace) && l.Cache.Locks().Live(namespace)
-	if !live || l.resumes == ResumeNone || l.resumes == ResumeOwn && !l.Confirmed.Has(journal.confirmedID()) {
+	wanted := l.resumes >= ResumeOwn || l.resumes == ResumeOwnDrills && journal.System == state.SystemChaos
+	if !live || !wanted || l.resumes != ResumeAll && !l.Confirmed.Has(journal.confirmedID()) {
 		return false
 	}
 	_, tried := l.resumed.LoadOrStore(journal.Name, true)

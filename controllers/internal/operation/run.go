@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -25,15 +27,22 @@ func (u unfinished) Unwrap() error { return u.error }
 // Unfinished marks an error after which work is left half done: the operation stays open for resume.
 func Unfinished(err error) error { return unfinished{err} }
 
+// IsUnfinished reports whether err came from Unfinished.
+func IsUnfinished(err error) bool { return errors.As(err, new(unfinished)) }
+
 // Run is a runner's handle on its operation. It is safe for concurrent use.
 type Run struct {
 	shelf  shelf
 	locks  Locks
 	report func(state.Progress)
 	log    *slog.Logger
+	// plan is what the runner is handed.
+	plan json.RawMessage
 
 	// saving keeps the journal's writes in order.
-	saving  sync.Mutex
+	saving sync.Mutex
+	// written holds the Updated of the last write known to be stored, and of those sent since.
+	written []time.Time
 	mu      sync.Mutex
 	journal Journal
 	unsaved bool
@@ -154,9 +163,39 @@ func (r *Run) save(ctx context.Context, edit func(*Journal)) error {
 	r.journal.Updated, r.unsaved = time.Now().UTC(), false
 	journal := r.journal
 	r.mu.Unlock()
-	cancelledBy, err := r.shelf.save(ctx, &journal)
+	r.written = append(r.written, journal.Updated)
+	cancelledBy, err := r.write(ctx, &journal)
+	if err != nil {
+		return err
+	}
+	r.written = []time.Time{journal.Updated}
+	r.mu.Lock()
+	r.journal.resourceVersion = journal.resourceVersion
+	r.mu.Unlock()
 	r.noteCancel(cancelledBy)
-	return err
+	return nil
+}
+
+// errTakenOver means that another process has written the journal.
+var errTakenOver = errors.New("another process has taken the operation over")
+
+// write never overwrites another process's progress. A request to cancel, or a write of ours whose
+// reply was lost, also causes a conflict.
+func (r *Run) write(ctx context.Context, journal *Journal) (cancelledBy string, err error) {
+	for {
+		cancelledBy, err = r.shelf.save(ctx, journal)
+		if !apierrors.IsConflict(err) {
+			return cancelledBy, err
+		}
+		stored, err := r.shelf.get(ctx, journal.Name)
+		if err != nil {
+			return "", err
+		}
+		if !slices.ContainsFunc(r.written, stored.Updated.Equal) {
+			return "", errTakenOver
+		}
+		journal.resourceVersion = stored.resourceVersion
+	}
 }
 
 // heartbeat stores progress and looks for a request to cancel. Its errors change nothing: the

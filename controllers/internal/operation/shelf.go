@@ -15,7 +15,8 @@ type shelf interface {
 	list(ctx context.Context, namespace string) ([]*Journal, error)
 	get(ctx context.Context, name state.Name) (*Journal, error)
 	create(ctx context.Context, journal *Journal) error
-	// save returns who has asked for the operation to be cancelled, if anyone.
+	// save returns who has asked for the operation to be cancelled, if anyone. It fails with a
+	// conflict if the stored journal has changed since it was read.
 	save(ctx context.Context, journal *Journal) (cancelledBy string, err error)
 	askToCancel(ctx context.Context, name state.Name) error
 	remove(ctx context.Context, name state.Name) error

@@ -2,9 +2,11 @@
 package system
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/ballast-ops/ballast/controllers/internal/confirmed"
 	"github.com/ballast-ops/ballast/controllers/internal/meta"
@@ -50,6 +52,7 @@ func Merge(title string, proposals ...*Proposal) *Proposal {
 		return proposals[0]
 	}
 	merged := &Proposal{Plan: state.Plan{Title: title, Nothing: true}}
+	var names []string
 	for _, p := range proposals {
 		merged.Plan.Nothing = merged.Plan.Nothing && p.Plan.Nothing
 		merged.Plan.Steps = slices.Concat(merged.Plan.Steps, []string{p.Plan.Title}, p.Plan.Steps)
@@ -58,10 +61,12 @@ func Merge(title string, proposals ...*Proposal) *Proposal {
 			merged.Plan.Table = append(merged.Plan.Table, nil)
 		}
 		merged.Plan.Table = append(merged.Plan.Table, p.Plan.Table...)
-		if p.Plan.TypedName != "" {
-			merged.Plan.TypedName = p.Plan.TypedName
+		merged.Plan.NeedsPerson = cmp.Or(merged.Plan.NeedsPerson, p.Plan.NeedsPerson)
+		if name := p.Plan.TypedName; name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
 		}
 	}
+	merged.Plan.TypedName = strings.Join(names, ",")
 	merged.Do = func(ctx context.Context, report func(state.Progress)) (all state.Outcome, err error) {
 		for _, p := range proposals {
 			if p.Plan.Nothing {

@@ -99,19 +99,19 @@ func (s *System) checkWrites(ctx context.Context, d *draft) error {
 		rights = append(rights, kube.Right{Verb: "patch", Resource: "persistentvolumeclaims"})
 	}
 	if d.plan.Recreate {
-		rights = append(rights, recreationRights()...)
+		rights = append(rights, recreationRights(d.set)...)
 	}
 	if err := client.Require(ctx, namespace, rights...); err != nil {
 		return err
 	}
-	if err := s.checkQuotas(ctx, d); err != nil || d.plan.watches() {
+	if err := s.checkQuotas(ctx, d); err != nil {
 		return err
 	}
+	if d.plan.watches() {
+		return checkCloud(ctx, client, d)
+	}
 	if d.plan.Recreate {
-		if why := unsteady(d.set.StatefulSet); why != "" {
-			return fmt.Errorf("sts/%s cannot be re-created now: %s; wait for that, or grow a claim that cannot wait with pvc/NAME", d.plan.Set, why)
-		}
-		if err := s.recreationOf(namespace, d.plan).rehearse(ctx, d.set); err != nil {
+		if err := s.checkRecreation(ctx, d); err != nil {
 			return err
 		}
 	}
@@ -121,8 +121,29 @@ func (s *System) checkWrites(ctx context.Context, d *draft) error {
 	return checkCloud(ctx, client, d)
 }
 
+func (s *System) checkRecreation(ctx context.Context, d *draft) error {
+	r := s.recreationOf(d.request.Target.Namespace, d.plan)
+	if d.plan.Restore != nil {
+		return r.rehearseRestore(ctx, d.set)
+	}
+	why, err := r.unsteady(ctx, d.set.StatefulSet)
+	if err != nil {
+		return err
+	}
+	if why.reason != "" {
+		return fmt.Errorf("sts/%s cannot be re-created now: %s. A claim that cannot wait can grow with pvc/NAME", d.plan.Set, why.reason)
+	}
+	return r.rehearse(ctx, d.set)
+}
+
 func (s *System) recreationOf(namespace string, p plan) *recreation {
-	return &recreation{client: s.env.Client, set: state.Name{Namespace: namespace, Name: p.Set}, volume: p.Volume, goal: p.Goal, uid: p.UID}
+	r := &recreation{client: s.env.Client, set: state.Name{Namespace: namespace, Name: p.Set}, volume: p.Volume, goal: p.Goal, uid: p.UID}
+	// The owner of a TidbCluster's set is the target itself.
+	r.forced = p.Forced || p.Tidb != nil
+	if p.Restore != nil && p.Restore.AsSaved {
+		r.goal = goal{}
+	}
+	return r
 }
 
 func (s *System) checkQuotas(ctx context.Context, d *draft) error {
@@ -164,6 +185,7 @@ func rehearseClaims(ctx context.Context, client *kube.Client, claims []*claim, g
 
 func checkCloud(ctx context.Context, client *kube.Client, d *draft) error {
 	provider := newCloud(client)
+	provider.byOperator = d.plan.watches()
 	for _, c := range d.claims {
 		if !isBound(c) || !d.plan.Goal.changesClass(c) {
 			continue

@@ -23,6 +23,8 @@ type cloud struct {
 	client  *kube.Client
 	opened  map[string]modifier.Modifier
 	changes map[string]modifier.Change
+	// byOperator is true when changes are only checked, for the TiDB operator to make.
+	byOperator bool
 }
 
 func newCloud(client *kube.Client) *cloud {
@@ -80,6 +82,7 @@ func (k *cloud) describe(ctx context.Context, c *claim, g goal) (change modifier
 		return change, fmt.Errorf("its PersistentVolume %s is not one of the driver %s, so its class cannot be changed", volume.Name, to.Provisioner)
 	}
 	change = modifier.Change{Provisioner: to.Provisioner, Disk: volume.Spec.CSI.VolumeHandle, Zone: zoneOf(volume), From: known[from].Parameters, To: to.Parameters}
+	change.AllowSlower, change.ByOperator = g.AllowSlower, k.byOperator
 	if g.changesRequest(c) {
 		change.Bytes = g.Size.Value()
 	}

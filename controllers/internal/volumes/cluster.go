@@ -2,8 +2,8 @@ package volumes
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,12 +14,6 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// operatorSigns find a release with another Lease name, or one that locks Endpoints, by its Deployment.
-var operatorSigns = kube.Signs{
-	Lease:      "tidb-controller-manager",
-	Deployment: "app.kubernetes.io/name=tidb-operator,app.kubernetes.io/component=controller-manager",
-}
-
 func (s *System) readCluster(ctx context.Context, ref state.Ref) (*tidb.Cluster, error) {
 	object, err := s.env.Client.Dynamic.Resource(tidb.Resource).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 	if err != nil {
@@ -28,10 +22,23 @@ func (s *System) readCluster(ctx context.Context, ref state.Ref) (*tidb.Cluster,
 	return tidb.Decode(object)
 }
 
-func (s *System) patchCluster(ctx context.Context, cluster *tidb.Cluster, patch []byte, options metav1.PatchOptions) error {
-	_, err := s.env.Client.Dynamic.Resource(tidb.Resource).Namespace(cluster.Namespace).Patch(ctx, cluster.Name, types.JSONPatchType, patch, options)
+// patchCluster reads the result back, since an older CRD drops a field that it does not know.
+func (s *System) patchCluster(ctx context.Context, cluster *tidb.Cluster, volume tidb.Volume, g goal, options metav1.PatchOptions) error {
+	patch := cluster.Patch(volume, g.Size, g.Class, g.AttributesClass)
+	object, err := s.env.Client.Dynamic.Resource(tidb.Resource).Namespace(cluster.Namespace).Patch(ctx, cluster.Name, types.JSONPatchType, patch, options)
 	if err != nil {
 		return fmt.Errorf("cannot edit tc/%s: %w", cluster.Name, err)
+	}
+	if cluster, err = tidb.Decode(object); err != nil {
+		return err
+	}
+	switch volume, err = cluster.Choose(volume.Member, volume.Name); {
+	case err != nil:
+		return err
+	case g.AttributesClass != "" && volume.AttributesClass != g.AttributesClass:
+		return fmt.Errorf("tc/%s drops volumeAttributesClassName, so its CRD is older than TiDB Operator v1.6.5: upgrade the CRD and the operator, or resize each pvc/NAME", cluster.Name)
+	case cluster.Patch(volume, g.Size, g.Class, g.AttributesClass) != nil:
+		return fmt.Errorf("tc/%s does not keep %s for volume %s: look at its CRD and its admission webhooks", cluster.Name, g, volume.Name)
 	}
 	return nil
 }
@@ -59,18 +66,23 @@ func (s *System) draftCluster(ctx context.Context, d *draft, follows bool) error
 	if err != nil {
 		return fmt.Errorf("cannot tell whether the TiDB operator is running: %w", err)
 	}
-	if err := s.readSet(ctx, d, cluster.StatefulSet(volume.Member), volume.Name); err != nil {
+	set := cluster.StatefulSet(volume.Member)
+	if err := s.readSet(ctx, d, set, volume.Name); errors.Is(err, errSetMissing) {
+		return fmt.Errorf("sts/%s of %s not found: `ballast check` says if its pods have lost it. ballast does not resize an Advanced StatefulSet; edit the TidbCluster for that", set, request.Target)
+	} else if err != nil {
 		return err
 	}
 	g := d.plan.Goal
 	d.target = cluster
 	d.plan.Tidb = &tidbPlan{Member: volume.Member, From: volume.Size, Follows: follows, Watch: s.env.Policy.StandsBack(state.SystemVolumes, presence)}
-	d.plan.Recreate = !d.plan.watches() && g.changesTemplate(d.template)
+	if !d.plan.watches() {
+		d.draftTemplate(gitOpsOf(cluster))
+	}
 	if err := s.draftOperator(ctx, d, cluster, presence); err != nil {
 		return err
 	}
 	if patch := cluster.Patch(volume, g.Size, g.Class, g.AttributesClass); patch != nil && !follows {
-		if err := s.patchCluster(ctx, cluster, patch, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
+		if err := s.patchCluster(ctx, cluster, volume, g, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
 			return err
 		}
 		d.editsTarget = true
@@ -86,46 +98,6 @@ func (s *System) draftCluster(ctx context.Context, d *draft, follows bool) error
 		return s.draftEviction(ctx, d, cluster)
 	}
 	return nil
-}
-
-func (s *System) draftOperator(ctx context.Context, d *draft, cluster *tidb.Cluster, presence kube.Presence) error {
-	switch {
-	case !d.plan.watches():
-		d.say("No TiDB operator is seen running, so ballast does its part.")
-		return nil
-	case cluster.Spec.EnablePVCReplace || s.operatorReplacesDisks(ctx):
-		return fmt.Errorf("the operator would replace the disks of tc/%s instead of changing them: turn off spec.enablePVCReplace and its VolumeReplacing feature first", cluster.Name)
-	case presence == kube.OperatorUnknown:
-		d.warn("You may not look for the TiDB operator, so it is taken to be running. If it is not, add --manage volumes.")
-	}
-	return nil
-}
-
-func (s *System) operatorReplacesDisks(ctx context.Context) bool {
-	deployments, err := s.env.Client.AppsV1().Deployments("").List(ctx, metav1.ListOptions{LabelSelector: operatorSigns.Deployment})
-	if err != nil {
-		return false
-	}
-	for _, deployment := range deployments.Items {
-		for _, container := range deployment.Spec.Template.Spec.Containers {
-			if strings.Contains(strings.Join(slices.Concat(container.Command, container.Args), " "), "VolumeReplacing=true") {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// yieldToOperator leaves the rest to an operator that has started since the plan was made.
-func (j *job) yieldToOperator(ctx context.Context) error {
-	if j.plan.Tidb == nil || j.plan.watches() {
-		return nil
-	}
-	presence, err := j.operator.Presence(ctx)
-	if presence == kube.OperatorRunning {
-		j.plan.Tidb.Watch, j.plan.Recreate = true, false
-	}
-	return err
 }
 
 // editCluster puts the goal in the TidbCluster before any claim changes, so that an operator
@@ -152,7 +124,7 @@ func (j *job) editCluster(ctx context.Context) error {
 	case cluster.Spec.Paused:
 		return pausedError(cluster)
 	case patch != nil:
-		err = j.patchCluster(ctx, cluster, patch, metav1.PatchOptions{})
+		err = j.patchCluster(ctx, cluster, volume, g, metav1.PatchOptions{})
 	}
 	j.edited = err == nil
 	return err

@@ -15,10 +15,12 @@ import (
 )
 
 const (
-	// undoPatience fits in the time that the engine gives its work to stop.
-	undoPatience = 4 * time.Second
-	// returnPatience bounds the wait for a store to take leaders again.
-	returnPatience = 5 * time.Minute
+	// undoTimeout fits in the grace period of a stop.
+	undoTimeout = 15 * time.Second
+	// stallTimeout is how long a store's leaders may stay put, as they do on a full disk.
+	stallTimeout = 10 * time.Minute
+	// returnTimeout bounds the wait for a store to take leaders again.
+	returnTimeout = 5 * time.Minute
 )
 
 // eviction is in the journal from before it begins until after it is undone.
@@ -33,6 +35,7 @@ type eviction struct {
 // leaderControl is one way to move leaders.
 type leaderControl interface {
 	storeOf(ctx context.Context, pod string) (store tidb.Store, found bool, err error)
+	storesDown(ctx context.Context) ([]string, error)
 	// evict can be repeated, and must be while the eviction is to last.
 	evict(ctx context.Context, e eviction, store tidb.Store) error
 	restore(ctx context.Context, e eviction) error
@@ -54,13 +57,37 @@ func (s *System) draftEviction(ctx context.Context, d *draft, cluster *tidb.Clus
 	control, err := s.leaderControl(ctx, d.request.Target, p.Watch)
 	if err == nil {
 		defer control.close()
-		_, _, err = control.storeOf(ctx, d.plan.Set+"-0")
+		err = requireStoresUp(ctx, control)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot evict leaders: %w; fix that, or drop --evict-leaders", err)
 	}
 	d.say("Move the leaders off each store first, waiting up to %s (spec.tikv.evictLeaderTimeout), and let them back after.", state.Span(p.EvictTimeout))
 	return nil
+}
+
+// requireStoresUp is needed since the operator begins no eviction while a store is down, and
+// without it the leaders may have nowhere to go.
+func requireStoresUp(ctx context.Context, control leaderControl) error {
+	down, err := control.storesDown(ctx)
+	if len(down) > 0 {
+		return fmt.Errorf("the store of %s", state.Some(down, 3))
+	}
+	return err
+}
+
+// leaderCount notices leaders that have stopped leaving a store.
+type leaderCount struct {
+	pod    string
+	lowest int
+	since  time.Time
+}
+
+func (c *leaderCount) stalled(pod string, leaders int, now time.Time) bool {
+	if pod != c.pod || leaders < c.lowest {
+		*c = leaderCount{pod, leaders, now}
+	}
+	return now.Sub(c.since) > stallTimeout
 }
 
 // evictor keeps the leaders off one store at a time.
@@ -70,6 +97,7 @@ type evictor struct {
 	byOperator bool
 	// passed holds the pods whose leaders are no longer waited for.
 	passed map[string]bool
+	count  leaderCount
 }
 
 func (e *evictor) open(ctx context.Context, byOperator bool) (err error) {
@@ -98,6 +126,11 @@ func (e *evictor) clear(ctx context.Context, pod string, needed bool) (waiting s
 	if err := e.open(ctx, current == nil && e.plan.watches() || current != nil && current.ByOperator); err != nil {
 		return "", err
 	}
+	if !e.passed[pod] {
+		if err := requireStoresUp(ctx, e.control); err != nil {
+			return "", fmt.Errorf("cannot evict the leaders of %s: %w; fix that, or drop --evict-leaders", pod, err)
+		}
+	}
 	store, found, err := e.control.storeOf(ctx, pod)
 	switch {
 	case err != nil:
@@ -121,6 +154,8 @@ func (e *evictor) clear(ctx context.Context, pod string, needed bool) (waiting s
 		return e.pass(pod, ""), nil
 	case time.Since(current.Since) > e.plan.Tidb.EvictTimeout:
 		return e.pass(pod, fmt.Sprintf("%s had not left when the timeout ran out", state.Count(store.Leaders, "leader"))), nil
+	case e.count.stalled(pod, store.Leaders, time.Now()):
+		return "", fmt.Errorf("no leader has left %s for %s, with %d to go; if a disk is full, run the command without --evict-leaders", pod, state.Span(stallTimeout), store.Leaders)
 	}
 	return fmt.Sprintf("evicting leaders from %s, %d left", pod, store.Leaders), nil
 }
@@ -149,8 +184,8 @@ func (e *evictor) restore(ctx context.Context) error {
 		if err != nil || !found || store.Up && !store.Evicting {
 			return err
 		}
-		if time.Since(began) > returnPatience {
-			return operation.Unfinished(fmt.Errorf("the store of %s is not back after %s; look at it before going on", current.Pod, state.Span(returnPatience)))
+		if time.Since(began) > returnTimeout {
+			return operation.Unfinished(fmt.Errorf("the store of %s is not back after %s; look at it before going on", current.Pod, state.Span(returnTimeout)))
 		}
 		progress := e.run.Journal().Progress
 		progress.Detail = "waiting for the store of " + current.Pod + " to take leaders again"
@@ -186,7 +221,7 @@ func (e *evictor) leave(ctx context.Context, ended error) error {
 	if e.saved.Eviction == nil || e.run.Held() != nil {
 		return ended
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoPatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 	defer cancel()
 	err := e.undo(ctx)
 	switch {

@@ -36,6 +36,8 @@ type goal struct {
 	Size            resource.Quantity `json:"size,omitzero"`
 	Class           string            `json:"class,omitempty"`
 	AttributesClass string            `json:"attributesClass,omitempty"`
+	// AllowSlower lets a class change lower a disk's IOPS or throughput.
+	AllowSlower bool `json:"allowSlower,omitempty"`
 }
 
 func (g goal) String() string {

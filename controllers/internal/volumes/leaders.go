@@ -95,6 +95,8 @@ func (t throughPD) storeOf(ctx context.Context, pod string) (tidb.Store, bool, e
 	return t.pd.StoreOf(ctx, pod, t.namespace)
 }
 
+func (t throughPD) storesDown(ctx context.Context) ([]string, error) { return t.pd.StoresDown(ctx) }
+
 func (t throughPD) evict(ctx context.Context, e eviction, store tidb.Store) error {
 	if store.Evicting || store.ID != e.Store {
 		return nil
@@ -119,6 +121,14 @@ func (t *throughOperator) storeOf(ctx context.Context, pod string) (tidb.Store, 
 	}
 	store, found := cluster.StoreOf(pod)
 	return store, found, nil
+}
+
+func (t *throughOperator) storesDown(ctx context.Context) ([]string, error) {
+	cluster, err := t.readCluster(ctx, t.ref)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", t.ref, err)
+	}
+	return cluster.StoresDown(), nil
 }
 
 func (t *throughOperator) evict(ctx context.Context, e eviction, _ tidb.Store) error {

@@ -111,17 +111,3 @@ func (m manifest) survives(admitted manifest) error {
 	}
 	return nil
 }
-
-// unsteady says what must end before a StatefulSet can be replaced without disturbing its pods.
-// Under OnDelete the current revision may never catch up, so the pods are counted as well.
-func unsteady(set *appsv1.StatefulSet) string {
-	switch status := set.Status; {
-	case status.ObservedGeneration < set.Generation:
-		return "its controller has not yet seen its last edit"
-	case status.CurrentRevision != status.UpdateRevision && status.UpdatedReplicas < max(status.Replicas, ptr.Deref(set.Spec.Replicas, 1)):
-		return fmt.Sprintf("a rollout is under way, with %d of %d pods updated", status.UpdatedReplicas, ptr.Deref(set.Spec.Replicas, 1))
-	case status.Replicas > ptr.Deref(set.Spec.Replicas, 1):
-		return "a scale-down is under way"
-	}
-	return ""
-}

@@ -7,14 +7,11 @@ import (
 	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
-	"github.com/ballast-ops/ballast/controllers/internal/volumes/tidb"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -41,6 +38,10 @@ type plan struct {
 	Skip     []string `json:"skip,omitempty"`
 	Parallel int      `json:"parallel,omitempty"`
 	Recreate bool     `json:"recreate,omitempty"`
+	// Forced re-creates a StatefulSet even if something else manages it.
+	Forced bool `json:"forced,omitempty"`
+	// Restore is set when the StatefulSet is missing, and is to be created from its saved copy.
+	Restore *restorePlan `json:"restore,omitempty"`
 	// Remains says what the user still has to edit.
 	Remains string    `json:"remains,omitempty"`
 	Tidb    *tidbPlan `json:"tidb,omitempty"`
@@ -145,52 +146,6 @@ func overQuota(quota corev1.ResourceQuota, claims []*claim, g goal) error {
 		}
 	}
 	return nil
-}
-
-// ownersEdit says what remains to be done for a StatefulSet that an operator would put back.
-func ownersEdit(set *appsv1.StatefulSet) string {
-	if len(set.OwnerReferences) == 0 {
-		return ""
-	}
-	owner := &set.OwnerReferences[0]
-	if controller := metav1.GetControllerOf(set); controller != nil {
-		owner = controller
-	}
-	edit := fmt.Sprintf("%s %s owns sts/%s and still needs the same edit, or new pods get the old volume", owner.Kind, owner.Name, set.Name)
-	if member := strings.TrimPrefix(set.Name, owner.Name+"-"); owner.Kind == "TidbCluster" && slices.Contains(tidb.Members(), member) {
-		edit += fmt.Sprintf("; `ballast resize tc/%s -n %s --member %s` makes it", owner.Name, set.Namespace, member)
-	}
-	if redis := redisOf(set); redis != "" {
-		edit += fmt.Sprintf("; `ballast resize redis/%s -n %s` makes it", redis, set.Namespace)
-	}
-	return edit
-}
-
-// redisOf names the Redis resource that owns a StatefulSet, if it is of the kind that ballast edits.
-func redisOf(set *appsv1.StatefulSet) string {
-	if owner := metav1.GetControllerOf(set); owner != nil && owner.Kind == "Redis" && strings.HasPrefix(owner.APIVersion, "operators.cloud.tencent.com/") {
-		return owner.Name
-	}
-	return ""
-}
-
-// keeperOf names the deployment tool whose source still holds the old size.
-func keeperOf(object metav1.Object) string {
-	labels, notes := object.GetLabels(), object.GetAnnotations()
-	application, _, _ := strings.Cut(notes["argocd.argoproj.io/tracking-id"], ":")
-	for _, keeper := range [][2]string{
-		{"Flux HelmRelease", labels["helm.toolkit.fluxcd.io/name"]}, {"Flux Kustomization", labels["kustomize.toolkit.fluxcd.io/name"]},
-		{"Argo CD application", application}, {"Argo CD application", labels["argocd.argoproj.io/instance"]},
-		{"Helm release", notes["meta.helm.sh/release-name"]},
-	} {
-		if keeper[1] != "" {
-			return keeper[0] + " " + keeper[1]
-		}
-	}
-	if labels["app.kubernetes.io/managed-by"] == "Helm" {
-		return "Its Helm chart"
-	}
-	return ""
 }
 
 // outstanding reports whether an operation has anything to do or wait for on a claim.

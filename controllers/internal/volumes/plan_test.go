@@ -43,26 +43,42 @@ func TestTheToolThatHoldsTheOldSizeIsNamed(t *testing.T) {
 		"Flux Kustomization shop":  {Labels: map[string]string{"kustomize.toolkit.fluxcd.io/name": "shop"}},
 		"Flux HelmRelease shop":    {Labels: map[string]string{"helm.toolkit.fluxcd.io/name": "shop", "app.kubernetes.io/managed-by": "Helm"}},
 	} {
-		if got := keeperOf(&meta); got != want {
+		if got := sourceOf(&meta); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }
 
-func TestUnsteady(t *testing.T) {
-	for name, c := range map[string]struct {
-		status appsv1.StatefulSetStatus
-		want   bool
+func TestASetThatOnlyHelmInstalledHasNoManager(t *testing.T) {
+	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{
+		Labels:      map[string]string{"app.kubernetes.io/instance": "shop", "app.kubernetes.io/managed-by": "Helm", "application": "spilo"},
+		Annotations: map[string]string{helmRelease: "shop"},
+	}}
+	if by := managerOf(set); by != nil {
+		t.Errorf("got %+v", by)
+	}
+}
+
+func TestAWaitNamesItsPodsAndSaysWhetherItCanEnd(t *testing.T) {
+	pod := func(name, revision string, ready corev1.ConditionStatus) corev1.Pod {
+		return corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{appsv1.StatefulSetRevisionLabel: revision}},
+			Status:     corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: ready}}},
+		}
+	}
+	for want, c := range map[string]struct {
+		partition int32
+		pods      []corev1.Pod
 	}{
-		"no pod ready":          {appsv1.StatefulSetStatus{ObservedGeneration: 2, Replicas: 1}, false},
-		"edit not seen":         {appsv1.StatefulSetStatus{ObservedGeneration: 1, Replicas: 3}, true},
-		"scale-down":            {appsv1.StatefulSetStatus{ObservedGeneration: 2, Replicas: 4}, true},
-		"rollout":               {appsv1.StatefulSetStatus{ObservedGeneration: 2, Replicas: 3, UpdateRevision: "b", UpdatedReplicas: 2}, true},
-		"OnDelete, all updated": {appsv1.StatefulSetStatus{ObservedGeneration: 2, Replicas: 3, UpdateRevision: "b", UpdatedReplicas: 3}, false},
+		"with db-0 still to be replaced; waiting will end it":        {0, []corev1.Pod{pod("db-0", "a", "True"), pod("db-1", "b", "True")}},
+		"waiting ends only once db-1 is Ready":                       {0, []corev1.Pod{pod("db-0", "a", "True"), pod("db-1", "b", "False")}},
+		"keeps db-0 on the old template, so waiting will not end it": {1, []corev1.Pod{pod("db-0", "a", "True"), pod("db-1", "b", "True")}},
+		"with db-2 still to go; waiting will end it":                 {0, []corev1.Pod{pod("db-0", "b", "True"), pod("db-2", "b", "False")}},
 	} {
-		set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Generation: 2}, Spec: appsv1.StatefulSetSpec{Replicas: new(int32(3))}, Status: c.status}
-		if got := unsteady(set); (got != "") != c.want {
-			t.Errorf("%s: got %q", name, got)
+		set := &appsv1.StatefulSet{Spec: appsv1.StatefulSetSpec{Replicas: new(int32(2))}, Status: appsv1.StatefulSetStatus{UpdateRevision: "b"}}
+		set.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateStatefulSetStrategy{Partition: &c.partition}
+		if got := explainUnsteady(set, c.pods); !strings.Contains(got.reason, want) || got.endless != (c.partition > 0) {
+			t.Errorf("got %+v, want %q", got, want)
 		}
 	}
 }

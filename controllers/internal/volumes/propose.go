@@ -2,12 +2,14 @@ package volumes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
@@ -33,6 +35,8 @@ type draft struct {
 	template *claim
 	// editsTarget is true when a TidbCluster is to be patched.
 	editsTarget bool
+	// remains says what is left for the user to do, in sentences.
+	remains []string
 	// journals are the namespace's, the newest first.
 	journals []*operation.Journal
 }
@@ -77,6 +81,7 @@ func (s *System) propose(ctx context.Context, request state.ResizeRequest, follo
 	if err != nil {
 		return nil, err
 	}
+	d.plan.Remains = strings.TrimSuffix(strings.Join(d.remains, " "), ".")
 	if !d.plan.Recreate && !d.editsTarget && !slices.ContainsFunc(d.claims, func(c *claim) bool { return outstanding(c, d.plan.Goal) }) {
 		return system.Nothing(d.nothingToDo()), nil
 	}
@@ -97,7 +102,7 @@ func (d *draft) spec() operation.Spec {
 }
 
 func (d *draft) setGoal() {
-	d.plan.Goal = goal{Class: d.request.Class, AttributesClass: d.request.AttributesClass}
+	d.plan.Goal = goal{Class: d.request.Class, AttributesClass: d.request.AttributesClass, AllowSlower: d.request.AllowSlower}
 	if !d.request.Size.IsZero() {
 		d.plan.Goal.Size = d.request.Size.From(baseSize(d.claims, d.template))
 	}
@@ -118,7 +123,7 @@ func (s *System) draftClaim(ctx context.Context, d *draft) error {
 	if d.workload = set; set == "" {
 		d.workload = "pvc-" + c.Name
 	} else {
-		d.warn("The template of sts/%s stays as it is; `ballast resize sts/%s -n %s` changes it with all its claims.", set, set, c.Namespace)
+		d.warn("The template of sts/%s stays as it is; `ballast resize sts/%s -n %s` covers all its claims.", set, set, c.Namespace)
 	}
 	if err != nil {
 		return err
@@ -157,16 +162,18 @@ func templateWithStem(set *appsv1.StatefulSet, stem string) *claim {
 }
 
 func (s *System) draftSet(ctx context.Context, d *draft) error {
-	if err := s.readSet(ctx, d, d.request.Target.Name, d.request.Volume); err != nil {
+	err := s.readSet(ctx, d, d.request.Target.Name, d.request.Volume)
+	if errors.Is(err, errSetMissing) {
+		return s.draftRestore(ctx, d)
+	} else if err != nil {
 		return err
 	}
 	d.target = d.set
-	if d.plan.Goal.changesTemplate(d.template) {
-		d.plan.Remains = ownersEdit(d.set.StatefulSet)
-		d.plan.Recreate = d.plan.Remains == ""
-	}
+	d.draftTemplate(managerOf(d.set.StatefulSet))
 	return nil
 }
+
+var errSetMissing = errors.New("the StatefulSet does not exist")
 
 // readSet fills in a StatefulSet, one of its templates, that template's claims, and the goal.
 func (s *System) readSet(ctx context.Context, d *draft, name, volume string) (err error) {
@@ -177,19 +184,26 @@ func (s *System) readSet(ctx context.Context, d *draft, name, volume string) (er
 	if err := s.env.Operations.Check(ctx, d.spec()); state.IsRefusal(err) {
 		return err
 	}
-	if d.set, err = (&recreation{client: s.env.Client, set: set}).read(ctx); err != nil {
+	d.set, err = (&recreation{client: s.env.Client, set: set}).read(ctx)
+	if apierrors.IsNotFound(err) {
+		return errSetMissing
+	} else if err != nil {
 		return kube.ReadError(err, ref, listHint)
 	}
 	if d.set.DeletionTimestamp != nil {
 		return fmt.Errorf("%s is being deleted; resize a claim that it leaves with pvc/NAME", ref)
 	}
+	return s.readTemplate(ctx, d, volume)
+}
+
+func (s *System) readTemplate(ctx context.Context, d *draft, volume string) (err error) {
 	if d.template, err = chooseTemplate(d.set.StatefulSet, volume); err != nil {
 		return err
 	}
-	if d.claims, err = ClaimsOf(ctx, s.env.Client, set, d.template.Name); err != nil {
+	if d.claims, err = ClaimsOf(ctx, s.env.Client, kube.NameOf(d.set), d.template.Name); err != nil {
 		return err
 	}
-	d.plan.Set, d.plan.UID, d.plan.Volume = name, d.set.UID, d.template.Name
+	d.plan.Set, d.plan.UID, d.plan.Volume = d.set.Name, d.set.UID, d.template.Name
 	d.setGoal()
 	return nil
 }
@@ -210,72 +224,4 @@ func chooseTemplate(set *appsv1.StatefulSet, volume string) (*claim, error) {
 		return nil, fmt.Errorf("sts/%s has several volumes; choose one of: %s", set.Name, strings.Join(choices, ", "))
 	}
 	return nil, fmt.Errorf("sts/%s has no volume %q; choose one of: %s", set.Name, volume, strings.Join(choices, ", "))
-}
-
-func (d *draft) nothingToDo() string {
-	text := fmt.Sprintf("%s already satisfies %s: nothing to do.", d.request.Target, d.plan.Goal)
-	for _, c := range d.claims {
-		if !isBound(c) {
-			text += fmt.Sprintf(" %s is waiting to bind, and cannot change until then.", c.Name)
-		}
-	}
-	if d.plan.Remains != "" {
-		text += " " + d.plan.Remains + "."
-	}
-	return text
-}
-
-func (s *System) describe(ctx context.Context, d *draft) {
-	p, target := d.plan, d.request.Target
-	d.shown.Title = fmt.Sprintf("Resize %s to %s", target, p.Goal)
-	if p.Volume != "" {
-		d.shown.Title = fmt.Sprintf("Resize volume %s of %s to %s", p.Volume, target, p.Goal)
-	}
-	mounted := s.mountedClaims(ctx, target.Namespace)
-	d.shown.Table = [][]string{{"CLAIM", "FROM", "TO", ""}}
-	for _, c := range d.claims {
-		d.shown.Table = append(d.shown.Table, planRow(c, p.Goal, mounted == nil || mounted[c.Name]))
-		if isBound(c) && p.Goal.changesRequest(c) {
-			d.warn("Growth cannot be undone: a volume never shrinks.")
-		}
-		if leaps(c, p.Goal) && d.shown.TypedName == "" {
-			d.shown.TypedName = target.Name
-			d.warn("%s is more than %d times the present %s.", &p.Goal.Size, TypedAbove, capacityOf(c))
-		}
-	}
-	if d.request.Size.Relative() {
-		d.shown.NeedsPerson = repeats(p, d.claims, d.journals, time.Now())
-	}
-	if keeper := keeperOf(d.target); keeper != "" {
-		d.warn("%s still holds the old value: change it there too, or its next sync will fail or undo this.", keeper)
-	}
-	switch {
-	case p.watches():
-		d.say("Watch the operator change the claims.")
-	case p.Claim != "":
-		d.say("Change the claim, and wait for its driver. No pod restarts.")
-	case len(d.claims) > 0:
-		d.say("Change the claims, %s. No pod restarts.", p.pace())
-	}
-	if p.Recreate {
-		d.say("Save sts/%s, delete it without its pods or claims, and create it with the new template. That step cannot be cancelled.", p.Set)
-	}
-	if p.Remains != "" {
-		d.warn("The StatefulSet is not re-created: %s.", p.Remains)
-	}
-}
-
-// mountedClaims is nil when pods cannot be read.
-func (s *System) mountedClaims(ctx context.Context, namespace string) map[string]bool {
-	pods, err := s.env.Client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil
-	}
-	mounted := map[string]bool{}
-	for i := range pods.Items {
-		for _, name := range claimNames(&pods.Items[i]) {
-			mounted[name] = mounted[name] || mounts(&pods.Items[i], name)
-		}
-	}
-	return mounted
 }

@@ -8,22 +8,15 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
-)
-
-const (
-	savedPrefix = "ballast-saved-"
-	// The Secret's type is the version of its format.
-	savedType = corev1.SecretType("ballast.ops/statefulset.v1")
-	savedKey  = "statefulset.json"
 )
 
 // recreation replaces a StatefulSet. It goes by what it observes: the old one is saved and
@@ -35,6 +28,8 @@ type recreation struct {
 	goal   goal
 	// uid is the only StatefulSet that may be deleted.
 	uid types.UID
+	// forced deletes it even if something else manages it.
+	forced bool
 	// seal is that of the only saved copy that may be used; empty until the delete is under way.
 	seal string
 	// beforeDelete stores the seal, and must succeed first.
@@ -43,21 +38,34 @@ type recreation struct {
 	// standing is true when the last step saw the StatefulSet there and left it so; replaced,
 	// when that was the new one.
 	standing, replaced bool
+	// leftTo is set when the last step left the old one to what has come to manage it.
+	leftTo *manager
+	// note is something that the result must say.
+	note string
 }
 
-func recreationRights() []kube.Right {
-	return []kube.Right{
+func recreationRights(set manifest) []kube.Right {
+	rights := []kube.Right{
 		{Verb: "delete", Group: "apps", Resource: "statefulsets"}, {Verb: "create", Group: "apps", Resource: "statefulsets"},
 		{Verb: "get", Group: "apps", Resource: "controllerrevisions"},
 		{Verb: "create", Resource: "secrets"}, {Verb: "get", Resource: "secrets"}, {Verb: "delete", Resource: "secrets"},
 	}
+	if isApplied(set) {
+		rights = append(rights, kube.Right{Verb: "patch", Group: "apps", Resource: "statefulsets"})
+	}
+	return rights
+}
+
+// isApplied reports whether a tool keeps the set by server-side apply, and so needs its fields back.
+func isApplied(set manifest) bool {
+	return slices.ContainsFunc(set.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Operation == metav1.ManagedFieldsOperationApply
+	})
 }
 
 func (r *recreation) sets() dynamic.ResourceInterface {
 	return r.client.Dynamic.Resource(appsv1.SchemeGroupVersion.WithResource("statefulsets")).Namespace(r.set.Namespace)
 }
-
-func (r *recreation) secretName() string { return savedPrefix + r.set.Name }
 
 func (r *recreation) read(ctx context.Context) (manifest, error) {
 	whole, err := r.sets().Get(ctx, r.set.Name, metav1.GetOptions{})
@@ -90,8 +98,15 @@ func (r *recreation) step(ctx context.Context) (waiting string, err error) {
 		return r.finish(ctx, live)
 	case live.UID != r.uid:
 		return "", fmt.Errorf("something else has created sts/%s again with the old template: change the size in its source, then run the command again", r.set.Name)
-	case unsteady(live.StatefulSet) != "":
-		return unsteady(live.StatefulSet), nil
+	case !r.forced && managerOf(live.StatefulSet) != nil:
+		r.leftTo = managerOf(live.StatefulSet)
+		return "", nil
+	}
+	switch why, err := r.unsteady(ctx, live.StatefulSet); {
+	case why.endless:
+		return "", fmt.Errorf("sts/%s keeps its old template: %s, then run the command again", r.set.Name, why.reason)
+	case why.reason != "" || err != nil:
+		return why.reason, err
 	}
 	if err := r.rehearse(ctx, live); err != nil {
 		return "", err
@@ -171,47 +186,6 @@ func (r *recreation) delete(ctx context.Context, live manifest) error {
 	return nil
 }
 
-// save gives the Secret no owner, so that no other deletion can take the only copy with it.
-func (r *recreation) save(ctx context.Context, live manifest) error {
-	text, err := live.whole.MarshalJSON()
-	if err != nil {
-		return err
-	}
-	secrets := r.client.CoreV1().Secrets(r.set.Namespace)
-	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: r.secretName(), Labels: map[string]string{kube.ManagedByLabel: kube.FieldManager}},
-		Type:       savedType, Immutable: new(true), Data: map[string][]byte{savedKey: text},
-	}
-	if _, err = secrets.Create(ctx, secret, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
-		return err
-	}
-	saved, err := r.load(ctx)
-	if err != nil || saved.ResourceVersion == live.ResourceVersion {
-		return err
-	}
-	if err = secrets.Delete(ctx, secret.Name, metav1.DeleteOptions{}); err == nil {
-		_, err = secrets.Create(ctx, secret, metav1.CreateOptions{})
-	}
-	return err
-}
-
-func (r *recreation) load(ctx context.Context) (manifest, error) {
-	secret, err := r.client.CoreV1().Secrets(r.set.Namespace).Get(ctx, r.secretName(), metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return manifest{}, errors.New("no saved copy of it exists")
-	} else if err != nil {
-		return manifest{}, err
-	}
-	whole := &unstructured.Unstructured{}
-	// The decoder's error would quote the Secret.
-	if secret.Type == savedType && whole.UnmarshalJSON(secret.Data[savedKey]) == nil && kube.NameOf(whole) == r.set {
-		if saved, err := manifestOf(whole); err == nil {
-			return saved, nil
-		}
-	}
-	return manifest{}, fmt.Errorf("secret/%s is not a StatefulSet that this ballast saved", secret.Name)
-}
-
 func (r *recreation) create(ctx context.Context) error {
 	saved, err := r.load(ctx)
 	if err == nil && saved.seal() != r.seal {
@@ -235,32 +209,23 @@ func (r *recreation) create(ctx context.Context) error {
 
 func (r *recreation) finish(ctx context.Context, live manifest) (waiting string, err error) {
 	saved, err := r.load(ctx)
-	if kube.IsTransient(err) || ctx.Err() != nil {
-		return "", err
-	} else if err != nil {
-		return "", nil // nothing of ours is left to tidy
-	}
-	if live.Status.ObservedGeneration == 0 {
+	switch {
+	case errors.Is(err, errNoCopy), errors.Is(err, errForeignCopy):
+		return "", nil // an earlier entry has finished, or there is nothing to hand back
+	case err != nil:
+		return "", operation.Unfinished(fmt.Errorf("sts/%s is back, but its saved copy cannot be read: %w", r.set.Name, err))
+	case live.Status.ObservedGeneration == 0:
 		return "waiting for it to adopt its pods", nil
 	}
-	if err := r.restoreManagers(ctx, saved, live); kube.IsTransient(err) {
-		return "", err
+	if err := r.restoreManagers(ctx, saved, live); apierrors.IsForbidden(err) && !isApplied(saved) {
+		r.note = "its field managers were not restored, since you may not patch it"
+	} else if err != nil {
+		return "", operation.Unfinished(fmt.Errorf("sts/%s is back, but its field managers are not, so the next server-side apply would conflict: %w", r.set.Name, err))
 	}
-	if err := r.client.CoreV1().Secrets(r.set.Namespace).Delete(ctx, r.secretName(), metav1.DeleteOptions{}); kube.IsTransient(err) {
-		return "", err
+	if err := r.discard(ctx); err != nil {
+		return "", operation.Unfinished(err)
 	}
 	return "", nil
-}
-
-// discard removes a saved copy that was never needed. One left behind is replaced by the next.
-func (r *recreation) discard(ctx context.Context) {
-	saved, err := r.load(ctx)
-	if err != nil {
-		return
-	}
-	if live, err := r.read(ctx); err == nil && live.UID == saved.UID && live.DeletionTimestamp == nil {
-		_ = r.client.CoreV1().Secrets(r.set.Namespace).Delete(ctx, r.secretName(), metav1.DeleteOptions{})
-	}
 }
 
 // restoreManagers hands each field back to the tool that owned it. A create makes every field

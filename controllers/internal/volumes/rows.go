@@ -71,7 +71,7 @@ func newLister(s *System) *lister {
 func (l *lister) start() {
 	l.claims.OnChange(func(before, after *claim) { l.rows.Add(kube.NameOf(kube.Either(before, after))) })
 	l.sets.OnChange(func(before, after *appsv1.StatefulSet) {
-		if before == nil || after == nil {
+		if before == nil || after == nil || managerName(before) != managerName(after) {
 			l.refreshStems(stemsOfSet(kube.Either(before, after))...)
 		}
 	})
@@ -194,7 +194,7 @@ func (l *lister) place(c *claim, row *state.Volume) (w *wish, invalid error) {
 	if sets := l.setsByStem.Get(stem); len(sets) > 0 {
 		template := templateWithStem(sets[0], stem.Name)
 		row.Workload, row.Template, row.TemplateSize = sets[0].Name, template.Name, requestOf(template).String()
-		row.Redis = state.Clean(redisOf(sets[0]))
+		row.Redis, row.ManagedBy = state.Clean(redisOf(sets[0])), state.Clean(managerName(sets[0]))
 	}
 	return l.wishes.of(c, stem, row)
 }

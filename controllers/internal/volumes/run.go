@@ -2,7 +2,6 @@ package volumes
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
-	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
@@ -62,12 +60,14 @@ func (s *System) resize(ctx context.Context, run *operation.Run, p plan) (outcom
 		j.leaders = &evictor{job: j}
 		defer func() { err = j.leaders.leave(ctx, err) }()
 	}
+	if p.Restore != nil && run.Journal().Step == "" {
+		j.saved.Seal = p.Restore.Seal
+		if err := j.reach(ctx, stepRecreate, true); err != nil {
+			return outcome, err
+		}
+	}
 	if p.Recreate {
-		defer func() {
-			if err != nil && !run.Journal().Critical && !kube.IsTransient(err) {
-				s.recreationOf(j.target.Namespace, p).discard(ctx)
-			}
-		}()
+		defer func() { err = j.discardCopy(ctx, err) }()
 	}
 	if !j.pastReturn() {
 		if err := j.changeClaims(ctx); err != nil {
@@ -157,7 +157,8 @@ func (j *job) growAll(ctx context.Context) error {
 	var left []string
 	for _, c := range claims {
 		j.steps.mounters[c.Name] = j.plan.podOf(c.Name)
-		if delete(j.notes, c.Name); !isBound(c) || outstanding(c, j.plan.Goal) {
+		delete(j.notes, c.Name)
+		if !isBound(c) || outstanding(c, j.plan.Goal) {
 			left = append(left, c.Name)
 		}
 	}
@@ -229,7 +230,7 @@ func (j *job) advance(ctx context.Context, name string) (now standing, err error
 	case !j.plan.watches():
 		now, err = j.steps.step(ctx, c)
 	case isBound(c) && (g.changesRequest(c) || g.changesClass(c) || g.changesAttributes(c)):
-		now.reason = "waiting for the TiDB operator"
+		now, err = j.awaitOperator(ctx, c)
 	default:
 		now, err = j.steps.observe(ctx, c)
 	}
@@ -251,61 +252,6 @@ func (j *job) advance(ctx context.Context, name string) (now standing, err error
 	return now, err
 }
 
-// outlast gives a context that ends with stop, or in a critical step after the grace period, so
-// that neither Ctrl-C nor a dropped terminal leaves the pods without their StatefulSet.
-func (j *job) outlast(stop context.Context) (context.Context, func()) {
-	graced, release := j.run.WithGrace(stop)
-	ctx, cancel := context.WithCancelCause(graced)
-	forget := context.AfterFunc(stop, func() {
-		if !j.run.Journal().Critical {
-			cancel(context.Cause(stop))
-		}
-	})
-	return ctx, func() { forget(); cancel(nil); release() }
-}
-
-// recreate is critical from just before the delete until the StatefulSet is seen standing again.
-func (j *job) recreate(stop context.Context) error {
-	ctx, release := j.outlast(stop)
-	defer release()
-	r := j.recreationOf(j.target.Namespace, j.plan)
-	r.seal = j.saved.Seal
-	r.beforeDelete = func(ctx context.Context, seal string) error {
-		j.saved.Seal = seal
-		return j.reach(ctx, stepRecreate, true)
-	}
-	for j.movedAt = time.Now(); ; {
-		if j.run.CancelAsked() && !j.pastReturn() && !r.replaced {
-			return j.cancelled()
-		}
-		if stop.Err() != nil && !j.pastReturn() {
-			return stop.Err()
-		}
-		if err := j.run.Held(); err != nil {
-			return err
-		}
-		waiting, err := r.step(ctx)
-		if r.standing && j.run.Journal().Critical && !kube.IsTransient(err) && ctx.Err() == nil {
-			step := stepClaims
-			if r.replaced {
-				step = stepTidy
-			}
-			j.saved.Seal, r.seal = "", ""
-			err = errors.Join(err, j.reach(ctx, step, false))
-		}
-		if err != nil || waiting == "" {
-			return err
-		}
-		if stop.Err() != nil {
-			waiting += "; stopping once it is back"
-		}
-		j.report(j.total, "sts/"+j.plan.Set+": "+waiting)
-		if err := j.pause(ctx); err != nil {
-			return err
-		}
-	}
-}
-
 func (j *job) summary() string {
 	finished, count := j.total, state.Count(j.total, "claim")
 	for name := range j.notes {
@@ -315,7 +261,10 @@ func (j *job) summary() string {
 		}
 	}
 	text := fmt.Sprintf("%s: %s at %s", j.target, count, j.plan.Goal)
-	if j.plan.Recreate {
+	switch {
+	case j.plan.Restore != nil:
+		text += ", and the StatefulSet is back"
+	case j.plan.Recreate:
 		text += ", and the template with them"
 	}
 	parts := []string{text}

@@ -27,6 +27,7 @@ type System struct {
 func New(env *system.Env, workloadOf func(*corev1.Pod) string) *System {
 	s := &System{env: env, workloadOf: workloadOf, operator: kube.NewDetector(env.Client, operatorSigns)}
 	operation.Register(env.Operations, operationKind, s.resize)
+	env.Operations.SetReviewer(operationKind, s.review)
 	return s
 }
 

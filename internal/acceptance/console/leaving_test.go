@@ -92,7 +92,11 @@ func TestOverASlowSSHLinkThatDrops(t *testing.T) {
 		t.Fatalf("the resize is %s", got)
 	}
 	proxy.Intercept(nil)
-	user.Open(80, 24, "--view", "volumes").See(`(?s)(2Gi +2Gi [^\n]*Modified.*){4}`)
+	screen = user.Open(80, 24, "--view", "volumes")
+	screen.See(`is interrupted`, `● live`)
+	screen.Type("o")
+	screen.Confirm()
+	screen.See(`(?s)(2Gi +2Gi [^\n]*Modified.*){4}`)
 	driver.Becomes(t, string(state.Done), operation)
 }
 

@@ -46,19 +46,31 @@ func TestTheKeySaysWhyAVolumeCannotGrow(t *testing.T) {
 	terminal.See(`Cannot resize: .*class fixed`)
 }
 
-func TestTheConsoleContinuesOnlyItsUsersOwnResize(t *testing.T) {
+func TestOpeningTheConsoleResumesNothing(t *testing.T) {
 	s := parallelScene(t)
 	s.database(2, "", nil)
 	before := s.identities()
 	s.killAfter("PATCH-persistentvolumeclaims-1", resizeArgs...)
+	written := len(s.writes())
 
-	others := s.colleague().Open(120, 30, "--view", "volumes")
-	others.See(`data-db-0 +20Gi +20Gi`, `interrupted`)
-	s.equal("sizes under someone else's console", s.sizes(), "20Gi/20Gi 10Gi/10Gi")
-
-	s.Open(120, 30, "--view", "volumes")
+	terminal := s.Open(80, 24, "--view", "volumes")
+	terminal.See(`data-db-0 +20Gi +20Gi`, `resize sts/db is interrupted +o resumes`, `● live`)
+	terminal.Type("o")
+	terminal.See(`Continue resize-db`, `data-db-1 +10Gi +20Gi`, `Stop it instead`)
+	s.equal("writes before the answer", s.writes()[written:], "[]")
+	terminal.Confirm()
 	s.eventually("the operation", func() any { return s.lastOperation().State }, "done")
 	s.isWhole(before, false)
+}
+
+func TestAFailureInTheConsoleSuggestsACompleteCommand(t *testing.T) {
+	s := parallelScene(t)
+	s.stalledDatabase(2)
+	terminal := s.resizeInConsole()
+	terminal.See(`0/2 claims`)
+	terminal.Type("q")
+	terminal.Confirm()
+	s.ends(terminal.Process, 0, fmt.Sprintf("`ballast resume %s -n %s --context ballast-demo`", s.lastOperation().Name, s.Namespace))
 }
 
 // withKubelet stands in for the kubelets' summaries, which the sandbox lacks, and counts the requests.

@@ -161,6 +161,13 @@ func TestEBS(t *testing.T) {
 		a.equal("template", *a.set("db").Spec.VolumeClaimTemplates[0].Spec.StorageClassName, a.gp3)
 		a.Expect(0, "nothing to do", "resize", "sts/db", "--class", a.gp3, "--yes")
 	})
+	t.Run("iopsPerGB is honoured, and nothing gets slower unasked", func(t *testing.T) {
+		a := onEBS(t, moto)
+		a.Must("resize", "sts/db", "--class", a.class("fast", ebsDriver, map[string]string{"type": "io2", "iopsPerGB": "500"}), "--yes")
+		a.equal("modifications", a.asked(), "[[io2] [5000] [] []]")
+		a.refuses("from 5000 to 100 IOPS", "sts/db", "--class", a.gp2)
+		a.Expect(0, "from 5000 to 100 IOPS", "resize", "sts/db", "--class", a.gp2, "--allow-slower", "--dry-run")
+	})
 	t.Run("a size alone leaves AWS to the driver", func(t *testing.T) {
 		a := onEBS(t, moto)
 		a.Env = append(a.Env, "AWS_PROFILE=missing")

@@ -89,9 +89,7 @@ func (s *scene) isWhole(before []string, ownsClaims bool) {
 		return owned
 	}, true)
 	s.equal("pods and claims", s.identities(), before)
-	secrets, err := s.client.CoreV1().Secrets(s.Namespace).List(s.t.Context(), metav1.ListOptions{})
-	s.must(secrets, err)
-	s.equal("Secrets left", len(secrets.Items), 0)
+	s.hasNoCopy()
 }
 
 func retention(policy appsv1.PersistentVolumeClaimRetentionPolicyType) func(*appsv1.StatefulSet) {
@@ -241,8 +239,10 @@ func TestAStatefulSetThatSomeoneElseDeletedStaysDeleted(t *testing.T) {
 	s.killAfter("POST-secrets-1", resizeArgs...)
 	s.must(nil, s.client.AppsV1().StatefulSets(s.Namespace).Delete(t.Context(), "db", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}))
 	s.awaitNoSet("db")
-	s.colleague().Expect(1, "not found", resizeArgs...)
+	s.colleague().Expect(2, "is not the object that the operation was planned for", resizeArgs...)
+	s.Must("cancel", s.lastOperation().Name, "--yes")
 	s.awaitNoSet("db")
+	s.hasNoCopy()
 }
 
 func TestACancelBeforeTheDeleteLeavesNoCopy(t *testing.T) {

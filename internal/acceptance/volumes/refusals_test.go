@@ -80,7 +80,7 @@ func TestARolloutIsRefused(t *testing.T) {
 	s := parallelScene(t)
 	s.database(2, "", nil)
 	s.patchSet("db", `{"spec":{"updateStrategy":{"rollingUpdate":{"partition":2}},"template":{"metadata":{"labels":{"new":"yes"}}}}}`)
-	s.refuses("a rollout is under way", "sts/db", "--size", "20Gi")
+	s.refuses("keeps db-0, db-1 on the old template, so waiting will not end it", "sts/db", "--size", "20Gi")
 	s.Must("resize", "pvc/data-db-0", "--size", "20Gi", "--yes")
 }
 

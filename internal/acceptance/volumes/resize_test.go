@@ -162,7 +162,7 @@ func TestAnOwnedStatefulSetIsNotRecreated(t *testing.T) {
 	s.database(1, "", func(set *appsv1.StatefulSet) {
 		set.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, corev1.SchemeGroupVersion.WithKind("ConfigMap"))}
 	})
-	s.Expect(0, "ConfigMap ledger owns sts/db and still needs the same edit", "resize", "sts/db", "--size", "20Gi", "--yes")
+	s.Expect(0, "ConfigMap ledger manages sts/db, so its template is left alone", "resize", "sts/db", "--size", "20Gi", "--yes")
 	s.equal("sizes", s.sizes(), "20Gi/20Gi")
 	s.equal("wrote to the StatefulSet", s.wroteTo("statefulsets"), false)
 }

@@ -12,7 +12,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -162,14 +161,7 @@ func TestAnOperatorThatReturnsIsLeftTheRest(t *testing.T) {
 	old := s.set("basic-tikv")
 	s.killAfter("PATCH-persistentvolumeclaims-2", tikvArgs()...)
 
-	labels := map[string]string{"app.kubernetes.io/name": "tidb-operator", "app.kubernetes.io/component": "controller-manager"}
-	operator := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "tidb-controller-manager-prod", Labels: labels}}
-	operator.Spec.Selector, operator.Spec.Template.Labels = &metav1.LabelSelector{MatchLabels: labels}, labels
-	operator.Spec.Template.Spec.Containers = []corev1.Container{{Name: "tidb-operator", Image: "operator", Args: []string{"-features=VolumeReplacing=true"}}}
-	deployments := s.client.AppsV1().Deployments(s.Namespace)
-	s.must(deployments.Create(t.Context(), operator, metav1.CreateOptions{}))
-	t.Cleanup(func() { s.must(nil, deployments.Delete(context.Background(), operator.Name, metav1.DeleteOptions{})) })
-
+	s.operatorDeployed("-features=VolumeReplacing=true")
 	resize := s.Start(tikvArgs()...)
 	resize.WaitFor("tikv-basic-tikv-1: waiting for the TiDB operator")
 	s.operatorGrows("tikv-basic-tikv-1", "20Gi")

@@ -35,6 +35,7 @@ type client struct {
 
 // disk is what this process knows of a change that it is following.
 type disk struct {
+	target  target
 	last    modifier.Progress
 	pause   time.Duration
 	nextAsk time.Time
@@ -128,10 +129,6 @@ func (c *client) modify(ctx context.Context, change modifier.Change, t target, v
 func (c *client) Check(ctx context.Context, change modifier.Change) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	t, err := targetOf(change)
-	if err != nil {
-		return nil, err
-	}
 	volume, err := c.volume(ctx, change)
 	if err != nil {
 		return nil, explain(err, change)
@@ -139,10 +136,11 @@ func (c *client) Check(ctx context.Context, change modifier.Change) ([]string, e
 	if volume.State != types.VolumeStateInUse && volume.State != types.VolumeStateAvailable {
 		return nil, fmt.Errorf("%s is %s; wait until it is in use or available", change.Disk, volume.State)
 	}
-	if err := t.fits(volume); err != nil {
+	t, warnings, err := targetOf(change, volume)
+	if err != nil {
 		return nil, err
 	}
-	warnings := append(t.slowdowns(volume), "EBS allows four modifications of a volume in 24 hours, each only after the last has completed.")
+	warnings = append(warnings, "EBS allows four modifications of a volume in 24 hours, each only after the last has completed.")
 	err = c.modify(ctx, change, t, volume, true)
 	switch code, _ := answerOf(err); {
 	case err == nil, code == "DryRunOperation":
@@ -185,10 +183,18 @@ func (c *client) Step(ctx context.Context, change modifier.Change) (modifier.Pro
 }
 
 func (c *client) step(ctx context.Context, change modifier.Change, d *disk) (modifier.Progress, error) {
-	t, err := targetOf(change)
-	if err != nil {
-		return modifier.Progress{}, err
+	if d.target == (target{}) {
+		volume, err := c.volume(ctx, change)
+		if err != nil {
+			return waitOrFail(err, change)
+		}
+		t, _, err := targetOf(change, volume)
+		if err != nil {
+			return modifier.Progress{}, err
+		}
+		d.target = t
 	}
+	t := d.target
 	latest, err := c.latest(ctx, change)
 	if err != nil {
 		return waitOrFail(err, change)

@@ -44,27 +44,68 @@ func parameter(parameters map[string]string, name string) string {
 	return ""
 }
 
-// targetOf rounds the size up: a disk short of the claim's request would cost a second modification.
-func targetOf(change modifier.Change) (target, error) {
-	t := target{kind: types.VolumeType(parameter(change.To, "type")), gib: int32(min((change.Bytes+1<<30-1)>>30, 1<<30))}
-	for name, into := range map[string]*int32{"iops": &t.iops, "throughput": &t.throughput} {
+// targetOf gives what to ask for a volume as it is now, and what the user should know of that.
+func targetOf(change modifier.Change, volume types.Volume) (t target, notes []string, err error) {
+	written, iopsPerGiB, err := readClass(change)
+	if err != nil {
+		return t, nil, err
+	}
+	t = written
+	// The driver takes a class with no type for gp3.
+	t.kind = cmp.Or(t.kind, types.VolumeTypeGp3)
+	if iopsPerGiB > 0 {
+		t.iops = t.iopsFor(iopsPerGiB, max(t.gib, aws.ToInt32(volume.Size)))
+	}
+	if !change.AllowSlower {
+		notes = t.keepSpeed(volume)
+	}
+	if err := t.fits(volume); err != nil {
+		return t, nil, err
+	}
+	written.kind = cmp.Or(written.kind, volume.VolumeType)
+	switch slower := t.slowdowns(volume); {
+	case len(slower) > 0 && !change.AllowSlower:
+		return t, nil, fmt.Errorf("the new class would lower %s %s; choose a faster class, or accept that with --allow-slower", change.Disk, strings.Join(slower, " and "))
+	case change.ByOperator && written != t:
+		return t, nil, fmt.Errorf("the TiDB operator reads only type, iops and throughput, so it would not give %s what it needs: choose a class that sets %s", change.Disk, t.parameters())
+	case len(slower) > 0:
+		notes = append(notes, fmt.Sprintf("%s goes %s.", change.Disk, strings.Join(slower, " and ")))
+	}
+	return t, notes, nil
+}
+
+func (t target) parameters() string {
+	text := "type " + string(t.kind)
+	if t.iops > 0 {
+		text += fmt.Sprint(", iops ", t.iops)
+	}
+	if t.throughput > 0 {
+		text += fmt.Sprint(", throughput ", t.throughput)
+	}
+	return text
+}
+
+// readClass rounds the size up: a disk short of the claim's request would cost a second modification.
+func readClass(change modifier.Change) (t target, iopsPerGiB int32, err error) {
+	t = target{kind: types.VolumeType(parameter(change.To, "type")), gib: int32(min((change.Bytes+1<<30-1)>>30, 1<<30))}
+	for name, into := range map[string]*int32{"iops": &t.iops, "iopsPerGB": &iopsPerGiB, "throughput": &t.throughput} {
 		if text := parameter(change.To, name); text != "" {
 			number, err := strconv.ParseInt(text, 10, 32)
 			if err != nil || number <= 0 {
-				return t, fmt.Errorf("the new class has %s %q, which is not a positive whole number; choose another class", name, text)
+				return t, 0, fmt.Errorf("the new class has %s %q, which is not a positive whole number; choose another class", name, text)
 			}
 			*into = int32(number)
 		}
 	}
-	if t.kind == "" && t.iops == 0 && t.throughput == 0 {
-		return t, errors.New("the new class sets no type, iops or throughput, so there is nothing to ask of EBS; choose another class")
+	if t.iops > 0 && iopsPerGiB > 0 {
+		return t, 0, errors.New("the new class sets both iops and iopsPerGB; choose one that sets only one of them")
 	}
 	for _, name := range []string{"encrypted", "kmsKeyId"} {
 		if cmp.Or(parameter(change.From, name), "false") != cmp.Or(parameter(change.To, name), "false") {
-			return t, fmt.Errorf("the classes differ in %s, which EBS cannot change on a volume; choose another class", name)
+			return t, 0, fmt.Errorf("the classes differ in %s, which EBS cannot change on a volume; choose another class", name)
 		}
 	}
-	return t, nil
+	return t, iopsPerGiB, nil
 }
 
 // fits checks the target against the limits of the type that the volume will have. AWS judges
@@ -89,21 +130,6 @@ func (t target) fits(volume types.Volume) error {
 		}
 	}
 	return nil
-}
-
-// slowdowns warns where gp3's defaults are below what a gp2 volume has by its size.
-func (t target) slowdowns(volume types.Volume) (warnings []string) {
-	if volume.VolumeType != "gp2" || t.kind != "gp3" {
-		return nil
-	}
-	gib := aws.ToInt32(volume.Size)
-	if t.iops == 0 && gib > 1000 {
-		warnings = append(warnings, fmt.Sprintf("The new class sets no iops, so the volume falls from %d IOPS to 3000.", min(3*gib, 16000)))
-	}
-	if t.throughput == 0 && gib > 170 {
-		warnings = append(warnings, "The new class sets no throughput, so the volume falls from up to 250 MiB/s to 125.")
-	}
-	return warnings
 }
 
 func agrees(want int32, have *int32) bool { return want == 0 || have == nil || *have == want }

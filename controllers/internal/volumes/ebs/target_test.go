@@ -11,50 +11,61 @@ import (
 )
 
 func TestTargets(t *testing.T) {
-	volume := types.Volume{VolumeType: "gp2", Size: new(int32(50))}
+	volumeOf := func(kind types.VolumeType, gib, iops, throughput int32) types.Volume {
+		return types.Volume{VolumeType: kind, Size: &gib, Iops: &iops, Throughput: &throughput}
+	}
+	small, large := volumeOf("gp2", 50, 150, 0), volumeOf("gp2", 2000, 6000, 0)
+	busy, tuned := volumeOf("io1", 500, 25000, 0), volumeOf("gp3", 100, 8000, 500)
 	for _, c := range []struct {
-		parameters string
-		bytes      int64
-		want       string
+		volume types.Volume
+		// class may also hold the words allow-slower and operator.
+		class string
+		bytes int64
+		want  string
 	}{
-		{"type=gp3", 100e9, "{gp3 94 0 0}"},
-		{"type=gp3", 20 << 40, "{gp3 20480 0 0}"},
-		{"Type=gp3 iops= throughput=200 iopsPerGB=50", 0, "{gp3 0 0 200}"},
-		{"type=gp9 iops=1", 0, "{gp9 0 1 0}"},
-		{"type=gp2", 20 << 40, "1 to 16384 GiB"},
-		{"type=st1", 0, "125 to 16384 GiB, not 50"},
-		{"type=gp3 iops=100", 0, "3000 to 80000 IOPS"},
-		{"throughput=200", 0, "a gp2 volume takes no figure for MiB/s"},
-		{"type=gp3 iops=lots", 0, "not a positive whole number"},
-		{"type=gp3 encrypted=true", 0, "differ in encrypted"},
-		{"iopsPerGB=50", 0, "nothing to ask"},
+		{small, "type=gp3", 100e9, "{gp3 94 0 0}"},
+		{small, "type=gp3", 20 << 40, "{gp3 20480 0 0}"},
+		{small, "Type=gp3 iops= throughput=200 iopsPerGB=50", 0, "{gp3 0 3000 200}"},
+		{small, "throughput=200", 0, "{gp3 0 0 200}"},
+		{small, "type=gp9 iops=4000", 0, "{gp9 0 4000 0}"},
+		{small, "type=gp2", 20 << 40, "1 to 16384 GiB"},
+		{small, "type=st1", 0, "125 to 16384 GiB, not 50"},
+		{small, "type=gp3 iops=100", 0, "3000 to 80000 IOPS"},
+		{small, "type=gp2 throughput=200", 0, "a gp2 volume takes no figure for MiB/s"},
+		{small, "type=gp3 iops=lots", 0, "not a positive whole number"},
+		{small, "type=gp3 encrypted=true", 0, "differ in encrypted"},
+		{small, "iops=4000 iopsPerGB=50", 0, "both iops and iopsPerGB"},
+
+		{busy, "type=io2 iopsPerGB=50", 0, "{io2 0 25000 0}"},
+		{busy, "type=io2 iopsPerGB=50", 600 << 30, "{io2 600 30000 0}"},
+		{busy, "type=io1 iopsPerGB=2000000000", 2000 << 30, "{io1 2000 64000 0}"},
+		{busy, "type=io2", 0, "{io2 0 25000 0} [The new class sets no iops"},
+		{busy, "type=io1 iopsPerGB=10", 0, "from 25000 to 5000 IOPS; choose a faster class"},
+		{busy, "type=gp2", 0, "from 25000 to 1500 IOPS and from 500 to 250 MiB/s; choose"},
+		{busy, "type=io2 allow-slower", 0, "{io2 0 0 0} [vol goes from 25000 to 3000 IOPS.]"},
+		{large, "type=gp3", 0, "{gp3 0 6000 250}"},
+		{tuned, "type=gp3", 0, "{gp3 0 0 0} []"},
+		{tuned, "type=gp3 throughput=125", 0, "from 500 to 125 MiB/s; choose"},
+
+		{busy, "type=io2 iopsPerGB=50 operator", 0, "a class that sets type io2, iops 25000"},
+		{busy, "type=io2 iops=25000 operator", 0, "{io2 0 25000 0}"},
 	} {
-		change := modifier.Change{Bytes: c.bytes, To: map[string]string{}}
-		for _, pair := range strings.Fields(c.parameters) {
+		change := modifier.Change{
+			Disk: "vol", Bytes: c.bytes, To: map[string]string{},
+			AllowSlower: strings.Contains(c.class, "allow-slower"), ByOperator: strings.Contains(c.class, "operator"),
+		}
+		for _, pair := range strings.Fields(c.class) {
 			key, value, _ := strings.Cut(pair, "=")
 			change.To[key] = value
 		}
-		target, err := targetOf(change)
-		if err == nil {
-			err = target.fits(volume)
-		}
-		got := fmt.Sprint(target)
+		target, notes, err := targetOf(change, c.volume)
+		got := fmt.Sprint(target, notes)
 		if err != nil {
 			got = err.Error()
 		}
 		if !strings.Contains(got, c.want) {
-			t.Errorf("%s: got %s, want %s", c.parameters, got, c.want)
+			t.Errorf("%s: got %s, want %s", c.class, got, c.want)
 		}
-	}
-}
-
-func TestLeavingALargeGP2VolumeWarnsOfASlowdown(t *testing.T) {
-	large := types.Volume{VolumeType: "gp2", Size: new(int32(2000))}
-	if got := (target{kind: "gp3"}).slowdowns(large); len(got) != 2 || !strings.Contains(got[0], "from 6000 IOPS") {
-		t.Errorf("got %q", got)
-	}
-	if got := (target{kind: "gp3", iops: 6000, throughput: 250}).slowdowns(large); got != nil {
-		t.Errorf("got %q", got)
 	}
 }
 

@@ -12,6 +12,10 @@ type Change struct {
 	From, To map[string]string
 	// Bytes is the least size that the disk is to have; zero keeps its size.
 	Bytes int64
+	// AllowSlower accepts lower IOPS or throughput than the disk has.
+	AllowSlower bool
+	// ByOperator means that the TiDB operator makes the change, from type, iops and throughput alone.
+	ByOperator bool
 }
 
 // Progress is how far a change has come.

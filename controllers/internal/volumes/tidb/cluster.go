@@ -51,6 +51,9 @@ type Cluster struct {
 			EvictLeader map[string]struct{} `json:"evictLeader,omitempty"`
 		} `json:"tikv"`
 	} `json:"status,omitzero"`
+
+	// phases is by member.
+	phases map[string]string
 }
 
 type classNames struct {
@@ -91,8 +94,15 @@ func Decode(object *unstructured.Unstructured) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("tc/%s cannot be read: %w", object.GetName(), err)
 	}
+	cluster.phases = map[string]string{}
+	for _, member := range Members() {
+		cluster.phases[member], _, _ = unstructured.NestedString(object.Object, "status", member, "phase")
+	}
 	return cluster, nil
 }
+
+// PhaseOf gives a member's phase as the operator last reported it.
+func (c *Cluster) PhaseOf(member string) string { return c.phases[member] }
 
 // Trim keeps what Volumes reads, and so no configuration or environment value.
 func Trim(object *unstructured.Unstructured) *unstructured.Unstructured {
@@ -279,4 +289,15 @@ func (c *Cluster) StoreOf(pod string) (found Store, ok bool) {
 		}
 	}
 	return found, ok
+}
+
+// StoresDown describes the stores that the operator last saw neither Up nor removed.
+func (c *Cluster) StoresDown() (down []string) {
+	for _, store := range c.Status.TiKV.Stores {
+		if isDown(store.State) {
+			down = append(down, store.PodName+" is "+store.State)
+		}
+	}
+	slices.Sort(down)
+	return down
 }

@@ -81,20 +81,37 @@ func get[T any](ctx context.Context, p *PD, path string) (value T, err error) {
 	return value, err
 }
 
+type storeList struct {
+	Stores []struct {
+		Store struct {
+			ID      json.Number `json:"id"`
+			Address string      `json:"address"`
+			State   string      `json:"state_name"`
+		} `json:"store"`
+		Status struct {
+			Leaders int `json:"leader_count"`
+		} `json:"status"`
+	} `json:"stores"`
+}
+
+func isDown(state string) bool { return state != "Up" && state != "Tombstone" }
+
+// StoresDown describes the stores that are neither Up nor removed.
+func (p *PD) StoresDown(ctx context.Context) (down []string, err error) {
+	list, err := get[storeList](ctx, p, "/stores")
+	for _, entry := range list.Stores {
+		if isDown(entry.Store.State) {
+			host, _, _ := strings.Cut(entry.Store.Address, ":")
+			pod, _, _ := strings.Cut(host, ".")
+			down = append(down, pod+" is "+entry.Store.State)
+		}
+	}
+	return down, err
+}
+
 // StoreOf finds a pod's store by its address, which begins with the pod's name.
 func (p *PD) StoreOf(ctx context.Context, pod, namespace string) (found Store, ok bool, err error) {
-	list, err := get[struct {
-		Stores []struct {
-			Store struct {
-				ID      json.Number `json:"id"`
-				Address string      `json:"address"`
-				State   string      `json:"state_name"`
-			} `json:"store"`
-			Status struct {
-				Leaders int `json:"leader_count"`
-			} `json:"status"`
-		} `json:"stores"`
-	}](ctx, p, "/stores")
+	list, err := get[storeList](ctx, p, "/stores")
 	for _, entry := range list.Stores {
 		// One PD can serve clusters of the same name in several namespaces: POD.SERVICE.NAMESPACE.svc.
 		host, _, _ := strings.Cut(entry.Store.Address, ":")

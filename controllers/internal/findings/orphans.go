@@ -1,0 +1,56 @@
+package findings
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// missingSetOf names the StatefulSet that a pod has lost. pod may be nil.
+func missingSetOf(pod *corev1.Pod) []state.Name {
+	if pod == nil || kube.MissingOwner(pod) == "" {
+		return nil
+	}
+	return []state.Name{{Namespace: pod.Namespace, Name: kube.MissingOwner(pod)}}
+}
+
+// orphans reports pods whose StatefulSet is gone. It goes by the pods alone, since the journal may
+// be gone too.
+func (w *watcher) orphans(r *report, set state.Name, related state.Related) {
+	pods := w.orphaned.Get(set)
+	atWork := slices.ContainsFunc(related.Redis, func(c state.RedisCluster) bool { return c.Busy }) ||
+		slices.ContainsFunc(related.Operations, func(op state.Operation) bool { return op.Kind == "resize" && op.State == state.Running })
+	if len(pods) == 0 || atWork || !w.sets.Live(set.Namespace) {
+		return
+	}
+	var names []string
+	for _, pod := range pods {
+		names = append(names, pod.Name)
+	}
+	slices.SortFunc(names, state.CompareNames)
+	ref := state.Ref{Kind: state.KindStatefulSet, Namespace: set.Namespace, Name: set.Name}
+	wayBack := fixWith("", "apply its manifest again, with the size that its claims have")
+	if flags := w.resizeFlags(pods[0]); flags != "" {
+		wayBack = fixWith("", "`ballast resize %s%s` creates it from secret/ballast-saved-%s, if a resize saved that; otherwise %s", ref.Args(), flags, set.Name, wayBack.command)
+	}
+	for _, op := range related.Operations {
+		if op.Kind == "resize" && op.State == state.Interrupted {
+			wayBack = fixWith("operations", "ballast resume %s -n %s", op.Name, op.Namespace)
+		}
+	}
+	r.about(ref, []state.Name{set}).add(state.Problem, "missing-statefulset", wayBack, "it does not exist, so nothing would replace %s", state.Some(names, 3))
+}
+
+// resizeFlags name a pod's first claim template, with the size that its claim has.
+func (w *watcher) resizeFlags(pod *corev1.Pod) string {
+	for _, volume := range pod.Spec.Volumes {
+		if claim, found := w.claims.Get(pod.Namespace, volume.Name+"-"+pod.Name); found {
+			return fmt.Sprintf(" --size %s --volume %s", claim.Spec.Resources.Requests.Storage(), volume.Name)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,107 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// restorePlan brings back a StatefulSet whose resize has lost its journal.
+type restorePlan struct {
+	// Seal is that of the saved copy that the user was shown.
+	Seal string `json:"seal"`
+	// AsSaved keeps the old template, for a set that something else manages.
+	AsSaved bool `json:"asSaved,omitempty"`
+}
+
+// draftRestore plans to create a missing StatefulSet from its saved copy, if its pods still run.
+func (s *System) draftRestore(ctx context.Context, d *draft) (err error) {
+	target := d.request.Target
+	r := &recreation{client: s.env.Client, set: state.Name{Namespace: target.Namespace, Name: target.Name}}
+	orphans, err := s.orphansOf(ctx, r.set)
+	if err != nil && !apierrors.IsForbidden(err) {
+		return err
+	}
+	if len(orphans) == 0 {
+		return state.Refuse("%s not found in namespace %q: check the name and -n; `%s` lists what is there", target, target.Namespace, listHint)
+	}
+	d.set, err = r.load(ctx)
+	if err == nil {
+		err = errors.Join(r.verify(ctx, d.set), keepsPods(d.set, orphans))
+	}
+	if err != nil {
+		return fmt.Errorf("%s not found, though %s still run, and ballast cannot bring it back: %w; apply its own manifest, with the size that its claims have", target, state.Some(orphans, 3), err)
+	}
+	if err := s.readTemplate(ctx, d, d.request.Volume); err != nil {
+		return err
+	}
+	d.target = d.set
+	d.draftTemplate(managerOf(d.set.StatefulSet))
+	d.plan.Restore = &restorePlan{Seal: d.set.seal(), AsSaved: !d.plan.Recreate}
+	d.plan.Recreate = true
+	var images []string
+	for _, container := range d.set.Spec.Template.Spec.Containers {
+		images = append(images, container.Image)
+	}
+	d.say("%s is missing. Create it again from secret/%s, with %s of %s; it adopts %s.", target, r.secretName(),
+		state.Count(int(ptr.Deref(d.set.Spec.Replicas, 1)), "replica"), strings.Join(images, ", "), state.Some(orphans, 3))
+	return nil
+}
+
+func (s *System) orphansOf(ctx context.Context, set state.Name) (names []string, err error) {
+	pods, err := s.env.Client.CoreV1().Pods(set.Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for i := range pods.Items {
+		if kube.MissingOwner(&pods.Items[i]) == set.Name {
+			names = append(names, pods.Items[i].Name)
+		}
+	}
+	return names, nil
+}
+
+// keepsPods stands in for the lost journal's seal: with fewer replicas, a set deletes pods and may
+// delete claims.
+func keepsPods(set manifest, pods []string) error {
+	for _, pod := range pods {
+		if !wantsPod(set.StatefulSet, pod) {
+			return fmt.Errorf("the saved copy has no place for pod/%s, and would delete it", pod)
+		}
+	}
+	return nil
+}
+
+func ordinalOf(name string) int {
+	_, digits, _ := splitOrdinal(name)
+	ordinal, _ := strconv.Atoi(digits) // splitOrdinal has checked it
+	return ordinal
+}
+
+// rehearseRestore lets the server judge the create.
+func (r *recreation) rehearseRestore(ctx context.Context, saved manifest) error {
+	next, err := saved.successor(r.volume, r.goal)
+	if err == nil {
+		next, err = r.sets().Create(ctx, next, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	}
+	var admitted manifest
+	if err == nil {
+		admitted, err = manifestOf(next)
+	}
+	if err == nil {
+		err = saved.survives(admitted)
+	}
+	if err != nil {
+		return fmt.Errorf("sts/%s could not be created from its saved copy: %w; fix that, or apply its own manifest", r.set.Name, err)
+	}
+	return nil
+}

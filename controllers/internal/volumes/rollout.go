@@ -1,0 +1,92 @@
+package volumes
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// unsteady is what must end before a StatefulSet can be replaced without disturbing its pods.
+type unsteady struct {
+	// reason names the pods, and says whether waiting can end. It is empty for a steady set.
+	reason string
+	// endless is true when only a person can end it.
+	endless bool
+}
+
+func firstOrdinal(set *appsv1.StatefulSet) int {
+	return int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
+}
+
+// wantsPod reports whether the ordinal of a pod or claim is among the set's replicas.
+func wantsPod(set *appsv1.StatefulSet, name string) bool {
+	index := ordinalOf(name) - firstOrdinal(set)
+	return index >= 0 && index < int(ptr.Deref(set.Spec.Replicas, 1))
+}
+
+// rollsOut is false under OnDelete: there a pending template reaches a pod when someone deletes
+// it, with the old set as with the new.
+func rollsOut(set *appsv1.StatefulSet) bool {
+	status := set.Status
+	return set.Spec.UpdateStrategy.Type != appsv1.OnDeleteStatefulSetStrategyType &&
+		status.CurrentRevision != status.UpdateRevision && status.UpdatedReplicas < max(status.Replicas, ptr.Deref(set.Spec.Replicas, 1))
+}
+
+func (r *recreation) unsteady(ctx context.Context, set *appsv1.StatefulSet) (unsteady, error) {
+	if set.Status.ObservedGeneration < set.Generation {
+		return unsteady{reason: "its controller has not yet seen its last edit, which takes a moment unless kube-controller-manager is down"}, nil
+	}
+	if !rollsOut(set) && set.Status.Replicas <= ptr.Deref(set.Spec.Replicas, 1) {
+		return unsteady{}, nil
+	}
+	list, err := r.client.CoreV1().Pods(set.Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(set.Spec.Selector)})
+	if err != nil {
+		return unsteady{}, fmt.Errorf("cannot read the pods of sts/%s, which is changing: %w", set.Name, err)
+	}
+	pods := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return !metav1.IsControlledBy(&pod, set) })
+	slices.SortFunc(pods, func(a, b corev1.Pod) int { return state.CompareNames(a.Name, b.Name) })
+	return explainUnsteady(set, pods), nil
+}
+
+func explainUnsteady(set *appsv1.StatefulSet, pods []corev1.Pod) unsteady {
+	partition := int(ptr.Deref(ptr.Deref(set.Spec.UpdateStrategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition, 0))
+	var surplus, outdated, held, unready []string
+	for i := range pods {
+		pod := &pods[i]
+		switch {
+		case !wantsPod(set, pod.Name):
+			surplus = append(surplus, pod.Name)
+			continue
+		case pod.Labels[appsv1.StatefulSetRevisionLabel] == set.Status.UpdateRevision:
+		case ordinalOf(pod.Name)-firstOrdinal(set) < partition:
+			held = append(held, pod.Name)
+		default:
+			outdated = append(outdated, pod.Name)
+		}
+		if !kube.PodReady(pod) {
+			unready = append(unready, pod.Name)
+		}
+	}
+	reason := "a rollout is under way"
+	switch {
+	case rollsOut(set) && len(held) > 0:
+		return unsteady{endless: true, reason: fmt.Sprintf("%s, and its partition of %d keeps %s on the old template, so waiting will not end it: finish or revert the rollout",
+			reason, partition, state.Some(held, 3))}
+	case len(surplus) > 0:
+		reason = "a scale-down is under way, with " + state.Some(surplus, 3) + " still to go"
+	case len(outdated) > 0:
+		reason += ", with " + state.Some(outdated, 3) + " still to be replaced"
+	}
+	if len(unready) > 0 {
+		return unsteady{reason: fmt.Sprintf("%s; waiting ends only once %s is Ready, and `kubectl describe pod %[2]s` says why it is not", reason, unready[0])}
+	}
+	return unsteady{reason: reason + "; waiting will end it"}
+}
