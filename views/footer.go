@@ -9,7 +9,11 @@ import (
 	"github.com/ballast-ops/ballast/themes"
 )
 
-const workLines = 3
+const (
+	workLines = 3
+	// NoticeLines is how much of a notice is shown.
+	NoticeLines = 3
+)
 
 func footer(c canvas, s *Screen) []line {
 	var lines []line
@@ -19,7 +23,7 @@ func footer(c canvas, s *Screen) []line {
 	}
 	if s.Notice.Text != "" {
 		notice := c.wrap(plain(" "), span{s.Notice.Text, s.Notice.Tone})
-		lines = append(lines, notice[:min(len(notice), 3)]...)
+		lines = append(lines, notice[:min(len(notice), NoticeLines)]...)
 	}
 	if len(lines) > 0 {
 		lines = slices.Insert(lines, 0, c.rule(""))

@@ -42,7 +42,7 @@ func TestStrongerSourcesWin(t *testing.T) {
 func TestABadFileIsRefusedByLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"contexts:\n  prod:\n    read-only: true": `line 3: contexts.prod.read-only: unknown name; did you mean "readonly"?`,
-		"manage: [role]": `"role" is not one of`, "version: 2": "upgrade", "- a": "key: value",
+		"manage: [role]": `"role" is not one of`, "version: 2": "upgrade", "- a": "key: value", "readonly:": "has no value",
 		"role-labels: [{label: a}]": "primary values", "theme: a\n---\nreadonly: true": "second document",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "config.yaml") {

@@ -98,6 +98,9 @@ func addSetting(settings []setting, key string, value *yaml.Node, otherKeys ...s
 		return nil, yamlfile.Unknown(key, otherKeys)
 	}
 	words, err := yamlfile.Words(value)
+	if key == "readonly" && value.Tag == "!!null" {
+		return nil, errors.New("it has no value; write true or false")
+	}
 	if err != nil || value.Tag == "!!null" {
 		return settings, err
 	}

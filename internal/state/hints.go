@@ -17,7 +17,7 @@ type Hints struct {
 }
 
 var (
-	quotedCommand = regexp.MustCompile("`(ballast|kubectl) [^`]+`")
+	quotedCommand = regexp.MustCompile("`(ballast|kubectl|flux) [^`]+`")
 	nextCommand   = regexp.MustCompile(`(; | && )(ballast|kubectl) `)
 	// endOfFlags is where a command's own arguments end.
 	endOfFlags = regexp.MustCompile(` (--|\||>) |$`)

@@ -13,11 +13,6 @@ func (d *draft) nothingToDo() string {
 	if d.plan.Remains != "" {
 		text = fmt.Sprintf("%s: nothing to do for the claims that ballast can bring to %s.", d.request.Target, d.plan.Goal)
 	}
-	for _, c := range d.claims {
-		if !isBound(c) {
-			text += fmt.Sprintf(" %s is waiting to bind, and cannot change until then.", c.Name)
-		}
-	}
 	if d.plan.Remains != "" {
 		text += " " + d.plan.Remains + "."
 	}

@@ -35,7 +35,7 @@ func gitOpsOf(object metav1.Object) *manager {
 	labels, notes := object.GetLabels(), object.GetAnnotations()
 	flux := func(kind, prefix string) *manager {
 		name, namespace := labels[prefix+"/name"], cmp.Or(labels[prefix+"/namespace"], "flux-system")
-		return &manager{name: "Flux " + kind + " " + name, pause: fmt.Sprintf("flux suspend %s %s -n %s", strings.ToLower(kind), name, namespace)}
+		return &manager{name: "Flux " + kind + " " + name, pause: fmt.Sprintf("`flux suspend %s %s -n %s`", strings.ToLower(kind), name, namespace)}
 	}
 	const argoPause = "turn off its automated sync"
 	application, _, _ := strings.Cut(notes["argocd.argoproj.io/tracking-id"], ":")

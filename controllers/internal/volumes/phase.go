@@ -24,6 +24,8 @@ type standing struct {
 	since  time.Time
 	// parked means that waiting will not help: the rest happens at a later mount or binding.
 	parked bool
+	// needsRestart means that the pod which mounts the claim does not get the new size as it runs.
+	needsRestart bool
 	// changesAt is when time alone changes the standing.
 	changesAt time.Time
 }
@@ -129,6 +131,7 @@ func growthStanding(c *claim, pod string, now time.Time) standing {
 		s.reason = "the driver keeps trying: " + complaint.Message
 	case awaitsNode(c) && !pending.LastTransitionTime.IsZero() && now.After(overdue):
 		s.reason, s.parked = fmt.Sprintf("needs a pod restart: the file system has not grown under %s", pod), true
+		s.needsRestart = true
 	case awaitsNode(c):
 		s.reason, s.changesAt = "the node is growing the file system", overdue
 	case begun:

@@ -83,6 +83,9 @@ func (s *System) propose(ctx context.Context, request state.ResizeRequest, follo
 	}
 	d.plan.Remains = strings.TrimSuffix(strings.Join(d.remains, " "), ".")
 	if !d.plan.Recreate && !d.editsTarget && !slices.ContainsFunc(d.claims, func(c *claim) bool { return outstanding(c, d.plan.Goal) }) {
+		if at := slices.IndexFunc(d.claims, d.plan.Goal.unasked); at >= 0 && !follows {
+			return nil, unboundError(d.claims[at])
+		}
 		return system.Nothing(d.nothingToDo()), nil
 	}
 	if err := s.checkWrites(ctx, d); err != nil {
@@ -115,7 +118,7 @@ func (s *System) draftClaim(ctx context.Context, d *draft) error {
 		return kube.ReadError(err, target, listHint)
 	}
 	if !isBound(c) {
-		return fmt.Errorf("%s cannot change: %s; `kubectl describe %s` says why", target, standingOf(c, "", time.Now()).reason, target.Args())
+		return unboundError(c)
 	}
 	d.target, d.claims, d.plan.Claim, d.plan.UID = c, []*claim{c}, c.Name, c.UID
 	d.setGoal()
@@ -129,6 +132,10 @@ func (s *System) draftClaim(ctx context.Context, d *draft) error {
 		return err
 	}
 	return s.env.Operations.Check(ctx, d.spec())
+}
+
+func unboundError(c *claim) error {
+	return fmt.Errorf("pvc/%s cannot change: %s; `kubectl describe pvc/%[1]s -n %[3]s` says why", c.Name, standingOf(c, "", time.Now()).reason, c.Namespace)
 }
 
 // setOfClaim finds the StatefulSet whose lock covers a claim, even while it is being re-created.

@@ -3,9 +3,7 @@ package volumes
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -83,7 +81,7 @@ func (s *System) resize(ctx context.Context, run *operation.Run, p plan) (outcom
 			return outcome, err
 		}
 	}
-	return state.Outcome{Message: j.summary()}, nil
+	return j.result(ctx)
 }
 
 // pastReturn reports whether the StatefulSet has been deleted, or is about to be.
@@ -250,29 +248,4 @@ func (j *job) advance(ctx context.Context, name string) (now standing, err error
 		err = j.leaders.restore(ctx)
 	}
 	return now, err
-}
-
-func (j *job) summary() string {
-	finished, count := j.total, state.Count(j.total, "claim")
-	for name := range j.notes {
-		if j.plan.covers(name) {
-			finished--
-			count = fmt.Sprintf("%d of %s", finished, state.Count(j.total, "claim"))
-		}
-	}
-	text := fmt.Sprintf("%s: %s at %s", j.target, count, j.plan.Goal)
-	switch {
-	case j.plan.Restore != nil:
-		text += ", and the StatefulSet is back"
-	case j.plan.Recreate:
-		text += ", and the template with them"
-	}
-	parts := []string{text}
-	for _, name := range slices.SortedFunc(maps.Keys(j.notes), state.CompareNames) {
-		parts = append(parts, name+": "+j.notes[name])
-	}
-	if j.plan.Remains != "" {
-		parts = append(parts, j.plan.Remains)
-	}
-	return strings.Join(parts, "; ")
 }

@@ -198,7 +198,7 @@ func TestOperatorScalesAndResizes(t *testing.T) {
 	o.checkKeys()
 
 	o.user.Expect(2, "ballast scale redis/carts", "scale", "sts/carts-master", "--shards", "5", "--yes")
-	o.user.Expect(0, "is not re-created", "resize", "sts/carts-master", "--size", "2Gi", "--dry-run")
+	o.user.Expect(0, "its template is left alone", "resize", "sts/carts-master", "--size", "2Gi", "--dry-run")
 	o.user.Expect(2, "cannot shrink from 1Gi to 512Mi; nothing was changed", "resize", "redis/carts", "--size", "512Mi", "--yes")
 	before := o.pods()
 	o.user.Must("resize", "redis/carts", "--size", "2Gi", "--yes")

@@ -18,7 +18,7 @@ func TestAManagedStatefulSetIsLeftAlone(t *testing.T) {
 	s := parallelScene(t)
 	old := s.database(1, "", retention("Delete"))
 	for i, c := range []struct{ metadata, writer, want string }{
-		{`"labels":{"kustomize.toolkit.fluxcd.io/name":"apps","kustomize.toolkit.fluxcd.io/namespace":"infra"}`, "", "flux suspend kustomization apps -n infra"},
+		{`"labels":{"kustomize.toolkit.fluxcd.io/name":"apps","kustomize.toolkit.fluxcd.io/namespace":"infra"}`, "", "`flux suspend kustomization apps -n infra --context ballast-demo`"},
 		{`"labels":{"helm.toolkit.fluxcd.io/name":"db"},"annotations":{"meta.helm.sh/release-name":"db"}`, "", "Flux HelmRelease db manages"},
 		{`"annotations":{"argocd.argoproj.io/tracking-id":"shop:apps/StatefulSet:shop/db"}`, "", "Argo CD application shop manages"},
 		{`"labels":{"app.kubernetes.io/instance":"shop","app.kubernetes.io/managed-by":"Helm"}`, "", "app.kubernetes.io/instance=shop"},
@@ -87,4 +87,11 @@ func TestARolloutThatIsStuckNamesItsPod(t *testing.T) {
 		return fmt.Sprint(status.UpdatedReplicas, status.ReadyReplicas)
 	}, "1 1")
 	s.refuses("with db-0 still to be replaced; waiting ends only once db-1 is Ready", "sts/db", "--size", "20Gi")
+}
+
+func TestTheConsoleShowsTheWholeSafeOrder(t *testing.T) {
+	s := parallelScene(t)
+	s.database(2, "", nil)
+	s.patchSet("db", underFlux)
+	s.resizeInConsole().See(`Result`, `2 claims at 20Gi`, `--recreate`, `fetched[\s│]+that[\s│]+commit`)
 }

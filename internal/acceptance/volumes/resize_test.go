@@ -96,10 +96,28 @@ func TestUnhealthyPodsAndUnboundClaimsHoldNothingUp(t *testing.T) {
 	s.bareClaim("data-db-1", "no-such-class", "10Gi")
 	s.patchSet("db", `{"spec":{"replicas":3}}`)
 	s.eventually("ready pods", func() any { status := s.set("db").Status; return fmt.Sprint(status.Replicas, status.ReadyReplicas) }, "3 1")
-	s.says(s.Must("resize", "sts/db", "--size", "20Gi", "--yes"), "data-db-1: waiting to bind")
+	s.says(s.Expect(1, "2 of 3 claims at 20Gi, and the template", resizeArgs...), "data-db-1: waiting to bind")
+	s.refuses("pvc/data-db-1 cannot change: waiting to bind", "sts/db", "--size", "20Gi")
 	s.equal("sizes", s.sizes(), "20Gi/20Gi 10Gi/0 20Gi/20Gi")
 	s.equal("phases", s.phases(), "Modified Pending Modified")
 	s.refuses("waiting to bind", "pvc/data-db-1", "--size", "20Gi")
+}
+
+func TestAFileSystemThatNeedsARestartIsNoSuccessUntilItHasGrown(t *testing.T) {
+	s := parallelScene(t)
+	s.stalledDatabase(2)
+	s.patchSet("db", underFlux)
+	resize := s.Start(resizeArgs...)
+	resize.WaitFor("waiting for the driver")
+	s.patchClaim("data-db-0", `{"status":{"conditions":[{"type":"FileSystemResizePending","status":"True","lastTransitionTime":"2020-01-01T00:00:00Z"}]}}`, "status")
+	s.deliver("data-db-1", "20Gi")
+	s.ends(resize, 1, "1 of 2 claims at 20Gi", "data-db-0: needs a pod restart")
+
+	resize = s.Start(append(resizeArgs, "--size", "30Gi")...)
+	resize.WaitFor("data-db-1: waiting for the driver")
+	s.deliver("data-db-0", "30Gi")
+	s.deliver("data-db-1", "30Gi")
+	s.ends(resize, 0, "sts/db: 2 claims at 30Gi")
 }
 
 func TestAClaimAloneLeavesItsTemplate(t *testing.T) {
