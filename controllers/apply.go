@@ -38,7 +38,7 @@ func (e *Engine) proposeApply(ctx context.Context, request state.ApplyRequest) (
 	// Experiments come last, since apply stays with them while they last.
 	if len(experiments) > 0 {
 		e.learnRoles(ctx)
-		proposal, err := e.systems.chaos.ProposeApply(ctx, experiments, request.Detach)
+		proposal, err := e.systems.chaos.ProposeApply(ctx, experiments, request)
 		if err != nil {
 			return nil, err
 		}

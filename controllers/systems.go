@@ -28,15 +28,15 @@ type systems struct {
 }
 
 func newSystems(env *system.Env, learnRoles func(context.Context)) systems {
-	members := roles.New(env)
+	members, servers := roles.New(env), redis.New(env)
 	all := systems{
 		roles:   members,
-		chaos:   chaos.New(env, members.WorkloadOf),
-		redis:   redis.New(env),
+		chaos:   chaos.New(env, members.WorkloadOf, refuseOpenSlots(env, servers)),
+		redis:   servers,
 		volumes: volumes.New(env, members.WorkloadOf),
 	}
-	all.drill = drill.New(env, all.redis, learnRoles)
 	env.Operations.SetConsent("repair", operation.Consent{Field: "acceptLoss", Flag: "--accept-loss"})
+	all.drill = drill.New(env, all.redis, all.chaos, learnRoles)
 	return all
 }
 

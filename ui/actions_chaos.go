@@ -27,14 +27,27 @@ func offerApply(snap *state.Snapshot) (*form, error) {
 		choice{"pod-kill", "delete the pod, once"},
 		choice{"partition", "cut its network; needs --chaos-image"},
 		choice{"container-kill", "kill its first container; needs --chaos-image"})
+	fields, acceptsLoss := withLossField(snap, pod, fault, textField("Duration", "2m", "then it is recovered; a kill ignores this"))
 	return &form{
 		title:  "Apply a fault to " + selected.Workload,
-		fields: []field{pod, fault, textField("Duration", "2m", "then it is recovered; a kill ignores this")},
+		fields: fields,
 		request: func(values []string) (state.Request, error) {
 			target := state.Ref{Kind: state.KindPod, Namespace: selected.Namespace, Name: values[0]}
-			return state.FaultRequest{Pod: target, Action: values[1], Duration: values[2]}, nil
+			return state.FaultRequest{Pod: target, Action: values[1], Duration: values[2], AcceptLoss: acceptsLoss(values)}, nil
 		},
 	}, nil
+}
+
+// withLossField adds the form's --accept-loss, where a fault could lose data.
+func withLossField(snap *state.Snapshot, fields ...field) (_ []field, accepted func(values []string) bool) {
+	at := len(fields)
+	for _, cluster := range snap.Related.Redis {
+		if slices.ContainsFunc(cluster.Nodes, func(node state.RedisNode) bool { return cluster.RestartWarning(node.Pod) != "" }) {
+			fields = append(fields, choiceField("Accept loss", choice{"no", "refuse a restart that can lose keys"}, choice{"yes", "a master has no persistence"}))
+			break
+		}
+	}
+	return fields, func(values []string) bool { return len(values) > at && values[at] == "yes" }
 }
 
 func offerRecover(snap *state.Snapshot) (*form, error) {

@@ -23,6 +23,7 @@ func offerDrill(snap *state.Snapshot) (*form, error) {
 	if len(snap.Related.Redis) > 0 {
 		fields = append(fields, choiceField("Writes", choice{"no", "only watch"}, choice{"yes", "measure what a client sees"}))
 	}
+	fields, acceptsLoss := withLossField(snap, fields...)
 	return &form{title: "Drill " + pod.Workload, fields: fields, request: func(values []string) (state.Request, error) {
 		within, err := time.ParseDuration(values[1])
 		if err != nil {
@@ -30,7 +31,7 @@ func offerDrill(snap *state.Snapshot) (*form, error) {
 		}
 		return state.DrillRequest{
 			Target: state.Ref{Kind: state.KindPod, Namespace: pod.Namespace, Name: pod.Pod},
-			Fault:  values[0], ExpectWithin: within, Writes: len(values) > 2 && values[2] == "yes",
+			Fault:  values[0], ExpectWithin: within, Writes: len(values) > 2 && values[2] == "yes", AcceptLoss: acceptsLoss(values),
 		}, nil
 	}}, nil
 }

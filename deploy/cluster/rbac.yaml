@@ -24,6 +24,31 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
+  # Stopping what Chaos Mesh runs. Its webhook lets only those change an object who may create its
+  # kind, and asks for that in the singular.
+  - apiGroups: [chaos-mesh.org]
+    resources: [iochaos, timechaos, dnschaos, httpchaos, jvmchaos, kernelchaos, blockchaos, awschaos,
+      azurechaos, gcpchaos, physicalmachinechaos]
+    verbs: [create, patch, delete]
+  - apiGroups: [chaos-mesh.org]
+    resources: [workflows]
+    verbs: [get, list, patch, delete]
+  - apiGroups: [chaos-mesh.org]
+    resources: [workflownodes]
+    verbs: [list]
+  - apiGroups: [chaos-mesh.org]
+    resources: [schedule, workflow]
+    verbs: [create]
+  # The Job that restores a paused pod, and that Job's own rights
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [create]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [create]
   # Network and stress faults
   - apiGroups: [""]
     resources: [pods/ephemeralcontainers]

@@ -15,7 +15,7 @@ import (
 
 func (a *app) applyCommand() *cobra.Command {
 	var paths []string
-	var detach bool
+	var detach, acceptLoss bool
 	command := &cobra.Command{
 		Use:   "apply -f FILE|DIR|-",
 		Short: "Apply chaos experiments, Schedules and Redis resources",
@@ -26,13 +26,14 @@ that none is applied. It stays in the foreground while a fault lasts, and Ctrl-C
 	}
 	command.Flags().StringArrayVarP(&paths, "filename", "f", nil, "a YAML or JSON file, a folder of them, or - for standard input")
 	command.Flags().BoolVar(&detach, "detach", false, "return once the faults are in place, and leave them running")
+	command.Flags().BoolVar(&acceptLoss, "accept-loss", false, "allow a fault that restarts a Redis master with no persistence, which can lose its keys")
 	_ = command.MarkFlagRequired("filename")
 	return a.writeCommand(command, func(p place, _ []string) (state.Request, error) {
 		namespace, err := p.namespace()
 		if err != nil {
 			return nil, err
 		}
-		request := state.ApplyRequest{Namespace: namespace, NamespaceGiven: a.flags.Changed("namespace"), Detach: detach}
+		request := state.ApplyRequest{Namespace: namespace, NamespaceGiven: a.flags.Changed("namespace"), Detach: detach, AcceptLoss: acceptLoss}
 		for _, path := range paths {
 			manifests, err := readManifests(path)
 			if err != nil {

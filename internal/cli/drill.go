@@ -19,7 +19,7 @@ func (a *app) drillCommand() *cobra.Command {
 		Use:   "drill sts/NAME|pod/NAME",
 		Short: "Fail the primary, time the failover, and recover",
 		Long: `Checks that the workload can afford it, fails its primary, times the election of a new one and
-the return to full health, and always recovers. In a Redis Cluster, a pod names its shard.
+the return to full health, and ends the fault. In a Redis Cluster, a pod names its shard.
 Exits 1 unless another pod took over in time. It needs no CRD.`,
 		Example: "  ballast drill sts/orders-db --expect-within 30s\n  ballast drill pod/carts-0 --writes -o markdown --yes",
 		Args:    cobra.ExactArgs(1),
@@ -28,6 +28,7 @@ Exits 1 unless another pod took over in time. It needs no CRD.`,
 	command.Flags().Var(config.Choice(&request.Fault, "pause", "kill", "partition"), "fault", "pause, kill or partition; a killed pod is often back before any election")
 	command.Flags().DurationVar(&request.ExpectWithin, "expect-within", time.Minute, "how long the failover may take; the fault lasts no longer")
 	command.Flags().BoolVar(&request.Writes, "writes", false, "for Redis, also measure what a client sees, on a key that expires")
+	command.Flags().BoolVar(&request.AcceptLoss, "accept-loss", false, "allow a drill that restarts a Redis master with no persistence, which can lose its keys")
 	command.Flags().VarP(config.Choice(&output, "text", "json", "markdown"), "output", "o", "the report as text, json or markdown")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		p, err := a.here()

@@ -15,8 +15,9 @@ func (a *app) recoverCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "recover KIND/NAME | --all",
 		Short: "End faults, keeping their records",
-		Long: `Pauses an experiment or Schedule and undoes its faults, without waiting for any other ballast.
---all is the emergency stop: it also aborts drills, and sweeps up faults whose owner is gone.`,
+		Long: `Pauses an experiment or Schedule, or aborts a Workflow, undoes its faults and waits until the pods
+have started again. --all is the emergency stop: it also aborts drills, undoes faults whose owner
+is gone, and exits 0 only when nothing is left that can inject.`,
 		Example: "  ballast recover podchaos/carts-0-x7k2\n  ballast recover --all -A --yes",
 		Args:    cobra.MaximumNArgs(1),
 	}
@@ -27,7 +28,7 @@ func (a *app) recoverCommand() *cobra.Command {
 			return nil, errors.New("name one experiment, such as podchaos/NAME, or pass --all; `ballast get chaos` lists them")
 		}
 		if !request.All {
-			if request.Target, err = p.ref(args[0], state.ChaosKinds()...); err != nil && !strings.Contains(args[0], "chaos/") {
+			if request.Target, err = p.ref(args[0], append(state.ChaosKinds(), state.KindWorkflow)...); err != nil && !strings.Contains(args[0], "chaos/") {
 				err = fmt.Errorf("%q is not an experiment: write KIND/NAME, such as podchaos/NAME or schedule/NAME, as `ballast get chaos` lists them", args[0])
 			}
 		}

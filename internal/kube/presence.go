@@ -2,9 +2,11 @@ package kube
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -35,6 +37,8 @@ type Signs struct {
 	Lease string
 	// Deployment is a label selector for its Deployment.
 	Deployment string
+	// ConfinedTo, if set, gives the one namespace that such a Deployment serves, or "" for all.
+	ConfinedTo func(*appsv1.Deployment) string
 }
 
 // Detector looks for one operator, and remembers the answer for a short while.
@@ -44,6 +48,8 @@ type Detector struct {
 
 	mu       sync.Mutex
 	presence Presence
+	// confined lists the namespaces that are served, if no Deployment serves them all.
+	confined []string
 	asked    time.Time
 }
 
@@ -66,9 +72,21 @@ func (d *Detector) Presence(ctx context.Context) (Presence, error) {
 	return d.presence, nil
 }
 
+// PresenceIn is Presence for one namespace, which a running operator may not serve.
+func (d *Detector) PresenceIn(ctx context.Context, namespace string) (Presence, error) {
+	presence, err := d.Presence(ctx)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if presence == OperatorRunning && len(d.confined) > 0 && !slices.Contains(d.confined, namespace) {
+		return OperatorAbsent, nil
+	}
+	return presence, err
+}
+
 func (d *Detector) look(ctx context.Context) (Presence, error) {
 	presence := OperatorAbsent
-	for _, sign := range []func(context.Context) (bool, error){d.leaseIsFresh, d.deploymentIsUp} {
+	d.confined = nil
+	for _, sign := range []func(context.Context) (bool, error){d.deploymentIsUp, d.leaseIsFresh} {
 		switch seen, err := sign(ctx); {
 		case seen:
 			return OperatorRunning, nil
@@ -104,10 +122,16 @@ func (d *Detector) deploymentIsUp(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
+	var confined []string
 	for _, deployment := range deployments.Items {
-		if deployment.Status.Replicas > 0 || deployment.Spec.Replicas == nil || *deployment.Spec.Replicas > 0 {
+		if deployment.Status.Replicas == 0 && deployment.Spec.Replicas != nil && *deployment.Spec.Replicas == 0 {
+			continue
+		}
+		if d.signs.ConfinedTo == nil || d.signs.ConfinedTo(&deployment) == "" {
 			return true, nil
 		}
+		confined = append(confined, d.signs.ConfinedTo(&deployment))
 	}
-	return false, nil
+	d.confined = confined
+	return len(confined) > 0, nil
 }

@@ -124,7 +124,7 @@ func (s *Sandbox) start(ctx context.Context, found programs.Set) error {
 	}
 	volumes := s.folder.path("volumes")
 	s.node = node.New(s.group, s.cluster, node.Config{
-		PodsDir: s.folder.path("pods"), VolumesDir: volumes, LogsDir: s.folder.path("logs"), Redis: found.Redis,
+		PodsDir: s.folder.path("pods"), VolumesDir: volumes, LogsDir: s.folder.path("logs"), Redis: found.Redis, API: s.RESTConfig(),
 	})
 	if found.Redis == "" {
 		s.options.Progress("Running without Redis: install the package redis-server to include it")

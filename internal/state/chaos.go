@@ -28,6 +28,12 @@ const (
 	ChaosPaused     = "paused"
 )
 
+// KindWorkflow is Chaos Mesh's Workflow as it is written in a target. ballast can only abort one.
+const KindWorkflow = "workflow"
+
+// NoteRestored is the note on a record whose pod runs its own images, though the record says otherwise.
+const NoteRestored = "images restored"
+
 // ChaosKinds lists Chaos Mesh's kinds of experiment, and Schedule, as they are written in a target.
 func ChaosKinds() []string {
 	return []string{
@@ -124,6 +130,8 @@ type ApplyRequest struct {
 	NamespaceGiven bool
 	// Detach returns once the faults are in place and leaves them running.
 	Detach bool
+	// AcceptLoss allows a fault that can lose data.
+	AcceptLoss bool
 }
 
 // Subject implements Request.
@@ -134,9 +142,10 @@ func (r ApplyRequest) Command() string { return "apply" }
 
 // FaultRequest is a one-pod experiment from the console's form.
 type FaultRequest struct {
-	Pod      Ref
-	Action   string
-	Duration string
+	Pod        Ref
+	Action     string
+	Duration   string
+	AcceptLoss bool
 }
 
 // Subject implements Request.

@@ -14,6 +14,8 @@ type DrillRequest struct {
 	ExpectWithin time.Duration
 	// Writes also measures what a Redis client sees.
 	Writes bool
+	// AcceptLoss allows a drill that can lose data.
+	AcceptLoss bool
 }
 
 // Subject implements Request.
@@ -24,6 +26,9 @@ func (r DrillRequest) Command() string {
 	command := fmt.Sprintf("drill %s --fault %s --expect-within %s", r.Target, r.Fault, r.ExpectWithin)
 	if r.Writes {
 		command += " --writes"
+	}
+	if r.AcceptLoss {
+		command += " --accept-loss"
 	}
 	return command
 }

@@ -39,6 +39,9 @@ type Settings struct {
 	AllowCrossNamespace bool
 	ChaosImage          string
 	PauseImage          string
+	// KubectlImage runs the Job that restores a paused pod. AcceptStuckPause allows a pause with none.
+	KubectlImage     string
+	AcceptStuckPause bool
 	// RedisDial is "auto", "direct" or "port-forward".
 	RedisDial  string
 	RedisLogin RedisLogin

@@ -1,15 +1,19 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -128,12 +132,16 @@ func (t *tracker) finish(key string, outcome result) (last bool) {
 	a := t.attempts[key]
 	a.running, a.tries, t.running = false, a.tries+1, t.running-1
 	wait := min(250*time.Millisecond<<min(a.tries, 6), 10*time.Second)
+	limit := slowAfter
+	if fault.IsNotStarted(outcome.err) {
+		limit = restartLimit
+	}
 	switch {
 	case errors.As(outcome.err, new(*kube.HeldError)):
 		a.notBefore = outcome.at.Add(system.RetryTurn)
 		return t.running == 0
-	case fault.IsPending(outcome.err) && outcome.at.Sub(a.first) > slowAfter:
-		outcome.err = fmt.Errorf("still %v after %s", outcome.err, slowAfter) //nolint:errorlint // it must no longer count as pending
+	case fault.IsPending(outcome.err) && outcome.at.Sub(a.first) > limit:
+		outcome.err = fmt.Errorf("after %s: %v", state.Span(limit), outcome.err) //nolint:errorlint // it must no longer count as pending
 	case fault.IsPending(outcome.err):
 		wait = min(time.Duration(a.tries)*100*time.Millisecond, 500*time.Millisecond)
 	}
@@ -157,7 +165,7 @@ func (s *System) applier(o *object) func(context.Context, record) error {
 		if err := s.mayReach(ctx, o.Namespace, injection.Target.Namespace); err != nil {
 			return err
 		}
-		return faultFor(s.cluster(), o, e, r.SelectorKey).Apply(ctx, injection)
+		return faultFor(s.Cluster(), o, e, r.SelectorKey).Apply(ctx, injection)
 	}
 }
 
@@ -165,23 +173,33 @@ func (s *System) try(ctx context.Context, o *object, r record, operation string,
 	outcome := result{operation: operation, round: r.RecoveredCount}
 	s.slots <- struct{}{}
 	defer func() { <-s.slots }()
-	outcome.err = s.turns.Do(ctx, o.Namespace, func(ctx context.Context) (err error) {
-		ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
-		defer cancel()
-		if operation == opApply {
-			return apply(ctx, r)
-		}
-		outcome.undone, err = s.undo(ctx, o, r)
-		return err
-	})
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	if operation == opApply {
+		outcome.err = s.inTurn(ctx, o, func(ctx context.Context) error { return apply(ctx, r) })
+	} else {
+		// Recovering twice does no harm, and a slow restart must not keep the Lease from others.
+		outcome.undone, outcome.err = s.undo(ctx, o, r)
+	}
 	outcome.at = time.Now()
 	return outcome
 }
 
 func (s *System) undo(ctx context.Context, o *object, r record) (undone bool, err error) {
-	injection := o.injection(r)
-	if _, exists := s.env.Cache.Pods().Get(injection.Target.Namespace, injection.Target.Pod); exists && o.needsDaemon() {
-		return false, errors.New("it was injected by Chaos Mesh's daemon, which alone can undo it; start Chaos Mesh, or re-create the pod and force the clean-up")
+	injection, cluster := o.injection(r), s.Cluster()
+	if o.needsDaemon() {
+		_, err := s.env.Client.CoreV1().Pods(injection.Target.Namespace).Get(ctx, injection.Target.Pod, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return false, nil
+		}
+		return false, cmp.Or(err, fault.Permanent(errors.New("it was injected by Chaos Mesh's daemon, which alone can undo it; start Chaos Mesh, or re-create the pod and force the clean-up")))
 	}
-	return s.cluster().Recover(ctx, injection)
+	if o.action() != spec.PodFailure {
+		return cluster.Recover(ctx, injection)
+	}
+	undone, err = fault.Pause{Cluster: cluster}.Recover(ctx, injection)
+	if err == nil && !undone && r.InjectedCount > 0 {
+		err = cluster.CheckRestarted(ctx, injection.Target)
+	}
+	return undone, err
 }

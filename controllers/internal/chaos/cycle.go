@@ -143,6 +143,11 @@ func (s *step) fold(r *record, outcome result) (reason, detail string) {
 		// Someone recovered the record while this attempt was under way, so look again.
 		r.Phase = applying
 		return "", ""
+	case outcome.round == r.RecoveredCount && outcome.undone && outcome.err != nil && waitsToApply:
+		// It was in place, though never confirmed, and the attempt that ends it may find no trace.
+		r.Phase = recovering
+		s.countInjection(r, false)
+		return "", ""
 	case outcome.round != r.RecoveredCount, fault.IsPending(outcome.err),
 		outcome.operation == opApply && !waitsToApply, r.Phase == state.NotInjected:
 		return "", ""
@@ -158,7 +163,8 @@ func (s *step) fold(r *record, outcome result) (reason, detail string) {
 		r.note(outcome.operation, outcome.at, message)
 		return "Failed", ": " + message
 	case outcome.operation == opApply:
-		r.Phase, r.InjectedCount = state.Injected, r.InjectedCount+1
+		r.Phase = state.Injected
+		s.countInjection(r, true)
 		r.note(opApply, outcome.at, "")
 		s.setInstance(*r, outcome.at)
 		return "Applied", ""
@@ -167,7 +173,7 @@ func (s *step) fold(r *record, outcome result) (reason, detail string) {
 	if waitsToApply && !outcome.undone {
 		return "", ""
 	} else if waitsToApply {
-		r.InjectedCount++ // it was in place, though never confirmed
+		s.countInjection(r, false)
 	}
 	r.RecoveredCount++
 	r.note(opRecover, outcome.at, "")
@@ -175,6 +181,14 @@ func (s *step) fold(r *record, outcome result) (reason, detail string) {
 		s.Status.Instances[r.ID] = json.RawMessage("null")
 	}
 	return "Recovered", ""
+}
+
+func (s *step) countInjection(r *record, confirmed bool) {
+	if chosen, ours := s.targets.Records[r.key()]; ours {
+		chosen.Unconfirmed = !confirmed && !s.tookEffect(*r)
+		s.targets.Records[r.key()] = chosen
+	}
+	r.InjectedCount++
 }
 
 func (r *record) note(operation string, at time.Time, failure string) {

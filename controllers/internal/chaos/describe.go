@@ -15,7 +15,7 @@ import (
 
 const podsInPlan = 50
 
-func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft, operator string, detach bool) {
+func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft, operator string) {
 	var down []*corev1.Pod
 	var primaries []string
 	verb := "may hit"
@@ -69,7 +69,7 @@ func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft
 		}
 		plan.Warnings = slices.Insert(plan.Warnings, 0, "It "+verb+" a primary: "+state.Some(primaries, 5)+".")
 	}
-	plan.Warnings = unique(slices.Concat(plan.Warnings, Impact(ctx, s.env, down), whoEndsIt(operator, detach)))
+	plan.Warnings = unique(slices.Concat(plan.Warnings, Impact(ctx, s.env, down), whoInjects(operator)))
 	plan.Steps = unique(plan.Steps)
 }
 
@@ -114,9 +114,6 @@ func explain(d *draft, byUs bool) (steps, warnings []string) {
 		steps = append(steps, "A kill happens once and cannot be undone.")
 	case d.action() == spec.PodFailure:
 		steps = append(steps, fmt.Sprintf("Swap the images for a pause image, and restore them after %s or on recover.", duration))
-		if byUs {
-			steps = append(steps, "A paused image cannot expire by itself: if ballast is killed, it stays until ballast runs again.")
-		}
 	case !byUs:
 		steps = append(steps, fmt.Sprintf("It ends after %s or on recover.", duration))
 	default:
@@ -133,14 +130,12 @@ func explain(d *draft, byUs bool) (steps, warnings []string) {
 	return steps, warnings
 }
 
-func whoEndsIt(operator string, detach bool) []string {
+func whoInjects(operator string) []string {
 	switch {
 	case strings.Contains(operator, "cannot tell"):
 		return []string{"ballast may not look for Chaos Mesh, so it only creates the resource and watches. If none runs here, pass --manage chaos."}
 	case operator != "":
 		return []string{"Chaos Mesh is running: ballast only creates the resource, and Chaos Mesh injects."}
-	case detach:
-		return []string{"With --detach, it needs another ballast, such as `ballast --no-ui`, to go on or to restore a paused image."}
 	}
 	return nil
 }

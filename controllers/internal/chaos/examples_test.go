@@ -37,7 +37,7 @@ func TestEveryChaosMeshExamplePlansOrIsRefusedForATrueReason(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		sandboxtest.StatefulSet(t, admin, place[0], place[1], sandboxtest.StatefulSetSpec{Replicas: 1, Mutate: func(set *appsv1.StatefulSet) {
+		sandboxtest.StatefulSet(t, admin, place[0], place[1], sandboxtest.StatefulSetSpec{Replicas: 2, Mutate: func(set *appsv1.StatefulSet) {
 			set.Spec.Template.Labels["app.kubernetes.io/component"], set.Spec.Template.Spec.Containers[0].Name = place[1], "prometheus"
 		}})
 	}
@@ -46,7 +46,8 @@ func TestEveryChaosMeshExamplePlansOrIsRefusedForATrueReason(t *testing.T) {
 		t.Fatal(err)
 	}
 	settings := state.Settings{Process: state.Command, ChaosImage: "helper"}
-	s := New(&system.Env{Settings: settings, Client: client, Store: state.NewStore(state.Status{}), Policy: system.NewPolicy(settings)}, nil)
+	s := New(&system.Env{Settings: settings, Client: client, Store: state.NewStore(state.Status{}), Policy: system.NewPolicy(settings)},
+		func(*corev1.Pod) string { return "" }, func(context.Context, *corev1.Pod) (_, _ error) { return nil, nil })
 	s.resolve = func(context.Context, string, string) ([]netip.Addr, error) {
 		return []netip.Addr{netip.MustParseAddr("192.0.2.1")}, nil
 	}
@@ -64,7 +65,7 @@ func TestEveryChaosMeshExamplePlansOrIsRefusedForATrueReason(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		proposal, err := s.ProposeApply(t.Context(), documents, false)
+		proposal, err := s.ProposeApply(t.Context(), documents, state.ApplyRequest{})
 		switch {
 		case documents[0].Kind == "IOChaos":
 			if err == nil || !strings.Contains(err.Error(), "does not carry out IOChaos") {

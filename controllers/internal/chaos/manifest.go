@@ -77,7 +77,7 @@ func (s *System) readDocument(document system.Document, standsBack bool) (*draft
 			d.meta.Annotations[key] = value
 		}
 	}
-	if !slices.Contains(state.ChaosKinds(), strings.ToLower(d.kind)) {
+	if !isChaosKind(d.kind) {
 		return nil, fmt.Errorf("kind: %q is not an experiment or a Schedule; write PodChaos, NetworkChaos, StressChaos or Schedule, and use kubectl for a Workflow", d.kind)
 	}
 	node := yamlfile.Field(document.Root, "spec")

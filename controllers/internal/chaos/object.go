@@ -45,13 +45,15 @@ const (
 
 func resourceOf(kind string) schema.GroupVersionResource {
 	plural := strings.ToLower(kind)
-	if plural == "schedule" {
+	if !strings.HasSuffix(plural, "chaos") {
 		plural += "s"
 	}
 	return schema.GroupVersionResource{Group: "chaos-mesh.org", Version: "v1alpha1", Resource: plural}
 }
 
-// object is an experiment or a Schedule, as far as ballast reads it.
+func isChaosKind(kind string) bool { return slices.Contains(state.ChaosKinds(), strings.ToLower(kind)) }
+
+// object is an experiment, a Schedule, or a Workflow or one of its nodes, as far as ballast reads it.
 type object struct {
 	Kind              string `json:"kind"`
 	metav1.ObjectMeta `json:"metadata"`
@@ -117,6 +119,8 @@ type target struct {
 	ContainerID string    `json:"containerID,omitempty"`
 	// GaveUp is why the record is tried no more.
 	GaveUp string `json:"gaveUp,omitempty"`
+	// Unconfirmed is true where the fault was sent and undone, but never seen to take effect.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 }
 
 func decode(stored *unstructured.Unstructured) (*object, error) {
@@ -177,6 +181,13 @@ func (o *object) needsDaemon() bool {
 	return len(o.records()) > 0 && !o.chosenByUs() && o.Kind != spec.KindPod
 }
 
+// leftToAsker is true of an experiment from a ballast command, until it has been recovered once.
+// That command injects it, with the images and flags that its user gave.
+func (o *object) leftToAsker() bool {
+	return o.Kind != spec.KindSchedule && o.Annotations[askedByAnnotation] != "" &&
+		!slices.ContainsFunc(o.records(), func(r record) bool { return r.RecoveredCount > 0 })
+}
+
 func (o *object) edited() bool { return o.chosenByUs() && o.targets.Spec != hash(o.Spec) }
 
 func (o *object) action() string {
@@ -210,6 +221,11 @@ func (o *object) desire(now time.Time) (phase, reason string) {
 		return state.DesireStop, "Paused"
 	}
 	return state.DesireRun, "Started"
+}
+
+// tookEffect reports whether a record's fault was ever read back from its target.
+func (o *object) tookEffect(r record) bool {
+	return r.InjectedCount > 0 && !o.targets.Records[r.key()].Unconfirmed
 }
 
 // inForce reports whether a fault is, or may be, in place.

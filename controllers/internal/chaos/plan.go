@@ -1,10 +1,12 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,18 +22,21 @@ import (
 )
 
 // ProposeApply plans experiments and Schedules.
-func (s *System) ProposeApply(ctx context.Context, documents []system.Document, detach bool) (*system.Proposal, error) {
-	operator, err := s.standsBack(ctx)
+func (s *System) ProposeApply(ctx context.Context, documents []system.Document, request state.ApplyRequest) (*system.Proposal, error) {
+	operator, err := s.standsBack(ctx, documents[0].Name.Namespace)
 	if err != nil {
 		return nil, err
 	}
 	drafts := make([]*draft, len(documents))
 	for i, document := range documents {
+		if other, err := s.standsBack(ctx, document.Name.Namespace); err != nil || other != operator {
+			return nil, document.Wrap(cmp.Or(err, errors.New("Chaos Mesh serves only some of these namespaces; apply each by itself"))) //nolint:staticcheck // it begins with a name
+		}
 		if drafts[i], err = s.readDocument(document, operator != ""); err != nil {
 			return nil, document.Wrap(err)
 		}
 	}
-	return s.propose(ctx, drafts, operator, detach)
+	return s.propose(ctx, drafts, operator, request)
 }
 
 // ProposeFault plans the one-pod experiment of the console's form.
@@ -59,21 +64,21 @@ func (s *System) ProposeFault(ctx context.Context, request state.FaultRequest) (
 		kind: e.Kind(), experiment: e, wrap: func(err error) error { return err },
 		meta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: name, Annotations: map[string]string{}},
 	}
-	operator, err := s.standsBack(ctx)
+	operator, err := s.standsBack(ctx, pod.Namespace)
 	if err == nil {
 		err = s.checkDraft(d, operator != "")
 	}
 	if err != nil {
 		return nil, err
 	}
-	proposal, err := s.propose(ctx, []*draft{d}, operator, false)
+	proposal, err := s.propose(ctx, []*draft{d}, operator, state.ApplyRequest{AcceptLoss: request.AcceptLoss})
 	if err == nil {
 		proposal.Plan.Target = request.Pod
 	}
 	return proposal, err
 }
 
-func (s *System) propose(ctx context.Context, drafts []*draft, operator string, detach bool) (*system.Proposal, error) {
+func (s *System) propose(ctx context.Context, drafts []*draft, operator string, request state.ApplyRequest) (*system.Proposal, error) {
 	plan := state.Plan{Table: [][]string{{"EXPERIMENT", "FAULT", "POD", "ROLE", "STATUS"}}}
 	var pending []*draft
 	for _, d := range drafts {
@@ -91,10 +96,54 @@ func (s *System) propose(ctx context.Context, drafts []*draft, operator string, 
 	if err := checkOverlap(pending); err != nil {
 		return nil, err
 	}
-	s.describe(ctx, &plan, pending, operator, detach)
+	warnings, err := s.checkDrafts(ctx, pending, request.AcceptLoss)
+	if err != nil {
+		return nil, err
+	}
+	var paused []*corev1.Pod
+	if operator == "" {
+		paused = podsOf(pending, spec.PodFailure)
+	}
+	steps, pauseWarnings := s.DescribePause(ctx, paused)
+	plan.Steps, plan.Warnings = append(plan.Steps, steps...), append(warnings, pauseWarnings...)
+	s.describe(ctx, &plan, pending, operator)
 	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-		return s.run(ctx, pending, detach, report)
+		// The question may have been open for long, and Chaos Mesh checks nothing of this.
+		if _, err := s.checkDrafts(ctx, pending, request.AcceptLoss); err != nil {
+			return state.Outcome{}, state.Refuse("%w", err)
+		}
+		if err := s.RequireRestorer(ctx, paused); err != nil {
+			return state.Outcome{}, err
+		}
+		return s.run(ctx, pending, request.Detach, report)
 	}}, nil
+}
+
+// podsOf gives the pods that drafts may hit with one of the actions, or with any if none is named.
+func podsOf(drafts []*draft, actions ...string) (pods []*corev1.Pod) {
+	for _, d := range drafts {
+		for _, p := range d.picks {
+			if len(actions) == 0 || slices.Contains(actions, d.action()) {
+				pods = append(pods, p.pods...)
+			}
+		}
+	}
+	return pods
+}
+
+// checkDrafts refuses what would lose data, or end a pod for good.
+func (s *System) checkDrafts(ctx context.Context, drafts []*draft, acceptLoss bool) (warnings []string, err error) {
+	for _, pod := range podsOf(drafts, spec.PodFailure) {
+		if err := fault.CheckPausable(pod); err != nil {
+			return nil, err
+		}
+	}
+	if !acceptLoss {
+		if err := s.RefuseLoss(podsOf(drafts, spec.PodFailure, spec.PodKill, spec.ContainerKill)); err != nil {
+			return nil, err
+		}
+	}
+	return s.CheckTargets(ctx, podsOf(drafts))
 }
 
 // prepare sets a draft beside what the cluster has, and has the server check it.
@@ -113,6 +162,8 @@ func (s *System) prepare(ctx context.Context, d *draft, standsBack bool) (notes 
 		switch {
 		case !same:
 			return nil, false, fmt.Errorf("it exists with another spec, and an experiment cannot be edited: remove it with %s, or rename this one", again)
+		case old.over(time.Now()) && ranWithoutEffect(old):
+			return nil, false, fmt.Errorf("it has ended without reaching its targets; to try again, first remove it with %s", again)
 		case old.over(time.Now()):
 			return []string{fmt.Sprintf("%s has already run; to run it again, first remove it with %s.", ref, again)}, false, nil
 		case err == nil:
@@ -136,6 +187,10 @@ func (s *System) prepare(ctx context.Context, d *draft, standsBack bool) (notes 
 	}
 	_, err = s.store(ctx, d, []string{metav1.DryRunAll})
 	return notes, true, err
+}
+
+func ranWithoutEffect(o *object) bool {
+	return o.selectionReason() != spec.ErrDrewNone.Error() && !slices.ContainsFunc(o.records(), o.tookEffect)
 }
 
 func (s *System) requireRights(ctx context.Context, d *draft) error {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -19,21 +18,29 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// sendLimit is how long a command spends on an earlier run's recovers before its own work.
-const sendLimit = 15 * time.Second
+const (
+	// sendLimit bounds one attempt at a queued recover. A command waits no longer than sendWait for it.
+	sendLimit = 15 * time.Second
+	sendWait  = 3 * time.Second
+	// linkLimit is how long a command waits for the link, with a recover to send.
+	linkLimit = 2 * time.Minute
+)
 
 // errQueued marks a recover that got no answer and stays on the queue.
 var errQueued = errors.New("it is queued, and the next run of ballast will send it")
 
 // deliver puts an order on the queue, carries it out, and takes it off unless the server was silent.
-func (s *System) deliver(ctx context.Context, order meta.Order) (found bool, err error) {
+func (r *recovery) deliver(ctx context.Context, order meta.Order) (found bool, err error) {
+	s := r.System
 	s.sending.Store(order, true)
 	defer s.sending.Delete(order)
 	unsaved := s.env.Recovers.Add(order)
 	if order.UID == "" {
-		found, err = s.abortDrill(ctx, order.Target)
+		found, err = r.abortDrill(ctx, order.Target)
 	} else {
-		found, err = s.recoverOne(ctx, order)
+		one := &stopper{recovery: r, order: order, began: time.Now()}
+		err = r.repeat(ctx, one.round)
+		found = one.found
 	}
 	var timedOut *unfinished
 	silent := errors.As(err, &timedOut) && (timedOut.last == nil || kube.IsOutage(timedOut.last) || kube.IsTransient(timedOut.last))
@@ -48,14 +55,14 @@ func (s *System) deliver(ctx context.Context, order meta.Order) (found bool, err
 	return found, err
 }
 
-func (s *System) abortDrill(ctx context.Context, drill state.Ref) (found bool, err error) {
-	err = repeat(ctx, func() (bool, error) {
-		journal, err := s.env.Operations.Get(ctx, state.Name{Namespace: drill.Namespace, Name: drill.Name})
+func (r *recovery) abortDrill(ctx context.Context, drill state.Ref) (found bool, err error) {
+	err = r.repeat(ctx, func(ctx context.Context) (bool, error) {
+		journal, err := r.env.Operations.Get(ctx, state.Name{Namespace: drill.Namespace, Name: drill.Name})
 		if state.IsRefusal(err) || err == nil && journal.State.Final() {
 			return true, nil
 		}
 		if found = true; err == nil {
-			_, err = s.env.Operations.Cancel(ctx, journal, func(state.Progress) {})
+			_, err = r.env.Operations.Cancel(ctx, journal, func(state.Progress) {})
 		}
 		return err == nil, err
 	})
@@ -110,15 +117,20 @@ func (s *System) enqueue(ctx context.Context, request state.RecoverRequest, orde
 		return state.Outcome{Message: request.Command() + " is queued, and will be sent when the link is back"}, nil
 	default:
 		var cancel context.CancelFunc
-		ctx, cancel = boundRecover(ctx)
+		ctx, cancel = withLimit(ctx, linkLimit)
 		defer cancel()
 	}
-	return state.Outcome{Message: "The link is back, and the recover is done."}, s.deliverAll(ctx, orders, func(progress state.Progress) {
+	r := s.newRecovery(func(progress state.Progress) {
 		if s.env.Client.Link.State().State == state.Offline {
 			progress = state.Progress{Detail: detail}
 		}
 		report(progress)
 	})
+	err := r.deliverAll(ctx, orders)
+	if request.All {
+		r.note("That covers what the mirror knew of: run `ballast recover --all` again for the rest.")
+	}
+	return r.outcome("The link is back, and the recover is done."), err
 }
 
 // ordersFor takes a named experiment whatever its last known state, which may have changed.
@@ -154,41 +166,54 @@ func (s *System) publishQueue() (orders []meta.Order) {
 	return orders
 }
 
-// SendQueued makes one attempt at each queued recover, and says what became of it.
+// SendQueued starts an attempt at each queued recover, and says what became of those that end at
+// once. The others go on for as long as this process does, and stay queued if that is not enough.
 func (s *System) SendQueued(ctx context.Context) (outcomes []string) {
 	orders := s.publishQueue()
 	if len(orders) == 0 || s.env.Settings.ReadOnly || s.env.Client.Link.Check(ctx) != nil {
 		return nil
 	}
 	defer s.publishQueue()
-	ctx, cancel := context.WithTimeout(ctx, sendLimit)
-	defer cancel()
-	outcomes = make([]string, len(orders))
-	var all sync.WaitGroup
-	for i, order := range orders {
-		all.Go(func() { outcomes[i] = s.send(ctx, order) })
+	ended := make(chan string, len(orders))
+	for _, order := range orders {
+		s.sending.Store(order, true)
+		s.env.Workers.Go("queued recover", func(ctx context.Context) { ended <- s.send(ctx, order) })
 	}
-	all.Wait()
+	ctx, cancel := context.WithTimeout(ctx, sendWait)
+	defer cancel()
+	for range orders {
+		select {
+		case outcome := <-ended:
+			outcomes = append(outcomes, outcome)
+		case <-ctx.Done():
+			return append(outcomes, state.Count(len(orders)-len(outcomes), "queued recover")+" still under way; `ballast get chaos` shows the result")
+		}
+	}
 	return outcomes
 }
 
 func (s *System) send(ctx context.Context, order meta.Order) string {
+	ctx, cancel := context.WithTimeout(ctx, sendLimit)
+	defer cancel()
 	var found bool
 	err := s.env.Workers.Guard("recovering", func() (err error) {
-		found, err = s.deliver(ctx, order)
+		found, err = s.newRecovery(func(state.Progress) {}).deliver(ctx, order)
 		return err
 	})
 	text := "the queued recover was sent"
-	if err != nil {
+	switch {
+	case fault.IsPending(err) && s.env.Recovers.Add(order) == nil:
+		text = "the queued recover was sent, and stays queued until its pods are read back"
+	case err != nil:
 		text = "the queued recover failed: " + err.Error()
-	} else if !found {
+	case !found:
 		text = "the queued recover was dropped: its target is gone, or is another of that name"
 	}
 	s.env.Log.Info(text, "namespace", order.Target.Namespace, "object", order.Target.String())
 	// Each process of this user may send the same order.
 	s.env.Store.Record(state.Event{
 		ID:   fmt.Sprint("queued/", order.Target.Args(), order.UID, text),
-		Time: time.Now(), Namespace: order.Target.Namespace, System: state.SystemChaos, Object: order.Target.String(), Text: text, Alarming: err != nil,
+		Time: time.Now(), Namespace: order.Target.Namespace, System: state.SystemChaos, Object: order.Target.String(), Text: text, Alarming: err != nil && !fault.IsPending(err),
 	})
 	return order.Target.Args() + ": " + text
 }

@@ -86,7 +86,7 @@ func (s *System) abandon(ctx context.Context, ref state.Ref, t *tracker) {
 	t.mu.Lock()
 	placed := slices.Collect(maps.Values(t.placed))
 	t.mu.Unlock()
-	if err := s.sweep(ctx, placed); err != nil {
+	if err := s.newRecovery(func(state.Progress) {}).sweep(ctx, placed); err != nil {
 		s.env.Log.Warn("a deleted experiment may have left a fault; run `ballast recover --all`", "namespace", ref.Namespace, "object", ref.String(), "error", err)
 	}
 }
@@ -98,22 +98,40 @@ func (s *System) isMine(ctx context.Context, o *object, t *tracker) (mine bool, 
 		return false, 0, nil
 	}
 	handed, err := s.handed(ctx, o)
-	t.mu.Lock()
-	involved := len(t.placed)+len(t.results) > 0
-	t.mu.Unlock()
-	if err != nil || !handed && !involved && !s.env.Confirmed.Has(o.confirmedID()) {
+	if err != nil {
 		return false, 0, err
 	}
-	if operator, err := s.standsBack(ctx); err != nil || operator != "" {
+	t.mu.Lock()
+	here := s.env.Confirmed.Here(o.confirmedID()) || len(t.placed)+len(t.results) > 0
+	t.mu.Unlock()
+	process := s.env.Settings.Process
+	injects := here || handed && !o.leftToAsker()
+	// A console ends what its user began elsewhere, and --no-ui whatever ballast injected.
+	ends := !schedule && (handed || process >= state.Console && s.env.Confirmed.Has(o.confirmedID()) || process == state.Headless && o.chosenByUs())
+	if !injects && !ends {
+		return false, 0, nil
+	}
+	if operator, err := s.standsBack(ctx, o.Namespace); err != nil || operator != "" && !o.chosenByUs() {
 		return false, 15 * time.Second, err
 	}
-	lasting := handed && s.env.Settings.Process >= state.Console
+	lasting := handed && process >= state.Console
 	if lasting && o.Annotations[watcherAnnotation] == "" && o.Annotations[askedByAnnotation] != "" && (schedule || !o.oneShot() && !o.over(time.Now())) {
 		// This tells an `apply --detach` that someone will end its fault.
 		t.written, err = s.annotate(ctx, o, map[string]string{watcherAnnotation: kube.Person()})
 		return false, time.Millisecond, err
 	}
+	if desired, _ := o.desire(time.Now()); !injects && desired == state.DesireRun {
+		return false, max(time.Until(o.deadline())+time.Millisecond, 0), nil
+	}
 	return true, 0, nil
+}
+
+// inTurn does work under the namespace's Lease, unless no other process may inject the experiment.
+func (s *System) inTurn(ctx context.Context, o *object, work func(context.Context) error) error {
+	if o.leftToAsker() && s.env.Confirmed.Here(o.confirmedID()) {
+		return work(ctx)
+	}
+	return s.turns.Do(ctx, o.Namespace, work)
 }
 
 func (s *System) reconcileExperiment(ctx context.Context, o *object, t *tracker) (time.Duration, error) {
@@ -125,7 +143,7 @@ func (s *System) reconcileExperiment(ctx context.Context, o *object, t *tracker)
 	seeking := len(o.records()) == 0 && desired == state.DesireRun && !o.over(now)
 	next := advance(o, results, nil, now)
 	if seekNow := seeking && !now.Before(t.nextSelection); seekNow || next.changed() {
-		err := s.turns.Do(ctx, o.Namespace, func(ctx context.Context) (err error) {
+		err := s.inTurn(ctx, o, func(ctx context.Context) (err error) {
 			if seekNow {
 				chosen := s.choose(ctx, o)
 				if kube.IsTransient(chosen.err) {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -18,7 +20,8 @@ const (
 	// recordsOnTimeline keeps one wide experiment from pushing all else off it.
 	recordsOnTimeline = 10
 	// noteGaveUp on a record is also what makes apply fail.
-	noteGaveUp = "gave up"
+	noteGaveUp      = "gave up"
+	noteUnconfirmed = "never seen to take effect"
 )
 
 func (s *System) publish(_ context.Context, ref state.Ref) (time.Duration, error) {
@@ -75,6 +78,8 @@ func rowOf(o *object, now time.Time) state.Experiment {
 		row.Records[i] = state.Record{ID: clip(r.ID), Phase: clip(r.Phase), InjectedCount: r.InjectedCount, RecoveredCount: r.RecoveredCount, Events: events}
 		if o.targets.Records[r.key()].GaveUp != "" {
 			row.Records[i].Note = noteGaveUp
+		} else if o.targets.Records[r.key()].Unconfirmed {
+			row.Records[i].Note = noteUnconfirmed
 		}
 	}
 	row.State, row.Reason = summarise(o, now)
@@ -137,7 +142,15 @@ func summarise(o *object, now time.Time) (word, reason string) {
 	case o.needsDaemon():
 		return state.ChaosWaiting, errNeedsDaemon.Error()
 	}
-	return state.ChaosWaiting, cmp.Or(o.selectionReason(), "no reconciler has taken it up")
+	switch {
+	case o.selectionReason() != "":
+		return state.ChaosWaiting, o.selectionReason()
+	case o.Status.Experiment.DesiredPhase != "" && !o.chosenByUs():
+		return state.ChaosWaiting, "Chaos Mesh has injected nothing yet; the experiment's Events say why"
+	case o.leftToAsker():
+		return state.ChaosWaiting, "only the ballast that created it injects it; if that has ended, apply it again"
+	}
+	return state.ChaosWaiting, "no reconciler has taken it up"
 }
 
 // addTargets ties a row to its workloads, and says what has become of each target.
@@ -155,7 +168,8 @@ func (s *System) addTargets(o *object, row *state.Experiment) {
 		if found && !touches[s.groupOf(pod)] {
 			touches[s.groupOf(pod)], row.Touches = true, append(row.Touches, s.groupOf(pod))
 		}
-		if r.Phase != state.Injected || o.oneShot() || !s.pods.Live(target.Namespace) {
+		begun := r.Phase != state.NotInjected && (r.Phase != applying || time.Now().After(o.deadline()))
+		if !begun || row.Records[i].Note == noteGaveUp || o.oneShot() || !s.pods.Live(target.Namespace) {
 			continue
 		}
 		switch {
@@ -164,11 +178,28 @@ func (s *System) addTargets(o *object, row *state.Experiment) {
 		case target.UID != "" && pod.UID != target.UID:
 			row.Records[i].Note = "pod replaced; the new one has no fault"
 		case o.action() == spec.PodFailure:
-			if _, paused := fault.PauseOf(pod); paused && kube.PodReady(pod) {
-				row.Records[i].Note = "paused, yet still Ready"
+			row.Records[i].Note = noteOnPause(pod)
+			if _, restarting := fault.RestartingOf(pod); restarting && row.State == state.ChaosRecovering {
+				row.Reason = cmp.Or(row.Reason, pod.Name+": "+row.Records[i].Note)
 			}
 		}
 	}
+}
+
+func noteOnPause(pod *corev1.Pod) string {
+	_, paused := fault.PauseOf(pod)
+	_, restarting := fault.RestartingOf(pod)
+	switch status := clip(kube.PodStatus(pod)); {
+	case paused && kube.PodReady(pod):
+		return "paused, yet still Ready"
+	case paused:
+		return ""
+	case status != string(corev1.PodRunning):
+		return "not started again: " + status
+	case restarting && !kube.PodReady(pod):
+		return "starting again"
+	}
+	return state.NoteRestored
 }
 
 func (s *System) tell(o *object, row state.Experiment) {

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -96,25 +98,62 @@ func (s *System) run(ctx context.Context, drafts []*draft, detach bool, report f
 	}
 	what := state.Some(names, 3)
 	message, err := s.follow(ctx, objects, detach, report)
+	r := s.newRecovery(report)
+	if err == nil && !detach {
+		err = r.readBack(ctx, objects)
+	}
 	if err == nil {
 		return state.Outcome{Message: what + message}, nil
+	} else if errors.Is(err, errNotBack) {
+		return state.Outcome{}, fmt.Errorf("%s: %w", what, err)
 	} else if errors.Is(err, state.ErrDetached) {
 		return state.Outcome{Message: fmt.Sprintf("%s left running; end it with `%s`", what, recoverCommands(objects))}, nil
 	}
-	// After a hang-up or SIGTERM the process must be gone soon; at a keyboard it can take longer.
-	patience := 5 * time.Second
-	if ctx.Err() == nil || errors.Is(err, state.ErrStoppedByUser) {
-		patience = 30 * time.Second
-	}
-	cleanUp, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), patience, errors.New(state.Span(patience)+" passed"))
+	cleanUp, cancel := s.CleanUpContext(ctx)
 	defer cancel()
-	if recoverErr := s.recoverObjects(cleanUp, objects, report); recoverErr != nil {
+	if recoverErr := r.stopObjects(cleanUp, objects, false); fault.IsNotStarted(recoverErr) {
+		return state.Outcome{}, fmt.Errorf("%w; `%s` waits for it again", recoverErr, recoverCommands(objects))
+	} else if recoverErr != nil {
 		return state.Outcome{}, fmt.Errorf("%w, and %s may still be in force: %w; run `%s`", err, what, recoverErr, recoverCommands(objects))
 	}
 	if errors.Is(err, state.ErrStoppedByUser) || s.env.Workers.Context().Err() != nil {
-		return state.Outcome{Message: what + " recovered"}, nil
+		return r.outcome(what + " recovered"), nil
 	}
 	return state.Outcome{}, fmt.Errorf("%w; %s is stopped and nothing is left in force", err, what)
+}
+
+var errNotBack = errors.New("it has ended, but its pods are not back")
+
+// readBack checks the pods of finished pod-failures. The records do not vouch for those where Chaos
+// Mesh wrote them, or where the experiment was deleted.
+func (r *recovery) readBack(ctx context.Context, objects []*object) error {
+	ctx, cancel := withLimit(ctx, restartLimit)
+	defer cancel()
+	for _, o := range objects {
+		e, err := o.experiment()
+		if err != nil || e.Action() != spec.PodFailure {
+			continue
+		}
+		if latest, err := r.get(ctx, o.ref()); err == nil && latest.chosenByUs() {
+			continue
+		}
+		for namespace, names := range e.Common().Selector.Pods {
+			for _, name := range names {
+				injection := fault.Injection{Owner: o.owner(), Target: fault.Target{Namespace: namespace, Pod: name}}
+				err := r.repeat(ctx, func(ctx context.Context) (bool, error) {
+					_, err := r.Cluster().Recover(ctx, injection)
+					if err == nil {
+						err = r.Cluster().CheckRestarted(ctx, injection.Target)
+					}
+					return err == nil, err
+				})
+				if err != nil {
+					return fmt.Errorf("%w: %w", errNotBack, err)
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // follow waits on the rows, and gives the rest of a sentence that begins with their names.
@@ -149,11 +188,14 @@ func (s *System) follow(ctx context.Context, objects []*object, detach bool, rep
 		case all(state.Experiment.Over):
 			return ending(rows)
 		case detach && all(func(row state.Experiment) bool { return row.Over() || row.State == state.ChaosActive || row.Cron != "" }):
-			operator, _ := s.standsBack(ctx) // if it cannot be told, warn
+			operator, _ := s.standsBack(ctx, objects[0].Namespace) // if it cannot be told, warn
 			if operator != "" || all(func(row state.Experiment) bool { return row.Over() || row.Watcher != "" }) {
 				return " left in place, for another reconciler to end", nil
 			} else if time.Since(started) > watcherPatience {
-				return fmt.Sprintf(" left in place. Warning: no other reconciler is there to end it; run `%s`, or `ballast --no-ui`", recoverCommands(objects)), nil
+				if slices.ContainsFunc(rows, func(row state.Experiment) bool { return row.Cron != "" }) {
+					return " stored. Warning: no other reconciler is there, so it has no runs until `ballast --no-ui` starts", nil
+				}
+				return fmt.Sprintf(" left in place until its deadline, with no other reconciler to close its records; `%s` ends it and does that", recoverCommands(objects)), nil
 			}
 		}
 		select {
@@ -175,7 +217,7 @@ func assess(rows []state.Experiment) (progress state.Progress, stalled, failed e
 		if row.InForce && !row.Deadline.IsZero() {
 			progress.Left = max(progress.Left, time.Until(row.Deadline).Round(time.Second))
 		}
-		if words = append(words, row.State); row.State == state.ChaosStuck {
+		if words = append(words, row.State); row.State == state.ChaosStuck || row.State == state.ChaosRecovering && row.Reason != "" {
 			words[len(words)-1] += ": " + row.Reason
 		}
 		if slices.ContainsFunc(row.Records, func(r state.Record) bool { return r.Note == noteGaveUp }) {
@@ -194,12 +236,23 @@ func ending(rows []state.Experiment) (string, error) {
 	}
 	injected, recovered, early := 0, 0, false
 	for _, row := range rows {
-		before := injected
+		var missed []string
 		for _, r := range row.Records {
-			injected, recovered = injected+min(r.InjectedCount, 1), recovered+min(r.RecoveredCount, 1)
+			if r.InjectedCount == 0 || r.Note == noteUnconfirmed {
+				missed = append(missed, r.ID)
+			} else {
+				injected, recovered = injected+1, recovered+min(r.RecoveredCount, 1)
+			}
 		}
-		if early = early || row.State != state.ChaosFinished; injected == before && row.State == state.ChaosFinished {
-			return "", fmt.Errorf("%s reached its deadline before anything was injected. %s", row.Ref(), row.Reason)
+		finished, nowhere := row.State == state.ChaosFinished, len(missed) == len(row.Records)
+		switch early = early || !finished; {
+		case row.Cron != "":
+		case finished && nowhere:
+			return "", fmt.Errorf("%s reached its deadline before anything was injected: %s", row.Ref(), cmp.Or(row.Reason, "no target showed the fault in time; give it a longer duration"))
+		case finished && len(missed) > 0:
+			return "", fmt.Errorf("%s reached its deadline before its fault showed on %s; give it a longer duration", row.Ref(), state.Some(missed, 5))
+		case nowhere:
+			return "", fmt.Errorf("%s was stopped before anything was injected", row.Ref())
 		}
 	}
 	switch {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -55,7 +54,7 @@ func (o *object) lastRun() time.Time {
 
 // childrenOf lists a Schedule's experiments live, the oldest first, so that one just made is seen.
 func (s *System) childrenOf(ctx context.Context, o *object) ([]*object, error) {
-	if !slices.Contains(state.ChaosKinds(), strings.ToLower(o.brief.Type)) {
+	if !isChaosKind(o.brief.Type) && o.brief.Type != kindWorkflow {
 		return nil, nil
 	}
 	children, _, err := s.list(ctx, state.Ref{Kind: o.brief.Type, Namespace: o.Namespace}, childLabel+"="+o.Name) // an unreadable one has a row
@@ -131,7 +130,7 @@ func (s *System) reconcileSchedule(ctx context.Context, o *object, t *tracker) (
 	// Under a confirmed Schedule, a child is confirmed only if it is just what the Schedule makes.
 	for _, child := range children {
 		if e, err := child.experiment(); err == nil && !child.over(time.Now()) && sameSpec(e, schedule.Experiment) &&
-			s.env.Confirmed.Has(o.confirmedID()) && !s.env.Confirmed.Has(child.confirmedID()) {
+			s.env.Confirmed.Here(o.confirmedID()) && !s.env.Confirmed.Here(child.confirmedID()) {
 			s.env.Confirmed.Add(child.confirmedID())
 			s.work.Add(child.ref())
 		}

@@ -81,7 +81,7 @@ func (s *System) candidates(ctx context.Context, home string, selector *spec.Sel
 			return nil, nil, err
 		}
 		for i := range list.Items {
-			if pod := &list.Items[i]; !selector.Matches(pod, nodes) {
+			if pod := &list.Items[i]; !selector.Matches(pod, nodes) || pod.Labels[fault.RestoreLabel] != "" {
 				continue
 			} else if pod.Labels[fault.ProtectedLabel] == "true" {
 				spared = append(spared, pod.Name)
@@ -134,20 +134,41 @@ func absentFrom(selector *spec.Selector, pods []*corev1.Pod, spared []string) (a
 // pickAll draws for each selector, or with draw false gives all its candidates.
 func (s *System) pickAll(ctx context.Context, home string, e spec.Experiment, draw bool) ([]pick, error) {
 	var picks []pick
+	var candidates [][]*corev1.Pod
+	random := rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
 	for _, choice := range e.Choices() {
 		p := pick{KeyedChoice: choice}
 		var err error
 		p.pods, p.spared, err = s.candidates(ctx, home, choice.Selector)
 		p.absent = absentFrom(choice.Selector, p.pods, p.spared)
+		candidates = append(candidates, p.pods)
 		if err == nil && draw {
-			p.pods, err = choice.Draw(p.pods, rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
+			p.pods, err = choice.Draw(p.pods, random)
 		}
 		if err != nil {
 			return nil, err
 		}
 		picks = append(picks, p)
 	}
+	if len(picks) == 2 && len(e.Network.ExternalTargets) == 0 {
+		return picks, separate(picks, candidates, random)
+	}
 	return picks, nil
+}
+
+// separate draws again where both ends of a network fault are the same one pod, which would cut nothing.
+func separate(ends []pick, candidates [][]*corev1.Pod, random *rand.Rand) error {
+	if len(ends[0].pods) > 1 || len(ends[1].pods) > 1 || ends[0].pods[0].UID != ends[1].pods[0].UID {
+		return nil
+	}
+	same := ends[0].pods[0]
+	for _, i := range []int{1, 0} {
+		if others := slices.DeleteFunc(slices.Clone(candidates[i]), func(pod *corev1.Pod) bool { return pod.UID == same.UID }); len(others) > 0 {
+			ends[i].pods = []*corev1.Pod{others[random.IntN(len(others))]}
+			return nil
+		}
+	}
+	return fmt.Errorf("selector and target both match only %s, and a pod cannot be cut off from itself; change one of them", same.Name)
 }
 
 // choose makes an experiment's records.
@@ -189,12 +210,11 @@ func recordsFor(e spec.Experiment, picks []pick) *selection {
 				add(r, t)
 				continue
 			}
-			for i, container := range pod.Spec.Containers {
+			for i, container := range fault.Containers(pod) {
 				if slices.Contains(names, container.Name) || len(names) == 0 && i == 0 {
-					for _, status := range pod.Status.ContainerStatuses {
-						if status.Name == container.Name && e.Pod != nil {
-							t.ContainerID = status.ContainerID
-						}
+					t.ContainerID = ""
+					if status := fault.StatusOf(pod, container.Name); e.Pod != nil && status.State.Running != nil {
+						t.ContainerID = status.ContainerID
 					}
 					add(record{ID: r.ID + "/" + container.Name, SelectorKey: p.Key}, t)
 				}

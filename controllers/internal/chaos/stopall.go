@@ -9,10 +9,14 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/state"
 )
+
+// stopRounds bounds the emergency stop where something keeps making new faults.
+const stopRounds = 6
 
 func (s *System) proposeStopAll(ctx context.Context, remove bool) (*system.Proposal, error) {
 	v := s.survey(ctx)
@@ -25,17 +29,14 @@ func (s *System) proposeStopAll(ctx context.Context, remove bool) (*system.Propo
 		if len(v.unread) > 0 {
 			return nil, fmt.Errorf("no fault was found, but %w", v.unread[0])
 		}
-		return system.Nothing("No fault is in force in " + where + ", and no Schedule or drill is running." + elsewhere), nil
+		return system.Nothing("No fault is in force in " + where + ", and no Schedule, Workflow or drill is running." + elsewhere), nil
 	}
 	plan := state.Plan{Title: "End every fault in " + where, Table: [][]string{{"NAMESPACE", "WHAT", "ACTION"}}}
 	add := func(namespace, what, action string) {
 		plan.Table = append(plan.Table, []string{namespace, what, action})
 	}
-	for _, o := range v.schedules {
-		add(o.Namespace, o.ref().String(), "pause")
-	}
-	for _, o := range v.experiments {
-		add(o.Namespace, o.ref().String(), "recover "+state.Count(len(o.unrecovered()), "record"))
+	for _, o := range v.live {
+		add(o.Namespace, o.ref().String(), s.describeStop(ctx, o))
 	}
 	for _, journal := range v.drills {
 		add(journal.Name.Namespace, journal.Name.Name, "abort the drill")
@@ -47,56 +48,81 @@ func (s *System) proposeStopAll(ctx context.Context, remove bool) (*system.Propo
 		add(killer.Namespace, "pod/"+killer.Name, "delete the helper pod")
 	}
 	if remove {
-		plan.Steps = []string{fmt.Sprintf("Then delete all %d experiments and Schedules in scope.", len(v.schedules)+len(v.experiments)+len(v.idle))}
+		plan.Steps = []string{fmt.Sprintf("Then delete all %d experiments, Schedules and Workflows in scope.", len(v.live)+len(v.idle))}
 	}
 	for _, err := range v.unread {
 		plan.Warnings = append(plan.Warnings, err.Error())
 	}
 	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-		ctx, cancel := boundRecover(ctx)
+		ctx, cancel := withLimit(ctx, restartLimit)
 		defer cancel()
-		// The second round catches what began while the question was open.
-		err := s.stopAll(ctx, v, report)
-		latest := s.survey(ctx)
-		if err == nil {
-			err = s.stopAll(ctx, latest, report)
-		}
-		if err == nil && len(latest.unread) > 0 {
-			err = fmt.Errorf("every fault that was found has ended, but %w", errors.Join(latest.unread...))
-		}
-		if remove && err == nil {
-			for _, o := range slices.Concat(v.schedules, v.experiments, v.idle) {
-				err = errors.Join(err, s.remove(ctx, o))
-			}
-		}
-		if err != nil {
+		r := s.newRecovery(report)
+		if err := r.stopUntilClear(ctx, v, remove); err != nil {
 			return state.Outcome{}, err
 		}
-		return state.Outcome{Message: "Every fault in " + where + " has ended."}, nil
+		return r.outcome("Every fault in " + where + " has ended."), nil
 	}}, nil
 }
 
+// stopUntilClear returns nil only after a fresh survey has shown nothing that can inject.
+func (r *recovery) stopUntilClear(ctx context.Context, v *survey, remove bool) error {
+	var failure error
+	// tried holds what was stopped here. Its records may lag, so only being unpaused brings it back.
+	tried := map[types.UID]bool{}
+	for round := range stopRounds {
+		if round > 0 {
+			v = r.survey(ctx)
+			v.live = slices.DeleteFunc(v.live, func(o *object) bool { return tried[o.UID] && (failure != nil || !o.wasUnpaused()) })
+			v.idle = slices.DeleteFunc(v.idle, func(o *object) bool { return tried[o.UID] })
+			if failure != nil {
+				v.drills, v.strays, v.killers = nil, nil, nil
+			}
+		}
+		if remove {
+			v.live = append(v.live, v.idle...)
+		}
+		if round > 0 && v.empty() || ctx.Err() != nil {
+			if failure == nil && ctx.Err() != nil {
+				return fmt.Errorf("%w before the faults were read back; run the same command again", context.Cause(ctx))
+			} else if failure == nil && len(v.unread) > 0 {
+				return fmt.Errorf("every fault that was found has ended, but %w", errors.Join(v.unread...))
+			}
+			return failure
+		}
+		for _, o := range v.live {
+			tried[o.UID] = true
+		}
+		failure = errors.Join(failure, r.stopAll(ctx, v, remove))
+	}
+	return errors.Join(failure, errors.New("new faults keep appearing: stop whatever creates or unpauses them, such as a GitOps sync, and run this again"))
+}
+
+// wasUnpaused is true of an object that ballast paused, and that is paused no more.
+func (o *object) wasUnpaused() bool { return o.Annotations[byScheduleAnnotation] != "" && !o.paused() }
+
 // stopAll does each part at once, so that one that is stuck holds up no other.
-func (s *System) stopAll(ctx context.Context, v *survey, report func(state.Progress)) error {
+func (r *recovery) stopAll(ctx context.Context, v *survey, remove bool) error {
 	parts := []func() error{
-		func() error { return s.recoverObjects(ctx, slices.Concat(v.schedules, v.experiments), report) },
+		func() error { return r.stopObjects(ctx, v.live, remove) },
 		func() error {
 			// A drill is told first, or it would apply its fault again.
 			var errs []error
 			for _, journal := range v.drills {
-				errs = append(errs, s.env.Operations.AskToCancel(ctx, journal.Name))
+				errs = append(errs, r.env.Operations.AskToCancel(ctx, journal.Name))
 			}
-			errs = append(errs, s.sweep(ctx, v.strays))
+			errs = append(errs, r.sweep(ctx, v.strays))
 			for _, journal := range v.drills {
-				_, err := s.env.Operations.Cancel(ctx, journal, func(state.Progress) {})
-				errs = append(errs, err)
+				if ctx.Err() == nil {
+					_, err := r.env.Operations.Cancel(ctx, journal, func(state.Progress) {})
+					errs = append(errs, err)
+				}
 			}
 			return errors.Join(errs...)
 		},
 	}
 	for _, killer := range v.killers {
 		parts = append(parts, func() error {
-			if err := s.env.Client.CoreV1().Pods(killer.Namespace).Delete(ctx, killer.Name, *metav1.NewDeleteOptions(0)); err != nil && !apierrors.IsNotFound(err) {
+			if err := r.env.Client.CoreV1().Pods(killer.Namespace).Delete(ctx, killer.Name, *metav1.NewDeleteOptions(0)); err != nil && !apierrors.IsNotFound(err) {
 				return fmt.Errorf("cannot delete the helper pod %s/%s: %w", killer.Namespace, killer.Name, err)
 			}
 			return nil
@@ -105,7 +131,7 @@ func (s *System) stopAll(ctx context.Context, v *survey, report func(state.Progr
 	errs := make([]error, len(parts))
 	var all sync.WaitGroup
 	for i, part := range parts {
-		all.Go(func() { errs[i] = s.env.Workers.Guard("stopping faults", part) })
+		all.Go(func() { errs[i] = r.env.Workers.Guard("stopping faults", part) })
 	}
 	all.Wait()
 	return errors.Join(errs...)

@@ -18,10 +18,9 @@ import (
 
 // survey is every fault in scope.
 type survey struct {
-	schedules, experiments []*object
-	// idle are the experiments and Schedules that have nothing in force.
-	idle   []*object
-	drills []*operation.Journal
+	// live are the experiments, Schedules and Workflows that have a fault in force or to come.
+	live, idle []*object
+	drills     []*operation.Journal
 	// strays are faults on pods that no experiment in force accounts for; killers are helper pods.
 	strays  []fault.Injection
 	killers []*corev1.Pod
@@ -30,7 +29,7 @@ type survey struct {
 }
 
 func (v *survey) empty() bool {
-	return len(v.schedules)+len(v.experiments)+len(v.drills)+len(v.strays)+len(v.killers) == 0
+	return len(v.live)+len(v.drills)+len(v.strays)+len(v.killers) == 0
 }
 
 // survey reads live, and all kinds at once, since every round trip counts in an emergency.
@@ -42,6 +41,7 @@ func (s *System) survey(ctx context.Context) *survey {
 	var mu sync.Mutex
 	var reading sync.WaitGroup
 	var pods []corev1.Pod
+	var all []*object
 	home, narrowed := s.env.Cache.Scope.Home, false
 	read := func(what string, list func(namespace string) (keep func(), err error)) {
 		for _, namespace := range namespaces {
@@ -62,14 +62,14 @@ func (s *System) survey(ctx context.Context) *survey {
 			})
 		}
 	}
-	for _, kind := range state.ChaosKinds() {
+	for _, kind := range append(state.ChaosKinds(), state.KindWorkflow) {
 		read(kind, func(namespace string) (func(), error) {
 			objects, unreadable, err := s.list(ctx, state.Ref{Kind: kind, Namespace: namespace}, "")
 			// RBAC refuses a kind before the server says that it does not exist.
 			if apierrors.IsForbidden(err) && !s.env.Cache.Serves(ctx, resourceOf(kind)) {
 				err = nil
 			}
-			return func() { v.add(objects); v.unread = append(v.unread, unreadable...) }, err
+			return func() { all, v.unread = append(all, objects...), append(v.unread, unreadable...) }, err
 		})
 	}
 	read("drills", func(namespace string) (func(), error) {
@@ -81,8 +81,25 @@ func (s *System) survey(ctx context.Context) *survey {
 		list, err := s.env.Client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
 		return func() { pods = append(pods, list.Items...) }, err
 	})
+	for _, namespace := range s.env.Cache.Scope.Namespaces {
+		reading.Go(func() {
+			if s.lacksNamespace(ctx, namespace) {
+				mu.Lock()
+				defer mu.Unlock()
+				v.unread = slices.Insert(v.unread, 0, fmt.Errorf("there is no such namespace as %s; check -n", namespace))
+			}
+		})
+	}
 	if reading.Wait(); narrowed {
 		v.unread = append(v.unread, fmt.Errorf("you may not list across the cluster, so only namespace %s was read in full; name others with -n", home))
+	}
+	for _, o := range all {
+		// A paused Schedule's list of children may be stale, and they are surveyed for themselves.
+		if needed, err := s.mustStop(ctx, o); (needed || err != nil) && (o.Kind != spec.KindSchedule || !o.paused()) {
+			v.live = append(v.live, o)
+		} else {
+			v.idle = append(v.idle, o)
+		}
 	}
 	for i := range pods {
 		s.addStrays(ctx, v, &pods[i])
@@ -90,44 +107,31 @@ func (s *System) survey(ctx context.Context) *survey {
 	return v
 }
 
-func (v *survey) add(objects []*object) {
-	for _, o := range objects {
-		switch {
-		// A paused Schedule's list of children may be stale, and they are surveyed for themselves.
-		case !o.needsStop(), o.Kind == spec.KindSchedule && o.paused():
-			v.idle = append(v.idle, o)
-		case o.Kind == spec.KindSchedule:
-			v.schedules = append(v.schedules, o)
-		default:
-			v.experiments = append(v.experiments, o)
-		}
+// lacksNamespace falls back on a ConfigMap that Kubernetes keeps in every namespace.
+func (s *System) lacksNamespace(ctx context.Context, name string) bool {
+	_, err := s.env.Client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsForbidden(err) {
+		_, err = s.env.Client.CoreV1().ConfigMaps(name).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
 	}
+	return apierrors.IsNotFound(err)
 }
 
 func (s *System) addStrays(ctx context.Context, v *survey, pod *corev1.Pod) {
 	if pod.Labels[fault.KillerLabel] != "" {
 		v.killers = append(v.killers, pod)
 	}
-	target := fault.Target{Namespace: pod.Namespace, Pod: pod.Name, UID: pod.UID}
-	var found []fault.Injection
-	if note, paused := fault.PauseOf(pod); paused {
-		found = append(found, fault.Injection{Owner: note.Owner, Target: target})
-	}
-	for _, note := range fault.HelpersOf(pod) {
-		found = append(found, fault.Injection{Owner: note.Owner, Target: target, Slot: note.Slot})
-	}
-	for _, injection := range found {
+	for _, injection := range faultsOn(pod) {
 		owner := injection.Owner
 		owns := func(o *object) bool {
 			return o.UID == owner.UID || owner.UID == "" && slices.Contains(o.unrecovered(), pod.Namespace+"/"+pod.Name)
 		}
-		if slices.ContainsFunc(v.experiments, owns) {
+		if slices.ContainsFunc(v.live, owns) {
 			continue
 		}
 		// An experiment in another namespace has a fault here, so it is in scope after all.
 		if owner.UID != "" && owner.Kind != fault.OwnerDrill && !s.env.Cache.Scope.Covers(owner.Namespace) {
 			if o, err := s.get(ctx, state.Ref{Kind: owner.Kind, Namespace: owner.Namespace, Name: owner.Name}); err == nil && owns(o) && o.needsStop() {
-				v.experiments = append(v.experiments, o)
+				v.live = append(v.live, o)
 				continue
 			}
 		}

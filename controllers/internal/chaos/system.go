@@ -7,11 +7,11 @@ import (
 	"sync"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -23,10 +23,11 @@ const attemptsAtOnce = 32
 
 // System shows experiments and Schedules, plans them, and reconciles those that it may.
 type System struct {
-	env        *system.Env
-	workloadOf func(*corev1.Pod) string
-	resolve    func(ctx context.Context, network, host string) ([]netip.Addr, error)
-	operator   *kube.Detector
+	env         *system.Env
+	workloadOf  func(*corev1.Pod) string
+	checkTarget TargetCheck
+	resolve     func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	operator    *kube.Detector
 
 	watching  sync.Once
 	informers map[string]*kube.Informer[*unstructured.Unstructured]
@@ -51,11 +52,12 @@ type crdAnswer struct {
 }
 
 // New makes the system. workloadOf names a pod's workload.
-func New(env *system.Env, workloadOf func(*corev1.Pod) string) *System {
+func New(env *system.Env, workloadOf func(*corev1.Pod) string, checkTarget TargetCheck) *System {
 	return &System{
-		env: env, workloadOf: workloadOf, resolve: net.DefaultResolver.LookupNetIP,
+		env: env, workloadOf: workloadOf, checkTarget: checkTarget, resolve: net.DefaultResolver.LookupNetIP,
 		operator: kube.NewDetector(env.Client, kube.Signs{
 			Lease: "chaos-mesh", Deployment: "app.kubernetes.io/name=chaos-mesh,app.kubernetes.io/component=controller-manager",
+			ConfinedTo: meshNamespace,
 		}),
 		slots: make(chan struct{}, attemptsAtOnce), tracked: map[state.Ref]*tracker{}, ownCRDs: map[string]crdAnswer{},
 	}
@@ -85,8 +87,8 @@ func (s *System) watch() {
 	}
 	s.pods.OnState(s.queueAll)
 	s.pods.OnChange(func(before, after *corev1.Pod) {
-		// A row notes a target that is gone, replaced, or still Ready while paused.
-		if before != nil && (after == nil || kube.PodReady(before) != kube.PodReady(after)) || before == nil && s.pods.Live(after.Namespace) {
+		// A row notes a target that is gone, replaced, still Ready while paused, or slow to start again.
+		if before != nil && (after == nil || len(faultsOn(before)) > 0) || before == nil && s.pods.Live(after.Namespace) {
 			pod := kube.Either(before, after)
 			for _, row := range env.Store.Chaos.Of(s.groupOf(pod)) {
 				s.rows.AddAfter(row.Ref(), 200*time.Millisecond)
@@ -98,10 +100,13 @@ func (s *System) watch() {
 	if env.Settings.Process >= state.Console {
 		env.Workers.Go("queued recovers", s.keepSending)
 	}
+	if env.Settings.Process == state.Headless && env.Policy.Writes() {
+		s.endOverdueFaults()
+	}
 	env.Workers.Go("looking for Chaos Mesh", func(ctx context.Context) {
 		// The header names it even while there is no work, where its CRDs are there.
 		if informer := s.informers["podchaos"]; env.Settings.Process >= state.Console && informer.WaitSynced(ctx) == nil && env.Store.Status().Installed("podchaos") {
-			_, _ = s.standsBack(ctx) // an error shows when there is work
+			_, _ = s.standsBack(ctx, env.Cache.Scope.Home) // an error shows when there is work
 		}
 	})
 }
@@ -137,9 +142,9 @@ func (s *System) setMode(operator string) {
 	s.env.Store.SetMode(state.Mode{System: state.SystemChaos, Reconciling: s.env.Policy.Handed(state.SystemChaos), Operator: operator})
 }
 
-// standsBack names Chaos Mesh if it is to do the work, and is empty otherwise.
-func (s *System) standsBack(ctx context.Context) (string, error) {
-	presence, err := s.operator.Presence(ctx)
+// standsBack names Chaos Mesh if it is to do the work in a namespace, and is empty otherwise.
+func (s *System) standsBack(ctx context.Context, namespace string) (string, error) {
+	presence, err := s.operator.PresenceIn(ctx, namespace)
 	if err != nil {
 		return "", err
 	}
@@ -151,28 +156,41 @@ func (s *System) standsBack(ctx context.Context) (string, error) {
 	return operator, nil
 }
 
+// meshNamespace is the one namespace that a Chaos Mesh controller is confined to, if it is.
+func meshNamespace(controller *appsv1.Deployment) string {
+	settings := map[string]string{}
+	for _, container := range controller.Spec.Template.Spec.Containers {
+		for _, variable := range container.Env {
+			settings[variable.Name] = variable.Value
+		}
+	}
+	if settings["CLUSTER_SCOPED"] != "false" {
+		return ""
+	}
+	return settings["TARGET_NAMESPACE"]
+}
+
 // handed reports whether this process reconciles an object whoever made it.
 func (s *System) handed(ctx context.Context, o *object) (bool, error) {
 	if policy := s.env.Policy; policy.Manages(state.SystemChaos) || !policy.Handed(state.SystemChaos) {
 		return policy.Manages(state.SystemChaos), nil
 	}
+	return s.ownsCRD(ctx, o.Kind)
+}
+
+func (s *System) ownsCRD(ctx context.Context, kind string) (bool, error) {
 	s.mu.Lock()
-	answer := s.ownCRDs[o.Kind]
+	answer := s.ownCRDs[kind]
 	s.mu.Unlock()
 	if time.Since(answer.asked) > 30*time.Second {
-		ours, err := s.env.Client.OwnsCRD(ctx, resourceOf(o.Kind).GroupResource())
+		ours, err := s.env.Client.OwnsCRD(ctx, resourceOf(kind).GroupResource())
 		if err != nil {
 			return false, err
 		}
 		answer = crdAnswer{ours, time.Now()}
 		s.mu.Lock()
-		s.ownCRDs[o.Kind] = answer
+		s.ownCRDs[kind] = answer
 		s.mu.Unlock()
 	}
 	return answer.ours, nil
-}
-
-func (s *System) cluster() fault.Cluster {
-	settings := s.env.Settings
-	return fault.Cluster{Client: s.env.Client, Pods: s.env.Cache.Pods(), PauseImage: settings.PauseImage, HelperImage: settings.ChaosImage}
 }

@@ -52,9 +52,15 @@ func (l *List) Remove(id ID) {
 	_ = os.Remove(l.path(id)) // a file left behind only names something that is finished
 }
 
+// Here reports whether the ID was confirmed in this very process.
+func (l *List) Here(id ID) bool {
+	_, here := l.here.Load(id)
+	return here
+}
+
 // Has reports whether this user confirmed the ID, in any process.
 func (l *List) Has(id ID) bool {
-	if _, here := l.here.Load(id); here {
+	if l.Here(id) {
 		return true
 	}
 	_, err := os.Stat(l.path(id))

@@ -1,4 +1,4 @@
-// Package drill fails a workload's primary, times the failover, and always recovers.
+// Package drill fails a workload's primary, times the failover, and ends the fault.
 package drill
 
 import (
@@ -34,13 +34,14 @@ const (
 type System struct {
 	env   *system.Env
 	redis *redis.System
+	chaos *chaos.System
 	// learnRoles returns once the store has the roles and the Redis rows.
 	learnRoles func(context.Context)
 }
 
 // New makes the system and registers its runner.
-func New(env *system.Env, redis *redis.System, learnRoles func(context.Context)) *System {
-	s := &System{env: env, redis: redis, learnRoles: learnRoles}
+func New(env *system.Env, redis *redis.System, chaos *chaos.System, learnRoles func(context.Context)) *System {
+	s := &System{env: env, redis: redis, chaos: chaos, learnRoles: learnRoles}
 	operation.Register(env.Operations, fault.OwnerDrill, s.run)
 	return s
 }
@@ -80,15 +81,43 @@ func (s *System) Propose(ctx context.Context, request state.DrillRequest) (*syst
 	if err == nil {
 		err = s.env.Client.Require(ctx, target.Namespace, chaos.PodRights(action)...)
 	}
+	var described state.Plan
+	if err == nil {
+		described, err = s.check(ctx, p, c, pod, request.AcceptLoss)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot drill %s: %w", target, err)
 	}
 	return &system.Proposal{
-		Plan: describe(p, c, chaos.Impact(ctx, s.env, []*corev1.Pod{pod})),
+		Plan: described,
 		Operation: &operation.Spec{
 			Kind: fault.OwnerDrill, System: state.SystemChaos, Request: request, TargetUID: pod.UID, Workloads: c.workloads, Plan: p,
 		},
 	}, nil
+}
+
+// check refuses a fault that would lose data, and describes any other.
+func (s *System) check(ctx context.Context, p plan, c cast, pod *corev1.Pod, acceptLoss bool) (state.Plan, error) {
+	pods := []*corev1.Pod{pod}
+	warnings, err := s.chaos.CheckTargets(ctx, pods)
+	if err == nil && p.Fault != partition && !acceptLoss {
+		err = s.chaos.RefuseLoss(pods)
+	}
+	if err == nil && p.Fault == pause {
+		err = fault.CheckPausable(pod)
+	}
+	if err != nil {
+		return state.Plan{}, err
+	}
+	if pod.Labels["vault-active"] != "" && p.Fault != partition {
+		warnings = append(warnings, "Without auto-unseal, "+pod.Name+" comes back sealed, and the drill fails unless you unseal it.")
+	}
+	described := describe(p, c, append(warnings, chaos.Impact(ctx, s.env, pods)...))
+	if p.Fault == pause {
+		steps, warnings := s.chaos.DescribePause(ctx, pods)
+		described.Steps, described.Warnings = append(steps, described.Steps...), append(described.Warnings, warnings...)
+	}
+	return described, nil
 }
 
 func (s *System) find(ctx context.Context, target state.Ref) (c cast, namedPod string, err error) {
@@ -169,9 +198,6 @@ func describe(p plan, c cast, impact []string) state.Plan {
 	}
 	if p.Writes && p.Fault == partition {
 		described.Warnings = append(described.Warnings, "Port-forward is not cut, so through it the writes may show no outage where your clients have one.")
-	}
-	if p.Fault == pause {
-		described.Steps = append(described.Steps, "If ballast is killed, the pod stays paused until `ballast recover --all`.")
 	}
 	return described
 }

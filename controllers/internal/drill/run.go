@@ -16,13 +16,16 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
 	// helperPatience is how long a fault may take to come into place.
 	helperPatience = time.Minute
 	stepFault      = "fault in place"
-	stepRecovered  = "recovered"
+	stepRecovering = "recovering"
+	// partitionMargin covers the time between a partition's start and its confirmation.
+	partitionMargin = 5 * time.Second
 )
 
 var errAborted = errors.New("aborted")
@@ -37,32 +40,18 @@ type drill struct {
 	injection fault.Injection
 	report    state.DrillReport
 
-	// before is the primary ahead of the fault.
-	before *corev1.Pod
 	// faultAt is when the fault was sent, or for a partition when it was confirmed.
 	faultAt   time.Time
 	confirmed bool
-	shard     *shard
+	// left is why the last undo did not read the fault back as ended.
+	left  error
+	shard *shard
 }
 
 func (s *System) run(ctx context.Context, run *operation.Run, p plan) (state.Outcome, error) {
-	journal, settings := run.Journal(), s.env.Settings
-	namespace := journal.Name.Namespace
-	d := &drill{
-		System: s, plan: p, run: run, journal: journal,
-		cluster: fault.Cluster{Client: s.env.Client, PauseImage: settings.PauseImage, HelperImage: settings.ChaosImage},
-		injection: fault.Injection{
-			Owner:  fault.Owner{Kind: fault.OwnerDrill, Namespace: namespace, Name: journal.Name.Name, UID: run.Owner().UID},
-			Target: fault.Target{Namespace: namespace, Pod: p.Primary, UID: p.PrimaryUID},
-			Until:  time.Now().Add(helperPatience + p.ExpectWithin),
-		},
-		report: state.DrillReport{
-			Context: s.env.Client.Context, Namespace: namespace, Target: journal.Target.String(), Fault: p.Fault, AskedBy: journal.AskedBy,
-			Started: time.Now().UTC(), OldPrimary: p.Primary, ExpectWithinSeconds: p.ExpectWithin.Seconds(),
-		},
-	}
+	d := s.newDrill(run, p)
 	// Timings cannot be picked up again, and a second fault was not asked for.
-	if journal.Step != "" || run.CancelAsked() || time.Since(journal.Started) > time.Minute {
+	if d.journal.Step != "" || run.CancelAsked() || time.Since(d.journal.Started) > time.Minute {
 		return d.abort(ctx, errors.New("it was interrupted"))
 	}
 	if err := d.prepare(ctx); err != nil {
@@ -75,11 +64,8 @@ func (s *System) run(ctx context.Context, run *operation.Run, p plan) (state.Out
 	if err := d.failOver(ctx); err != nil {
 		return d.abort(ctx, err)
 	}
-	err := d.recover(ctx)
-	if err == nil {
-		err = run.Reach(ctx, operation.Step{Name: stepRecovered})
-	}
-	if err != nil {
+	d.undo(ctx)
+	if err := run.Reach(ctx, operation.Step{Name: stepRecovering}); err != nil {
 		return d.abort(ctx, err)
 	}
 	unwell := d.awaitHealth(ctx)
@@ -87,16 +73,55 @@ func (s *System) run(ctx context.Context, run *operation.Run, p plan) (state.Out
 		return d.abort(ctx, unwell)
 	}
 	if d.Writes {
+		var err error
 		if d.report.Writes, err = d.shard.countWrites(ctx); err != nil {
 			unwell = errors.Join(unwell, fmt.Errorf("its writes could not be read back: %w", err))
 		}
 	}
+	if !d.confirmed {
+		unwell = errors.Join(unwell, fmt.Errorf("the node had not stopped %s by then, so the fault may not have taken effect", d.Primary))
+	}
 	judge(&d.report, unwell)
 	outcome := state.Outcome{Message: d.report.Verdict, Drill: &d.report}
-	if !d.report.Passed {
-		return outcome, errors.New(strings.TrimPrefix(d.report.Verdict, "failed: "))
+	if d.report.Passed {
+		return outcome, nil
 	}
-	return outcome, nil
+	err := errors.New(strings.TrimPrefix(d.report.Verdict, "failed: "))
+	if d.mayHaveFault() {
+		err = operation.Unfinished(err)
+	}
+	return outcome, err
+}
+
+func (s *System) newDrill(run *operation.Run, p plan) *drill {
+	journal := run.Journal()
+	namespace := journal.Name.Namespace
+	d := &drill{
+		System: s, plan: p, run: run, journal: journal, cluster: s.chaos.Cluster(),
+		injection: fault.Injection{
+			Owner:  fault.Owner{Kind: fault.OwnerDrill, Namespace: namespace, Name: journal.Name.Name, UID: run.Owner().UID},
+			Target: fault.Target{Namespace: namespace, Pod: p.Primary, UID: p.PrimaryUID},
+			Until:  time.Now().Add(helperPatience + p.ExpectWithin), For: p.ExpectWithin,
+		},
+		report: state.DrillReport{
+			Context: s.env.Client.Context, Namespace: namespace, Target: journal.Target.String(), Fault: p.Fault, AskedBy: journal.AskedBy,
+			Started: time.Now().UTC(), OldPrimary: p.Primary, ExpectWithinSeconds: p.ExpectWithin.Seconds(),
+		},
+	}
+	if p.Fault == partition {
+		d.injection.For += partitionMargin
+		return d
+	}
+	// The clock starts after the restore Job and the last checks, which take seconds.
+	allow := d.cluster.Allow
+	d.cluster.Allow = func(ctx context.Context, pod *corev1.Pod) error {
+		err := allow(ctx, pod)
+		if err == nil {
+			d.faultAt = time.Now()
+		}
+		return err
+	}
+	return d
 }
 
 func (d *drill) cast() cast { return d.castOf(d.journal.Name.Namespace, d.journal.Workloads) }
@@ -110,7 +135,11 @@ func (d *drill) prepare(ctx context.Context) (err error) {
 	} else if err := c.unwell(); err != nil {
 		return fmt.Errorf("%w, so nothing was done; see `ballast check`", err)
 	}
-	if d.before, err = d.readPrimary(ctx); err != nil {
+	pod, err := d.readPrimary(ctx)
+	if err == nil && d.Fault == pause {
+		err = d.chaos.RequireRestorer(ctx, []*corev1.Pod{pod})
+	}
+	if err != nil {
 		return err
 	}
 	if d.Redis {
@@ -160,23 +189,22 @@ func (d *drill) await(ctx context.Context, done func() (bool, error)) error {
 // failOver applies the fault and waits for a primary, for no longer than was asked.
 func (d *drill) failOver(ctx context.Context) error {
 	began, lastTry := time.Now(), time.Time{}
-	if d.Fault != partition {
-		d.faultAt = began
-	}
+	var waitingFor error
 	return d.await(ctx, func() (bool, error) {
 		if !d.confirmed && time.Since(lastTry) > 100*time.Millisecond {
 			err := d.fault().Apply(ctx, d.injection)
-			if lastTry, d.confirmed = time.Now(), err == nil; !d.confirmed && !fault.IsPending(err) {
+			lastTry, d.confirmed, waitingFor = time.Now(), err == nil, err
+			if !d.confirmed && !fault.IsPending(err) {
 				return false, err
 			}
 			if d.confirmed && d.faultAt.IsZero() {
 				d.faultAt = lastTry
 			}
 		}
-		if !d.confirmed && time.Since(began) > max(helperPatience, d.ExpectWithin) {
-			return false, errors.New("the fault did not come into place")
+		if d.faultAt.IsZero() && time.Since(began) > helperPatience {
+			return false, fmt.Errorf("the fault did not come into place: still %w", waitingFor)
 		} else if d.faultAt.IsZero() {
-			d.run.Progress(state.Progress{Detail: "starting the partition"})
+			d.run.Progress(state.Progress{Detail: waitingFor.Error()})
 			return false, nil
 		}
 		d.report.FaultAt = d.faultAt.UTC()
@@ -211,31 +239,45 @@ func (d *drill) successor(ctx context.Context) (pod string, at time.Time) {
 	return "", at
 }
 
-// recover undoes the fault even if ctx has ended.
-func (d *drill) recover(ctx context.Context) error {
-	d.run.Progress(state.Progress{Detail: "recovering " + d.Primary})
-	patience := helperPatience
-	if ctx.Err() != nil {
-		patience = 4 * time.Second
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-	defer cancel()
-	if _, err := chaos.Undo(ctx, d.cluster, d.injection); err != nil {
-		return fmt.Errorf("%s may still have the drill's fault: %w", d.Primary, err)
-	}
-	return nil
+// undo makes one attempt to end the fault and read that back.
+func (d *drill) undo(ctx context.Context) {
+	_, d.left = d.fault().Recover(ctx, d.injection)
 }
 
+func (d *drill) mayHaveFault() bool { return d.left != nil && !fault.IsNotStarted(d.left) }
+
+// abort undoes the fault even if ctx has ended, and keeps what was measured.
 func (d *drill) abort(ctx context.Context, cause error) (state.Outcome, error) {
-	if err := d.recover(ctx); err != nil {
-		return state.Outcome{}, operation.Unfinished(err)
+	failed := fault.IsPermanent(cause) || ctx.Err() == nil && !d.run.CancelAsked() && !kube.IsTransient(cause) && d.journal.Step == ""
+	undoing, cancel := d.chaos.CleanUpContext(ctx)
+	defer cancel()
+	d.run.Progress(state.Progress{Detail: "recovering " + d.Primary})
+	for d.undo(undoing); d.left != nil && !fault.IsPermanent(d.left); {
+		last := d.left
+		d.run.Progress(state.Progress{Detail: "recovering: " + last.Error()})
+		_ = worker.Sleep(undoing, lookEvery)
+		if d.undo(undoing); d.left != nil && undoing.Err() != nil {
+			d.left = last
+			break
+		}
 	}
-	d.report.Result, d.report.Verdict = "aborted", fmt.Sprintf("aborted: %v; no fault is left on %s", cause, d.Primary)
+	end := "no fault is left on " + d.Primary
+	if d.mayHaveFault() {
+		end = fmt.Sprintf("%s may still have the drill's fault: %v", d.Primary, d.left)
+	} else if d.left != nil {
+		end = fmt.Sprintf("%v; `ballast recover --all -n %s` waits for it", d.left, d.journal.Name.Namespace)
+	}
+	d.report.Result, d.report.Verdict = "aborted", fmt.Sprintf("aborted: %v; %s", cause, end)
 	outcome := state.Outcome{Drill: &d.report}
-	if fault.IsPermanent(cause) || ctx.Err() == nil && !d.run.CancelAsked() && !kube.IsTransient(cause) && d.journal.Step == "" {
+	switch {
+	case d.mayHaveFault():
+		return outcome, operation.Unfinished(fmt.Errorf("%s may still have the drill's fault: %w", d.Primary, d.left))
+	case errors.Is(cause, chaos.ErrNothingEndsIt):
+		return state.Outcome{}, state.Refuse("%w", cause)
+	case failed:
 		return outcome, errors.New(d.report.Verdict)
 	}
-	return outcome, fmt.Errorf("%w; no fault is left on %s", operation.ErrCancelled, d.Primary)
+	return outcome, fmt.Errorf("%w; %s", operation.ErrCancelled, end)
 }
 
 // judge gives the result and the verdict. Lost writes are reported, but replication that is
@@ -257,7 +299,7 @@ func judge(r *state.DrillReport, unwell error) {
 		r.Verdict += "; " + state.Count(int(r.Writes.Lost), "acknowledged write") + " lost"
 	}
 	if unwell != nil {
-		r.Passed, r.Verdict = false, r.Verdict+"; "+unwell.Error()
+		r.Passed, r.Verdict = false, r.Verdict+"; "+strings.ReplaceAll(unwell.Error(), "\n", "; ")
 	}
 	if r.Passed {
 		r.Verdict = "passed: " + r.Verdict

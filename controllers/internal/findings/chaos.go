@@ -1,6 +1,7 @@
 package findings
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,9 +23,15 @@ func (r *report) experiment(e state.Experiment) {
 		a.add(state.Problem, "stuck-deletion", recoverIt, "its deletion began at %s and has not finished; %s", e.DeletedAt.UTC().Format(time.RFC3339), e.Reason)
 	case e.State == state.ChaosStuck:
 		a.add(state.Problem, "stuck-record", recoverIt, "%s", e.Reason)
+	case e.InForce && len(e.Records) > 0 && !slices.ContainsFunc(e.Records, mayBeDown) && !e.Deadline.IsZero() && r.past(e.Deadline.Add(overdueGrace)):
+		a.add(state.Warning, "fault-overdue", recoverIt, "its pods have their images back, but no ballast has closed its records")
 	case e.InForce && !e.Deadline.IsZero() && r.past(e.Deadline.Add(overdueGrace)):
 		a.add(state.Problem, "fault-overdue", recoverIt, "its %s should have ended at %s", e.Action, e.Deadline.UTC().Format(time.RFC3339))
 	}
+}
+
+func mayBeDown(record state.Record) bool {
+	return record.Phase != state.NotInjected && record.Note != state.NoteRestored
 }
 
 func (r *report) pausedPod(pod *corev1.Pod, workload string, note fault.Paused, owned bool) {

@@ -13,7 +13,7 @@ import (
 )
 
 // BenchmarkFiveHundredTargets times whole `apply --detach` and `recover` commands beside the bare
-// image patches, sent 32 at a time as ballast sends them.
+// image patches, sent 32 at a time as ballast sends them. It starts no restore Jobs.
 func BenchmarkFiveHundredTargets(b *testing.B) {
 	const targets = 500
 	s := newStage(b, targets)
@@ -59,7 +59,9 @@ func BenchmarkFiveHundredTargets(b *testing.B) {
 		name := fmt.Sprint("x", round)
 		timed(&bare, patchAll("registry.k8s.io/pause:3.10"))
 		timed(&bare, patchAll(image))
-		timed(&inject, func() { s.Must("apply", "--yes", "--detach", "-f", s.file(name, failAll)) })
+		timed(&inject, func() {
+			s.Must("apply", "--yes", "--detach", "--kubectl-image=", "--accept-stuck-pause", "-f", s.file(name, failAll))
+		})
 		timed(&recovery, func() { s.Must("recover", "podchaos/"+name, "--yes") })
 	}
 	b.ReportMetric(bare.Seconds()/float64(b.N), "bare-s")

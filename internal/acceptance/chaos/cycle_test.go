@@ -139,7 +139,7 @@ func TestKilledAfterEachWrite(t *testing.T) {
 func TestAFaultOutlivesNoReconciler(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, 1)
-	s.Expect(0, "no other reconciler", "apply", "--yes", "--detach", "-f", s.file("x", failAll+", duration: 12s"))
+	s.Expect(0, "no other reconciler", "apply", "--yes", "--detach", "--kubectl-image=", "--accept-stuck-pause", "-f", s.file("x", failAll+", duration: 12s"))
 	driver.Becomes(t, "majority-not-ready sts/db", func() string { return driver.Checks(s.User) })
 	s.Expect(1, "during  podchaos/x", "check")
 	driver.Becomes(t, "fault-overdue podchaos/x, majority-not-ready sts/db", func() string { return driver.Checks(s.User) })

@@ -89,7 +89,7 @@ func (s *stage) patchPod(name, patch string) {
 }
 
 func (s *stage) pods() []corev1.Pod {
-	return driver.OK(s.client.CoreV1().Pods(s.Namespace).List(s.t.Context(), metav1.ListOptions{}))(s.t).Items
+	return driver.OK(s.client.CoreV1().Pods(s.Namespace).List(s.t.Context(), metav1.ListOptions{LabelSelector: "app=db"}))(s.t).Items
 }
 
 // paused names the pods that have a pause image, or any trace of one.

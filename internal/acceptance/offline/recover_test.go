@@ -1,6 +1,8 @@
 package offline
 
 import (
+	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -122,4 +124,23 @@ func TestAHangUpDuringAnOutageQueuesTheRecovery(t *testing.T) {
 	s.link.Mend()
 	s.Headless()
 	driver.Becomes(t, "", s.paused)
+}
+
+func TestAQueuedRecoverHoldsUpNoOtherCommand(t *testing.T) {
+	s := newStage(t)
+	s.fail("one", "db-0")
+	s.Must("get", "chaos")
+	s.link.Cut()
+	s.Expect(1, "queued", "recover", "podchaos/one", "--yes", "--timeout", "1s")
+	s.link.Mend()
+	s.link.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.Method == http.MethodPatch {
+			http.Error(w, "etcd is slow", http.StatusInternalServerError)
+		}
+		return r.Method == http.MethodPatch
+	})
+	s.Expect(0, "1 queued recover still under way", "get", "roles")
+	s.link.Intercept(nil)
+	driver.Becomes(t, "0", func() string { return fmt.Sprint(len(get(t, s.User, "chaos").Queued)) })
+	s.wantPaused("")
 }

@@ -3,11 +3,16 @@ package roles
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/yaml"
 
 	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
@@ -144,4 +149,74 @@ func TestADrillOfARedisShardCountsWrites(t *testing.T) {
 		t.Error(err)
 	}
 	driver.Becomes(t, "0", func() string { return fmt.Sprint(s.Run("check").Code) })
+}
+
+func TestAKilledDrillEndsWithoutItsBallast(t *testing.T) {
+	for name, flag := range map[string]string{"by its Job": "--yes", "by --no-ui": "--kubectl-image="} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newStage(t)
+			s.barePod("db-0", map[string]string{"cnpg.io/cluster": "db", "cnpg.io/instanceRole": "primary"})
+			s.barePod("db-1", map[string]string{"cnpg.io/cluster": "db", "cnpg.io/instanceRole": "replica"})
+			args := []string{"drill", "pod/db-0", "--yes", "--expect-within", "8s", flag}
+			driver.Becomes(t, "0", func() string { return fmt.Sprint(s.Run(append(args, "--dry-run")...).Code) })
+			if flag != "--yes" {
+				s.Expect(2, "--accept-stuck-pause", args...)
+				driver.NewUser(t, s.Kubeconfig, s.Namespace).Headless()
+			}
+			drill := s.Start(args...)
+			driver.Becomes(t, "true", s.paused)
+			drill.Kill()
+			driver.Becomes(t, "false", s.paused)
+			if flag != "--yes" {
+				driver.Becomes(t, "", s.checks)
+			}
+		})
+	}
+}
+
+func TestNoFaultRisksRedisKeysUnasked(t *testing.T) {
+	t.Parallel()
+	sandboxtest.NeedRedis(t)
+	s := newStage(t)
+	s.Must("install", "--yes")
+	cluster := sandboxtest.RedisCluster(t, s.client, s.Namespace, "carts", sandboxtest.RedisSpec{Slots: []int{5461, 5461, 5462}, Replicas: 1})
+	do := func(ordinal int, args ...any) string {
+		return fmt.Sprint(driver.OK(cluster.Node(t, ordinal).Do(t.Context(), args...).Result())(t))
+	}
+	kill := func(name, pod string) string {
+		return s.Write(name+".yaml", "{apiVersion: chaos-mesh.org/v1alpha1, kind: PodChaos, metadata: {name: "+name+"}, spec: {action: pod-kill, mode: all, selector: {pods: {"+s.Namespace+": ["+pod+"]}}}}")
+	}
+	before := s.pod("carts-0").UID
+
+	// The slot opens while the question is on the screen.
+	asked := s.Open(100, 40, "apply", "-f", kill("asked", "carts-0"))
+	asked.See("Type carts-0 to go ahead")
+	do(1, "cluster", "setslot", 7, "importing", do(0, "cluster", "myid"))
+	do(0, "cluster", "setslot", 7, "migrating", do(1, "cluster", "myid"))
+	asked.Type("carts-0\r")
+	asked.See("carts has slot 7 open")
+
+	s.Expect(2, "carts has slot 7 open", "drill", "pod/carts-0", "--yes")
+	s.Expect(2, "carts has slot 7 open", "apply", "--yes", "-f", kill("planned", "carts-0"))
+	s.Must("apply", "--dry-run", "-f", kill("replica", "carts-4"))
+
+	// An experiment that was handed to --no-ui has no plan.
+	handed := &unstructured.Unstructured{}
+	if err := yaml.Unmarshal(driver.OK(os.ReadFile(kill("handed", "carts-0")))(t), handed); err != nil {
+		t.Fatal(err)
+	}
+	podChaos := schema.GroupVersionResource{Group: "chaos-mesh.org", Version: "v1alpha1", Resource: "podchaos"}
+	driver.OK(sandboxtest.Dynamic(t).Resource(podChaos).Namespace(s.Namespace).Create(t.Context(), handed, metav1.CreateOptions{}))(t)
+	s.Headless().WaitFor("carts has slot 7 open")
+	if s.pod("carts-0").UID != before {
+		t.Fatal("carts-0 was killed")
+	}
+
+	do(0, "cluster", "setslot", 7, "stable")
+	do(1, "cluster", "setslot", 7, "stable")
+	do(0, "config", "set", "appendonly", "no")
+	s.Expect(2, "--accept-loss", "drill", "pod/carts-0", "--yes")
+	s.Expect(2, "--accept-loss", "apply", "--yes", "-f", kill("empty", "carts-0"))
+	s.Expect(0, "may come back empty", "drill", "pod/carts-0", "--dry-run", "--accept-loss")
 }

@@ -2,6 +2,7 @@ package sandboxtest
 
 import (
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -38,4 +39,21 @@ func ReportRole(t testing.TB, client kubernetes.Interface, namespace, name, role
 		EventTime: metav1.NowMicro(), ReportingController: "lorry", ReportingInstance: name,
 	}, metav1.CreateOptions{})
 	must(t, err)
+}
+
+// RestoreJobParts names what a namespace holds of restore Jobs, with spaces between.
+func RestoreJobParts(t testing.TB, client kubernetes.Interface, namespace string) string {
+	t.Helper()
+	var names []string
+	for _, path := range []string{"api/v1/%s/pods", "api/v1/%s/serviceaccounts", "apis/batch/v1/%s/jobs", "apis/rbac.authorization.k8s.io/v1/%s/roles", "apis/rbac.authorization.k8s.io/v1/%s/rolebindings"} {
+		text, err := client.CoreV1().RESTClient().Get().AbsPath(fmt.Sprintf(path, "namespaces/"+namespace)).
+			SetHeader("Accept", "application/json").Param("labelSelector", "ballast.ops/restore-job").DoRaw(t.Context())
+		must(t, err)
+		var list metav1.PartialObjectMetadataList
+		must(t, json.Unmarshal(text, &list))
+		for _, item := range list.Items {
+			names = append(names, item.Name)
+		}
+	}
+	return strings.Join(names, " ")
 }

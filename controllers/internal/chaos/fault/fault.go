@@ -61,9 +61,19 @@ type Injection struct {
 	Owner  Owner
 	Target Target
 	Until  time.Time
+	// For, if set, ends the fault that long after it begins, should that be sooner than Until.
+	For time.Duration
 	// Slot tells apart one owner's faults on one pod, and Round its repeats of one fault.
 	Slot  string
 	Round int
+}
+
+// end is the deadline of a fault that begins now.
+func (i Injection) end() time.Time {
+	if end := time.Now().Add(i.For); i.For > 0 && end.Before(i.Until) {
+		return end
+	}
+	return i.Until
 }
 
 // ErrTargetGone means that the pod is gone or has been replaced.
@@ -73,13 +83,23 @@ type pending struct{ reason string }
 
 func (p pending) Error() string { return p.reason }
 
+// Pending makes an error that IsPending.
+func Pending(reason string) error { return pending{reason} }
+
 // IsPending reports whether err only means "not confirmed yet".
 func IsPending(err error) bool { return errors.As(err, new(pending)) }
 
 type permanent struct{ error }
 
-// Permanent marks an error that trying again will not cure.
-func Permanent(err error) error { return permanent{err} }
+func (p permanent) Unwrap() error { return p.error }
+
+// Permanent marks an error that trying again will not cure. It leaves nil alone.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return permanent{err}
+}
 
 // IsPermanent reports whether err came from Permanent.
 func IsPermanent(err error) bool { return errors.As(err, new(permanent)) }
@@ -87,26 +107,30 @@ func IsPermanent(err error) bool { return errors.As(err, new(permanent)) }
 // Cluster is where faults are injected. It recovers any of them, and each fault embeds it for that.
 type Cluster struct {
 	Client *kube.Client
-	// Pods, if set, spares a read before each image swap.
-	Pods *kube.Informer[*corev1.Pod]
-	// PauseImage is swapped in by Pause; HelperImage has the tools of the other faults.
-	PauseImage, HelperImage string
+	// PauseImage is swapped in by Pause, and KubectlImage runs its restore Job. HelperImage has the
+	// tools of the other faults.
+	PauseImage, KubectlImage, HelperImage string
+	// Allow is asked just before the write that injects a fault.
+	Allow func(context.Context, *corev1.Pod) error
+	// AllowWithoutJob is asked before a pause for which no restore Job runs, and is told why not.
+	AllowWithoutJob func(ctx context.Context, pod *corev1.Pod, why error) error
 }
 
 // ErrNoHelperImage says what the helper image needs.
 var ErrNoHelperImage = Permanent(errors.New("this fault needs a helper image: pass --chaos-image with one that has sh, date, sleep, grep, nft, tc and stress-ng, such as the one built from deploy/Dockerfile"))
 
-// Recover implements Fault for every kind of fault.
+// Recover implements Fault for every kind of fault. A pause is recovered once its pod has started again.
 func (c Cluster) Recover(ctx context.Context, injection Injection) (undone bool, err error) {
-	if cached, ok := c.cached(injection.Target); ok {
-		if pause, paused := PauseOf(cached); paused && pause.Owner.UID == injection.Owner.UID && c.resume(ctx, cached, pause) == nil {
-			return true, nil
-		}
-	}
-	err = c.withLivePod(ctx, injection.Target, func(pod *corev1.Pod) error {
+	err = c.withLivePod(ctx, injection.Target, func(pod *corev1.Pod) (err error) {
 		if pause, paused := pauseBy(pod, injection.Owner); paused {
 			undone = true
-			return c.resume(ctx, pod, pause)
+			if pod, err = c.resume(ctx, pod, pause, injection.Owner); err != nil {
+				return err
+			}
+		}
+		if note, found := RestartingOf(pod); found && note.Owner.UID == injection.Owner.UID {
+			undone = true
+			return c.settle(ctx, pod, note)
 		}
 		for _, tag := range HelpersOf(pod) {
 			if tag.Owner.UID == injection.Owner.UID && tag.Slot == injection.Slot {
@@ -125,14 +149,6 @@ func (c Cluster) Recover(ctx context.Context, injection Injection) (undone bool,
 		err = c.removeKiller(ctx, injection)
 	}
 	return undone, err
-}
-
-func (c Cluster) cached(target Target) (*corev1.Pod, bool) {
-	if c.Pods == nil || !c.Pods.Live(target.Namespace) {
-		return nil, false
-	}
-	pod, found := c.Pods.Get(target.Namespace, target.Pod)
-	return pod, found && pod.UID == target.UID
 }
 
 // withLivePod reads the target and calls use, again if a write of use meets a newer version.
@@ -162,6 +178,14 @@ func checkTarget(pod *corev1.Pod) error {
 	return nil
 }
 
+// allow is the last word before a fault is injected.
+func (c Cluster) allow(ctx context.Context, pod *corev1.Pod) error {
+	if err := checkTarget(pod); err != nil {
+		return err
+	}
+	return c.Allow(ctx, pod)
+}
+
 // podPatch is a strategic merge patch that applies only to the version of the pod that was read.
 type podPatch struct {
 	Metadata struct {
@@ -187,9 +211,13 @@ func newPatch(pod *corev1.Pod) *podPatch {
 }
 
 func (c Cluster) send(ctx context.Context, pod *corev1.Pod, patch *podPatch, subresource ...string) (*corev1.Pod, error) {
+	return c.patch(ctx, pod, patch, metav1.PatchOptions{}, subresource...)
+}
+
+func (c Cluster) patch(ctx context.Context, pod *corev1.Pod, patch *podPatch, options metav1.PatchOptions, subresource ...string) (*corev1.Pod, error) {
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return nil, err
 	}
-	return c.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, subresource...)
+	return c.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, body, options, subresource...)
 }

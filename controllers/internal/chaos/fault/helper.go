@@ -26,6 +26,10 @@ type Helper struct {
 	Owner   Owner     `json:"owner"`
 	Slot    string    `json:"slot"`
 	Until   time.Time `json:"until"`
+	// Limit is how many seconds the fault lasts from the start of its container. With InKernel, it
+	// ends then even if that container was killed.
+	Limit    int  `json:"limit,omitempty"`
+	InKernel bool `json:"inKernel,omitempty"`
 	// Device and Shapes say which traffic a tc fault has claimed.
 	Device string         `json:"device,omitempty"`
 	Shapes []netip.Prefix `json:"shapes,omitempty"`
@@ -113,7 +117,7 @@ func (c Cluster) holder(j job, injection Injection) corev1.EphemeralContainer {
 			{Name: "ID", Value: id},
 			{Name: "UNTIL", Value: fmt.Sprint(injection.Until.Unix())},
 			// LIMIT ends the fault even on a node whose clock is behind.
-			{Name: "LIMIT", Value: fmt.Sprint(secondsLeft(injection))},
+			{Name: "LIMIT", Value: fmt.Sprint(j.note.Limit)},
 			{Name: "ARMED", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + helperPrefix + id + "']"}}},
 		},
 	}
@@ -127,7 +131,7 @@ func (c Cluster) holder(j job, injection Injection) corev1.EphemeralContainer {
 }
 
 func secondsLeft(injection Injection) int {
-	return max(0, int(time.Until(injection.Until).Seconds())) + 1
+	return max(0, int(time.Until(injection.end()).Seconds())) + 1
 }
 
 // inRole copies a container for another part of the script.
@@ -168,7 +172,11 @@ func (c Cluster) hold(ctx context.Context, injection Injection, prepare func(*co
 		if err = errors.Join(err, c.canHold(pod)); err != nil {
 			return err
 		}
-		j.note.Version, j.note.Owner, j.note.Slot, j.note.Until = tagVersion, injection.Owner, injection.Slot, injection.Until.UTC()
+		j.note.Version, j.note.Owner, j.note.Slot = tagVersion, injection.Owner, injection.Slot
+		j.note.Until, j.note.Limit = injection.Until.UTC(), secondsLeft(injection)
+		if err := c.allow(ctx, pod); err != nil {
+			return err
+		}
 		note, err := json.Marshal(j.note)
 		if err != nil {
 			return err
@@ -190,7 +198,7 @@ func (c Cluster) canHold(pod *corev1.Pod) error {
 	if pod.Status.Phase != corev1.PodRunning || pod.DeletionTimestamp != nil {
 		return Permanent(fmt.Errorf("pod %s is not running", pod.Name))
 	}
-	return checkTarget(pod)
+	return nil
 }
 
 func (c Cluster) addContainers(ctx context.Context, pod *corev1.Pod, containers ...corev1.EphemeralContainer) error {
@@ -223,6 +231,20 @@ func helperOutcome(status corev1.ContainerStatus) error {
 	return pending{"waiting for the helper container"}
 }
 
+// end is when a held fault ends by itself, at the latest.
+func (note Helper) end(holding corev1.ContainerStatus) time.Time {
+	var started time.Time
+	if running := holding.State.Running; running != nil {
+		started = running.StartedAt.Time
+	} else if ended := holding.State.Terminated; ended != nil {
+		started = ended.StartedAt.Time
+	}
+	if started.IsZero() || note.Limit == 0 {
+		return note.Until
+	}
+	return started.Add(time.Duration(note.Limit) * time.Second)
+}
+
 // stopHelper ends a held fault and removes its note. ran is false if it never came into place.
 func (c Cluster) stopHelper(ctx context.Context, pod *corev1.Pod, note Helper) (ran bool, err error) {
 	holder, holding, exists := ephemeral(pod, note.id+"-hold")
@@ -232,13 +254,17 @@ func (c Cluster) stopHelper(ctx context.Context, pod *corev1.Pod, note Helper) (
 	ended := holding.State.Terminated
 	clean := !exists || pod.Status.Phase != corev1.PodRunning || ended != nil && (ended.ExitCode == 0 || !ran) ||
 		ended == nil && holding.State.Running == nil && IsPermanent(helperOutcome(holding))
-	if !clean {
+	end := note.end(holding)
+	if expired := note.InKernel && time.Since(end) > 2*time.Second; !clean && !expired {
 		_, stopping, asked := ephemeral(pod, note.id+"-stop")
-		if !asked {
-			return ran, c.addContainers(ctx, pod, inRole(holder, note.id, "stop"))
+		if err = helperOutcome(stopping); !asked {
+			err = c.addContainers(ctx, pod, inRole(holder, note.id, "stop"))
 		}
-		if err := helperOutcome(stopping); err != nil {
-			return ran, err
+		if IsPending(err) {
+			err = pending{fmt.Sprintf("waiting for the kubelet to start the container that ends the fault on pod %s, which it does not while it stops another", pod.Name)}
+		}
+		if err != nil {
+			return ran, fmt.Errorf("%w; the fault ends by itself at %s", err, end.UTC().Format(time.RFC3339))
 		}
 	}
 	patch := newPatch(pod)

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/ballast-ops/ballast/internal/kube"
 )
@@ -23,15 +24,21 @@ type KillPod struct {
 	GraceSeconds int64
 }
 
-// Apply implements Fault. A pod that is gone, or has a new UID, has been killed.
+// Apply implements Fault. A pod that is gone, has a new UID or is being deleted, has been killed.
 func (k KillPod) Apply(ctx context.Context, injection Injection) error {
 	err := k.withLivePod(ctx, injection.Target, func(pod *corev1.Pod) error {
-		if err := checkTarget(pod); err != nil {
+		if pod.DeletionTimestamp != nil && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) <= k.GraceSeconds {
+			return nil
+		}
+		if err := k.allow(ctx, pod); err != nil {
 			return err
 		}
 		options := metav1.NewPreconditionDeleteOptions(string(pod.UID))
 		options.GracePeriodSeconds = &k.GraceSeconds
-		return k.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *options)
+		if err := k.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *options); err != nil {
+			return refusedOr(err)
+		}
+		return pending{"waiting for the pod to go"}
 	})
 	if errors.Is(err, ErrTargetGone) {
 		return nil
@@ -58,8 +65,8 @@ func (k KillContainer) Apply(ctx context.Context, injection Injection) error {
 		if target.ContainerID == "" {
 			return Permanent(fmt.Errorf("container %s was not running when it was chosen", target.Container))
 		}
-		if status := statusOf(pod, target.Container); status.ContainerID != target.ContainerID || status.State.Running == nil {
-			return nil
+		if status := StatusOf(pod, target.Container); status.ContainerID != target.ContainerID || status.State.Running == nil {
+			return wasKilled(status, target.ContainerID)
 		}
 		killer, err := k.Client.CoreV1().Pods(pod.Namespace).Get(ctx, injection.id(), metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
@@ -70,7 +77,7 @@ func (k KillContainer) Apply(ctx context.Context, injection Injection) error {
 		if killer.Status.Phase == corev1.PodFailed && len(killer.Status.ContainerStatuses) == 0 {
 			return Permanent(fmt.Errorf("the helper pod failed: %s", killer.Status.Message))
 		}
-		if err := helperOutcome(statusOf(killer, "kill")); err != nil {
+		if err := helperOutcome(StatusOf(killer, "kill")); err != nil {
 			return err
 		}
 		return pending{"waiting for the node to report the kill"}
@@ -83,9 +90,20 @@ func (k KillContainer) Apply(ctx context.Context, injection Injection) error {
 	return err
 }
 
+// wasKilled tells a kill from a container that ended by itself.
+func wasKilled(status corev1.ContainerStatus, id string) error {
+	const bySIGKILL = 137
+	for _, ended := range []*corev1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated} {
+		if ended != nil && ended.ContainerID == id && ended.ExitCode != bySIGKILL {
+			return Permanent(fmt.Errorf("container %s ended by itself, with exit code %d, before the kill", status.Name, ended.ExitCode))
+		}
+	}
+	return nil
+}
+
 func (k KillContainer) launch(ctx context.Context, pod *corev1.Pod, injection Injection) error {
 	_, id, _ := strings.Cut(injection.Target.ContainerID, "://")
-	if err := checkTarget(pod); err != nil {
+	if err := k.allow(ctx, pod); err != nil {
 		return err
 	} else if k.HelperImage == "" {
 		return ErrNoHelperImage

@@ -42,6 +42,7 @@ func (d Drop) Apply(ctx context.Context, injection Injection) error {
 			tearDown:  `! nft list table inet "$ID" >/dev/null 2>&1 || nft delete table inet "$ID"`,
 			variables: map[string]string{"RULES": d.ruleset(injection.id(), secondsLeft(injection))},
 			security:  rootWith("NET_ADMIN"),
+			note:      Helper{InKernel: true},
 		}, refuseHostNetwork(pod)
 	})
 }

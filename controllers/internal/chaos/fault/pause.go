@@ -3,20 +3,19 @@ package fault
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
 const pauseAnnotation = "ballast.ops/paused"
 
-// Pause swaps every image of a pod for one that does nothing: Chaos Mesh's pod-failure.
+// Pause swaps the images of a pod for one that does nothing: Chaos Mesh's pod-failure.
 type Pause struct{ Cluster }
 
 // Paused is the note on a paused pod.
@@ -35,8 +34,10 @@ type savedImage struct {
 	Init  bool   `json:"init,omitempty"`
 	// Restarts is the count before the swap; a higher one shows that the swap has taken effect.
 	Restarts int32 `json:"restarts,omitempty"`
+	// Idle is true for a container that was not running before the swap.
+	Idle bool `json:"idle,omitempty"`
 	// Key is the annotation under which Chaos Mesh would look for the image.
-	Key string `json:"key"`
+	Key string `json:"key,omitempty"`
 }
 
 // PauseOf reads the note of a pod that ballast or Chaos Mesh has paused.
@@ -55,7 +56,7 @@ func PauseOf(pod *corev1.Pod) (Paused, bool) {
 			experiment, isLong := strings.CutSuffix(key, "-pod-failure-"+shortKey(container.Name, init)+"-image")
 			experiment, isMesh := strings.CutPrefix(experiment, "chaos-mesh-")
 			if (isLong && isMesh || key == shortKey(container.Name, init)) && !looksLikePause(image) {
-				note.Containers = append(note.Containers, savedImage{Name: container.Name, Image: image, Init: init, Key: key})
+				note.Containers = append(note.Containers, savedImage{Name: container.Name, Image: image, Init: init, Key: key, Idle: pod.Status.Phase == corev1.PodPending})
 				if isLong {
 					note.Owner = Owner{Kind: "podchaos", Namespace: pod.Namespace, Name: experiment}
 				}
@@ -95,15 +96,6 @@ func meshKey(experiment, container string, init bool) string {
 	return shortKey(container, init)
 }
 
-func eachContainer(pod *corev1.Pod, visit func(container corev1.Container, init bool)) {
-	for _, container := range pod.Spec.Containers {
-		visit(container, false)
-	}
-	for _, container := range pod.Spec.InitContainers {
-		visit(container, true)
-	}
-}
-
 func (p *podPatch) setImage(name, image string, init bool) {
 	if init {
 		p.Spec.InitContainers = append(p.Spec.InitContainers, imageChange{name, image})
@@ -112,45 +104,58 @@ func (p *podPatch) setImage(name, image string, init bool) {
 	}
 }
 
-// Apply implements Fault. It is confirmed once the node has stopped the real containers.
-func (p Pause) Apply(ctx context.Context, injection Injection) error {
-	apply := func(pod *corev1.Pod) error {
-		note, paused := PauseOf(pod)
-		if _, ours := pauseBy(pod, injection.Owner); paused && !ours {
-			return Permanent(fmt.Errorf("pod %s is already paused by %s; recover that first", pod.Name, note.Owner))
-		} else if !paused {
-			return p.swap(ctx, pod, injection)
-		}
-		return note.confirm(pod)
+// CheckPausable refuses a pod that a pause would end for good, or could not touch.
+func CheckPausable(pod *corev1.Pod) error {
+	switch {
+	case pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed:
+		return Permanent(fmt.Errorf("pod %s has ended or is being deleted, so a pause would do nothing; leave it out", pod.Name))
+	case pod.Spec.RestartPolicy == corev1.RestartPolicyNever:
+		return Permanent(fmt.Errorf("pod %s has restartPolicy Never, so it might never start again after a pause; leave it out, or use pod-kill", pod.Name))
 	}
-	if cached, ok := p.cached(injection.Target); ok {
-		// Any other answer may come from a stale cache.
-		if err := apply(cached); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) && !IsPermanent(err) {
-			return err
-		}
-	}
-	return p.withLivePod(ctx, injection.Target, apply)
+	return nil
 }
 
-// swap saves the images and replaces them in one write.
-func (p Pause) swap(ctx context.Context, pod *corev1.Pod, injection Injection) error {
-	if err := checkTarget(pod); err != nil {
-		return err
-	}
-	note, patch := Paused{Version: tagVersion, Owner: injection.Owner, Until: injection.Until.UTC(), Image: p.PauseImage}, newPatch(pod)
-	eachContainer(pod, func(container corev1.Container, init bool) {
-		if container.Image == p.PauseImage {
-			return
+// Apply implements Fault. It is confirmed once the node has stopped the real containers.
+func (p Pause) Apply(ctx context.Context, injection Injection) error {
+	return p.withLivePod(ctx, injection.Target, func(pod *corev1.Pod) error {
+		note, paused := PauseOf(pod)
+		if _, ours := pauseBy(pod, injection.Owner); ours {
+			return note.confirm(pod)
+		} else if paused {
+			return Permanent(fmt.Errorf("pod %s is already paused by %s; recover that first", pod.Name, note.Owner))
 		}
-		saved := savedImage{Name: container.Name, Image: container.Image, Init: init, Restarts: statusOf(pod, container.Name).RestartCount}
-		if key := meshKey(injection.Owner.Name, container.Name, init); injection.Owner.Kind == "podchaos" && len(key) <= 63 {
-			saved.Key, patch.Metadata.Annotations[key] = key, &container.Image
+		if earlier, found := RestartingOf(pod); found && earlier.Check(pod) != nil {
+			return pending{fmt.Sprintf("waiting for pod %s to start again after %s", pod.Name, earlier.Owner)}
 		}
-		note.Containers = append(note.Containers, saved)
-		patch.setImage(container.Name, p.PauseImage, init)
+		if !time.Now().Before(injection.Until) {
+			return pending{"its deadline has passed"}
+		}
+		if err := errors.Join(checkTarget(pod), CheckPausable(pod)); err != nil {
+			return err
+		}
+		return p.swap(ctx, pod, injection)
 	})
+}
+
+// swap saves the images and replaces them in one write, once something is there to restore them.
+func (p Pause) swap(ctx context.Context, pod *corev1.Pod, injection Injection) error {
+	note, patch := p.prepare(pod, injection)
 	if len(note.Containers) == 0 {
 		return Permanent(fmt.Errorf("pod %s already runs the pause image", pod.Name))
+	}
+	timer, err := p.placeRestoreJob(ctx, restoreJob{id: injection.id(), target: pod, note: note, image: p.KubectlImage}, patch)
+	if IsPermanent(err) {
+		timer, err = nil, p.AllowWithoutJob(ctx, pod, err)
+	}
+	if err == nil {
+		err = p.allow(ctx, pod)
+	}
+	note.Until = injection.end().UTC()
+	if err == nil && timer != nil {
+		err = p.setTimer(ctx, timer, note.Until)
+	}
+	if err != nil {
+		return err
 	}
 	text, err := json.Marshal(note)
 	if err != nil {
@@ -158,35 +163,68 @@ func (p Pause) swap(ctx context.Context, pod *corev1.Pod, injection Injection) e
 	}
 	patch.Metadata.Annotations[pauseAnnotation] = new(string(text))
 	if pod, err = p.send(ctx, pod, patch); err != nil {
-		return err
+		return refusedOr(err)
 	}
 	return note.confirm(pod)
 }
 
-func statusOf(pod *corev1.Pod, container string) corev1.ContainerStatus {
-	if at := slices.IndexFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == container }); at >= 0 {
-		return pod.Status.ContainerStatuses[at]
-	}
-	return corev1.ContainerStatus{}
+// prepare leaves ordinary init containers alone: the kubelet never restarts one for a changed image,
+// so one that began with the pause image would keep its pod in Init for good.
+func (p Pause) prepare(pod *corev1.Pod, injection Injection) (Paused, *podPatch) {
+	note, patch := Paused{Version: tagVersion, Owner: injection.Owner, Until: injection.Until.UTC(), Image: p.PauseImage}, newPatch(pod)
+	patch.Metadata.Annotations[RestoreLabel], patch.Metadata.Annotations[restartingAnnotation] = new(injection.id()), nil
+	eachContainer(pod, func(container corev1.Container, init bool) {
+		if container.Image == p.PauseImage || init && !isSidecar(container) {
+			return
+		}
+		status := StatusOf(pod, container.Name)
+		saved := savedImage{Name: container.Name, Image: container.Image, Init: init, Restarts: status.RestartCount, Idle: status.State.Running == nil}
+		if key := meshKey(injection.Owner.Name, container.Name, init); injection.Owner.Kind == "podchaos" && len(key) <= 63 {
+			saved.Key, patch.Metadata.Annotations[key] = key, &container.Image
+		}
+		note.Containers = append(note.Containers, saved)
+		patch.setImage(container.Name, p.PauseImage, init)
+	})
+	return note, patch
 }
 
+// confirm does not wait for native sidecars, which older kubelets do not restart for a changed image.
 func (note Paused) confirm(pod *corev1.Pod) error {
 	for _, saved := range note.Containers {
-		if status := statusOf(pod, saved.Name); note.Version > 0 && !saved.Init && status.State.Running != nil && status.RestartCount <= saved.Restarts {
+		status := StatusOf(pod, saved.Name)
+		switch waiting := status.State.Waiting; {
+		case note.Version == 0 || saved.Init:
+		case status.Name == "" || waiting != nil && waiting.Reason == "PodInitializing":
+			return pending{fmt.Sprintf("waiting for pod %s, which has not reached its containers", pod.Name)}
+		case status.State.Running != nil && status.RestartCount <= saved.Restarts && !runsPause(status, note.Image):
 			return pending{"waiting for the node to stop container " + saved.Name}
 		}
 	}
 	return nil
 }
 
+// Recover implements Fault. It also removes a restore Job whose pause never began, or whose pod is gone.
+func (p Pause) Recover(ctx context.Context, injection Injection) (undone bool, err error) {
+	if undone, err = p.Cluster.Recover(ctx, injection); err != nil {
+		return undone, err
+	}
+	return undone, p.removeRestoreJob(ctx, injection.Target.Namespace, injection.id())
+}
+
 // resume restores only images that are still the pause image: one changed meanwhile was meant.
-func (c Cluster) resume(ctx context.Context, pod *corev1.Pod, note Paused) error {
+func (c Cluster) resume(ctx context.Context, pod *corev1.Pod, note Paused, owner Owner) (*corev1.Pod, error) {
 	patch := newPatch(pod)
-	patch.Metadata.Annotations[pauseAnnotation] = nil
+	patch.Metadata.Annotations[pauseAnnotation], patch.Metadata.Annotations[RestoreLabel] = nil, nil
+	restarting := Restarting{Version: tagVersion, Owner: owner, Image: note.Image}
+	if note.Version > 0 {
+		restarting.Restored = time.Now().UTC()
+	}
 	for _, saved := range note.Containers {
 		if saved.Key != "" {
 			patch.Metadata.Annotations[saved.Key] = nil
 		}
+		saved.Key = ""
+		restarting.Containers = append(restarting.Containers, saved)
 		eachContainer(pod, func(container corev1.Container, init bool) {
 			// An admission webhook may have pointed the pause image at a mirror.
 			if container.Name == saved.Name && init == saved.Init && (container.Image == note.Image || looksLikePause(container.Image)) {
@@ -194,26 +232,14 @@ func (c Cluster) resume(ctx context.Context, pod *corev1.Pod, note Paused) error
 			}
 		})
 	}
-	_, err := c.send(ctx, pod, patch)
-	return err
-}
-
-// Lingers says how a pause that has been recovered still shows on a pod, or is nil. Readiness cannot
-// tell: a pause image with no probe reads Ready, and so does a container that is being stopped.
-// before is the pod ahead of the pause. With mayBeMissed, the node may never have seen the swap.
-func (p Pause) Lingers(before, now *corev1.Pod, mayBeMissed bool) error {
-	// A runtime adds the registry to a name, and gives an image named by digest only in the ID.
-	isPause := func(image string) bool {
-		return looksLikePause(image) || strings.HasSuffix("/"+image, "/"+p.PauseImage)
+	text, err := json.Marshal(restarting)
+	if err != nil {
+		return nil, err
 	}
-	for _, container := range before.Spec.Containers {
-		switch status := statusOf(now, container.Name); {
-		case isPause(container.Image):
-		case isPause(status.Image) || isPause(status.ImageID):
-			return fmt.Errorf("%s still runs the pause image", now.Name)
-		case status.State.Running == nil, !mayBeMissed && status.RestartCount <= statusOf(before, container.Name).RestartCount:
-			return fmt.Errorf("%s has not restarted", now.Name)
-		}
+	patch.Metadata.Annotations[restartingAnnotation] = new(string(text))
+	resumed, err := c.send(ctx, pod, patch)
+	if id := pod.Annotations[RestoreLabel]; err == nil && id != "" {
+		err = c.removeRestoreJob(ctx, pod.Namespace, id)
 	}
-	return nil
+	return resumed, err
 }

@@ -108,13 +108,14 @@ func (n *Network) checkBlocks() error {
 	}
 	slices.Sort(given)
 	for _, name := range given {
-		if name != n.Action && (n.Action != "netem" || name == "bandwidth") {
-			return invalid(name, "action %s would ignore it; remove it, or use action netem for a mix", n.Action)
+		// Chaos Mesh merges every netem block, whichever of them names the action.
+		if name != n.Action && (n.Action == Partition || n.Action == "bandwidth" || name == "bandwidth") {
+			return invalid(name, "action %s would ignore it; remove it", n.Action)
 		}
 	}
 	if len(given) == 0 && n.Action == "netem" {
 		return invalid("action", "netem needs at least one of delay, loss, duplicate, corrupt and rate")
-	} else if len(given) == 0 && n.Action != Partition {
+	} else if !slices.Contains(given, n.Action) && n.Action != Partition && n.Action != "netem" {
 		return invalid(n.Action, "action %s needs this block", n.Action)
 	}
 	return nil
@@ -126,7 +127,7 @@ func (n *Network) DropPercent() (float64, bool) {
 	if n.Action == Partition {
 		return 100, true
 	}
-	if n.Action != "loss" {
+	if n.Action != "loss" || n.Delay != nil || n.Duplicate != nil || n.Corrupt != nil || n.Rate != nil {
 		return 0, false
 	}
 	loss, _ := percent("", n.Loss.Loss)

@@ -186,7 +186,7 @@ func (s *Selector) String() string {
 	}
 	text := "the selector"
 	if byLabels, err := s.Labels(); err == nil && !byLabels.Empty() {
-		text += " (" + byLabels.String() + ")"
+		text += fmt.Sprintf(" (%.200s)", byLabels)
 	}
 	return text + " in " + strings.Join(s.Scope(), ", ")
 }

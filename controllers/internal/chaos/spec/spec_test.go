@@ -53,7 +53,8 @@ func TestBadSpecsAreRefusedByField(t *testing.T) {
 		{KindNetwork, "action: loss, " + anyPod, "spec.loss"},
 		{KindNetwork, "action: loss, loss: {loss: 101}, " + anyPod, "spec.loss.loss"},
 		{KindNetwork, "action: loss, loss: {loss: NaN}, " + anyPod, "spec.loss.loss"},
-		{KindNetwork, "action: loss, loss: {loss: 5}, delay: {latency: 1s}, " + anyPod, "spec.delay: action loss would ignore it"},
+		{KindNetwork, "action: partition, delay: {latency: 1s}, " + anyPod, "spec.delay: action partition would ignore it"},
+		{KindNetwork, "action: loss, delay: {latency: 1s}, " + anyPod, "spec.loss: action loss needs this block"},
 		{KindNetwork, "action: delay, delay: {latency: 1m30s}, " + anyPod, "spec.delay.latency"},
 		{KindNetwork, "action: delay, delay: {latency: 1s}, direction: both, " + anyPod, "spec.direction"},
 		{KindNetwork, "action: bandwidth, bandwidth: {rate: fast, limit: 1, buffer: 1}, " + anyPod, "spec.bandwidth.rate"},
@@ -184,4 +185,15 @@ func FuzzDecode(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestNetemBlocksAreMergedAsByChaosMesh(t *testing.T) {
+	e, err := decodeText(KindNetwork, "{action: loss, loss: {loss: 7}, delay: {latency: 40ms}, mode: all, selector: {}}")
+	if err != nil {
+		t.Fatal(err)
+	}
+	words, _ := e.Network.Qdisc()
+	if _, drops := e.Network.DropPercent(); drops || strings.Join(words, " ") != "netem delay 40000us 0us 0% loss 7% 0%" {
+		t.Errorf("got %q; by nftables: %v", words, drops)
+	}
 }

@@ -50,7 +50,9 @@ func (n *Node) syncContainer(ctx context.Context, pod *corev1.Pod, spec *corev1.
 		c.holdOff("CrashLoopBackOff", "the server ended; its log is "+n.logPath(pod, spec))
 	}
 	if c.state.Running == nil && !time.Now().Before(c.notBefore) {
-		if err := n.start(ctx, pod, spec, running); err != nil {
+		if pod.Annotations[UnpullableAnnotation] == spec.Image {
+			c.holdOff("ImagePullBackOff", fmt.Sprintf("Back-off pulling image %q", spec.Image))
+		} else if err := n.start(ctx, pod, spec, running); err != nil {
 			c.holdOff("CreateContainerConfigError", err.Error())
 		}
 	}

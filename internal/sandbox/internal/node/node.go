@@ -21,6 +21,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
 	"github.com/ballast-ops/ballast/internal/sandbox/internal/loop"
@@ -29,13 +30,17 @@ import (
 // UnreadyAnnotation, set to "true" on a pod, makes it fail its readiness.
 const UnreadyAnnotation = "sandbox.ballast.ops/unready"
 
+// UnpullableAnnotation, on a pod, names an image that cannot be pulled for it.
+const UnpullableAnnotation = "sandbox.ballast.ops/unpullable"
+
 // There are three Node objects so that replicas can sit apart from their masters.
 var nodeNames = []string{"node-a", "node-b", "node-c"}
 
 // Config says where the node keeps its files and which Redis it runs.
 type Config struct {
 	PodsDir, VolumesDir, LogsDir string
-	Redis                        string // Empty when there is none.
+	Redis                        string       // Empty when there is none.
+	API                          *rest.Config // Of a user who may impersonate.
 }
 
 // Node runs the pods of all the sandbox's Node objects.
@@ -58,6 +63,7 @@ type runningPod struct {
 	dir        string
 	started    metav1.Time
 	containers map[string]*container
+	kubectl    *kubectlRun // Nil unless the pod is a Job of kubectl commands.
 }
 
 // New returns a node that has not started yet.
@@ -158,10 +164,19 @@ func (n *Node) reconcile(ctx context.Context, key string) error {
 			return err
 		}
 	}
-	for i := range pod.Spec.Containers {
-		n.syncContainer(ctx, pod, &pod.Spec.Containers[i], running)
+	var status corev1.PodStatus
+	if running.kubectl != nil {
+		status = running.kubectl.status(pod)
+	} else {
+		for i := range pod.Spec.Containers {
+			n.syncContainer(ctx, pod, &pod.Spec.Containers[i], running)
+		}
+		status = podStatus(pod, running, now())
 	}
-	status := podStatus(pod, running, now())
+	return n.report(ctx, pod, status)
+}
+
+func (n *Node) report(ctx context.Context, pod *corev1.Pod, status corev1.PodStatus) error {
 	if equality.Semantic.DeepEqual(status, pod.Status) {
 		return nil
 	}
@@ -210,6 +225,9 @@ func (n *Node) admit(key string, pod *corev1.Pod) (*runningPod, error) {
 	for _, spec := range pod.Spec.Containers {
 		running.containers[spec.Name] = &container{}
 	}
+	if runsKubectl(pod) {
+		running.kubectl = n.startKubectl(key, pod)
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.pods[key] = running
@@ -217,6 +235,11 @@ func (n *Node) admit(key string, pod *corev1.Pod) (*runningPod, error) {
 }
 
 func (n *Node) finishDeletion(ctx context.Context, pod *corev1.Pod, running *runningPod) error {
+	// A Job replaces its pod only once that has failed.
+	if running != nil && running.kubectl != nil && pod.Status.Phase == corev1.PodPending {
+		running.kubectl.stop()
+		return n.report(ctx, pod, running.kubectl.status(pod))
+	}
 	n.tearDown(ctx, running, ptr.Deref(pod.DeletionGracePeriodSeconds, 0))
 	return unlessOvertaken(n.cluster.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
 		GracePeriodSeconds: new(int64(0)),
@@ -227,6 +250,9 @@ func (n *Node) finishDeletion(ctx context.Context, pod *corev1.Pod, running *run
 func (n *Node) tearDown(ctx context.Context, running *runningPod, graceSeconds int64) {
 	if running == nil {
 		return
+	}
+	if running.kubectl != nil {
+		running.kubectl.stop()
 	}
 	for _, c := range running.containers {
 		c.stop(ctx, graceSeconds)

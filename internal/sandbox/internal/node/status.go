@@ -13,6 +13,7 @@ const hostIP = "127.0.0.1"
 func podStatus(pod *corev1.Pod, running *runningPod, now metav1.Time) corev1.PodStatus {
 	status := *pod.Status.DeepCopy()
 	status.Phase, status.StartTime = corev1.PodRunning, &running.started
+	status.ObservedGeneration = pod.Generation
 	status.HostIP, status.HostIPs = hostIP, []corev1.HostIP{{IP: hostIP}}
 	status.PodIP, status.PodIPs = running.ip, []corev1.PodIP{{IP: running.ip}}
 	status.ContainerStatuses, status.InitContainerStatuses, status.EphemeralContainerStatuses = nil, nil, nil
