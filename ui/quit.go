@@ -19,7 +19,7 @@ func (m *model) quit() tea.Cmd {
 	plan.Steps = []string{"An operation stops at its next safe point, within 30 s. The next console lists it, to be resumed or cancelled."}
 	answers := []answer{{"Quit", func(*model) tea.Cmd { return tea.Quit }}}
 	if m.work.hasFaults() {
-		plan.Warnings = []string{"A paused pod that is left stays paused, even past its duration, until a ballast runs again."}
+		plan.Warnings = []string{"A fault that is left lasts until its deadline; a pause with no restore Job, until a ballast ends it."}
 		answers[0].label = "Recover and quit"
 		answers = append(answers, answer{"Leave faults and quit", func(m *model) tea.Cmd {
 			m.work.detach()
