@@ -42,7 +42,7 @@ func (o *Options) Flags() *pflag.FlagSet {
 	flags.StringVar(&o.PauseImage, "pause-image", "registry.k8s.io/pause:3.10", "image that pod-failure swaps in")
 	flags.StringVar(&o.KubectlImage, "kubectl-image", "registry.k8s.io/kubectl:v1.34.3", "image of the Job that restores a paused pod if ballast is killed")
 	flags.BoolVar(&o.AcceptStuckPause, "accept-stuck-pause", false, "pause a pod even where nothing would restore it if ballast were killed")
-	flags.Var(Choice(&o.RedisDial, "auto", "direct", "port-forward"), "redis-dial", "how to reach Redis pods: auto, direct or port-forward")
+	flags.Var(Choice(&o.RedisDial, "auto", "direct", "port-forward", "off"), "redis-dial", "how to reach Redis pods: auto, direct, port-forward, or off to read no login and connect to none")
 	views := make([]string, len(state.Views()))
 	for i, view := range state.Views() {
 		views[i] = string(view)

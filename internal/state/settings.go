@@ -42,7 +42,7 @@ type Settings struct {
 	// KubectlImage runs the Job that restores a paused pod. AcceptStuckPause allows a pause with none.
 	KubectlImage     string
 	AcceptStuckPause bool
-	// RedisDial is "auto", "direct" or "port-forward".
+	// RedisDial is "auto", "direct", "port-forward" or "off".
 	RedisDial  string
 	RedisLogin RedisLogin
 	RoleLabels []RoleLabel

@@ -47,7 +47,7 @@ type System struct {
 func New(env *system.Env) *System {
 	s := &System{env: env, watched: map[string]*namespaceWatch{}, work: map[state.Name]activity{}}
 	if env.Client != nil {
-		s.finder = pods.NewFinder(env.Client, env.Cache, env.Settings.RedisDial == "direct")
+		s.finder = pods.NewFinder(env.Client, env.Cache, env.Settings.RedisDial)
 		s.operator = operator.New(env, s.finder, func(namespace string, workloads []string, name string, moving topology.Slots) {
 			s.setWork(namespace, workloads, activity{name, moving})
 		})

@@ -75,7 +75,7 @@ func TestASmallFileGetsAShortRefusalUnderACap(t *testing.T) {
 
 func TestALongPasteDoesNotBlockTheKeys(t *testing.T) {
 	t.Parallel()
-	screen := withDatabase(t).Open(80, 24)
+	screen := withDatabase(t).OpenCapped(80, 24)
 	screen.See(`> db +4/4`)
 	screen.Type("/\x1b[200~" + strings.Repeat("x", 2<<20) + "\x1b[201~")
 	screen.See("xxxxx")
@@ -125,4 +125,20 @@ func TestNoPlantedPasswordIsShownOrStored(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestWithRedisDialOffNoLoginIsReadAndRedisIsUnchecked(t *testing.T) {
+	t.Parallel()
+	sandboxtest.NeedRedis(t)
+	user := driver.InSandbox(t)
+	sandboxtest.RedisCluster(t, sandboxtest.Client(t), user.Namespace, "carts", sandboxtest.RedisSpec{Slots: []int{16384}})
+	proxy := throughProxy(t, user)
+	if output := user.Run("check", "--redis-dial", "off").Output(); !strings.Contains(output, "0 problems") || !strings.Contains(output, "--redis-dial is off") {
+		t.Errorf("got %s", output)
+	}
+	for _, request := range proxy.Requests() {
+		if strings.Contains(request.Path, "/secrets") {
+			t.Errorf("it read %s", request.Path)
+		}
+	}
 }

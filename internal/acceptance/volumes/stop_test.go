@@ -27,7 +27,7 @@ var everyWayToResize = map[string]func(*scene) (*driver.Process, func()){
 	},
 	"the console and a hang-up": func(s *scene) (*driver.Process, func()) {
 		terminal := s.resizeInConsole()
-		return terminal.Process, terminal.HangUp
+		return terminal.Process, func() { terminal.Signal(syscall.SIGHUP) }
 	},
 	"--no-ui": func(s *scene) (*driver.Process, func()) {
 		s.killAfter("PATCH-persistentvolumeclaims-1", resizeArgs...)

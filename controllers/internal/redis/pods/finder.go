@@ -33,6 +33,8 @@ type Finder struct {
 	client *kube.Client
 	cache  *kube.Cache
 	direct bool
+	// off reads no login, and gives no endpoint that can be dialled.
+	off bool
 
 	mu     sync.Mutex
 	access map[types.UID]*knownAccess
@@ -46,9 +48,9 @@ type knownAccess struct {
 	doubted bool
 }
 
-// NewFinder makes a finder that dials pod addresses if direct is set, and port-forwards otherwise.
-func NewFinder(client *kube.Client, cache *kube.Cache, direct bool) *Finder {
-	return &Finder{client: client, cache: cache, direct: direct}
+// NewFinder makes a finder for a value of --redis-dial.
+func NewFinder(client *kube.Client, cache *kube.Cache, dial string) *Finder {
+	return &Finder{client: client, cache: cache, direct: dial == "direct", off: dial == "off"}
 }
 
 // Direct reports whether pods are dialled without the API server.
@@ -168,6 +170,10 @@ func (f *Finder) endpoint(ctx context.Context, pod *corev1.Pod) pool.Endpoint {
 		endpoint.Address = net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(declaredPort(Server(pod))))
 	}
 	if endpoint.Err = whyNotRunning(pod); endpoint.Err != nil {
+		return endpoint
+	}
+	if f.off {
+		endpoint.Err = errors.New("not asked, since --redis-dial is off")
 		return endpoint
 	}
 	known := f.known(pod.UID)
