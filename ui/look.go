@@ -40,7 +40,9 @@ type findingsPager struct {
 }
 
 func (p *findingsPager) show(screen *views.Screen) {
-	p.dialog.Findings = p.hints.Findings(slices.Concat(p.store.Findings.All(), screen.Snapshot.Status.Unchecked()))
+	all := slices.Concat(p.store.Findings.All(), screen.Snapshot.Status.Unchecked())
+	// An empty list says that nothing is wrong, where nil would show nothing.
+	p.dialog.Findings = append([]state.Finding{}, p.hints.Findings(all)...)
 	p.pager.show(screen)
 }
 
