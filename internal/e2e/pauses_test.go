@@ -95,6 +95,7 @@ func TestAPauseEndsWithBallastKilled(t *testing.T) {
 	if notes := r.kubectl("get", "pods", "-o", "jsonpath={..annotations}"); notes != "" {
 		t.Errorf("the pods keep %s", notes)
 	}
+	r.Expect(0, "has ended", "recover", "--all", "--yes")
 }
 
 func (r *rig) killAfterWrite(args []string, nth int) {
@@ -184,6 +185,6 @@ func TestADrillReportsAPartitionThatItCannotUndo(t *testing.T) {
 	if result := drill.Wait(); result.Code != 1 || !strings.Contains(result.Stdout, "no failover") {
 		t.Fatal(result.Output())
 	}
-	r.run("b", "timeout", "5", "nc", "-z", r.pod("a").Status.PodIP, "8000")
+	r.run("b", "ping", "-c1", "-W5", r.pod("a").Status.PodIP)
 	r.Expect(0, "No fault is in force", "recover", "--all", "--yes")
 }

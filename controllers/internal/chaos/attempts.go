@@ -175,12 +175,13 @@ func (s *System) try(ctx context.Context, o *object, r record, operation string,
 	defer func() { <-s.slots }()
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	if operation == opApply {
-		outcome.err = s.inTurn(ctx, o, func(ctx context.Context) error { return apply(ctx, r) })
-	} else {
-		// Recovering twice does no harm, and a slow restart must not keep the Lease from others.
-		outcome.undone, outcome.err = s.undo(ctx, o, r)
-	}
+	outcome.err = s.inTurn(ctx, o, func(ctx context.Context) (err error) {
+		if operation == opApply {
+			return apply(ctx, r)
+		}
+		outcome.undone, err = s.undo(ctx, o, r)
+		return err
+	})
 	outcome.at = time.Now()
 	return outcome
 }

@@ -34,25 +34,31 @@ func (r *recovery) deliver(ctx context.Context, order meta.Order) (found bool, e
 	s := r.System
 	s.sending.Store(order, true)
 	defer s.sending.Delete(order)
-	unsaved := s.env.Recovers.Add(order)
+	_ = s.env.Recovers.Add(order) // in case of a kill; if it matters, it is tried again below
 	if order.UID == "" {
 		found, err = r.abortDrill(ctx, order.Target)
 	} else {
 		one := &stopper{recovery: r, order: order, began: time.Now()}
-		err = r.repeat(ctx, one.round)
+		err = r.repeat(ctx, func(ctx context.Context) (bool, error) {
+			done, err := one.round(ctx)
+			// While the pods are only read back, no other command need send it too.
+			if fault.IsNotStarted(err) {
+				s.env.Recovers.Remove(order)
+			}
+			return done, err
+		})
 		found = one.found
 	}
 	var timedOut *unfinished
 	silent := errors.As(err, &timedOut) && (timedOut.last == nil || kube.IsOutage(timedOut.last) || kube.IsTransient(timedOut.last))
-	switch {
-	case !silent:
+	if !silent {
 		s.env.Recovers.Remove(order)
-	case unsaved == nil:
-		err = fmt.Errorf("%w, and the server has not answered; %w", timedOut.cause, errQueued)
-	default:
-		err = fmt.Errorf("%w, the server has not answered, and it could not be queued: %w", timedOut.cause, unsaved)
+		return found, err
 	}
-	return found, err
+	if unsaved := s.env.Recovers.Add(order); unsaved != nil {
+		return found, fmt.Errorf("%w, the server has not answered, and it could not be queued: %w", timedOut.cause, unsaved)
+	}
+	return found, fmt.Errorf("%w, and the server has not answered; %w", timedOut.cause, errQueued)
 }
 
 func (r *recovery) abortDrill(ctx context.Context, drill state.Ref) (found bool, err error) {

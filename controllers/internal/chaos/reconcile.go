@@ -126,9 +126,10 @@ func (s *System) isMine(ctx context.Context, o *object, t *tracker) (mine bool, 
 	return true, 0, nil
 }
 
-// inTurn does work under the namespace's Lease, unless no other process may inject the experiment.
+// inTurn does work under the namespace's Lease where two processes might both inject. Ending a fault
+// needs none, and a namespace that is being deleted can have none.
 func (s *System) inTurn(ctx context.Context, o *object, work func(context.Context) error) error {
-	if o.leftToAsker() && s.env.Confirmed.Here(o.confirmedID()) {
+	if desired, _ := o.desire(time.Now()); desired == state.DesireStop || o.leftToAsker() && s.env.Confirmed.Here(o.confirmedID()) {
 		return work(ctx)
 	}
 	return s.turns.Do(ctx, o.Namespace, work)

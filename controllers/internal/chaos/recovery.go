@@ -2,7 +2,6 @@ package chaos
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,6 +21,8 @@ import (
 type recovery struct {
 	*System
 	report func(state.Progress)
+	// deleting holds the objects that this run is to delete.
+	deleting sync.Map
 
 	mu       sync.Mutex
 	progress state.Progress
@@ -40,6 +41,9 @@ func (r *recovery) update(change func(*state.Progress)) {
 }
 
 func (r *recovery) waiting(why error) {
+	if apierrors.IsConflict(why) {
+		return
+	}
 	r.update(func(progress *state.Progress) { progress.Detail = clip(why.Error()) })
 }
 
@@ -70,6 +74,11 @@ func (r *recovery) stopObjects(ctx context.Context, objects []*object, remove bo
 
 func (r *recovery) deliverAll(ctx context.Context, orders []meta.Order) error {
 	r.update(func(progress *state.Progress) { progress.Total += int64(len(orders)) })
+	for _, order := range orders {
+		if order.Delete {
+			r.deleting.Store(order.Target, true)
+		}
+	}
 	errs := make([]error, len(orders))
 	var all sync.WaitGroup
 	for i, order := range orders {
@@ -86,7 +95,7 @@ func (r *recovery) deliverAll(ctx context.Context, orders []meta.Order) error {
 		})
 	}
 	all.Wait()
-	return errors.Join(errs...)
+	return join(errs...)
 }
 
 // unfinished is why repeat's context ended, and the last error until then, if there was one.
@@ -101,6 +110,26 @@ func (u *unfinished) Error() string {
 
 func (u *unfinished) Unwrap() []error {
 	return slices.DeleteFunc([]error{u.cause, u.last}, func(err error) bool { return err == nil })
+}
+
+// joined keeps its errors apart on one line, where errors.Join would run them together.
+type joined []error
+
+func (j joined) Unwrap() []error { return j }
+
+func (j joined) Error() string {
+	texts := make([]string, len(j))
+	for i, err := range j {
+		texts[i] = err.Error()
+	}
+	return strings.Join(unique(texts), ". ")
+}
+
+func join(errs ...error) error {
+	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(errs) == 0 {
+		return nil
+	}
+	return joined(errs)
 }
 
 func isFinal(err error) bool { return fault.IsPermanent(err) || apierrors.IsForbidden(err) }
@@ -141,5 +170,5 @@ func (r *recovery) sweep(ctx context.Context, injections []fault.Injection) erro
 			return nil
 		})
 	}
-	return errors.Join(group.Wait(), errors.Join(errs...))
+	return join(group.Wait(), join(errs...))
 }

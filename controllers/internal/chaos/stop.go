@@ -30,8 +30,9 @@ type stopper struct {
 	began time.Time
 	// found is true once the object has been seen, and deleted once its deletion was accepted.
 	found, deleted bool
-	// refused is why the object could not be changed, if trying again will not help.
-	refused error
+	// refused is why unstopped, the object or its parent, could not be changed, if trying again will not help.
+	refused   error
+	unstopped state.Ref
 }
 
 // round is repeated until it is done.
@@ -111,11 +112,15 @@ func (p *stopper) stop(ctx context.Context, o *object) error {
 	}
 	// Chaos Mesh never applies a record that reads Injected, so such an experiment is spent.
 	spent := len(o.records()) > 0 && !slices.ContainsFunc(o.records(), func(r record) bool { return r.Phase != state.Injected })
-	if webhookIsDown(holdErr) && spent {
+	if webhookIsDown(holdErr) && spent && p.unstopped == o.ref() {
 		p.note("%s could not be paused, so its records are out of date: %s.", o.ref(), describeRefusal(holdErr))
 		return nil
 	}
-	return fault.Permanent(fmt.Errorf("it can still inject, since it could not be stopped: %s; mend that, or run `ballast recover %s --delete`", describeRefusal(holdErr), o.ref().Args()))
+	ref, who := cmp.Or(p.unstopped, o.ref()), "it"
+	if ref != o.ref() {
+		who = ref.String()
+	}
+	return fault.Permanent(fmt.Errorf("%s can still inject: %s; `ballast recover %s --delete` stops it all the same", who, describeRefusal(holdErr), ref.Args()))
 }
 
 // hold keeps an object from injecting anything more, and gives it as it then is.
@@ -123,10 +128,7 @@ func (p *stopper) hold(ctx context.Context, o *object) (*object, error) {
 	if p.refused != nil {
 		return o, p.refused
 	}
-	if err := p.holdParent(ctx, o); err != nil && !webhookIsDown(err) && !apierrors.IsForbidden(err) {
-		return o, err
-	} else if err != nil && !webhookIsDown(err) && !p.order.Delete {
-		p.refused = err
+	if err := p.holdParent(ctx, o); err != nil {
 		return o, err
 	}
 	onlyDeletion, err := p.onlyDeletionStops(ctx, o)
@@ -140,24 +142,32 @@ func (p *stopper) hold(ctx context.Context, o *object) (*object, error) {
 	if err == nil {
 		return held, nil
 	}
-	if !webhookIsDown(err) && !apierrors.IsForbidden(err) {
+	if !isRefusal(err) {
 		return o, err
 	}
 	// No webhook of Chaos Mesh covers a deletion.
 	if p.order.Delete && p.delete(ctx, o) == nil {
 		return o, nil
 	}
-	p.refused = err
+	p.refused, p.unstopped = err, o.ref()
 	return o, err
 }
 
 func (p *stopper) holdParent(ctx context.Context, o *object) error {
 	parent, err := p.meshParentOf(ctx, o)
-	if parent != nil {
-		_, err = p.markStopped(ctx, parent)
+	if parent == nil {
+		return err
+	}
+	if _, err = p.markStopped(ctx, parent); isRefusal(err) {
+		if _, deleting := p.deleting.Load(parent.ref()); deleting {
+			return nil
+		}
+		p.refused, p.unstopped = err, parent.ref()
 	}
 	return err
 }
+
+func isRefusal(err error) bool { return webhookIsDown(err) || apierrors.IsForbidden(err) }
 
 // markStopped pauses an experiment or a Schedule, or aborts a Workflow.
 func (s *System) markStopped(ctx context.Context, o *object) (*object, error) {
@@ -271,6 +281,9 @@ func webhookIsDown(err error) bool {
 }
 
 func describeRefusal(err error) string {
+	if strings.HasSuffix(err.Error(), "is forbidden on cluster") {
+		return "its selector names no namespace, so Chaos Mesh's webhook lets only a user with cluster-wide rights pause it"
+	}
 	status := (*apierrors.StatusError)(nil)
 	if !webhookIsDown(err) || !errors.As(err, &status) {
 		return clip(err.Error())

@@ -85,16 +85,16 @@ func (r *recovery) stopUntilClear(ctx context.Context, v *survey, remove bool) e
 			if failure == nil && ctx.Err() != nil {
 				return fmt.Errorf("%w before the faults were read back; run the same command again", context.Cause(ctx))
 			} else if failure == nil && len(v.unread) > 0 {
-				return fmt.Errorf("every fault that was found has ended, but %w", errors.Join(v.unread...))
+				return fmt.Errorf("every fault that was found has ended, but %w", join(v.unread...))
 			}
 			return failure
 		}
 		for _, o := range v.live {
 			tried[o.UID] = true
 		}
-		failure = errors.Join(failure, r.stopAll(ctx, v, remove))
+		failure = join(failure, r.stopAll(ctx, v, remove))
 	}
-	return errors.Join(failure, errors.New("new faults keep appearing: stop whatever creates or unpauses them, such as a GitOps sync, and run this again"))
+	return join(failure, errors.New("new faults keep appearing: stop whatever creates or unpauses them, such as a GitOps sync, and run this again"))
 }
 
 // wasUnpaused is true of an object that ballast paused, and that is paused no more.
@@ -117,7 +117,7 @@ func (r *recovery) stopAll(ctx context.Context, v *survey, remove bool) error {
 					errs = append(errs, err)
 				}
 			}
-			return errors.Join(errs...)
+			return join(errs...)
 		},
 	}
 	for _, killer := range v.killers {
@@ -134,5 +134,5 @@ func (r *recovery) stopAll(ctx context.Context, v *survey, remove bool) error {
 		all.Go(func() { errs[i] = r.env.Workers.Guard("stopping faults", part) })
 	}
 	all.Wait()
-	return errors.Join(errs...)
+	return join(errs...)
 }

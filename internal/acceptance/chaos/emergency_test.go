@@ -39,6 +39,12 @@ func (m *standIn) recover(code int, text string, args ...string) {
 	m.Expect(code, text, append([]string{"recover", "--yes", "--as", "oncall"}, args...)...)
 }
 
+// create puts the namespace in the place of NS.
+func (m *standIn) create(plural, text string) {
+	m.t.Helper()
+	m.stage.create(plural, strings.ReplaceAll(text, "[NS]", "["+m.Namespace+"]"))
+}
+
 func (m *standIn) wantQuiet() {
 	m.t.Helper()
 	m.settle()
@@ -59,9 +65,9 @@ func TestTheEmergencyStopBesideChaosMesh(t *testing.T) {
 	sandboxtest.InstallCRDOn(t, box.RESTConfig(), driver.NewUser(t, "", "").Write("crds.yaml", meshCRDs()))
 
 	const (
-		fail     = "{action: pod-failure, mode: all, duration: 10m, selector: {labelSelectors: {app: db}}}"
-		kill     = "{action: pod-kill, mode: all, selector: {labelSelectors: {tier: x}}}"
-		failing  = "entry: a, templates: [{name: a, templateType: PodChaos, podChaos: " + fail + "}]"
+		fail     = "action: pod-failure, mode: all, duration: 10m, selector: {namespaces: [NS], labelSelectors: {app: db}}"
+		kill     = "action: pod-kill, mode: all, selector: {namespaces: [NS], labelSelectors: {tier: x}}"
+		failing  = "entry: a, templates: [{name: a, templateType: PodChaos, podChaos: {" + fail + "}}]"
 		waiting  = "entry: a, templates: [{name: a, templateType: Suspend, deadline: 1m}]"
 		allClear = "has ended."
 	)
@@ -91,15 +97,23 @@ func TestTheEmergencyStopBesideChaosMesh(t *testing.T) {
 			m.wantQuiet()
 		},
 		"a Schedule's child": func(m *standIn) {
-			m.create("schedules", manifest("Schedule", "s", "schedule: '@every 1s', type: PodChaos, podChaos: "+fail))
+			m.create("schedules", manifest("Schedule", "s", "schedule: '@every 1s', type: PodChaos, podChaos: {"+fail+"}"))
 			driver.Becomes(m.t, "db-0", m.paused)
 			m.recover(0, "Also pause schedule/s", "podchaos/s-child")
 			m.wantQuiet()
 		},
+		"a Schedule that this Role may not pause": func(m *standIn) {
+			m.create("schedules", manifest("Schedule", "s", "schedule: '@every 1s', type: PodChaos, podChaos: {"+strings.Replace(fail, "namespaces: [NS],", "", 1)+"}"))
+			m.await("s-child", state.ChaosActive)
+			m.recover(1, "`ballast recover schedule/s -n "+m.Namespace+" --delete", "podchaos/s-child")
+			m.wantQuiet()
+			m.recover(0, "deleted", "schedule/s", "--delete")
+			m.wantQuiet()
+		},
 		"dormant kills": func(m *standIn) {
-			m.create("podchaos", manifest("PodChaos", "one", strings.Trim(kill, "{}")+"}}"))
-			m.create("podchaos", manifest("PodChaos", "two", strings.Trim(kill, "{}")+"}}"))
-			m.create("schedules", manifest("Schedule", "s", "schedule: '@every 1s', type: PodChaos, podChaos: "+kill))
+			m.create("podchaos", manifest("PodChaos", "one", kill))
+			m.create("podchaos", manifest("PodChaos", "two", kill))
+			m.create("schedules", manifest("Schedule", "s", "schedule: '@every 1s', type: PodChaos, podChaos: {"+kill+"}"))
 			m.settle()
 			m.patchPod("db-0", `{"metadata":{"labels":{"tier":"x"}}}`)
 			before := m.uids()
@@ -118,7 +132,7 @@ func TestTheEmergencyStopBesideChaosMesh(t *testing.T) {
 			m.await("far", "absent")
 		},
 		"the controller is down": func(m *standIn) {
-			m.create("podchaos", manifest("PodChaos", "x", strings.Trim(fail, "{}")+"}}"))
+			m.create("podchaos", manifest("PodChaos", "x", fail))
 			m.await("x", state.ChaosActive)
 			m.down.Store(true)
 			m.recover(0, `webhook "vauth.kb.io" does not answer`, "--all")
@@ -127,7 +141,7 @@ func TestTheEmergencyStopBesideChaosMesh(t *testing.T) {
 			m.wantQuiet()
 		},
 		"the controller is down, and a Schedule would go on": func(m *standIn) {
-			m.create("schedules", manifest("Schedule", "s", "schedule: '@every 1s', type: PodChaos, podChaos: "+fail))
+			m.create("schedules", manifest("Schedule", "s", "schedule: '@every 1s', type: PodChaos, podChaos: {"+fail+"}"))
 			m.await("s-child", state.ChaosActive)
 			m.down.Store(true)
 			m.recover(1, "schedule/s is not recovered: it can still inject", "--all")

@@ -1,7 +1,9 @@
 package chaos
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -176,4 +178,37 @@ func TestNoUIEndsAnOverduePauseOfAnyOwner(t *testing.T) {
 	s.patchPod("db-0", fmt.Sprintf(`{"metadata":{"annotations":{"ballast.ops/paused":%q}},"spec":{"containers":[{"name":"main","image":"registry.k8s.io/pause:3.10"}]}}`, note))
 	s.Headless()
 	driver.Becomes(t, "", s.paused)
+}
+
+func TestANamespaceWithAFaultCanBeDeleted(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 1)
+	s.Must("apply", "--yes", "--detach", "-f", s.file("x", failAll))
+	s.Headless()
+	if err := s.client.CoreV1().Namespaces().Delete(t.Context(), s.Namespace, metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	driver.Becomes(t, "0", func() string {
+		return fmt.Sprint(len(driver.OK(s.api("podchaos").List(t.Context(), metav1.ListOptions{}))(t).Items))
+	})
+}
+
+func TestAChaosMeshConfinedToAnotherNamespaceIsNotWaitedFor(t *testing.T) {
+	t.Parallel()
+	s, served := newStage(t, 1), newStage(t, 1)
+	labels := map[string]string{"app.kubernetes.io/name": "chaos-mesh", "app.kubernetes.io/component": "controller-manager"}
+	controller := appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "controller", Labels: labels}}
+	controller.Spec.Template.Spec.Containers = []corev1.Container{{Env: []corev1.EnvVar{{Name: "CLUSTER_SCOPED", Value: "false"}, {Name: "TARGET_NAMESPACE", Value: served.Namespace}}}}
+	// A real one would make every other test of this sandbox look for it.
+	proxy := sandboxtest.NewProxy(t, sandboxtest.Shared(t).RESTConfig())
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path != "/apis/apps/v1/deployments" {
+			return false
+		}
+		w.Header().Set("Content-Type", "application/json")
+		return json.NewEncoder(w).Encode(appsv1.DeploymentList{Items: []appsv1.Deployment{controller}}) == nil
+	})
+	s.Kubeconfig, served.Kubeconfig = proxy.Kubeconfig(), proxy.Kubeconfig()
+	s.Expect(0, "First start a Job", "apply", "--dry-run", "-f", s.file("x", failAll))
+	served.Expect(0, "Chaos Mesh injects", "apply", "--dry-run", "-f", served.file("x", failAll))
 }

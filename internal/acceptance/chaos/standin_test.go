@@ -87,21 +87,25 @@ func (m *standIn) settle() {
 	driver.Becomes(m.t, "true", func() string { return fmt.Sprint(m.passes.Load() >= until) })
 }
 
-// authorize wants the right to create the kind, in the singular, for an update too.
+// authorize wants the right to create the kind, in the singular, for an update too. A Schedule gets
+// no default namespace, so one that names none needs that right across the cluster.
 func (m *standIn) authorize(w http.ResponseWriter, r *http.Request) {
 	var review admissionv1.AdmissionReview
 	if m.down.Load() || json.NewDecoder(r.Body).Decode(&review) != nil {
 		panic(http.ErrAbortHandler)
 	}
-	user := review.Request.UserInfo
+	user, namespace, where := review.Request.UserInfo, m.Namespace, "namespace "+m.Namespace
+	if review.Request.Kind.Kind == "Schedule" && !strings.Contains(string(review.Request.Object.Raw), `"namespaces"`) {
+		namespace, where = "", "cluster"
+	}
 	answer, err := m.client.AuthorizationV1().SubjectAccessReviews().Create(r.Context(), &authorizationv1.SubjectAccessReview{
 		Spec: authorizationv1.SubjectAccessReviewSpec{User: user.Username, Groups: user.Groups, ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Namespace: m.Namespace, Verb: "create", Group: "chaos-mesh.org", Resource: strings.ToLower(review.Request.Kind.Kind),
+			Namespace: namespace, Verb: "create", Group: "chaos-mesh.org", Resource: strings.ToLower(review.Request.Kind.Kind),
 		}},
 	}, metav1.CreateOptions{})
 	review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: err == nil && answer.Status.Allowed}
 	if !review.Response.Allowed {
-		review.Response.Result = &metav1.Status{Code: http.StatusForbidden, Message: user.Username + " is forbidden on namespace " + m.Namespace}
+		review.Response.Result = &metav1.Status{Code: http.StatusForbidden, Message: user.Username + " is forbidden on " + where}
 	}
 	_ = json.NewEncoder(w).Encode(review)
 }
