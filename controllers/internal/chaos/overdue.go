@@ -1,8 +1,10 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -11,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -43,6 +46,10 @@ func (s *System) endOverdueOn(ctx context.Context, name state.Name) (again time.
 	}
 	for _, injection := range faultsOn(pod) {
 		if injection.Until.IsZero() {
+			injection.Until = s.meshDeadline(injection)
+		}
+		if injection.Until.IsZero() {
+			again = sooner(again, meshTimeout)
 			continue
 		}
 		if left := time.Until(injection.Until.Add(overdueAfter)); left > 0 {
@@ -62,6 +69,19 @@ func (s *System) endOverdueOn(ctx context.Context, name state.Name) (again time.
 		}
 	}
 	return again, nil
+}
+
+// meshDeadline is when a pause by Chaos Mesh is overdue, as it is with its controller down. It is
+// zero for an experiment that has no duration, or that is not known here.
+func (s *System) meshDeadline(injection fault.Injection) time.Time {
+	for _, stored := range s.informers["podchaos"].List("") {
+		o, err := decode(stored)
+		if err == nil && o.action() == spec.PodFailure && o.brief.Duration != "" && o.Name == cmp.Or(injection.Owner.Name, o.Name) &&
+			slices.Contains(o.unrecovered(), injection.Target.Namespace+"/"+injection.Target.Pod) {
+			return o.deadline().Add(meshTimeout)
+		}
+	}
+	return time.Time{}
 }
 
 // closeDrill finishes the journal of a drill whose ballast is gone.

@@ -111,8 +111,10 @@ func (s *System) isMine(ctx context.Context, o *object, t *tracker) (mine bool, 
 	if !injects && !ends {
 		return false, 0, nil
 	}
-	if operator, err := s.standsBack(ctx, o.Namespace); err != nil || operator != "" && !o.chosenByUs() {
-		return false, 15 * time.Second, err
+	// Beside Chaos Mesh, ballast only ends what it injected itself.
+	desired, _ := o.desire(time.Now())
+	if operator, err := s.standsBack(ctx, o.Namespace); err != nil || operator != "" && (!o.chosenByUs() || desired == state.DesireRun) {
+		return false, sooner(15*time.Second, time.Until(o.deadline())+time.Millisecond), err
 	}
 	lasting := handed && process >= state.Console
 	if lasting && o.Annotations[watcherAnnotation] == "" && o.Annotations[askedByAnnotation] != "" && (schedule || !o.oneShot() && !o.over(time.Now())) {
@@ -120,7 +122,7 @@ func (s *System) isMine(ctx context.Context, o *object, t *tracker) (mine bool, 
 		t.written, err = s.annotate(ctx, o, map[string]string{watcherAnnotation: kube.Person()})
 		return false, time.Millisecond, err
 	}
-	if desired, _ := o.desire(time.Now()); !injects && desired == state.DesireRun {
+	if !injects && desired == state.DesireRun {
 		return false, max(time.Until(o.deadline())+time.Millisecond, 0), nil
 	}
 	return true, 0, nil

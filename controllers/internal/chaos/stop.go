@@ -22,6 +22,8 @@ import (
 // meshTimeout is how long a stop waits for Chaos Mesh to record what ballast has already read back.
 const meshTimeout = 10 * time.Second
 
+var errCanInject = errors.New("can still inject")
+
 // stopper ends one experiment, Schedule or Workflow. It needs no Lease and no informer: recovering
 // twice does no harm, and every write of records is guarded by its version.
 type stopper struct {
@@ -107,7 +109,8 @@ func (p *stopper) stop(ctx context.Context, o *object) error {
 	default:
 		err = p.recoverForMesh(ctx, held, holdErr == nil)
 	}
-	if err != nil || holdErr == nil {
+	// Where its children say only that this object could not be stopped, once is enough.
+	if holdErr == nil || err != nil && !errors.Is(err, errCanInject) {
 		return err
 	}
 	// Chaos Mesh never applies a record that reads Injected, so such an experiment is spent.
@@ -120,7 +123,7 @@ func (p *stopper) stop(ctx context.Context, o *object) error {
 	if ref != o.ref() {
 		who = ref.String()
 	}
-	return fault.Permanent(fmt.Errorf("%s can still inject: %s; `ballast recover %s --delete` stops it all the same", who, describeRefusal(holdErr), ref.Args()))
+	return fault.Permanent(fmt.Errorf("%s %w: %s; `ballast recover %s --delete` stops it all the same", who, errCanInject, describeRefusal(holdErr), ref.Args()))
 }
 
 // hold keeps an object from injecting anything more, and gives it as it then is.

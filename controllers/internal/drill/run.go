@@ -241,7 +241,11 @@ func (d *drill) successor(ctx context.Context) (pod string, at time.Time) {
 
 // undo makes one attempt to end the fault and read that back.
 func (d *drill) undo(ctx context.Context) {
-	_, d.left = d.fault().Recover(ctx, d.injection)
+	undone, err := d.fault().Recover(ctx, d.injection)
+	if sent := !d.faultAt.IsZero() || d.journal.Step != ""; err == nil && !undone && sent && d.Fault == pause {
+		err = d.cluster.CheckRestarted(ctx, d.injection.Target) // the restore Job came first
+	}
+	d.left = err
 }
 
 func (d *drill) mayHaveFault() bool { return d.left != nil && !fault.IsNotStarted(d.left) }

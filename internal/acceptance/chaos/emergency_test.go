@@ -140,6 +140,13 @@ func TestTheEmergencyStopBesideChaosMesh(t *testing.T) {
 			m.down.Store(false)
 			m.wantQuiet()
 		},
+		"the controller is down, and --no-ui ends what is overdue": func(m *standIn) {
+			m.create("podchaos", manifest("PodChaos", "x", strings.Replace(fail, "10m", "1s", 1)))
+			driver.Becomes(m.t, "db-0", m.paused)
+			m.down.Store(true)
+			m.Headless()
+			driver.Becomes(m.t, "", m.paused)
+		},
 		"the controller is down, and a Schedule would go on": func(m *standIn) {
 			m.create("schedules", manifest("Schedule", "s", "schedule: '@every 1s', type: PodChaos, podChaos: {"+fail+"}"))
 			m.await("s-child", state.ChaosActive)

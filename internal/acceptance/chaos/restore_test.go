@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -169,12 +171,12 @@ func TestAPodIsNeverPartitionedFromItself(t *testing.T) {
 	}
 }
 
-// The annotation is as the first release wrote it, which also swapped init containers and had no Job.
+// The annotation is one that a killed drill of the first release left, with no restore Job.
 func TestNoUIEndsAnOverduePauseOfAnyOwner(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, 1)
-	note := `{"version":1,"owner":{"kind":"drill","namespace":"` + s.Namespace + `","name":"drill-db-x7k2p","uid":"1"},"until":"2026-01-01T00:00:00Z",` +
-		`"image":"registry.k8s.io/pause:3.10","containers":[{"name":"main","image":"busybox:1.36","key":""}]}`
+	note := string(driver.OK(os.ReadFile("testdata/paused-v1.json"))(t))
+	note = regexp.MustCompile(`"until":"\d+`).ReplaceAllString(note, `"until":"2020`)
 	s.patchPod("db-0", fmt.Sprintf(`{"metadata":{"annotations":{"ballast.ops/paused":%q}},"spec":{"containers":[{"name":"main","image":"registry.k8s.io/pause:3.10"}]}}`, note))
 	s.Headless()
 	driver.Becomes(t, "", s.paused)
