@@ -54,6 +54,8 @@ type attempt struct {
 	running          bool
 	tries            int
 	first, notBefore time.Time
+	// readingBack is true while a pause is undone, and its pod has yet to start again.
+	readingBack bool
 }
 
 func newTracker(uid types.UID) *tracker {
@@ -103,8 +105,9 @@ func (s *System) launch(o *object, t *tracker, now time.Time) (next time.Duratio
 		if a.running, t.running = true, t.running+1; operation == opApply && !o.oneShot() {
 			t.placed[key] = o.injection(r)
 		}
+		readingBack := a.readingBack
 		started := s.env.Workers.Go("chaos attempt", func(ctx context.Context) {
-			outcome := s.try(ctx, o, r, operation, applier)
+			outcome := s.try(ctx, o, r, operation, readingBack, applier)
 			if t.finish(key, outcome) {
 				s.work.Add(o.ref())
 			} else {
@@ -133,7 +136,7 @@ func (t *tracker) finish(key string, outcome result) (last bool) {
 	a.running, a.tries, t.running = false, a.tries+1, t.running-1
 	wait := min(250*time.Millisecond<<min(a.tries, 6), 10*time.Second)
 	limit := slowAfter
-	if fault.IsNotStarted(outcome.err) {
+	if a.readingBack = fault.IsNotStarted(outcome.err); a.readingBack {
 		limit = restartLimit
 	}
 	switch {
@@ -169,19 +172,25 @@ func (s *System) applier(o *object) func(context.Context, record) error {
 	}
 }
 
-func (s *System) try(ctx context.Context, o *object, r record, operation string, apply func(context.Context, record) error) result {
+func (s *System) try(ctx context.Context, o *object, r record, operation string, readingBack bool, apply func(context.Context, record) error) result {
 	outcome := result{operation: operation, round: r.RecoveredCount}
 	s.slots <- struct{}{}
 	defer func() { <-s.slots }()
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	outcome.err = s.inTurn(ctx, o, func(ctx context.Context) (err error) {
+	work := func(ctx context.Context) (err error) {
 		if operation == opApply {
 			return apply(ctx, r)
 		}
 		outcome.undone, err = s.undo(ctx, o, r)
 		return err
-	})
+	}
+	// A back-off of minutes must not keep the Lease from others.
+	if readingBack {
+		outcome.err = work(ctx)
+	} else {
+		outcome.err = s.inTurn(ctx, o, work)
+	}
 	outcome.at = time.Now()
 	return outcome
 }

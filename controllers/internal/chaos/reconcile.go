@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
@@ -128,13 +129,17 @@ func (s *System) isMine(ctx context.Context, o *object, t *tracker) (mine bool, 
 	return true, 0, nil
 }
 
-// inTurn does work under the namespace's Lease where two processes might both inject. Ending a fault
-// needs none, and a namespace that is being deleted can have none.
+// inTurn does work under the namespace's Lease, unless no other process may inject the experiment.
 func (s *System) inTurn(ctx context.Context, o *object, work func(context.Context) error) error {
-	if desired, _ := o.desire(time.Now()); desired == state.DesireStop || o.leftToAsker() && s.env.Confirmed.Here(o.confirmedID()) {
+	if o.leftToAsker() && s.env.Confirmed.Here(o.confirmedID()) {
 		return work(ctx)
 	}
-	return s.turns.Do(ctx, o.Namespace, work)
+	err := s.turns.Do(ctx, o.Namespace, work)
+	// A namespace that is being deleted can have no Lease, and waits for its faults to end.
+	if o.DeletionTimestamp != nil && apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return work(ctx)
+	}
+	return err
 }
 
 func (s *System) reconcileExperiment(ctx context.Context, o *object, t *tracker) (time.Duration, error) {

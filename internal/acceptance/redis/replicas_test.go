@@ -99,8 +99,8 @@ func TestTheOtherReplicaFinishes(t *testing.T) {
 			}
 			r.handOver(console)
 			r.wantWrites(1, "statefulsets/carts-master", "statefulsets/carts-slave")
-			// Paused, and restored. The proxy may miss a write that was under way at the kill.
-			r.wantWrites(2, "pods/db-0", "pods/db-1", "pods/db-2")
+			// A dry run, paused, restored, and read back. The proxy may miss a write that was under way at the kill.
+			r.wantWrites(4, "pods/db-0", "pods/db-1", "pods/db-2")
 			r.checkKeys()
 			r.user.Must("check")
 			wantMetrics(t, survivor, `ballast_link_up 1`, `ballast_reconciles_total{queue="redis resources"} [1-9]`,
