@@ -172,7 +172,10 @@ func (p Pause) swap(ctx context.Context, pod *corev1.Pod, injection Injection) e
 // so one that began with the pause image would keep its pod in Init for good.
 func (p Pause) prepare(pod *corev1.Pod, injection Injection) (Paused, *podPatch) {
 	note, patch := Paused{Version: tagVersion, Owner: injection.Owner, Until: injection.Until.UTC(), Image: p.PauseImage}, newPatch(pod)
-	patch.Metadata.Annotations[RestoreLabel], patch.Metadata.Annotations[restartingAnnotation] = new(injection.id()), nil
+	patch.Metadata.Annotations[restartingAnnotation] = nil
+	if p.KubectlImage != "" {
+		patch.Metadata.Annotations[RestoreLabel] = new(injection.id())
+	}
 	eachContainer(pod, func(container corev1.Container, init bool) {
 		if container.Image == p.PauseImage || init && !isSidecar(container) {
 			return
@@ -205,7 +208,7 @@ func (note Paused) confirm(pod *corev1.Pod) error {
 
 // Recover implements Fault. It also removes a restore Job whose pause never began, or whose pod is gone.
 func (p Pause) Recover(ctx context.Context, injection Injection) (undone bool, err error) {
-	if undone, err = p.Cluster.Recover(ctx, injection); err != nil {
+	if undone, err = p.Cluster.Recover(ctx, injection); undone || err != nil {
 		return undone, err
 	}
 	return undone, p.removeRestoreJob(ctx, injection.Target.Namespace, injection.id())
