@@ -109,6 +109,9 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, create, update]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, update]
   # Reaching Redis and PD from outside the cluster
   - apiGroups: [""]
     resources: [pods/portforward]

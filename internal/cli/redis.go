@@ -49,11 +49,17 @@ func (a *app) rebalanceCommand() *cobra.Command {
 	command.Flags().StringArrayVar(&weights, "weight", nil, "NODE=W: a master's share, by pod, address or node id; the default is 1, and 0 drains it")
 	command.Flags().StringVar(&request.By, "by", "slots", "what to even out: slots or keys")
 	command.Flags().StringVar(&request.Method, "method", "auto", "how to move slots: auto, classic or atomic")
+	addRiskFlags(command, &request.MoveRisks)
 	return a.redisCommand(command, func(target state.Ref) (_ state.Request, err error) {
 		request.Target = target
 		request.Weights, err = state.ParseWeights(weights...)
 		return request, err
 	})
+}
+
+func addRiskFlags(command *cobra.Command, risks *state.MoveRisks) {
+	command.Flags().BoolVar(&risks.AcceptFewerCopies, "accept-fewer-copies", false, "also move keys to a master with fewer replicas in sync than their source, or with no persistence")
+	command.Flags().BoolVar(&risks.AcceptEviction, "accept-eviction", false, "also move keys to a master that must evict keys to hold them")
 }
 
 func (a *app) repairCommand() *cobra.Command {
@@ -64,6 +70,7 @@ func (a *app) repairCommand() *cobra.Command {
 		Example: "  ballast repair sts/carts --dry-run",
 	}
 	command.Flags().BoolVar(&request.AcceptLoss, "accept-loss", false, "also give up the keys of a master that has failed for good, so that its slots are served again")
+	command.Flags().BoolVar(&request.DropStrayKeys, "drop-stray-keys", false, "also delete the keys that a master holds of slots that another serves")
 	return a.redisCommand(command, func(target state.Ref) (state.Request, error) {
 		request.Target = target
 		return request, nil
@@ -144,6 +151,7 @@ func isHost(text string) bool {
 
 func (a *app) scaleCommand() *cobra.Command {
 	var shards int
+	var risks state.MoveRisks
 	command := &cobra.Command{
 		Use: "scale sts/NAME|redis/NAME --shards K", Short: "Add or remove Redis shards", Args: cobra.ExactArgs(1),
 		Long: `Grows the pods, joins them as masters and replicas and rebalances; or drains shards, takes their
@@ -152,12 +160,13 @@ nodes out of the cluster and shrinks. On empty pods it forms a new cluster.`,
 	}
 	command.Flags().IntVar(&shards, "shards", 0, "how many masters serve slots afterwards")
 	_ = command.MarkFlagRequired("shards") // the flag exists
+	addRiskFlags(command, &risks)
 	return a.writeCommand(command, func(p place, args []string) (state.Request, error) {
 		if strings.Contains(args[0], ":") {
 			return nil, errors.New("scale adds and removes pods, so its target is sts/NAME or redis/NAME; for an address, use `ballast rebalance --weight`")
 		}
 		target, err := p.ref(args[0], state.KindStatefulSet, state.KindRedis)
-		return state.ScaleRequest{Target: target, Shards: shards}, err
+		return state.ScaleRequest{Target: target, Shards: shards, MoveRisks: risks}, err
 	})
 }
 

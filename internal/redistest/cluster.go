@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,11 +32,10 @@ type Spec struct {
 type Cluster struct {
 	Servers []*Server
 
-	t       testing.TB
-	spec    Spec
-	program string
-	subnet  [2]int
-	hosts   int
+	t      testing.TB
+	spec   Spec
+	subnet [2]int
+	hosts  int
 }
 
 // Key names the i-th key that a cluster starts with.
@@ -47,7 +47,7 @@ func Value(i int) string { return fmt.Sprintf("%0100d", i) }
 // Start returns once the cluster serves and its replicas hold all keys.
 func Start(t testing.TB, spec Spec) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, spec: spec, program: spec.Flavor.Program(t), subnet: [2]int{100 + rand.N(150), 100 + rand.N(50)}}
+	c := &Cluster{t: t, spec: spec, subnet: [2]int{100 + rand.N(150), 100 + rand.N(50)}}
 	first := 0
 	for i, count := range spec.Slots {
 		master := c.Add()
@@ -74,8 +74,26 @@ func Start(t testing.TB, spec Spec) *Cluster {
 }
 
 // Add starts a server that is in no cluster.
-func (c *Cluster) Add() *Server {
-	s := &Server{cluster: c, dir: c.t.TempDir()}
+func (c *Cluster) Add() *Server { return c.AddOf(c.spec.Flavor) }
+
+// Join adds a server to the cluster: a replica of master, or with nil an empty master.
+func (c *Cluster) Join(s, master *Server) *Server {
+	c.t.Helper()
+	for _, peer := range c.running() {
+		if peer != s {
+			s.Run("cluster", "meet", peer.IP, 6379)
+		}
+	}
+	if master != nil {
+		Eventually(c.t, "a replica knows its master", func() error { return s.ClusterReplicate(context.Background(), master.ID).Err() })
+	}
+	c.AwaitAgreement()
+	return s
+}
+
+// AddOf is Add for a server of another flavor.
+func (c *Cluster) AddOf(flavor Flavor) *Server {
+	s := &Server{cluster: c, program: flavor.Program(c.t), dir: c.t.TempDir()}
 	c.t.Cleanup(func() {
 		if s.Kill(); c.t.Failed() && testing.Verbose() {
 			c.t.Logf("the log of %s ends:\n%s", s.IP, s.lastLog())
@@ -126,6 +144,9 @@ func (c *Cluster) Disagreement() error {
 	first := ""
 	for _, s := range c.running() {
 		nodes := s.ClusterNodes(context.Background()).Val()
+		if strings.Contains(nodes, "myself,slave") { // A Valkey replica that restarts keeps markers that mean nothing.
+			nodes = regexp.MustCompile(` \[\S+\]`).ReplaceAllString(nodes, "")
+		}
 		if strings.Contains(nodes, "[") || strings.Contains(nodes, "fail") || strings.Contains(nodes, "handshake") || strings.Contains(nodes, "disconnected") {
 			return fmt.Errorf("%s has:\n%s", s.IP, nodes)
 		}
@@ -202,6 +223,13 @@ func (c *Cluster) load() {
 // CheckKeys reads back every key that the cluster started with.
 func (c *Cluster) CheckKeys() {
 	c.t.Helper()
+	if lost := c.LostKeys(); len(lost) > 0 {
+		c.t.Fatalf("%d keys are lost; %s", len(lost), lost[0].Text)
+	}
+}
+
+// LostKeys returns those that the cluster started with and that no longer have their value.
+func (c *Cluster) LostKeys() (lost []Anomaly) {
 	ctx, client := context.Background(), c.Client()
 	for first := 0; first < c.spec.Keys; first += batchSize {
 		batch := client.Pipeline()
@@ -211,11 +239,22 @@ func (c *Cluster) CheckKeys() {
 		}
 		_, _ = batch.Exec(ctx) // Each reply carries its own error.
 		for i, reply := range replies {
-			if reply.Val() != Value(first+i) {
-				c.t.Fatalf("%s = %q, %v", Key(first+i), reply.Val(), reply.Err())
+			if key := Key(first + i); reply.Val() != Value(first+i) {
+				lost = append(lost, Anomaly{int(c.running()[0].ClusterKeySlot(ctx, key).Val()), fmt.Sprintf("%s = %q, %v", key, reply.Val(), reply.Err())})
 			}
 		}
 	}
+	return lost
+}
+
+// OpenSlots counts the markers on the masters that run.
+func (c *Cluster) OpenSlots() (count int) {
+	for _, s := range c.running() {
+		if self := s.Self(); strings.Contains(self, "myself,master") {
+			count += strings.Count(self, "[")
+		}
+	}
+	return count
 }
 
 // SlotCounts gives, in rising order, how many slots each master with any serves.

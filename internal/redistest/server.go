@@ -97,6 +97,7 @@ type Server struct {
 	ID, IP string
 
 	cluster *Cluster
+	program string
 	dir     string
 	process *exec.Cmd
 }
@@ -106,9 +107,15 @@ func (s *Server) Address() string { return net.JoinHostPort(s.IP, "6379") }
 
 // Start runs the server at a new address, with whatever its folder holds.
 func (s *Server) Start() {
+	s.cluster.t.Helper()
+	s.IP = s.cluster.nextIP()
+	s.StartAgain()
+}
+
+// StartAgain is Start at the address that the server had, as when a container restarts.
+func (s *Server) StartAgain() {
 	c := s.cluster
 	c.t.Helper()
-	s.IP = c.nextIP()
 	args := []string{
 		"--bind", s.IP, "--bind-source-addr", s.IP, "--dir", s.dir, "--logfile", "log", "--save", "", "--protected-mode", "no",
 		"--cluster-enabled", "yes", "--cluster-announce-ip", s.IP, "--repl-diskless-sync-delay", "0",
@@ -119,7 +126,7 @@ func (s *Server) Start() {
 	if certs := c.spec.TLS; certs != nil {
 		args, options.TLSConfig = append(args, TLSArgs(certs.Dir)...), certs.Client
 	}
-	s.process = exec.Command(c.program, append(args, c.spec.Args...)...)
+	s.process = exec.Command(s.program, append(args, c.spec.Args...)...)
 	s.process.SysProcAttr = diesWithParent()
 	c.Must(s.process.Start())
 	s.Client = redis.NewClient(options)
@@ -154,6 +161,9 @@ func (s *Server) Signal(signal syscall.Signal) { s.cluster.Must(s.process.Proces
 // Wipe empties the folder of a server that has been killed.
 func (s *Server) Wipe() { s.dir = s.cluster.t.TempDir() }
 
+// Remove deletes one file, if it is there, of a server that has been killed.
+func (s *Server) Remove(file string) { s.cluster.Must(os.RemoveAll(filepath.Join(s.dir, file))) }
+
 // Run sends a command that has to succeed, and returns its reply as text.
 func (s *Server) Run(args ...any) string {
 	s.cluster.t.Helper()
@@ -177,6 +187,20 @@ func (s *Server) Self() string {
 // IsMaster reports the live role.
 func (s *Server) IsMaster() bool { return strings.Contains(s.Self(), "myself,master") }
 
+// Field returns one field of INFO, or "".
+func (s *Server) Field(name string) string {
+	_, rest, _ := strings.Cut(s.Info(context.Background()).Val(), "\n"+name+":")
+	value, _, _ := strings.Cut(rest, "\r")
+	return value
+}
+
+// CutOff breaks a replica's link to its master until mend is called.
+func (s *Server) CutOff() (mend func()) {
+	s.Run("config", "set", "masterauth", "wrong")
+	s.Run("client", "kill", "type", "master")
+	return func() { s.Run("config", "set", "masterauth", Password) }
+}
+
 // Keys counts all its keys, also those of slots that it does not serve.
 func (s *Server) Keys() (keys int) {
 	_, counts, _ := strings.Cut(s.Info(context.Background(), "keyspace").Val(), "db0:keys=")
@@ -187,7 +211,7 @@ func (s *Server) Keys() (keys int) {
 func (s *Server) lastLog() string {
 	text, _ := os.ReadFile(filepath.Join(s.dir, "log"))
 	lines := strings.Split(string(text), "\n")
-	return strings.Join(lines[max(0, len(lines)-12):], "\n")
+	return strings.Join(lines[max(0, len(lines)-40):], "\n")
 }
 
 // Eventually waits until check returns nil, or fails the test with its last error.

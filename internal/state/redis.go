@@ -81,6 +81,9 @@ type RedisCluster struct {
 	// DeadEntries are the ids of failed nodes that the cluster lists and no pod accounts for.
 	DeadEntries []string `json:"deadEntries,omitempty"`
 
+	// Loss is a Redis resource's last loss of data, until someone acknowledges it.
+	Loss RedisLoss `json:"loss,omitzero"`
+
 	// Nodes has each master followed by its replicas.
 	Nodes []RedisNode `json:"nodes"`
 	// Members are the workloads that its pods belong to.
@@ -89,6 +92,15 @@ type RedisCluster struct {
 	// Mirrored is true for a row from an earlier run.
 	Mirrored bool `json:"-"`
 }
+
+// RedisLoss says which slots were served empty, and when.
+type RedisLoss struct {
+	Time    string `json:"time"`
+	Message string `json:"message"`
+}
+
+// RedisLossAnnotation, on a Redis resource, acknowledges the loss whose time it holds.
+const RedisLossAnnotation = "ballast.ops/loss-acknowledged"
 
 // RedisNode is one server.
 type RedisNode struct {

@@ -19,6 +19,25 @@ type RedisLogin struct {
 	ServerName string `json:"serverName,omitempty"`
 }
 
+// MoveRisks are the losses that the user accepts from a move of slots. They are stored in journals.
+type MoveRisks struct {
+	// AcceptFewerCopies lets keys move to a master with fewer replicas in sync, or with no persistence.
+	AcceptFewerCopies bool `json:"acceptFewerCopies,omitempty"`
+	// AcceptEviction lets keys move to a master that must evict others to hold them.
+	AcceptEviction bool `json:"acceptEviction,omitempty"`
+}
+
+// Flags gives the risks as the end of a command line.
+func (r MoveRisks) Flags() (flags string) {
+	if r.AcceptFewerCopies {
+		flags += " --accept-fewer-copies"
+	}
+	if r.AcceptEviction {
+		flags += " --accept-eviction"
+	}
+	return flags
+}
+
 // RebalanceRequest evens out a Redis Cluster.
 type RebalanceRequest struct {
 	Target Ref
@@ -26,6 +45,7 @@ type RebalanceRequest struct {
 	Weights map[string]float64
 	// By is "slots" or "keys", and Method "auto", "classic" or "atomic". Empty means the first.
 	By, Method string
+	MoveRisks
 }
 
 // Subject implements Request.
@@ -43,7 +63,7 @@ func (r RebalanceRequest) Command() string {
 	if r.Method != "" && r.Method != "auto" {
 		command += " --method " + r.Method
 	}
-	return command
+	return command + r.Flags()
 }
 
 // ParseWeights reads NODE=W pairs, parted by commas or spaces.
@@ -68,6 +88,8 @@ type RepairRequest struct {
 	Target Ref
 	// AcceptLoss also gives up the keys of a master that has failed for good.
 	AcceptLoss bool
+	// DropStrayKeys deletes the keys that a master holds of slots that another serves.
+	DropStrayKeys bool
 }
 
 // Subject implements Request.
@@ -75,16 +97,21 @@ func (r RepairRequest) Subject() Ref { return r.Target }
 
 // Command implements Request.
 func (r RepairRequest) Command() string {
+	command := "repair " + r.Target.String()
 	if r.AcceptLoss {
-		return "repair " + r.Target.String() + " --accept-loss"
+		command += " --accept-loss"
 	}
-	return "repair " + r.Target.String()
+	if r.DropStrayKeys {
+		command += " --drop-stray-keys"
+	}
+	return command
 }
 
 // ScaleRequest sets the number of shards of a Redis Cluster.
 type ScaleRequest struct {
 	Target Ref
 	Shards int
+	MoveRisks
 }
 
 // Subject implements Request.
@@ -92,7 +119,7 @@ func (r ScaleRequest) Subject() Ref { return r.Target }
 
 // Command implements Request.
 func (r ScaleRequest) Command() string {
-	return fmt.Sprintf("scale %s --shards %d", r.Target, r.Shards)
+	return fmt.Sprintf("scale %s --shards %d%s", r.Target, r.Shards, r.Flags())
 }
 
 // SwitchoverRequest hands the master in a pod, or every master on a node, to a replica.

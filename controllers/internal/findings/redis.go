@@ -11,6 +11,10 @@ const imbalance = 0.10
 
 func (r *report) redis(c state.RedisCluster) {
 	a, repair := r.about(c.Target, c.Members), fixWith("repair", "ballast repair %s", c.Target.Args())
+	if c.Loss.Message != "" {
+		a.add(state.Problem, "data-lost", fixWith("", "kubectl annotate --overwrite %s %s=%s", c.Target.Args(), state.RedisLossAnnotation, state.ShellWord(c.Loss.Time)),
+			"%s; restore what you can, then acknowledge it", c.Loss.Message)
+	}
 	switch c.State {
 	case state.RedisUnreachable:
 		a.add(state.Unchecked, "redis-unread", fixWith("", "ballast get redis -o wide -n %s", c.Namespace), "Redis could not be asked: %s", c.Reason)

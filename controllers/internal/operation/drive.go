@@ -85,7 +85,7 @@ func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, repo
 		return outcome, fmt.Errorf("the journal of %s was deleted while it ran, so it cannot be resumed; `ballast check` shows what is left to do", journal.Name.Name)
 	}
 	if ctx.Err() != nil {
-		err = context.Cause(ctx)
+		err = stopReason(ctx, err)
 	}
 	if journal.Critical {
 		return outcome, fmt.Errorf("%s is interrupted while %s, which must not stay half done: %w; continue it now with %s",
@@ -202,6 +202,14 @@ func (m *Manager) enter(ctx context.Context, run *Run) (outcome state.Outcome, e
 	return outcome, err
 }
 
+// stopReason says why ctx ended, in the runner's words if it has added what the stop left behind.
+func stopReason(ctx context.Context, err error) error {
+	if errors.Is(err, context.Cause(ctx)) {
+		return err
+	}
+	return context.Cause(ctx)
+}
+
 // ending decides the state that a runner's result leaves.
 func ending(ctx context.Context, journal Journal, outcome state.Outcome, err error) (state.OperationState, string) {
 	switch {
@@ -212,7 +220,7 @@ func ending(ctx context.Context, journal Journal, outcome state.Outcome, err err
 	case errors.Is(err, ErrCancelled):
 		return state.Cancelled, fmt.Sprintf("%v (asked by %s)", err, journal.cancelledBy)
 	case ctx.Err() != nil:
-		return state.Interrupted, context.Cause(ctx).Error()
+		return state.Interrupted, stopReason(ctx, err).Error()
 	case journal.Critical || IsUnfinished(err):
 		return state.Interrupted, err.Error()
 	}

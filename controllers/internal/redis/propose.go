@@ -3,11 +3,10 @@ package redis
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
@@ -61,22 +60,13 @@ func (t *Target) typedName() string {
 	return strings.TrimPrefix(strings.TrimPrefix(t.Name, "redis://"), "rediss://")
 }
 
-// describeMoves gives the table of moves, and warns of what could hurt.
-func (t *Target) describeMoves(ctx context.Context, moves []mover.Move, method mover.Method) (state.Plan, error) {
-	loads := make([]mover.Load, len(moves))
-	var weighing errgroup.Group
-	weighing.SetLimit(8)
-	for i, move := range moves {
-		weighing.Go(func() (err error) {
-			loads[i], err = mover.Weigh(ctx, t.nodes, t.Cluster.Member(move.From[0]), move.Slots)
-			return err
-		})
-	}
-	if err := weighing.Wait(); err != nil {
+// describeMoves gives the table of moves, refuses those that would lose keys, and warns of what could hurt.
+func (t *Target) describeMoves(ctx context.Context, moves []mover.Move, method mover.Method, rules mover.Rules) (state.Plan, error) {
+	loads, err := rules.Vet(ctx, t.nodes, t.Cluster, moves)
+	if err != nil {
 		return state.Plan{}, err
 	}
 	plan := state.Plan{Table: [][]string{{"FROM", "TO", "SLOTS", "KEYS", "SIZE", "METHOD"}}}
-	gains := map[string]int64{}
 	for i, move := range moves {
 		source, target, load := t.Cluster.Member(move.From[0]), t.Cluster.Member(move.To[0]), loads[i]
 		used := mover.Classic
@@ -86,20 +76,39 @@ func (t *Target) describeMoves(ctx context.Context, moves []mover.Move, method m
 			return plan, fmt.Errorf("atomic migration needs Redis 8.4 or Valkey 9 at both ends, but %s runs %s and %s runs %s; use --method auto",
 				source.Name, source.Info.Server(), target.Name, target.Info.Server())
 		}
-		size := state.MemorySize(load.Bytes)
-		if load.Keys > 0 && load.Bytes == 0 { // MEMORY USAGE is denied.
-			size = "unknown"
-		}
-		plan.Table = append(plan.Table, []string{source.Name, target.Name, strconv.Itoa(move.Slots.Count()), strconv.FormatInt(load.Keys, 10), size, string(used)})
+		plan.Table = append(plan.Table, []string{source.Name, target.Name, strconv.Itoa(move.Slots.Count()), strconv.FormatInt(load.Keys, 10), state.MemorySize(load.Bytes), string(used)})
 		plan.Warnings = append(plan.Warnings, bigKeyWarnings(source, load)...)
-		gains[target.ID] += load.Bytes
 	}
+	if len(moves) == 0 {
+		plan.Table = nil
+	}
+	gains := mover.Gains(moves, loads)
 	for _, m := range t.Cluster.Masters() {
 		if after := m.Info.UsedMemory + gains[m.ID]; gains[m.ID] > 0 && m.MemoryLimit > 0 && after > m.MemoryLimit*9/10 {
-			plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s is short of memory: it would use about %s of its %s, and may evict keys or refuse them.", m.Name, state.MemorySize(after), state.MemorySize(m.MemoryLimit)))
+			plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s is short of memory: it would use about %s of its %s.", m.Name, state.MemorySize(after), state.MemorySize(m.MemoryLimit)))
 		}
 	}
 	return plan, nil
+}
+
+// describeSafeguards says what a move does besides moving keys, and what the user has accepted.
+func (t *Target) describeSafeguards(plan *state.Plan, risks state.MoveRisks) {
+	masters := t.Cluster.Masters()
+	if len(masters) < len(t.Cluster.Members) {
+		plan.Steps = append(plan.Steps, "If a master of the move crashes, promote its replica at once.")
+	}
+	if slices.ContainsFunc(masters, (*topology.Member).SnapshotsOnly) {
+		plan.Steps = append(plan.Steps, "Have both ends take a snapshot afterwards, as they have no AOF.")
+	}
+	if bare := topology.Filter(masters, func(m *topology.Member) bool { return m.Persistence() == "none" }); len(bare) > 0 {
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("No persistence on %s: a master that restarts comes back empty.", state.Some(namesOf(bare), 3)))
+	}
+	if risks.AcceptFewerCopies {
+		plan.Warnings = append(plan.Warnings, "--accept-fewer-copies: moved keys may end on a single server, and are lost if it fails.")
+	}
+	if risks.AcceptEviction {
+		plan.Warnings = append(plan.Warnings, "--accept-eviction: a target that is full drops keys, old or moved.")
+	}
 }
 
 func bigKeyWarnings(source *topology.Member, load mover.Load) []string {

@@ -14,6 +14,7 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/planner"
+	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -23,6 +24,8 @@ type rebalancePlan struct {
 	Place  place        `json:"place"`
 	Method mover.Method `json:"method"`
 	Moves  []mover.Move `json:"moves"`
+	state.MoveRisks
+	Takeover takeover `json:"takeover,omitzero"`
 }
 
 func (s *System) proposeRebalance(ctx context.Context, request state.RebalanceRequest) (*system.Proposal, error) {
@@ -39,27 +42,42 @@ func (s *System) proposeRebalance(ctx context.Context, request state.RebalanceRe
 		return nil, err
 	}
 	defer target.Close()
-	if err := target.requireSound(ctx, "rebalance"); err != nil {
+	if target.installation.Operator == pods.ValkeyOperator {
+		return nil, fmt.Errorf("cannot rebalance %s: valkey-operator runs it, evens out its slots by itself every 30 s, and would undo this; change its shards there", target.Ref)
+	}
+	earlier := s.interrupted(ctx, target)
+	if err := target.requireSoundAfter(ctx, earlier, kindRebalance); err != nil {
 		return nil, err
 	}
+	left := target.takeOver(earlier)
+	if foreign := target.Cluster.Open().Union(target.Cluster.InJobs()).Without(mover.SlotsOf(left.Moves)); len(foreign) > 0 {
+		return nil, target.requireSound(ctx, kindRebalance)
+	}
+	target.Cluster = mover.After(target.Cluster, left.Moves)
 	moves, err := target.planMoves(ctx, request.Weights, by)
 	if err != nil {
 		return nil, fmt.Errorf("cannot rebalance %s: %w", target.Ref, err)
 	}
 	hint := replicaHint(target.Cluster, request.Weights) + joinHint(target)
-	if len(moves) == 0 {
+	if len(moves) == 0 && earlier == nil {
 		return system.Nothing(fmt.Sprintf("%s is already balanced by %s: nothing to move%s", target.Name, by, hint)), nil
 	}
-	plan, err := target.describeMoves(ctx, moves, method)
+	plan, err := target.describeMoves(ctx, moves, method, mover.Rules{MoveRisks: request.MoveRisks})
 	if err != nil {
 		return nil, fmt.Errorf("cannot rebalance %s: %w", target.Ref, err)
 	}
 	plan.Title = fmt.Sprintf("Rebalance %s: move %s", target.Name, state.Count(mover.SlotsOf(moves).Count(), "slot"))
-	plan.Steps = append(plan.Steps, "Afterwards: "+outcomeOf(target.Cluster, moves)+".", "Clients keep working. It can be cancelled, and resumed after any interruption.")
+	plan.Steps = append(plan.Steps, "Afterwards: "+outcomeOf(target.Cluster, moves)+".", "Clients keep working. Any stop finishes the open slots first, and it can be resumed.")
+	target.describeSafeguards(&plan, request.MoveRisks)
+	target.describeTakeover(&plan, earlier)
 	if hint != "" {
 		plan.Warnings = append(plan.Warnings, strings.TrimPrefix(hint, "; ")+".")
 	}
-	return &system.Proposal{Plan: plan, Operation: target.spec(kindRebalance, request, rebalancePlan{target.place, method, moves})}, nil
+	spec := target.spec(kindRebalance, request, rebalancePlan{target.place, method, moves, request.MoveRisks, left})
+	if earlier != nil {
+		spec.Supersedes = []string{kindRebalance}
+	}
+	return &system.Proposal{Plan: plan, Operation: spec}, nil
 }
 
 func (t *Target) planMoves(ctx context.Context, named map[string]float64, by string) ([]mover.Move, error) {
@@ -127,9 +145,18 @@ func outcomeOf(cluster *topology.Cluster, moves []mover.Move) string {
 }
 
 func (s *System) runRebalance(ctx context.Context, run *operation.Run, plan rebalancePlan) (state.Outcome, error) {
-	return s.operate(ctx, run, plan.Place, func(ctx context.Context, session *admin.Session) (string, error) {
-		session.Method = plan.Method
-		if err := session.Move(ctx, plan.Moves); err != nil {
+	return s.operate(ctx, run, plan.Place, plan.Takeover.Record, func(ctx context.Context, j *job) (string, error) {
+		j.Method, j.MoveRisks = plan.Method, plan.MoveRisks
+		if len(plan.Takeover.Moves) > 0 && !j.checkpoint.TookOver {
+			if err := j.Move(ctx, plan.Takeover.Moves); err != nil {
+				return "", err
+			}
+			j.checkpoint.TookOver, j.checkpoint.Checked = true, nil
+			if err := j.save(ctx); err != nil {
+				return "", err
+			}
+		}
+		if err := j.Move(ctx, plan.Moves); err != nil {
 			return "", err
 		}
 		return fmt.Sprintf("moved %s; every node agrees", state.Count(mover.SlotsOf(plan.Moves).Count(), "slot")), nil

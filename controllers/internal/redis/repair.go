@@ -1,7 +1,6 @@
 package redis
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,6 +19,11 @@ import (
 type repairPlan struct {
 	Place      place `json:"place"`
 	AcceptLoss bool  `json:"acceptLoss,omitempty"`
+	// DropStraysOf has the run ids of the masters whose stray keys are deleted. After a restart they may hold others.
+	DropStraysOf []string `json:"dropStrayKeysOfRuns,omitempty"`
+	// Resource names the Redis resource, if there is one, in whose status a loss is recorded.
+	Resource string   `json:"resource,omitempty"`
+	Takeover takeover `json:"takeover,omitzero"`
 }
 
 // stuckAfter is how long a user's repair watches open slots before it takes them for abandoned.
@@ -38,11 +42,22 @@ func (s *System) proposeRepair(ctx context.Context, request state.RepairRequest)
 	if err := target.requireNoMover(ctx); err != nil {
 		return nil, err
 	}
-	stored := repairPlan{target.place, request.AcceptLoss}
+	earlier := s.interrupted(ctx, target)
+	stored := repairPlan{Place: target.place, AcceptLoss: request.AcceptLoss, Takeover: target.takeOver(earlier)}
+	if target.installation.Resource {
+		stored.Resource = target.installation.Name
+	}
 	decision := admin.Repair(target.Cluster, stored.rules())
-	if len(decision.Steps) == 0 {
-		strays, unsearched := target.strayKeys(ctx)
-		if decision.Left = append(decision.Left, strays...); len(decision.Left) > 0 {
+	strays, unsearched := admin.StrayHolders(ctx, target.nodes, target.Cluster)
+	if request.DropStrayKeys && target.Cluster.Settled() == nil {
+		for _, m := range strays {
+			stored.DropStraysOf = append(stored.DropStraysOf, m.Info.RunID)
+		}
+	} else if len(decision.Steps) == 0 {
+		decision.Left = append(decision.Left, explainStrays(strays, target.Ref)...)
+	}
+	if len(decision.Steps) == 0 && len(stored.DropStraysOf) == 0 {
+		if len(decision.Left) > 0 {
 			return nil, fmt.Errorf("cannot repair %s safely: %s", target.Ref, strings.Join(decision.Left, ". Also, "))
 		}
 		if decision.Wait != nil {
@@ -60,11 +75,17 @@ func (s *System) proposeRepair(ctx context.Context, request state.RepairRequest)
 	for _, step := range decision.Steps {
 		plan.Steps = append(plan.Steps, step.Text+".")
 	}
+	if len(stored.DropStraysOf) > 0 {
+		plan.TypedName = target.typedName()
+		plan.Steps = append(plan.Steps, fmt.Sprintf("Delete the keys that %s of slots that other masters serve.", holdOrHolds(strays)))
+		plan.Warnings = append(plan.Warnings, "Clients do not see those keys, but some may be the only copy. They are deleted for good.")
+	}
+	target.describeTakeover(&plan, earlier)
 	plan.Steps = append(plan.Steps, "Read the cluster again after each step, and go on until every node agrees.")
 	for _, left := range decision.Left {
 		plan.Warnings = append(plan.Warnings, "Left as it is: "+left+".")
 	}
-	if request.AcceptLoss && len(target.Cluster.Uncovered()) > 0 {
+	if request.AcceptLoss && len(target.Cluster.Missing()) > 0 {
 		plan.TypedName = target.typedName()
 		plan.Warnings = append(plan.Warnings, "Keys that only a failed master holds are given up for good, even if it comes back.")
 	}
@@ -92,30 +113,78 @@ func (t *Target) requireNoMover(ctx context.Context) error {
 	return nil
 }
 
-// strayKeys reports keys that clients cannot see, which no marker accounts for.
-func (t *Target) strayKeys(ctx context.Context) (found []string, failure error) {
-	for _, m := range t.Cluster.Masters() {
-		strays, err := mover.HoldsStrays(ctx, t.nodes, m, topology.AllSlots().Without(m.Slots).Without(t.Cluster.Open()))
-		if failure = cmp.Or(failure, err); strays {
-			found = append(found, m.Name+" holds keys of slots that it does not serve; they may be the only copy, or long deleted, so look at them before you MIGRATE or drop them")
-		}
+func holdOrHolds(members []*topology.Member) string {
+	if len(members) == 1 {
+		return members[0].Name + " holds"
 	}
-	return found, failure
+	return topology.Names(members) + " hold"
+}
+
+func explainStrays(holders []*topology.Member, target state.Ref) []string {
+	if len(holders) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s keys of slots that other masters serve, as after a restart from an old snapshot; they may be long deleted or the only copy, "+
+		"so MIGRATE any that you need to their master, and delete the rest with `ballast repair %s --drop-stray-keys`", holdOrHolds(holders), target.Args())}
 }
 
 // repairPatience bounds the wait for a node to be marked failed or for gossip to spread.
 const repairPatience = time.Minute
 
 func (s *System) runRepair(ctx context.Context, run *operation.Run, plan repairPlan) (state.Outcome, error) {
-	return s.operate(ctx, run, plan.Place, func(ctx context.Context, session *admin.Session) (string, error) {
-		session.Patience = repairPatience
-		decision, err := session.Converge(ctx, func(cluster *topology.Cluster) admin.Decision { return admin.Repair(cluster, plan.rules()) })
+	return s.operate(ctx, run, plan.Place, plan.Takeover.Record, func(ctx context.Context, j *job) (string, error) {
+		j.GivingUp = func(ctx context.Context, slots topology.Slots) error {
+			if plan.Resource != "" {
+				if err := s.operator.RecordLoss(ctx, state.Name{Namespace: run.Journal().Target.Namespace, Name: plan.Resource}, slots); err != nil {
+					return err
+				}
+			}
+			j.checkpoint.GivenUp = j.checkpoint.GivenUp.Union(slots)
+			return j.save(ctx)
+		}
+		left, err := j.repair(ctx, plan)
 		if err != nil {
 			return "", final(err)
 		}
-		if len(decision.Left) > 0 {
-			return "", &mover.Refusal{Reason: "repaired what is safe to, but " + strings.Join(decision.Left, ". Also, ")}
+		if len(left) > 0 {
+			return "", &mover.Refusal{Reason: "repaired what is safe to, but " + strings.Join(left, ". Also, ")}
 		}
 		return "repaired; every node agrees", nil
 	})
+}
+
+// repair returns the faults that it has left.
+func (j *job) repair(ctx context.Context, plan repairPlan) ([]string, error) {
+	j.Patience = repairPatience
+	cluster, err := j.Nodes.Survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	j.checkpoint.NoteMasters(cluster, plan.Takeover.Moves)
+	for _, m := range cluster.Masters() {
+		if slices.Contains(plan.DropStraysOf, m.Info.RunID) && cluster.Settled() == nil {
+			if err := j.DropStrays(ctx, cluster, m); err != nil {
+				return nil, err
+			}
+			j.checkpoint.Unsaved = true // Its snapshot would bring them back.
+			if err := mover.Close(ctx, j.Nodes, []mover.Move{mover.NewMove(cluster, m.ID, m.ID, nil)}, j.Options); err != nil {
+				return nil, err
+			}
+		}
+	}
+	decision, err := j.Converge(ctx, func(now *topology.Cluster) admin.Decision {
+		cluster = now
+		return admin.Repair(now, plan.rules())
+	})
+	if err != nil {
+		return nil, err
+	}
+	if earlier := plan.Takeover; earlier.Record != nil && earlier.Record.Unsaved && cluster.Settled() == nil {
+		j.checkpoint.Unsaved = true
+		if err := mover.Close(ctx, j.Nodes, mover.Begun(cluster, earlier.Moves), j.Options); err != nil {
+			return nil, err
+		}
+	}
+	strays, err := admin.StrayHolders(ctx, j.Nodes, cluster)
+	return append(decision.Left, explainStrays(strays, j.run.Journal().Target)...), err
 }

@@ -25,6 +25,10 @@ type scalePlan struct {
 	Place    place `json:"place"`
 	Shards   int   `json:"shards"`
 	Replicas int   `json:"replicas"` // for each shard
+	state.MoveRisks
+	Takeover takeover `json:"takeover,omitzero"`
+	// UpdateStrategy is set when the pods restart for a shorter list of nodes, and is put back afterwards.
+	UpdateStrategy *appsv1.StatefulSetUpdateStrategy `json:"updateStrategy,omitempty"`
 }
 
 func (p scalePlan) pods() int { return p.Shards * (1 + p.Replicas) }
@@ -48,7 +52,7 @@ func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (
 		if err != nil {
 			return nil, err
 		}
-		return s.operator.ProposeSize(ctx, resource, request.Shards)
+		return s.operator.ProposeSize(ctx, resource, request.Shards, request.MoveRisks)
 	}
 	set, err := s.env.Client.AppsV1().StatefulSets(request.Target.Namespace).Get(ctx, request.Target.Name, metav1.GetOptions{})
 	if err != nil {
@@ -66,36 +70,51 @@ func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (
 		return nil, err
 	}
 	defer target.Close()
-	stored, err := target.sizeUp(ctx, set, request.Shards)
+	earlier := s.interrupted(ctx, target)
+	stored, err := target.sizeUp(ctx, set, request.Shards, earlier)
 	if err != nil {
 		return nil, err
 	}
+	stored.MoveRisks, stored.Takeover = request.MoveRisks, target.takeOver(earlier)
+	if err := stored.planNodeList(set, earlier); err != nil {
+		return nil, fmt.Errorf("cannot scale %s: %w", target.Ref, err)
+	}
 	shape := stored.shape(set)
 	decision := admin.Reshape(target.Cluster, shape)
-	if pods.Count(set) == stored.pods() && decision.Idle() && len(decision.Left) == 0 {
+	if pods.Count(set) == stored.pods() && decision.Idle() && len(decision.Left) == 0 && earlier == nil {
 		return system.Nothing(fmt.Sprintf("%s already has %d even shards", target.Name, request.Shards)), nil
 	}
 	if outsiders := topology.Filter(target.Cluster.Outsiders, func(m *topology.Member) bool { return m.Info.Keys > 0 }); len(outsiders) > 0 {
 		return nil, fmt.Errorf("cannot scale %s: %s is outside the cluster but holds %d keys; if they are not needed, empty it with FLUSHALL and CLUSTER RESET", target.Ref, outsiders[0].Name, outsiders[0].Info.Keys)
 	}
-	if err := s.env.Client.Require(ctx, set.Namespace, kube.Right{Verb: "patch", Group: "apps", Resource: "statefulsets"}); err != nil {
+	needs := []kube.Right{{Verb: "patch", Group: "apps", Resource: "statefulsets"}}
+	if stored.UpdateStrategy != nil {
+		needs = append(needs, kube.Right{Verb: "delete", Resource: "pods"})
+	}
+	if err := s.env.Client.Require(ctx, set.Namespace, needs...); err != nil {
 		return nil, err
 	}
-	plan, err := target.describeScale(ctx, shape, pods.Count(set), stored.pods())
+	plan, err := target.describeScale(ctx, stored, set)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot scale %s: %w", target.Ref, err)
 	}
+	target.describeSafeguards(&plan, request.MoveRisks)
+	target.describeTakeover(&plan, earlier)
 	if policy := set.Spec.PersistentVolumeClaimRetentionPolicy; stored.pods() < pods.Count(set) && policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType {
 		plan.Warnings = append(plan.Warnings, "The StatefulSet's own retention policy deletes the claims of the removed pods, which are empty by then.")
 	}
 	if set.Labels[kube.ManagedByLabel] == "Helm" {
 		plan.Warnings = append(plan.Warnings, fmt.Sprintf("Helm installed it: set the chart's node count to %d too, or the next upgrade undoes this.", stored.pods()))
 	}
-	return &system.Proposal{Plan: plan, Operation: target.spec(kindScale, request, stored)}, nil
+	spec := target.spec(kindScale, request, stored)
+	if earlier != nil {
+		spec.Supersedes = []string{kindScale}
+	}
+	return &system.Proposal{Plan: plan, Operation: spec}, nil
 }
 
 // sizeUp refuses what cannot be scaled, and works out how many replicas each shard keeps.
-func (t *Target) sizeUp(ctx context.Context, set *appsv1.StatefulSet, shards int) (scalePlan, error) {
+func (t *Target) sizeUp(ctx context.Context, set *appsv1.StatefulSet, shards int, earlier *operation.Journal) (scalePlan, error) {
 	plan := scalePlan{Place: t.place, Shards: shards}
 	switch owners := t.Cluster.Owners(); {
 	case t.installation.Operator != "":
@@ -111,19 +130,17 @@ func (t *Target) sizeUp(ctx context.Context, set *appsv1.StatefulSet, shards int
 		}
 		// The mean, rounded, so that one lost or surplus replica changes nothing.
 		plan.Replicas = (2*plan.Replicas + len(owners)) / (2 * max(1, len(owners)))
-		return plan, t.requireSound(ctx, "scale")
+		return plan, t.requireSoundAfter(ctx, earlier, kindScale)
 	}
 }
 
-func (t *Target) describeScale(ctx context.Context, shape admin.Shape, podsNow, podsThen int) (plan state.Plan, err error) {
+func (t *Target) describeScale(ctx context.Context, stored scalePlan, set *appsv1.StatefulSet) (plan state.Plan, err error) {
+	shape, podsNow, podsThen := stored.shape(set), pods.Count(set), stored.pods()
 	shards := len(t.Cluster.Owners())
 	kept := admin.Survivors(t.Cluster, shape)
 	if shards >= shape.Shards {
-		if plan, err = t.describeMoves(ctx, admin.MovesTo(t.Cluster, kept), mover.Auto); err != nil {
+		if plan, err = t.describeMoves(ctx, admin.MovesTo(t.Cluster, kept), mover.Auto, shape.MoveRules(t.Cluster, stored.MoveRisks)); err != nil {
 			return plan, err
-		}
-		if len(plan.Table) == 1 {
-			plan.Table = nil
 		}
 	}
 	step := func(format string, args ...any) { plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...)) }
@@ -153,6 +170,10 @@ func (t *Target) describeScale(ctx context.Context, shape admin.Shape, podsNow, 
 		plan.TypedName = t.Name
 		step("Wait until every master that stays has its replicas in sync, in pods that stay.")
 		step("Take %s out of the cluster.", topology.Names(topology.Filter(t.Cluster.Servers(), func(m *topology.Member) bool { return shape.Leaving(m.Name) })))
+		if stored.UpdateStrategy != nil {
+			step("Shorten the list of nodes in the pod template, as a pod cannot start while it names one that is gone.")
+			step("Restart the pods that stay, one at a time: replicas first, and each master after a switchover.")
+		}
 		step("Shrink from %d to %d pods. ballast deletes no claim.", podsNow, podsThen)
 	}
 	return plan, nil
@@ -160,7 +181,8 @@ func (t *Target) describeScale(ctx context.Context, shape admin.Shape, podsNow, 
 
 func (s *System) runScale(ctx context.Context, run *operation.Run, plan scalePlan) (state.Outcome, error) {
 	journal := run.Journal()
-	return s.operate(ctx, run, plan.Place, func(ctx context.Context, session *admin.Session) (string, error) {
+	return s.operate(ctx, run, plan.Place, plan.Takeover.Record, func(ctx context.Context, session *job) (string, error) {
+		session.MoveRisks = plan.MoveRisks
 		set, err := s.env.Client.AppsV1().StatefulSets(journal.Target.Namespace).Get(ctx, journal.Target.Name, metav1.GetOptions{})
 		if err != nil {
 			return "", err
@@ -198,9 +220,15 @@ func (s *System) runScale(ctx context.Context, run *operation.Run, plan scalePla
 			if err := session.Seal(ctx, leaving); err != nil {
 				return "", err
 			}
+			if err := s.shortenNodeList(ctx, session, plan, set); err != nil {
+				return "", err
+			}
 			if err := resize(); err != nil {
 				return "", err
 			}
+		}
+		if err := s.restoreUpdateStrategy(ctx, plan, set); err != nil {
+			return "", err
 		}
 		return fmt.Sprintf("%d even shards in %d pods; every node agrees", plan.Shards, plan.pods()), nil
 	})

@@ -159,7 +159,7 @@ func (s *System) vacate(ctx context.Context, target *Target, node string) (_ *sy
 }
 
 func (s *System) runSwitchover(ctx context.Context, run *operation.Run, plan switchoverPlan) (state.Outcome, error) {
-	return s.operate(ctx, run, plan.Place, func(ctx context.Context, session *admin.Session) (string, error) {
+	return s.operate(ctx, run, plan.Place, nil, func(ctx context.Context, session *job) (string, error) {
 		session.Patience = repairPatience
 		if _, err := session.Converge(ctx, plan.decide); err != nil {
 			return "", final(err)

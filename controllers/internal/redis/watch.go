@@ -180,11 +180,12 @@ func (s *System) publish(ctx context.Context, namespace string) (time.Duration, 
 	return s.pause(rows), nil
 }
 
-// addFailedResources shows why a Redis resource has failed, also when it has no pod.
+// addFailedResources shows why a Redis resource has failed or what it has lost, also when it has no pod.
 func (s *System) addFailedResources(namespace string, rows []state.RedisCluster) []state.RedisCluster {
 	for _, resource := range s.operator.Resources().List(namespace) {
 		why, refused := operator.Trouble(resource)
-		if why == "" {
+		loss := operator.Loss(resource)
+		if why = cmp.Or(why, loss.Message); why == "" {
 			continue
 		}
 		target := state.Ref{Kind: state.KindRedis, Namespace: namespace, Name: resource.GetName()}
@@ -194,6 +195,7 @@ func (s *System) addFailedResources(namespace string, rows []state.RedisCluster)
 				ID: string(resource.GetUID()), Namespace: namespace, Name: target.Name, Target: target, Nodes: []state.RedisNode{},
 			})
 		}
+		rows[i].Loss = loss
 		if row := &rows[i]; row.State == "" || row.State == state.RedisOK {
 			if row.State, row.Reason, row.Troubled = state.RedisDegraded, state.Clean(why), true; refused {
 				row.State = state.RedisRefused
@@ -205,7 +207,7 @@ func (s *System) addFailedResources(namespace string, rows []state.RedisCluster)
 
 // cutOff reports whether servers are silent because the link is, which says nothing about them.
 func (s *System) cutOff(ctx context.Context, servers []*topology.Member) bool {
-	if s.finder.Direct() || !slices.ContainsFunc(servers, unreached) {
+	if s.finder.Direct() || s.finder.Off() || !slices.ContainsFunc(servers, unreached) {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)

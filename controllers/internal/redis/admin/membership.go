@@ -131,7 +131,7 @@ func (s *Session) forget(ctx context.Context, members []*topology.Member, ids []
 }
 
 // retire takes nodes out of the cluster and leaves them blank. Each is an empty
-// master or a replica of a live one, so no key is lost.
+// master or a replica with no key of its own, so no key is lost.
 func (s *Session) retire(ctx context.Context, cluster *topology.Cluster, nodes []*topology.Member) error {
 	var ids []string
 	for _, m := range nodes {
@@ -140,7 +140,7 @@ func (s *Session) retire(ctx context.Context, cluster *topology.Cluster, nodes [
 		if err != nil {
 			return err
 		}
-		if live := now.Member(m.ID); live == nil || !live.Empty() && (live.IsMaster() || now.MasterOf(live.ID) == nil) {
+		if live := now.Member(m.ID); live == nil || !live.Empty() && (live.IsMaster() || !live.Redundant()) {
 			return fmt.Errorf("%s has changed its role, and is not reset", m.Name)
 		}
 		if err := s.do(ctx, m, "cluster", "reset", "hard"); err != nil {
@@ -149,6 +149,40 @@ func (s *Session) retire(ctx context.Context, cluster *topology.Cluster, nodes [
 		ids = append(ids, m.ID)
 	}
 	return s.forget(ctx, topology.Filter(cluster.Members, func(m *topology.Member) bool { return !slices.Contains(nodes, m) }), ids)
+}
+
+// awaitClients gives clients time to learn that some nodes serve nothing. Until its reset a node
+// redirects them, and afterwards it would tell them that the cluster is down.
+func (s *Session) awaitClients(ctx context.Context, nodes []*topology.Member) {
+	const quiet, longest = time.Second, 15 * time.Second
+	last, since := int64(-1), time.Now()
+	_, _ = s.Nodes.Await(ctx, longest, func(now *topology.Cluster) error { // A client that never learns must not hold this up.
+		var redirections int64
+		for _, m := range nodes {
+			if live := now.Member(m.ID); live != nil {
+				redirections += live.Info.Redirections
+			}
+		}
+		if redirections != last {
+			last, since = redirections, time.Now()
+		}
+		if time.Since(since) < quiet {
+			return errors.New("clients still ask")
+		}
+		return nil
+	})
+}
+
+// Empty takes a replica out of the cluster, and leaves it and its files blank.
+func (s *Session) Empty(ctx context.Context, cluster *topology.Cluster, replica *topology.Member) error {
+	if err := s.retire(ctx, cluster, []*topology.Member{replica}); err != nil {
+		return err
+	}
+	now, err := s.Nodes.Survey(ctx)
+	if err != nil {
+		return err
+	}
+	return s.Seal(ctx, topology.Filter(now.Outsiders, func(m *topology.Member) bool { return m.Name == replica.Name }))
 }
 
 // Seal makes the files of blank nodes as empty as the nodes are. A reset does not

@@ -20,7 +20,9 @@ func (m *Meter) Read(p mover.Progress, now time.Time) state.Progress {
 		m.since, m.slots = now, p.Slots
 	}
 	progress := state.Progress{Done: int64(p.Slots), Total: int64(p.TotalSlots), Unit: "slots", Detail: string(p.Method)}
-	if elapsed := now.Sub(m.since); p.Slots > m.slots && elapsed > 0 {
+	if p.Waiting != "" {
+		progress.Detail = "waiting: " + p.Waiting
+	} else if elapsed := now.Sub(m.since); p.Slots > m.slots && elapsed > 0 {
 		progress.Detail = fmt.Sprintf("%s keys/s, %s", state.KeyCount(int64(float64(p.Keys)/elapsed.Seconds())), p.Method)
 		progress.Left = elapsed * time.Duration(p.TotalSlots-p.Slots) / time.Duration(p.Slots-m.slots)
 	}

@@ -30,7 +30,13 @@ const gossipTime = 1500 * time.Millisecond
 // Repair decides how to mend a cluster.
 func Repair(cluster *topology.Cluster, rules Rules) Decision {
 	d := mend(cluster, rules, false)
-	if len(cluster.Members) == 0 || rules.OnlyAddresses || len(cluster.Uncovered())+len(cluster.Contested()) > 0 {
+	if len(cluster.Members) == 0 || rules.OnlyAddresses || len(cluster.Contested()) > 0 {
+		return d
+	}
+	if len(cluster.Uncovered()) > 0 {
+		if d.Idle() && len(d.Left) == 0 {
+			d.Wait = cluster.Serving()
+		}
 		return d
 	}
 	d.restoreReplicas(cluster)
@@ -63,6 +69,7 @@ func mend(cluster *topology.Cluster, rules Rules, forming bool) (d Decision) {
 		d.Wait = cluster.Serving()
 		return d
 	}
+	d.rescueReplicas(cluster)
 	d.restoreAddresses(cluster)
 	if rules.OnlyAddresses {
 		return d
@@ -126,65 +133,6 @@ func describePairs(pairs []pairing) string {
 	return strings.Join(words, ", ")
 }
 
-// accountForMissing deals with each node that does not answer, and returns those that can be forgotten.
-func (d *Decision) accountForMissing(cluster *topology.Cluster, rules Rules) (dead []string) {
-	for _, node := range cluster.Missing() {
-		name, replicas := cluster.Describe(node), cluster.ReplicasOf(node.ID)
-		failed := node.Failed() || node.Has("fail?")
-		gone := failed && rules.AllPods && len(cluster.Silent) == 0
-		switch {
-		case !failed:
-			d.Wait = fmt.Errorf("%s does not answer ballast, and the other nodes have not marked it failed", name)
-		case rules.AllPods && !gone:
-			d.leave("%s has failed, and %s may come back as it; repair again once every pod runs", name, topology.Names(cluster.Silent))
-		case len(node.Slots) == 0 && len(replicas) == 0:
-			dead = append(dead, node.ID)
-		case len(node.Slots) == 0:
-			d.adoptOrphans(cluster, replicas)
-		case len(replicas) > 0 && (gone || rules.AcceptLoss):
-			d.promote(cluster, node, replicas)
-		case len(replicas) > 0:
-			d.leave("%s serves %s and has failed, and its replica has not taken over; start it again, or use --accept-loss to promote %s, which may lack its last writes",
-				name, node.Slots.Brief(), replicas[0].Name)
-		case rules.AcceptLoss:
-			d.add(gossipTime, func(ctx context.Context, s *Session) error { return s.forget(ctx, cluster.Members, []string{node.ID}) },
-				"Give up the keys of %s, which %s served, and serve them empty", node.Slots.Brief(), name)
-		default:
-			d.leave("%s served %s and has failed with no replica; bring it back with its data, or use --accept-loss to serve those slots empty", name, node.Slots.Brief())
-		}
-	}
-	return dead
-}
-
-// adoptOrphans finds a master for replicas whose own is gone and has handed its slots on.
-func (d *Decision) adoptOrphans(cluster *topology.Cluster, orphans []*topology.Member) {
-	if owners := byFewestReplicas(cluster); len(owners) > 0 {
-		pairs := pairUp(owners, orphans)
-		d.add(gossipTime, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) }, "Replace a master that is gone: %s", describePairs(pairs))
-	}
-}
-
-func (d *Decision) promote(cluster *topology.Cluster, master topology.Node, replicas []*topology.Member) {
-	best := topology.Freshest(replicas)
-	lost := len(slices.DeleteFunc(cluster.Missing(), func(n topology.Node) bool { return len(n.Slots) == 0 }))
-	how := "force"
-	if len(cluster.Owners()) <= lost { // Too few masters are left to vote.
-		how = "takeover"
-	}
-	d.add(gossipTime, func(ctx context.Context, s *Session) error {
-		if err := s.do(ctx, best, "cluster", "failover", how); err != nil {
-			return err
-		}
-		_, err := s.Nodes.Await(ctx, failoverWindow, func(now *topology.Cluster) error {
-			if len(master.Slots.Intersect(now.Uncovered())) > 0 {
-				return fmt.Errorf("%s has not taken over", best.Name)
-			}
-			return nil
-		})
-		return err
-	}, "Promote %s, whose master, node %s, is gone", best.Name, topology.ShortID(master.ID))
-}
-
 // announce ends a disagreement in favour of what each master says of itself.
 func (d *Decision) announce(cluster *topology.Cluster) {
 	dissenters := cluster.Dissenters()
@@ -240,11 +188,18 @@ func (d *Decision) restoreReplicas(cluster *topology.Cluster) {
 	}
 	spares := topology.Filter(cluster.Masters(), func(m *topology.Member) bool { return m.Empty() && count(m) == 0 })
 	if count(richest)-count(needy[0]) > 1 {
-		spares = append(spares, cluster.ReplicasOf(richest.ID)[count(richest)-1])
+		spares = append(spares, surplus(cluster.ReplicasOf(richest.ID), count(richest)-1)...)
 	}
 	if pairs := pairUp(needy, spares); len(pairs) > 0 {
 		d.add(gossipTime, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) }, "Give masters a replica: %s", describePairs(pairs))
 	} else if count(needy[0]) == 0 && len(cluster.Missing()) == 0 {
 		d.leave("%s has no replica, and there is no spare node to make one of; add a pod, then repair again", needy[0].Name)
 	}
+}
+
+// surplus returns the replicas beyond a number that can be emptied with no key lost. Those in sync are kept first.
+func surplus(replicas []*topology.Member, kept int) []*topology.Member {
+	inSync := topology.Filter(replicas, (*topology.Member).InSync)
+	replicas = append(inSync, topology.Filter(replicas, func(m *topology.Member) bool { return !m.InSync() })...)
+	return topology.Filter(replicas[min(len(replicas), kept):], (*topology.Member).Redundant)
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 	"github.com/ballast-ops/ballast/internal/redistest"
@@ -167,7 +169,7 @@ func TestKeysAreFoundOnTheOnlyOtherMaster(t *testing.T) {
 	defer session.Nodes.Close()
 	cluster, err := session.Nodes.Survey(t.Context())
 	c.Must(err)
-	holders, err := session.holders(t.Context(), cluster, cluster.Member(source.ID), topology.SlotsOf(slot))
+	holders, err := session.holders(t.Context(), cluster, topology.SlotsOf(slot))
 	if err != nil || len(holders[slot]) != 1 || holders[slot][0].ID != heir.ID {
 		t.Fatalf("the holders are %q, %v", topology.Names(holders[slot]), err)
 	}
@@ -219,5 +221,71 @@ func TestReplicasAvoidTheirMastersHost(t *testing.T) {
 	pairs := pairUp(on("x", "y", "z"), on("x", "y", "z"))
 	if len(pairs) != 3 || slices.ContainsFunc(pairs, func(p pairing) bool { return p.master.Host == p.replica.Host }) {
 		t.Fatalf("pairs = %+v", pairs)
+	}
+}
+
+func TestNoSlotIsServedEmptyWhileAPodHoldsItsKeys(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, redistest.Redis, "--appendonly", "yes", "--appendfsync", "always")
+	shard := []*redistest.Server{r.Servers[2], r.Servers[5]}
+	keys := shard[0].Keys()
+	for _, s := range shard {
+		s.Kill()
+	}
+	for _, s := range shard {
+		s.Remove("nodes.conf")
+		s.Start()
+	}
+	steps, left := r.repair(Rules{AcceptLoss: true})
+	if strings.Contains(steps, "Give") || !strings.Contains(left, "is outside the cluster and holds") || shard[0].Keys() != keys {
+		t.Fatalf("it took %q and left %q", steps, left)
+	}
+	for _, s := range []*redistest.Server{r.Servers[0], r.Servers[1], r.Servers[3], r.Servers[4]} {
+		for line := range strings.Lines(s.Run("cluster", "nodes")) {
+			if strings.Contains(line, "fail") {
+				s.Run("cluster", "forget", strings.Fields(line)[0])
+			}
+		}
+	}
+	if steps, left := r.repair(Rules{}); strings.Contains(steps, "Give") || !strings.Contains(left, "is outside the cluster and holds") {
+		t.Fatalf("with the shard forgotten, it took %q and left %q", steps, left)
+	}
+}
+
+func TestAReplicaIsNotPointedAtAMasterThatCameBackEmpty(t *testing.T) {
+	t.Parallel()
+	spec := redistest.Spec{Flavor: redistest.Redis, Slots: []int{5461, 5462, 5461}, Replicas: true, Keys: 30000, NodeTimeout: time.Minute}
+	r := rig{redistest.Start(t, spec), t}
+	mend := r.Servers[3].CutOff()
+	r.Servers[0].Kill()
+	r.Servers[0].Remove("dump.rdb")
+	r.Servers[0].Start()
+	if steps, _ := r.repair(Rules{}); !strings.HasPrefix(steps, "Promote") {
+		t.Fatalf("it took:\n%s", steps)
+	}
+	mend()
+	r.AwaitAgreement()
+	r.CheckKeys()
+}
+
+// A client that learns one slot from each redirection keeps asking a drained master for a while.
+func TestANodeIsNotResetWhileItRedirectsClients(t *testing.T) {
+	t.Parallel()
+	r := rig{redistest.Start(t, redistest.Spec{Flavor: redistest.Redis, Slots: []int{5400, 5400, 5400, 184}, Keys: 1000, Args: []string{"--cluster-allow-replica-migration", "no"}}), t}
+	leaving := r.Servers[3]
+	key, last := leaving.Run("randomkey"), make(chan error)
+	go func() {
+		var err error
+		for redirections := 0; redirections < 30 && !redis.IsClusterDownError(err) && t.Context().Err() == nil; time.Sleep(100 * time.Millisecond) {
+			if err = leaving.Get(t.Context(), key).Err(); err != nil {
+				redirections++
+			}
+		}
+		last <- err
+	}()
+	shape := Shape{Shards: 3, Even: true, Rules: Rules{AllPods: true}, Leaving: func(name string) bool { return name == leaving.Address() }}
+	steps, _ := r.converge(func(c *topology.Cluster) Decision { return Reshape(c, shape) })
+	if err := <-last; redis.IsClusterDownError(err) || !strings.Contains(steps, "out of the cluster") {
+		t.Fatalf("the client got %v after:\n%s", err, steps)
 	}
 }

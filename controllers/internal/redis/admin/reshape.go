@@ -10,6 +10,7 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/planner"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // Shape is what a cluster should become. Roles are never read from names: the
@@ -20,6 +21,8 @@ type Shape struct {
 	Leaving func(pod string) bool
 	// Even asks for equal shards, even where the right masters already serve slots.
 	Even bool
+	// WasFormed means that a cluster which has to be formed has lost its data.
+	WasFormed bool
 	Rules
 }
 
@@ -28,7 +31,7 @@ type Shape struct {
 func Reshape(cluster *topology.Cluster, shape Shape) Decision {
 	r := reshaping{Shape: shape, cluster: cluster}
 	// Slots that nobody serves are handed out only where there is no key to misplace.
-	r.forming = len(unassigned(cluster)) > 0 && !slices.ContainsFunc(cluster.Members, func(m *topology.Member) bool { return m.Info.Keys > 0 })
+	r.forming = len(unassigned(cluster)) > 0 && !slices.ContainsFunc(cluster.Servers(), (*topology.Member).HoldsKeys)
 	if r.Decision = mend(cluster, shape.Rules, r.forming); !r.Idle() {
 		return r.Decision
 	}
@@ -79,6 +82,15 @@ func (r *reshaping) admit() {
 	if r.Idle() && len(r.Left) == 0 && len(outsiders) > 0 {
 		r.add(0, func(ctx context.Context, s *Session) error { return s.join(ctx, r.cluster, outsiders) }, "Join %s", topology.Names(outsiders))
 	}
+}
+
+// MoveRules returns the rules by which to judge, ahead of time, the moves that a shape calls for.
+func (s Shape) MoveRules(cluster *topology.Cluster, risks state.MoveRisks) mover.Rules {
+	// A master that lacks a replica gets one before it gets a slot, and the move itself checks that.
+	if slices.ContainsFunc(cluster.Owners(), func(m *topology.Member) bool { return len(cluster.ReplicasOf(m.ID)) < s.Replicas }) {
+		risks.AcceptFewerCopies = true
+	}
+	return mover.Rules{MoveRisks: risks, EnoughReplicas: s.Replicas}
 }
 
 // Survivors returns the masters of the shards that a cluster keeps when it shrinks to a shape.
@@ -137,6 +149,9 @@ func (r *reshaping) form() {
 		}
 		return s.await(ctx, (*topology.Cluster).Settled)
 	}, "Share the slots among %s", topology.Names(r.kept))
+	if r.WasFormed {
+		r.givingUp(unassigned(r.cluster))
+	}
 }
 
 // drained reports whether a node is in a shard that serves nothing and is not kept.
@@ -148,13 +163,16 @@ func (r *reshaping) drained(m *topology.Member) bool {
 // removable returns those of the nodes that nothing depends on any longer.
 func (r *reshaping) removable(nodes []*topology.Member) []*topology.Member {
 	return topology.Filter(nodes, func(m *topology.Member) bool {
-		return !m.IsMaster() || m.Empty() && len(r.cluster.ReplicasOf(m.ID)) == 0
+		return !m.IsMaster() && m.Redundant() || m.Empty() && len(r.cluster.ReplicasOf(m.ID)) == 0
 	})
 }
 
 func (r *reshaping) addRetirement(nodes []*topology.Member) {
 	if len(nodes) > 0 {
-		r.add(0, func(ctx context.Context, s *Session) error { return s.retire(ctx, r.cluster, nodes) }, "Take %s out of the cluster", topology.Names(nodes))
+		r.add(0, func(ctx context.Context, s *Session) error {
+			s.awaitClients(ctx, nodes)
+			return s.retire(ctx, r.cluster, nodes)
+		}, "Take %s out of the cluster", topology.Names(nodes))
 	}
 }
 
@@ -174,10 +192,7 @@ func (r *reshaping) wanted(master *topology.Member) int {
 func (r *reshaping) spares() []*topology.Member {
 	spares := r.removable(topology.Filter(r.cluster.Members, func(m *topology.Member) bool { return r.stays(m) && r.drained(m) }))
 	for _, master := range r.kept {
-		replicas := r.stayingReplicas(master)
-		inSync := topology.Filter(replicas, (*topology.Member).InSync)
-		replicas = append(inSync, topology.Filter(replicas, func(m *topology.Member) bool { return !m.InSync() })...)
-		spares = append(spares, replicas[min(len(replicas), r.wanted(master)):]...)
+		spares = append(spares, surplus(r.stayingReplicas(master), r.wanted(master))...)
 	}
 	return spares
 }
@@ -223,7 +238,11 @@ func (r *reshaping) move() {
 		return
 	}
 	if moves := MovesTo(r.cluster, r.kept); len(moves) > 0 {
-		r.add(0, func(ctx context.Context, s *Session) error { return s.Move(ctx, moves) }, "Move %d slots", mover.SlotsOf(moves).Count())
+		r.add(0, func(ctx context.Context, s *Session) error {
+			options := s.Options
+			options.EnoughReplicas, options.CallerReplacesReplicas = r.Replicas, true
+			return mover.Run(ctx, s.Nodes, moves, options)
+		}, "Move %d slots", mover.SlotsOf(moves).Count())
 	}
 }
 
@@ -245,5 +264,7 @@ func (r *reshaping) dismiss() {
 	// Keys that were moved atomically are deleted from their source a moment later.
 	if holding := topology.Filter(r.cluster.Masters(), func(m *topology.Member) bool { return r.drained(m) }); len(holding) > 0 {
 		r.Wait = fmt.Errorf("%s serves no slot but still holds %d keys, so it is not reset", holding[0].Name, holding[0].Info.Keys)
+	} else if len(leaving) > 0 {
+		r.Wait = fmt.Errorf("%s holds %d keys and is not in sync with its master, so it is not reset", leaving[0].Name, leaving[0].Info.Keys)
 	}
 }

@@ -22,6 +22,8 @@ type Session struct {
 	mover.Options
 	// Doing, if set, hears of each step as it begins.
 	Doing func(step string)
+	// GivingUp, if set, must put a loss on record. The step is not taken if it fails.
+	GivingUp func(context.Context, topology.Slots) error
 }
 
 // Move moves slots, and returns once every node agrees.
@@ -49,7 +51,9 @@ type Step struct {
 	// Linger is how long the fault must last, unchanged, before it is acted on. A
 	// survey is not one instant, and gossip or another tool may be about to end it.
 	Linger time.Duration
-	run    func(context.Context, *Session) error
+	// GivesUp has the slots whose keys are lost, and that the step has served without them.
+	GivesUp topology.Slots
+	run     func(context.Context, *Session) error
 }
 
 // Decision is what a survey calls for.
@@ -68,6 +72,9 @@ func (d Decision) Idle() bool { return len(d.Steps) == 0 && d.Wait == nil }
 func (d *Decision) add(linger time.Duration, run func(context.Context, *Session) error, format string, args ...any) {
 	d.Steps = append(d.Steps, Step{Text: fmt.Sprintf(format, args...), Linger: linger, run: run})
 }
+
+// givingUp marks the step that was added last.
+func (d *Decision) givingUp(slots topology.Slots) { d.Steps[len(d.Steps)-1].GivesUp = slots }
 
 func (d *Decision) leave(format string, args ...any) {
 	d.Left = append(d.Left, fmt.Sprintf(format, args...))
@@ -97,7 +104,17 @@ func (s *Session) Take(ctx context.Context, step Step) error {
 	if s.Doing != nil {
 		s.Doing(step.Text)
 	}
+	if err := s.giveUp(ctx, step.GivesUp); err != nil {
+		return err
+	}
 	return step.run(ctx, s)
+}
+
+func (s *Session) giveUp(ctx context.Context, slots topology.Slots) error {
+	if len(slots) == 0 || s.GivingUp == nil {
+		return nil
+	}
+	return s.GivingUp(ctx, slots)
 }
 
 const (
@@ -181,4 +198,22 @@ func (s *Session) await(ctx context.Context, ready func(*topology.Cluster) error
 // NewStep makes a step of a caller's own.
 func NewStep(text string, run func(context.Context, *Session) error) Step {
 	return Step{Text: text, run: run}
+}
+
+// EitherEnds returns a channel for Options.Stop that closes when ctx ends or other closes.
+func EitherEnds(ctx context.Context, other <-chan struct{}) (stop <-chan struct{}, forget func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	select {
+	case <-other: // A run that is cancelled already must not open a window first.
+		cancel()
+	default:
+	}
+	go func() {
+		select {
+		case <-other:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx.Done(), cancel
 }

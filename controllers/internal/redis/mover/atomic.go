@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -28,11 +27,10 @@ const (
 // chooseMethods splits the legs of a round by the way they will move.
 func (r *run) chooseMethods(ctx context.Context, legs []leg) (atomic, classic []leg, err error) {
 	holdsStrays := sync.OnceValues(func() (bool, error) {
-		var slots topology.Slots
-		for _, l := range legs {
-			slots = slots.Union(l.slots)
+		if r.justChecked {
+			return false, nil
 		}
-		return HoldsStrays(ctx, r.nodes, legs[0].target, slots)
+		return HoldsStrays(ctx, r.nodes, legs[0].target, slotsOfLegs(legs))
 	})
 	for _, l := range legs {
 		obstacle := ""
@@ -52,7 +50,7 @@ func (r *run) chooseMethods(ctx context.Context, legs []leg) (atomic, classic []
 				atomic = append(atomic, l)
 				continue
 			}
-			// Redis would discard those keys, and Valkey crashes on them.
+			// This move left those keys, when both its ends failed over. Redis would discard them, and Valkey crashes on them.
 			obstacle = l.target.Name + " holds keys of slots that it does not serve, which only the classic method keeps"
 		}
 		if obstacle != "" && r.Method == Atomic {
@@ -61,44 +59,9 @@ func (r *run) chooseMethods(ctx context.Context, legs []leg) (atomic, classic []
 		if obstacle != "" {
 			r.note("%s", obstacle)
 		}
-		if l.source.Info.OtherDatabases {
-			return nil, nil, refuse("%s has keys outside database 0, which only --method atomic moves", l.source.Name)
-		}
 		classic = append(classic, l)
 	}
 	return atomic, classic, nil
-}
-
-// HoldsStrays reports whether a master may hold keys of slots that it does not serve.
-func HoldsStrays(ctx context.Context, nodes *pool.Pool, m *topology.Member, slots topology.Slots) (bool, error) {
-	if m.Atomic != topology.RedisAtomic {
-		counts, err := CountKeys(ctx, nodes, m, slots)
-		return slices.ContainsFunc(counts, func(n int64) bool { return n > 0 }), err
-	}
-	// Redis 8 counts them in no slot, only in its total. Keys that it has just
-	// given away look the same until it has trimmed them, so they get a moment.
-	for range 20 {
-		batch := nodes.Client(m).TxPipeline()
-		total := batch.DBSize(ctx)
-		var counts []*redis.IntCmd
-		for slot := range m.Slots.Union(topology.SlotsOf(slices.Collect(maps.Keys(m.Importing))...)).All() {
-			counts = append(counts, batch.ClusterCountKeysInSlot(ctx, slot))
-		}
-		if _, err := batch.Exec(ctx); err != nil {
-			return false, fmt.Errorf("count the keys on %s: %w", m.Name, err)
-		}
-		hidden := total.Val()
-		for _, count := range counts {
-			hidden -= count.Val()
-		}
-		if hidden == 0 {
-			return false, nil
-		}
-		if err := worker.Sleep(ctx, 50*time.Millisecond); err != nil {
-			return false, err
-		}
-	}
-	return true, nil
 }
 
 func (r *run) moveAtomic(ctx context.Context, legs []leg) error {
@@ -106,8 +69,10 @@ func (r *run) moveAtomic(ctx context.Context, legs []leg) error {
 	if legs[0].target.Atomic == topology.ValkeyAtomic {
 		err = r.inParallel(legs, func(l leg) error { return r.runJobs(ctx, l) })
 	} else { // A Redis node takes part in one job at a time.
-		for i := 0; i < len(legs) && err == nil; i++ {
-			err = r.runJobs(ctx, legs[i])
+		for _, l := range legs {
+			if err = r.runJobs(ctx, l); err != nil || r.interrupted.Load() {
+				break
+			}
 		}
 	}
 	return r.countFailure(err)
@@ -141,17 +106,30 @@ func (r *run) runJobs(ctx context.Context, l leg) error {
 		size, keys := jobSize(slots, counts)
 		part := topology.SlotsOf(slots[:size]...)
 		slots, counts = slots[size:], counts[size:]
-		r.moved(Atomic, nil, 0)
-		driver, id, err := r.startJob(ctx, l, part)
-		if err != nil {
+		if done, err := r.runJob(ctx, l, part, keys); !done || r.interrupted.Load() {
 			return err
 		}
-		if done, err := r.awaitJob(ctx, driver, id); !done {
-			return err
-		}
-		r.moved(Atomic, part, keys)
 	}
 	return nil
+}
+
+func (r *run) runJob(ctx context.Context, l leg, slots topology.Slots, keys int64) (done bool, err error) {
+	release, err := r.reserve(l, keys)
+	if err != nil {
+		return false, err
+	}
+	defer release()
+	r.moved(Atomic, nil, 0)
+	driver, id, err := r.startJob(ctx, l, slots)
+	if err != nil {
+		return false, err
+	}
+	if done, err := r.awaitJob(ctx, driver, id); !done {
+		return false, err
+	}
+	r.moved(Atomic, slots, keys)
+	err = r.awaitReplicas(ctx, l)
+	return err == nil, err
 }
 
 // jobSize returns how many of the slots the next job takes, and their keys.
@@ -232,6 +210,8 @@ func (r *run) awaitJob(ctx context.Context, driver *topology.Member, id string) 
 			return false, cmp.Or(r.cancelJob(ctx, driver, id), error(failure))
 		case r.stopping():
 			return false, r.cancelJob(ctx, driver, id)
+		case r.targetTrouble() != nil:
+			return false, cmp.Or(r.cancelJob(ctx, driver, id), r.targetTrouble())
 		}
 		if err := r.fence(); err != nil {
 			return false, err

@@ -19,39 +19,46 @@ type classic struct {
 	*run
 	leg
 	from, to *redis.Client
-	pace     *pace
-	// keepTarget forbids overwriting, for slots that the target already serves.
-	keepTarget bool
+	route    *route
 }
 
 const lookUpEvery = 2 * time.Second
 
 // moveClassic moves a leg. With finish set it ignores a request to stop, as the slots are open already.
 func (r *run) moveClassic(ctx context.Context, l leg, finish bool) error {
-	c := &classic{run: r, leg: l, from: r.nodes.Client(l.source), to: r.nodes.Client(l.target)}
-	start := time.Now()
-	if err := c.from.Ping(ctx).Err(); err != nil {
-		return fmt.Errorf("PING %s: %w", l.source.Name, err)
-	}
-	c.pace = r.paceOf(l.source, time.Since(start))
+	c := &classic{run: r, leg: l, from: r.nodes.Client(l.source), to: r.nodes.Client(l.target), route: r.routeOf(l)}
 	if err := c.closeHanded(ctx); err != nil {
 		return err
 	}
 	// Returning now and then lets the run see what else has happened to the cluster.
-	until := time.Now().Add(lookUpEvery + 100*c.pace.roundTrip)
-	for slots := l.slots.List(); len(slots) > 0 && (finish || !r.stopping() && time.Now().Before(until)); {
-		window := slots[:min(c.pace.window, len(slots))]
+	until := time.Now().Add(lookUpEvery + 100*c.route.pace.roundTrip)
+	for slots := l.slots.List(); len(slots) > 0; {
+		window := slots[:min(c.route.pace.window, len(slots))]
+		if !finish && len(l.target.Slots) == 0 {
+			// Until it has a slot, Redis would not fail the target over, so one slot goes ahead.
+			window, until = window[:1], time.Time{}
+		}
 		slots = slots[len(window):]
 		start := time.Now()
-		if err := c.moveWindow(ctx, window); err != nil {
+		if err := c.moveWindow(ctx, window, finish); err != nil {
 			return fmt.Errorf("move %s from %s to %s: %w", topology.SlotsOf(window...).Brief(), l.source.Name, l.target.Name, err)
 		}
-		c.pace.windowTook(len(window), time.Since(start))
+		c.route.pace.windowTook(len(window), time.Since(start))
+		if !finish && (r.stopping() || r.interrupted.Load() || time.Now().After(until)) {
+			break
+		}
 	}
 	return nil
 }
 
-func (c *classic) moveWindow(ctx context.Context, window []int) error {
+func (c *classic) moveWindow(ctx context.Context, window []int, open bool) error {
+	if !open {
+		release, err := c.admit(ctx, window)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
 	if err := c.setSlots(ctx, c.target, window, "importing", c.source.ID); err != nil {
 		return err
 	}
@@ -66,30 +73,49 @@ func (c *classic) moveWindow(ctx context.Context, window []int) error {
 		return err
 	}
 	c.moved(Classic, topology.SlotsOf(window...), 0)
-	return c.release(ctx, window)
+	return c.clearSource(ctx, window)
 }
 
-// closeHanded finishes slots that the target took before an earlier run was cut off.
-func (c *classic) closeHanded(ctx context.Context) error {
-	if len(c.handed) == 0 {
-		return nil
+// admit refuses to open a window whose keys would not arrive, or not fit.
+func (c *classic) admit(ctx context.Context, window []int) (release func(), err error) {
+	if err := c.targetTrouble(); err != nil {
+		return nil, err
 	}
+	if !c.route.reaches {
+		if err := c.tryOneKey(ctx, window); err != nil {
+			return nil, err
+		}
+	}
+	var keys int64
+	if c.target.MemoryLimit > 0 {
+		counts, err := CountKeys(ctx, c.nodes, c.source, topology.SlotsOf(window...))
+		if err != nil {
+			return nil, err
+		}
+		for _, count := range counts {
+			keys += count
+		}
+	}
+	return c.reserve(c.leg, keys)
+}
+
+// closeHanded clears the markers of slots that the target serves already. The source had no key
+// of them when it handed them over, so any that it has now came from an old file, and stay there.
+func (c *classic) closeHanded(ctx context.Context) error {
 	slots := c.handed.List()
 	if c.source != c.target { // They are one shard once a drained master follows the target.
-		c.keepTarget = true
-		defer func() { c.keepTarget = false }()
-		if err := c.drain(ctx, slots); err != nil {
-			return err
+		if slices.ContainsFunc(slots, func(slot int) bool { return c.source.Importing[slot] != "" }) {
+			c.note("%s restarted with old copies of keys that had moved; clients do not see them, and `ballast repair` says how to drop them", c.source.Name)
 		}
-		if err := c.release(ctx, slots); err != nil {
+		if err := c.setSlots(ctx, c.source, slots, "stable"); err != nil {
 			return err
 		}
 	}
 	return c.setSlots(ctx, c.target, slots, "stable")
 }
 
-// release clears the source's markers.
-func (c *classic) release(ctx context.Context, window []int) error {
+// clearSource tells the source of the hand-over.
+func (c *classic) clearSource(ctx context.Context, window []int) error {
 	err := c.setSlots(ctx, c.source, window, "node", c.target.ID)
 	if pool.IsReply(err) {
 		// A master that loses its last slot turns replica and refuses the rest.
@@ -161,8 +187,11 @@ func (c *classic) handOver(ctx context.Context, window []int) error {
 // waits for the replicas and so a pipeline runs one command at a time.
 const valkeyLanes = 16
 
-func (c *classic) setSlots(ctx context.Context, m *topology.Member, slots []int, state ...any) error {
-	if err := c.fence(); err != nil {
+func (r *run) setSlots(ctx context.Context, m *topology.Member, slots []int, state ...any) error {
+	if len(slots) == 0 {
+		return nil
+	}
+	if err := r.fence(); err != nil {
 		return err
 	}
 	lanes := 1
@@ -172,7 +201,7 @@ func (c *classic) setSlots(ctx context.Context, m *topology.Member, slots []int,
 	var group errgroup.Group
 	for lane := range slices.Chunk(slots, (len(slots)+lanes-1)/lanes) {
 		group.Go(func() error {
-			batch := c.nodes.Client(m).Pipeline()
+			batch := r.nodes.Client(m).Pipeline()
 			for _, slot := range lane {
 				batch.Do(ctx, append([]any{"cluster", "setslot", slot}, state...)...)
 			}

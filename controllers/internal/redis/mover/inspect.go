@@ -19,27 +19,7 @@ const (
 
 	sampledSlots, sampledKeysPerSlot = 64, 4
 	searchBudget                     = 3 * time.Second
-	readBatch                        = 2048
 )
-
-// CountKeys returns the number of keys that a node holds in each of the slots, in their order.
-func CountKeys(ctx context.Context, nodes *pool.Pool, m *topology.Member, slots topology.Slots) ([]int64, error) {
-	var counts []int64
-	for chunk := range slices.Chunk(slots.List(), readBatch) {
-		batch := nodes.Client(m).Pipeline()
-		replies := make([]*redis.IntCmd, len(chunk))
-		for i, slot := range chunk {
-			replies[i] = batch.ClusterCountKeysInSlot(ctx, slot)
-		}
-		if _, err := batch.Exec(ctx); err != nil {
-			return nil, fmt.Errorf("count the keys on %s: %w", m.Name, err)
-		}
-		for _, reply := range replies {
-			counts = append(counts, reply.Val())
-		}
-	}
-	return counts, nil
-}
 
 // BigKey is a key of at least bigKeyBytes.
 type BigKey struct {
@@ -52,6 +32,10 @@ type Load struct {
 	Keys  int64
 	Bytes int64    // an estimate
 	Big   []BigKey // the biggest few
+	// KeyBytes is the size of an ordinary key.
+	KeyBytes int64
+	// Uneven is set when the master uses more memory than ordinary keys explain.
+	Uneven bool
 	// Unsearched is set when big keys are likely and the search for them ran out of time.
 	Unsearched bool
 }
@@ -80,7 +64,8 @@ func Weigh(ctx context.Context, nodes *pool.Pool, source *topology.Member, slots
 		return load, fmt.Errorf("measure keys on %s: %w", source.Name, err)
 	}
 	found := sampled
-	if len(filled) > 0 && source.Info.DatasetMemory-sampled.average()*source.Info.Keys >= bigKeyBytes {
+	load.Uneven = len(sampled.big) > 0 || source.Info.DatasetMemory-sampled.average()*source.Info.Keys >= bigKeyBytes
+	if len(filled) > 0 && load.Uneven {
 		found = tally{}
 		deadline := time.Now().Add(searchBudget)
 		for chunk := range slices.Chunk(filled, int(max(1, readBatch*int64(len(filled))/load.Keys))) {
@@ -93,7 +78,14 @@ func Weigh(ctx context.Context, nodes *pool.Pool, source *topology.Member, slots
 		}
 		load.Unsearched = found.keys < load.Keys*9/10
 	}
-	load.Big, load.Bytes = found.big, found.bigBytes+found.average()*load.Keys
+	load.Big, load.KeyBytes = found.big, found.average()
+	if load.KeyBytes == 0 { // MEMORY USAGE is denied, or database 0 is empty.
+		load.KeyBytes = source.Info.UsedMemory / max(source.Info.Keys, 1)
+	}
+	load.Bytes = found.bigBytes + load.KeyBytes*load.Keys
+	if load.Unsearched { // The slots get their share of what was not found.
+		load.Bytes = max(load.Bytes, source.Info.DatasetMemory*load.Keys/max(source.Info.Keys, 1))
+	}
 	return load, nil
 }
 
@@ -118,7 +110,7 @@ func (t *tally) add(ctx context.Context, client *redis.Client, slots []int, perS
 	for _, reply := range replies {
 		keys = append(keys, reply.Val()...)
 	}
-	sizes, err := sizesOf(ctx, client, keys)
+	sizes, err := sizesOf(ctx, client, 0, keys)
 	for i, size := range sizes {
 		if size < bigKeyBytes {
 			t.keys, t.bytes = t.keys+1, t.bytes+size
@@ -129,4 +121,24 @@ func (t *tally) add(ctx context.Context, client *redis.Client, slots []int, perS
 	slices.SortFunc(t.big, func(a, b BigKey) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	t.big = t.big[:min(len(t.big), 3)]
 	return err
+}
+
+// sizesOf returns the bytes that each key takes: 0 if it is gone, or if asking is forbidden.
+func sizesOf(ctx context.Context, client *redis.Client, db int, keys []string) ([]int64, error) {
+	batch := client.Pipeline()
+	replies := make([]*redis.IntCmd, len(keys))
+	inDatabase(ctx, batch, db, func() {
+		for i, key := range keys {
+			replies[i] = batch.MemoryUsage(ctx, key)
+		}
+	})
+	_, _ = batch.Exec(ctx) // Each reply carries its own error.
+	sizes := make([]int64, len(keys))
+	for i, reply := range replies {
+		if err := reply.Err(); err != nil && !pool.IsReply(err) {
+			return nil, err
+		}
+		sizes[i] = reply.Val()
+	}
+	return sizes, nil
 }

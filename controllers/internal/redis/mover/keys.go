@@ -3,7 +3,6 @@ package mover
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,152 +10,172 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 )
 
 const (
 	// keysInHand bounds the key names held at once, and so the mover's memory.
-	keysInHand = 16384
-	// readsPerUnit is how many keys are listed or measured for the cost of moving one.
+	keysInHand = 32768
+	// readsPerUnit is how many keys are measured for the cost of moving one.
 	readsPerUnit = 3
+	// minMigrateTimeout lets a healthy target fork or write its nodes.conf meanwhile.
+	minMigrateTimeout = time.Second
 )
 
-// parcel is the keys of one MIGRATE command, which must share a slot.
+// parcel is the keys of one MIGRATE command.
 type parcel struct {
-	keys []string
+	keyList
 	cost int
 }
 
-// drain moves keys until the source, as a master, reports none in any of the slots.
+// drain returns once the source, still a master, has no key in the slots, and the target's
+// replicas have them all.
 func (c *classic) drain(ctx context.Context, slots []int) error {
-	for {
-		lists, err := c.list(ctx, slots)
-		if err != nil || len(lists) == 0 {
-			return err
-		}
-		sizes, err := c.measure(ctx, slices.Concat(lists...))
+	limit := max(1, min(keysInHand/len(slots), maxBurst))
+	for replicated := false; ; {
+		lists, err := listKeys(ctx, c.from, c.source, slots, limit)
 		if err != nil {
 			return err
 		}
-		for parcels := pack(lists, sizes, c.pace.burst); len(parcels) > 0; {
-			count, cost := 1, parcels[0].cost
-			for ; count < len(parcels) && cost+parcels[count].cost <= c.pace.burst; count++ {
-				cost += parcels[count].cost
-			}
-			if err := c.send(ctx, parcels[:count], cost); err != nil {
+		if len(lists) == 0 && replicated {
+			return c.stillMaster(ctx)
+		}
+		if err := c.sendAll(ctx, lists); err != nil {
+			return err
+		}
+		if replicated = !slices.ContainsFunc(lists, func(l keyList) bool { return len(l.keys) == limit }); replicated {
+			if err := c.awaitReplicas(ctx, c.leg); err != nil {
 				return err
 			}
-			parcels = parcels[count:]
 		}
 	}
 }
 
-// list returns some keys of each slot that has any.
-func (c *classic) list(ctx context.Context, slots []int) ([][]string, error) {
+// stillMaster waits out a planned failover of the source, whose replica would claim the window.
+func (c *classic) stillMaster(ctx context.Context) error {
 	batch := c.from.Pipeline()
-	replies := make([]*redis.StringSliceCmd, len(slots))
-	for i, slot := range slots {
-		replies[i] = batch.ClusterGetKeysInSlot(ctx, slot, max(1, min(keysInHand/len(slots), maxBurst)))
-	}
-	// An empty list means nothing from a node that has been failed over.
 	outlastPause(ctx, batch)
 	role := batch.Info(ctx, "replication")
 	if err := exec(ctx, batch); err != nil {
-		return nil, fmt.Errorf("list keys on %s: %w", c.source.Name, err)
+		return fmt.Errorf("INFO on %s: %w", c.source.Name, err)
 	}
 	if topology.ParseInfo(role.Val()).Replica {
-		return nil, fmt.Errorf("%s has become a replica", c.source.Name)
+		return fmt.Errorf("%s has become a replica", c.source.Name)
 	}
-	var lists [][]string
-	for _, reply := range replies {
-		if keys := reply.Val(); len(keys) > 0 {
-			lists = append(lists, keys)
-		}
-	}
-	return lists, nil
+	return nil
 }
 
-func (c *classic) measure(ctx context.Context, keys []string) ([]int64, error) {
-	var sizes []int64
-	for chunk := range slices.Chunk(keys, c.pace.burst*readsPerUnit) {
-		done := c.takeTurn()
-		measured, err := sizesOf(ctx, c.from, chunk)
-		done()
+func (c *classic) sendAll(ctx context.Context, lists []keyList) error {
+	pace := c.route.pace
+	for len(lists) > 0 {
+		// The keys are measured a few at a time, so that a long burst is heeded at once.
+		count, keys := 0, 0
+		for ; count < len(lists) && lists[count].db == lists[0].db && keys < pace.burst*readsPerUnit; count++ {
+			keys += len(lists[count].keys)
+		}
+		sizes, err := c.measure(ctx, lists[:count])
 		if err != nil {
-			return nil, fmt.Errorf("MEMORY USAGE on %s: %w", c.source.Name, err)
+			return err
 		}
-		sizes = append(sizes, measured...)
+		for parcels := pack(lists[:count], sizes, pace.parcel()); len(parcels) > 0; {
+			burst := nextBurst(parcels, pace.burst, c.commandsAtOnce())
+			if err := c.send(ctx, burst); err != nil {
+				return err
+			}
+			parcels = parcels[len(burst):]
+		}
+		lists = lists[count:]
 	}
-	return sizes, nil
+	return nil
 }
 
-// sizesOf returns the bytes that each key takes: 0 if it is gone, or if asking is forbidden.
-func sizesOf(ctx context.Context, client *redis.Client, keys []string) ([]int64, error) {
-	batch := client.Pipeline()
-	replies := make([]*redis.IntCmd, len(keys))
-	for i, key := range keys {
-		replies[i] = batch.MemoryUsage(ctx, key)
+// measure returns the size of each key, or takes all to be ordinary while nothing speaks against it.
+func (c *classic) measure(ctx context.Context, lists []keyList) ([]int64, error) {
+	var keys []string
+	for _, list := range lists {
+		keys = append(keys, list.keys...)
 	}
-	_, _ = batch.Exec(ctx) // Each reply carries its own error.
-	sizes := make([]int64, len(keys))
-	for i, reply := range replies {
-		if err := reply.Err(); err != nil && !pool.IsReply(err) {
-			return nil, err
-		}
-		sizes[i] = reply.Val()
+	if !c.route.pace.measures(len(keys)) {
+		return slices.Repeat([]int64{c.route.load.KeyBytes}, len(keys)), nil
+	}
+	sizes, err := sizesOf(ctx, c.from, lists[0].db, keys)
+	if err != nil {
+		return nil, fmt.Errorf("MEMORY USAGE on %s: %w", c.source.Name, err)
 	}
 	return sizes, nil
 }
 
 // pack cuts each slot's keys into parcels of bounded cost. A key over the bound travels alone.
-func pack(lists [][]string, sizes []int64, bound int) []parcel {
+func pack(lists []keyList, sizes []int64, bound int) []parcel {
 	var parcels []parcel
-	for _, keys := range lists {
+	for _, list := range lists {
 		first, cost := 0, commandCost
-		for i := range keys {
+		for i := range list.keys {
 			if i > first && cost+keyCost(sizes[i]) > bound {
-				parcels = append(parcels, parcel{keys[first:i], cost})
+				parcels = append(parcels, parcel{keyList{list.db, list.slot, list.keys[first:i]}, cost})
 				first, cost = i, commandCost
 			}
 			cost += keyCost(sizes[i])
 		}
-		parcels = append(parcels, parcel{keys[first:], cost})
-		sizes = sizes[len(keys):]
+		parcels = append(parcels, parcel{keyList{list.db, list.slot, list.keys[first:]}, cost})
+		sizes = sizes[len(list.keys):]
 	}
 	return parcels
 }
 
-func (c *classic) send(ctx context.Context, parcels []parcel, cost int) error {
+// nextBurst returns the parcels that are sent together, no two of one slot.
+func nextBurst(parcels []parcel, bound, most int) []parcel {
+	count, cost := 1, parcels[0].cost
+	for ; count < min(len(parcels), most) && parcels[count].slot != parcels[count-1].slot; count++ {
+		if cost += parcels[count].cost; cost > bound {
+			break
+		}
+	}
+	return parcels[:count]
+}
+
+// timeout is how long a whole burst may wait for the target. The source is deaf meanwhile, and
+// must hear again before its peers give up on it, or need its vote to replace that target.
+func (c *classic) timeout() time.Duration { return c.source.NodeTimeout * 2 / 3 }
+
+func (c *classic) commandsAtOnce() int {
+	if c.route.pace.timedOut {
+		return 1
+	}
+	return max(1, int(c.timeout()/minMigrateTimeout))
+}
+
+func (c *classic) send(ctx context.Context, parcels []parcel) error {
 	defer c.takeTurn()()
-	if err := c.fence(); err != nil {
+	if err := cmp.Or(c.fence(), c.targetTrouble()); err != nil {
 		return err
 	}
 	batch := c.from.Pipeline()
 	began := batch.Time(ctx)
-	var replies []*redis.Cmd
-	for _, p := range parcels {
-		replies = append(replies, batch.Do(ctx, c.migrate(p.keys)...))
-	}
+	replies, left := make([]*redis.Cmd, len(parcels)), make([]*redis.StringSliceCmd, len(parcels))
+	cost := 0
+	inDatabase(ctx, batch, parcels[0].db, func() {
+		for i, p := range parcels {
+			replies[i] = batch.Do(ctx, c.migrate(p.keyList, c.timeout()/time.Duration(len(parcels)))...)
+			// No client gets in between, so after a failure these are the keys that did not leave.
+			left[i] = batch.ClusterGetKeysInSlot(ctx, p.slot, len(p.keys))
+			cost += p.cost
+		}
+	})
 	ended, sent := batch.Time(ctx), time.Now()
 	_, _ = batch.Exec(ctx) // Each reply carries its own error.
 	waited, busy := time.Since(sent), ended.Val().Sub(began.Val())
 	if ended.Err() != nil { // TIME may be forbidden.
 		busy = waited / 2
 	}
-	c.pace.burstTook(cost, busy, waited)
+	c.route.pace.burstTook(cost, busy, waited)
 	var keys int64
 	var failure error
 	for i, reply := range replies {
-		err := reply.Err()
-		if redis.HasErrorPrefix(err, "IOERR") {
-			err = c.resend(ctx, parcels[i].keys)
-		}
-		switch {
-		case err == nil:
+		if err := reply.Err(); err != nil {
+			failure = cmp.Or(failure, c.failed(ctx, err, parcels[i].keyList, left[i].Val()))
+		} else {
 			keys += int64(len(parcels[i].keys))
-		case failure == nil:
-			failure = c.explain(err, parcels[i].keys[0])
 		}
 	}
 	c.moved(Classic, nil, keys)
@@ -164,14 +183,11 @@ func (c *classic) send(ctx context.Context, parcels []parcel, cost int) error {
 }
 
 // migrate builds the command. The source dials the target, so the address is the one it knows.
-func (c *classic) migrate(keys []string) []any {
+// It has no REPLACE: a key that the target holds already may be the only copy of its value.
+func (c *classic) migrate(list keyList, timeout time.Duration, options ...any) []any {
 	target, _ := c.source.View.Find(c.target.ID)
-	// The source is deaf while it waits. It must give up before its peers give up on it.
-	timeout := max(c.source.NodeTimeout*2/3, time.Second)
-	args := append(make([]any, 0, len(keys)+11), "migrate", target.IP, target.Port, "", 0, timeout.Milliseconds())
-	if !c.keepTarget {
-		args = append(args, "replace") // While the source has a key, its copy is the one clients use.
-	}
+	args := append(make([]any, 0, len(list.keys)+11), "migrate", target.IP, c.route.port, "", list.db, timeout.Milliseconds())
+	args = append(args, options...)
 	switch login := c.nodes.Credentials(c.target); {
 	case login.Password == "":
 	case strings.HasPrefix(c.source.Info.Version, "5."):
@@ -180,47 +196,33 @@ func (c *classic) migrate(keys []string) []any {
 		args = append(args, "auth2", cmp.Or(login.User, "default"), login.Password)
 	}
 	args = append(args, "keys")
-	for _, key := range keys {
-		args = append(args, key)
+	for i := range list.keys {
+		args = append(args, &list.keys[i]) // A pointer spares an allocation for each key.
 	}
 	return args
 }
 
-// resend follows a MIGRATE that timed out, after which a key can be on both nodes.
-// If a client deleted it meanwhile, the target's copy would come back to life. That
-// looks the same as a key that did move, so such keys are reported and kept.
-func (c *classic) resend(ctx context.Context, keys []string) error {
-	var unconfirmed []string
-	defer func() {
-		if len(unconfirmed) > 0 {
-			c.note("a MIGRATE from %s timed out, and %d keys left it unconfirmed, among them %.200q: one that a client deleted at that moment may live on in %s",
-				c.source.Name, len(unconfirmed), unconfirmed[:min(len(unconfirmed), 5)], c.target.Name)
-		}
-	}()
-	for _, key := range keys {
-		if err := c.fence(); err != nil {
-			return err
-		}
-		reply, err := c.from.Do(ctx, c.migrate([]string{key})...).Text()
-		if err != nil {
-			return err
-		}
-		if reply == "NOKEY" {
-			unconfirmed = append(unconfirmed, key)
-		}
-	}
-	return nil
-}
-
-func (c *classic) explain(err error, key string) error {
-	var fenced fenceError
+// failed deals with a MIGRATE that left some keys on the source.
+func (c *classic) failed(ctx context.Context, err error, sent keyList, left []string) error {
+	sent.keys = slices.DeleteFunc(left, func(key string) bool { return !slices.Contains(sent.keys, key) })
 	switch text := err.Error(); {
-	case errors.As(err, &fenced):
-		return err
+	case redis.HasErrorPrefix(err, "IOERR"):
+		// The target may still store them. It is asked nothing more until it answers a survey.
+		c.route.pace.timeOut()
+		c.mu.Lock()
+		c.unconfirmed = append(c.unconfirmed, sent)
+		c.aim.trouble = fmt.Errorf("%s does not answer %s", c.target.Name, c.source.Name)
+		c.mu.Unlock()
+		if err := c.remember(ctx, func(record *Record) { record.Unconfirmed = record.Unconfirmed.Union(topology.SlotsOf(sent.slot)) }); err != nil {
+			return err
+		}
 	case strings.Contains(text, "BUSYKEY"):
-		return refuse("%s and %s both hold keys of the slot of %.100q, and either copy may be the newer; compare them and delete one", c.source.Name, c.target.Name, key)
+		return c.settle(ctx, c.leg, []keyList{sent}, false)
 	case strings.Contains(text, "OOM"):
-		return refuse("%s is out of memory; raise its maxmemory, then run `ballast repair` to finish the open slots", c.target.Name)
+		return refuse("%s is out of memory; raise its maxmemory", c.target.Name)
+	case unreadable(err):
+		return refuse("%s (%s) cannot read a key of slot %d that %s (%s) sent; give both the same version and modules",
+			c.target.Name, c.target.Info.Server(), sent.slot, c.source.Name, c.source.Info.Server())
 	}
 	return fmt.Errorf("MIGRATE on %s: %w", c.source.Name, err)
 }

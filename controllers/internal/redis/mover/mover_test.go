@@ -152,7 +152,7 @@ func TestOpenSlotSurvivesFailover(t *testing.T) {
 		// With both ends failed over, Redis has no marker left and the moved key is a stray.
 		r.FailOver(r.Servers[3])
 		r.FailOver(r.Servers[4])
-		r.finish(moves, Options{})
+		r.finish(moves, Options{Record: &Record{Checked: span(500, 999)}})
 	})
 }
 
@@ -168,7 +168,7 @@ func TestRefusals(t *testing.T) {
 
 		r.b.Run("config", "set", "maxmemory", 1)
 		moves := r.plan(span(0, 99))
-		r.wantRefusal(r.run(moves, Options{Method: Classic}), "out of memory")
+		r.wantRefusal(r.run(moves, Options{Method: Classic}), "do not fit")
 		r.b.Run("config", "set", "maxmemory", 0)
 		r.finish(moves, Options{})
 
@@ -177,8 +177,10 @@ func TestRefusals(t *testing.T) {
 		r.a.Run("cluster", "setslot", slot, "stable")
 		r.b.Run("cluster", "setslot", slot, "stable")
 		moves = r.plan(span(5000, 5099))
-		r.wantRefusal(r.run(moves, Options{Method: Atomic}), "use --method auto")
-		r.finish(moves, Options{})
+		r.wantRefusal(r.run(moves, Options{}), "a move would revive or destroy")
+		// Where the move itself left it, the key is the only copy.
+		r.wantRefusal(r.run(moves, Options{Method: Atomic, Record: &Record{Checked: span(5000, 5099)}}), "use --method auto")
+		r.finish(moves, Options{Record: &Record{Checked: span(5000, 5099)}})
 	})
 }
 
@@ -260,7 +262,7 @@ func TestWeighFindsBigKeys(t *testing.T) {
 
 func TestBigKeysTravelAlone(t *testing.T) {
 	var got [][]string
-	for _, p := range pack([][]string{{"a", "big", "b", "c"}, {"d"}}, []int64{100, 20 << 20, 100, 100, 100}, 256) {
+	for _, p := range pack([]keyList{{keys: []string{"a", "big", "b", "c"}}, {slot: 1, keys: []string{"d"}}}, []int64{100, 20 << 20, 100, 100, 100}, 256) {
 		got = append(got, p.keys)
 	}
 	if fmt.Sprint(got) != "[[a] [big] [b c] [d]]" {
@@ -277,7 +279,7 @@ func TestPaceFollowsTheServer(t *testing.T) {
 		}
 		return time.Duration(p.burst) * perUnit
 	}
-	for _, perUnit := range []time.Duration{10 * time.Microsecond, time.Microsecond} {
+	for _, perUnit := range []time.Duration{4 * time.Microsecond, time.Microsecond} {
 		if stall := settle(perUnit); stall < burstTime*9/10 || stall > burstTime*11/10 {
 			t.Errorf("at %v a key, a burst stalls clients for %v", perUnit, stall)
 		}

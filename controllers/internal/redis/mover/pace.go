@@ -1,10 +1,6 @@
 package mover
 
-import (
-	"time"
-
-	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
-)
+import "time"
 
 // pace sizes the work of a classic move from how long the last piece took.
 //
@@ -17,43 +13,59 @@ type pace struct {
 	near      bool // the first round trip was short
 	window    int  // slots open at once
 	burst     int  // cost, in small keys, of the MIGRATE commands sent together
+	// uneven keys are all measured before they move. Others only after a long burst, and then toMeasure of them.
+	uneven    bool
+	toMeasure int
+	// timedOut gives each later MIGRATE the whole timeout, as its key may simply be slow to restore.
+	timedOut bool
 }
 
 const (
 	burstTime  = time.Millisecond
+	longBurst  = 100 * time.Millisecond
 	nearLink   = 3 * time.Millisecond
 	windowTime = 150 * time.Millisecond
 
-	minBurst, maxBurst = 64, 4096
+	minBurst, maxBurst = 128, 4096
+	// minParcel keeps a slot of small keys in one MIGRATE, since each costs both ends a wake-up.
+	minParcel = 512
 	// Each window costs every node a write of its nodes.conf. Where that is slow, a smaller
 	// window would be no shorter, and there would be many more of them.
 	minWindow, maxWindow = 16, 256
+	// sendersAtOnce is how many sources send a burst at the same time.
+	sendersAtOnce = 1
 
 	// Costs are in units of one small key.
 	commandCost  = 10
 	bytesPerUnit = 1024
 )
 
-func (r *run) paceOf(source *topology.Member, roundTrip time.Duration) *pace {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.paces[source.ID] == nil {
-		r.paces[source.ID] = &pace{roundTrip: roundTrip, near: roundTrip < nearLink, window: minWindow, burst: 256}
-	}
-	return r.paces[source.ID]
+func newPace(roundTrip time.Duration, load Load) *pace {
+	return &pace{roundTrip: roundTrip, near: roundTrip < nearLink, window: minWindow, burst: 256, uneven: load.Uneven}
 }
 
-// takeTurn keeps the bursts of several sources from queueing up at their target, in front of its
+// takeTurn keeps the bursts of many sources from queueing up at their target, in front of its
 // clients. Over a slow link the waiting spreads them out already.
 func (c *classic) takeTurn() (done func()) {
-	if !c.pace.near {
+	if !c.route.pace.near {
 		return func() {}
 	}
-	c.bursting.Lock()
-	return c.bursting.Unlock
+	c.sending <- struct{}{}
+	return func() { <-c.sending }
 }
 
 func keyCost(bytes int64) int { return 1 + int(bytes/bytesPerUnit) }
+
+func (p *pace) parcel() int { return max(p.burst, minParcel) }
+
+// measures reports whether the next keys are to be measured.
+func (p *pace) measures(keys int) bool {
+	wanted := p.uneven || p.toMeasure > 0
+	p.toMeasure = max(0, p.toMeasure-keys)
+	return wanted
+}
+
+func (p *pace) timeOut() { p.timedOut, p.uneven = true, true }
 
 // adapt moves size toward what would have taken the wanted time, at most by half.
 func adapt(size, used int, took, wanted time.Duration) int {
@@ -70,6 +82,9 @@ func (p *pace) burstTook(cost int, busy, waited time.Duration) {
 	p.roundTrip += (max(0, waited-busy) - p.roundTrip) / 8
 	wanted := burstTime + min(p.roundTrip/3, 8*burstTime)
 	p.burst = min(max(adapt(p.burst, cost, busy, wanted), minBurst), maxBurst)
+	if busy > longBurst {
+		p.toMeasure = keysInHand
+	}
 }
 
 func (p *pace) windowTook(slots int, took time.Duration) {

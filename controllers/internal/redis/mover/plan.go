@@ -1,5 +1,5 @@
 // Package mover moves slots between the masters of a live Redis Cluster. It can
-// be stopped at any moment, and a later run of the same plan rolls forward.
+// be stopped at any moment, and a later run of the same plan goes on from there.
 package mover
 
 import (
@@ -72,15 +72,33 @@ func refuse(format string, args ...any) error { return &Refusal{fmt.Sprintf(form
 
 // leg is what is left of a move, between the masters of the moment.
 type leg struct {
+	move           Move
 	source, target *topology.Member
 	slots          topology.Slots // still the source's
 	handed         topology.Slots // the target's already, but with a marker left
 }
 
+func slotsOfLegs(legs []leg) (slots topology.Slots) {
+	for _, l := range legs {
+		slots = slots.Union(l.slots)
+	}
+	return slots
+}
+
+// masterOfShard prefers a member that is a master to one that a member follows, as Redis moves
+// replicas between shards; and then the one promoted last, as the one that it replaced may be back.
 func masterOfShard(cluster *topology.Cluster, ids []string) *topology.Member {
+	rank := func(m *topology.Member) int {
+		rank := 2 * min(len(m.Slots), 1)
+		if slices.Contains(ids, m.ID) {
+			rank++
+		}
+		return rank
+	}
 	var found *topology.Member
 	for _, id := range ids {
-		if m := cluster.MasterOf(id); m != nil && (found == nil || len(found.Slots) == 0 && len(m.Slots) > 0) {
+		m := cluster.MasterOf(id)
+		if m != nil && (found == nil || cmp.Or(rank(m)-rank(found), cmp.Compare(m.Epoch, found.Epoch)) > 0) {
 			found = m
 		}
 	}
@@ -110,7 +128,7 @@ func remaining(cluster *topology.Cluster, moves []Move) ([]leg, error) {
 		if strayed := left.Without(source.Slots); len(strayed) > 0 {
 			return nil, refuse("%s no longer serves %s, which the plan takes from it; plan again", source.Name, strayed.Brief())
 		}
-		next := leg{source: source, target: target, slots: left, handed: handed}
+		next := leg{move: move, source: source, target: target, slots: left, handed: handed}
 		if err := next.checkMarkers(cluster); err != nil {
 			return nil, err
 		}
@@ -152,4 +170,34 @@ func nextRound(legs []leg, open topology.Slots) []leg {
 		legs = urgent
 	}
 	return slices.DeleteFunc(slices.Clone(legs), func(l leg) bool { return l.target != legs[0].target })
+}
+
+// Begun returns the part of some moves that is done or under way.
+func Begun(cluster *topology.Cluster, moves []Move) []Move {
+	var begun []Move
+	for _, move := range moves {
+		if target := masterOfShard(cluster, move.To); target != nil {
+			if move.Slots = move.Slots.Intersect(target.Slots.Union(cluster.Open()).Union(cluster.InJobs())); len(move.Slots) > 0 {
+				begun = append(begun, move)
+			}
+		}
+	}
+	return begun
+}
+
+// After returns a cluster as it will be once some moves are done.
+func After(cluster *topology.Cluster, moves []Move) *topology.Cluster {
+	after := *cluster
+	after.Members = nil
+	for _, m := range cluster.Members {
+		changed := *m
+		changed.Slots = m.Slots.Without(SlotsOf(moves))
+		for _, move := range moves {
+			if masterOfShard(cluster, move.To) == m {
+				changed.Slots = changed.Slots.Union(move.Slots)
+			}
+		}
+		after.Members = append(after.Members, &changed)
+	}
+	return &after
 }

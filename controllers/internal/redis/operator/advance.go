@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
@@ -76,7 +77,7 @@ func (t *tending) ripe() bool {
 	return ripe || t.verdict.write != nil
 }
 
-func (t *tending) work(ctx context.Context, fence func() error, unfinished error) error {
+func (t *tending) work(ctx context.Context, locks operation.Locks, unfinished error) error {
 	for range stepsPerPass {
 		if err := t.look(ctx); err != nil {
 			return err
@@ -91,7 +92,7 @@ func (t *tending) work(ctx context.Context, fence func() error, unfinished error
 			return err
 		}
 		var waiting notYet
-		if err := t.act(ctx, fence); errors.As(err, &waiting) {
+		if err := t.act(ctx, locks); errors.As(err, &waiting) {
 			t.report(state.Progress{Detail: state.Clean(t.verdict.text + ": " + string(waiting))})
 			return nil
 		} else if err != nil {
@@ -101,8 +102,8 @@ func (t *tending) work(ctx context.Context, fence func() error, unfinished error
 	return nil
 }
 
-func (t *tending) act(ctx context.Context, fence func() error) error {
-	if err := fence(); err != nil {
+func (t *tending) act(ctx context.Context, locks operation.Locks) error {
+	if err := locks.Err(); err != nil {
 		return err
 	}
 	if t.verdict.write != nil {
@@ -115,8 +116,8 @@ func (t *tending) act(ctx context.Context, fence func() error) error {
 	edited, stop := t.watchForEdit(ctx)
 	defer stop()
 	var meter admin.Meter
-	err := t.take(ctx, t.name, t.charge, t.verdict.cluster, *t.verdict.step, cmp.Or(doingIn[t.verdict.phase], "repairing"), mover.Options{
-		Fence: fence, Stop: edited, Progress: func(p mover.Progress) { t.report(meter.Read(p, time.Now())) },
+	err := t.take(ctx, t.name, t.charge, t.verdict.cluster, *t.verdict.step, cmp.Or(doingIn[t.verdict.phase], "repairing"), locks, mover.Options{
+		Rules: mover.Rules{MoveRisks: t.resource.risks()}, Stop: edited, Progress: func(p mover.Progress) { t.report(meter.Read(p, time.Now())) },
 	})
 	if errors.Is(err, mover.ErrStopped) {
 		return nil
@@ -195,6 +196,7 @@ func (t *tending) look(ctx context.Context) error {
 	if invalid = cmp.Or(invalid, err); invalid == nil {
 		invalid = objects.checkEdit(t.resource)
 	}
+	objects.readBudgets(ctx, t.env.Client, t.resource)
 	cluster, err := t.survey(ctx, objects)
 	if err != nil {
 		return err
@@ -248,21 +250,25 @@ func (t *tending) writeStatus(ctx context.Context) error {
 	if next.same(t.resource.Status) {
 		return nil
 	}
-	type operation struct {
+	return t.patchStatus(ctx, t.resource, next)
+}
+
+func (o *Operator) patchStatus(ctx context.Context, r *redisResource, next status) error {
+	type patchOperation struct {
 		Op    string `json:"op"`
 		Path  string `json:"path"`
 		Value any    `json:"value"`
 	}
 	// Naming the version that was read makes the write fail if there is a newer one.
-	patch, err := json.Marshal([]operation{{"replace", "/metadata/resourceVersion", t.resource.ResourceVersion}, {"add", "/status", next}})
+	patch, err := json.Marshal([]patchOperation{{"replace", "/metadata/resourceVersion", r.ResourceVersion}, {"add", "/status", next}})
 	if err != nil {
 		return err
 	}
-	written, err := t.env.Client.Dynamic.Resource(servedAt).Namespace(t.name.Namespace).
-		Patch(ctx, t.name.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager}, "status")
+	written, err := o.env.Client.Dynamic.Resource(servedAt).Namespace(r.Namespace).
+		Patch(ctx, r.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager}, "status")
 	if err != nil {
-		return fmt.Errorf("write the status of redis/%s: %w", t.name.Name, err)
+		return fmt.Errorf("write the status of redis/%s: %w", r.Name, err)
 	}
-	t.resource.Status, t.resource.ResourceVersion = next, written.GetResourceVersion()
+	r.Status, r.ResourceVersion = next, written.GetResourceVersion()
 	return nil
 }

@@ -1,10 +1,12 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -33,7 +35,9 @@ type verdict struct {
 	waiting bool
 	refused bool
 	// shaped means that the cluster has the shards and pods that the spec asks for.
-	shaped  bool
+	shaped bool
+	// lost is a loss of data that nobody has acknowledged.
+	lost    string
 	cluster *topology.Cluster
 }
 
@@ -64,12 +68,12 @@ type situation struct {
 	*owned
 	client  *kube.Client // for the steps, when they run
 	cluster *topology.Cluster
-	// told has the run ids of the servers that know the new password.
-	told map[string]bool
+	// told has the password that each server was last taught, by run id.
+	told map[string]string
 }
 
 func (s situation) decide() verdict {
-	v := verdict{phase: s.phase(), cluster: s.cluster}
+	v := verdict{phase: s.phase(), cluster: s.cluster, lost: s.loss().Message}
 	expected := 0
 	for _, set := range s.sets {
 		if set.DeletionTimestamp != nil {
@@ -77,7 +81,10 @@ func (s situation) decide() verdict {
 		}
 		expected += int(*set.Spec.Replicas)
 	}
-	if w := s.nextWrite(s.redisResource); w != nil {
+	if v = s.startAOF(v); v.acts() || v.waiting {
+		return v
+	}
+	if w := cmp.Or(s.startInParallel(), s.nextWrite(s.redisResource)); w != nil {
 		return v.doing(w)
 	}
 	for _, set := range s.sets {
@@ -93,6 +100,9 @@ func (s situation) decide() verdict {
 	if _, rotating := s.rotating(); rotating {
 		secret := &corev1.Secret{ObjectMeta: s.meta(s.Name, nil), Data: map[string][]byte{passwordKey: []byte(s.current())}}
 		return v.doing(secretWrite(s.password, secret))
+	}
+	if w := s.budgetWrite(s.redisResource); w != nil {
+		return v.doing(w)
 	}
 	v.phase, v.text = phaseRunning, "the server answers"
 	if s.isCluster() {
@@ -144,7 +154,7 @@ func (s situation) reshape(v verdict) verdict {
 		return v
 	}
 	decision := admin.Reshape(s.cluster, admin.Shape{
-		Shards: int(s.size()), Replicas: 1, Leaving: s.leaving,
+		Shards: int(s.size()), Replicas: 1, Leaving: s.leaving, WasFormed: s.Status.ClusterSize > 0,
 		// Once the size is reached, weights that someone has set are left alone.
 		Even: v.phase == phaseCreating || v.phase == phaseAdding || v.phase == phaseDeleting,
 		// With no claims, nothing that a lost pod held can ever come back.
@@ -240,27 +250,51 @@ func (s situation) roll(v verdict) verdict {
 	if !s.isCluster() {
 		return v.doing(restart(outdated[0], "with the new spec"))
 	}
-	for _, pod := range outdated {
-		if m := s.cluster.Named(pod.Name); m != nil && m.InSync() {
-			return v.doing(restart(pod, "a replica, with the new spec"))
+	names := make([]string, len(outdated))
+	for i, pod := range outdated {
+		names[i] = pod.Name
+	}
+	name, first, wait := admin.NextRestart(s.cluster, names)
+	switch {
+	case wait != nil:
+		return v.waitingFor("%v", wait)
+	case first != nil:
+		return v.taking(*first)
+	}
+	w := restart(outdated[slices.Index(names, name)], "a replica, with the new spec")
+	if m := s.cluster.Named(name); s.Spec.Storage != nil && strings.HasPrefix(m.NodesFile, "/node-conf/") {
+		// It would come back with its keys and no identity, and claim their slots.
+		return v.taking(admin.NewStep(w.text+", emptied as its nodes.conf is not on its volume", func(ctx context.Context, session *admin.Session) error {
+			if err := session.Empty(ctx, s.cluster, m); err != nil {
+				return err
+			}
+			return w.run(ctx, s.client)
+		}))
+	}
+	return v.doing(w)
+}
+
+// startInParallel replaces a StatefulSet that starts a pod only once the one before is Ready.
+// No pod of a cluster is Ready alone. The next look makes the StatefulSet again, around its pods.
+func (s situation) startInParallel() *write {
+	for _, role := range s.roles() {
+		if set := s.sets[role]; set != nil && s.isCluster() && set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement {
+			return &write{text: fmt.Sprintf("Replace StatefulSet %s, keeping its pods, so that they start in parallel", set.Name), run: func(ctx context.Context, c *kube.Client) error {
+				return deleteKeepingPods(ctx, c, set)
+			}}
 		}
 	}
-	master := s.cluster.Named(outdated[0].Name)
-	if master == nil {
-		return v.waitingFor("%s is being replaced", outdated[0].Name)
-	}
-	replica, err := admin.Successor(s.cluster, master, func(*topology.Member) bool { return true })
-	if err != nil {
-		return v.waitingFor("%v", err)
-	}
-	return v.taking(admin.SwitchOver(master, replica))
+	return nil
 }
 
 // spreadPassword has running servers accept the new password beside the old, so
 // that old and new pods replicate from each other while they are replaced.
 func (s situation) spreadPassword(v verdict) verdict {
 	old, rotating := s.rotating()
-	untold := topology.Filter(slices.Concat(s.cluster.Members, s.cluster.Outsiders), func(m *topology.Member) bool { return !s.told[m.Info.RunID] })
+	untold := topology.Filter(slices.Concat(s.cluster.Members, s.cluster.Outsiders), func(m *topology.Member) bool {
+		known, told := s.told[m.Info.RunID]
+		return !told || known != s.current()
+	})
 	if !rotating || len(untold) == 0 {
 		return v
 	}
@@ -269,7 +303,7 @@ func (s situation) spreadPassword(v verdict) verdict {
 			return err
 		}
 		for _, m := range untold {
-			s.told[m.Info.RunID] = true
+			s.told[m.Info.RunID] = s.current()
 		}
 		return nil
 	}))

@@ -30,6 +30,12 @@ const (
 	configFile = "/etc/ballast/redis.conf"
 	// opstreeConfigFile is where that image's entrypoint looks for more settings.
 	opstreeConfigFile = "/etc/redis/external.conf.d/redis-additional.conf"
+
+	// joinedAndInSync passes on a replica that follows its master, and on a master with slots or a replica.
+	// ballast reaches pods that are not Ready, so a cluster still forms.
+	joinedAndInSync = `redis-cli cluster info | grep -q cluster_state:ok && ` +
+		`{ redis-cli info replication | grep -q master_link_status:up || redis-cli cluster nodes | grep -q 'myself,master.* connected [0-9]' || ` +
+		`redis-cli info replication | tr -d '\r\n' | grep -q 'role:master.*state=online'; }`
 )
 
 // usesOpstree reports whether the image builds its own configuration from variables.
@@ -187,19 +193,24 @@ func (r *redisResource) server(role string, hasPassword bool) corev1.Container {
 			{Name: "POD_IP", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIP"}}},
 		},
 	}
-	if r.Spec.Storage != nil {
+	if r.imageKeepsFiles() {
 		c.Env = append(c.Env, corev1.EnvVar{Name: "PERSISTENCE_ENABLED", Value: "true"})
+	}
+	if r.usesOpstree() && r.isCluster() { // Its own choice is outside the volume, and the node's identity would go with the pod.
+		c.Env = append(c.Env, corev1.EnvVar{Name: "NODE_CONF_DIR", Value: "/data"})
 	}
 	if hasPassword {
 		c.Env = append(c.Env, r.passwordVariable("REDIS_PASSWORD"), r.passwordVariable("REDISCLI_AUTH"))
 	}
-	// Ready must not need a formed cluster, or none would form. Live must not need
-	// an answer, or a long load would be killed over and over.
+	// Live must not need an answer, or a long load would be killed over and over.
 	path, ready := configFile, []string{"sh", "-c", "redis-cli ping | grep -q PONG"}
 	if r.usesOpstree() {
 		path, ready = opstreeConfigFile, []string{"bash", "/usr/bin/healthcheck.sh"}
 	} else if c.Args = []string{configFile}; r.isCluster() {
 		c.Args = append(c.Args, "--cluster-announce-ip", "$(POD_IP)")
+	}
+	if r.isCluster() {
+		ready = []string{"sh", "-c", joinedAndInSync}
 	}
 	c.VolumeMounts = []corev1.VolumeMount{{Name: c.Name, MountPath: "/data"}, {Name: "config", MountPath: path, SubPath: role + ".conf", ReadOnly: true}}
 	c.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: ready}}, PeriodSeconds: 5, TimeoutSeconds: 5}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -40,7 +41,7 @@ func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, 
 		v, err := o.advance(ctx, name, allowed, narrator.say)
 		switch {
 		case err == nil && v.done():
-			return state.Outcome{Message: fmt.Sprintf("redis/%s is running: %s", name.Name, v.text)}, nil
+			return state.Outcome{Message: strings.Join(append([]string{fmt.Sprintf("redis/%s is running: %s", name.Name, v.text)}, o.takeHarm(name, v)...), ". But ")}, nil
 		case (err == nil || isHeld(err)) && v.phase == phaseFailed:
 			return state.Outcome{}, fmt.Errorf("redis/%s has failed: %s", name.Name, v.text)
 		case err == nil:
@@ -58,6 +59,19 @@ func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, 
 			return state.Outcome{}, err
 		}
 	}
+}
+
+// takeHarm returns what was lost or put at risk on the way to a verdict.
+func (o *Operator) takeHarm(name state.Name, v verdict) []string {
+	t := o.tend(name, nil, nil)
+	t.Lock()
+	defer t.Unlock()
+	harm := t.harm
+	t.harm = nil
+	if v.lost != "" {
+		harm = append(harm, v.lost)
+	}
+	return harm
 }
 
 // reported reads how far another operator says it has come.

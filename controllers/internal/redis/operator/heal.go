@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
@@ -24,7 +25,7 @@ const (
 func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, error) {
 	key := chargeKey{Name: name, healed: true}
 	set, found := o.env.Cache.StatefulSets().Get(name.Namespace, name.Name)
-	if !found || set.Annotations[healAnnotation] != "true" || !o.env.Policy.Handed(state.SystemRedis) {
+	if !found || o.finder.Off() || set.Annotations[healAnnotation] != "true" || !o.env.Policy.Handed(state.SystemRedis) {
 		return o.drop(key), nil
 	}
 	if o.mirrored() {
@@ -44,13 +45,13 @@ func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, er
 		}
 		return healEvery, nil
 	}
-	err = o.locked(ctx, name.Namespace, c.workloads, "healing "+name.Name, func(ctx context.Context, fence func() error, unfinished error) error {
+	err = o.locked(ctx, name.Namespace, c.workloads, "healing "+name.Name, func(ctx context.Context, locks operation.Locks, unfinished error) error {
 		if cluster, err = c.nodes.Survey(ctx); err != nil {
 			return err
 		}
 		rules.OnlyAddresses = unfinished != nil
 		if step, ripe := c.patience.Ripe(admin.Repair(cluster, rules), time.Now()); ripe {
-			return o.take(ctx, name, c, cluster, step, "repairing", mover.Options{Fence: fence})
+			return o.take(ctx, name, c, cluster, step, "repairing", locks, mover.Options{})
 		}
 		return unfinished
 	})

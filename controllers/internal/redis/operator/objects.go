@@ -9,6 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -25,6 +26,8 @@ type owned struct {
 	sets             map[string]*appsv1.StatefulSet // by role, of either mode
 	services         map[string]*corev1.Service     // by name
 	pods             []*corev1.Pod                  // from the cache
+	budgets          []policyv1.PodDisruptionBudget // all in the namespace
+	budgetsUnread    error
 }
 
 // refusal is a spec that cannot be carried out until someone changes something.
@@ -102,7 +105,7 @@ func (o *owned) checkEdit(r *redisResource) error {
 			return refuse("the storage class of spec.storage cannot change, as that means new volumes: change it back")
 		}
 	}
-	return nil
+	return o.checkFileNames(r)
 }
 
 // rotating returns the password that is being replaced, if one is.

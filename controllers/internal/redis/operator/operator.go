@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ballast-ops/ballast/controllers/internal/confirmed"
+	"github.com/ballast-ops/ballast/controllers/internal/operation"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/mover"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
@@ -33,6 +34,8 @@ const (
 	whileBusy = 300 * time.Millisecond
 	// Moving slots holds a worker for as long as it takes, so there are many.
 	workers = 16
+	// originalLease is the original operator's leader election. Its Deployment has no label of its own.
+	originalLease = "6cab913b.cloud.tencent.com"
 )
 
 // Activity hears what is being done to some workloads. An empty name means that it has ended.
@@ -67,7 +70,11 @@ type charge struct {
 	patience   admin.Patience
 	stuck      stuck
 	recorded   string // the last step that went into the log
-	told       map[string]bool
+	told       map[string]string
+	// moved is what the moves of this process have to remember.
+	moved mover.Record
+	// harm is what those moves could not prevent, until a command has said it.
+	harm []string
 }
 
 // New makes an operator that does nothing until Watch, or until a proposal is carried out.
@@ -75,9 +82,9 @@ func New(env *system.Env, finder *pods.Finder, activity Activity) *Operator {
 	o := &Operator{
 		env: env, finder: finder, activity: activity, charges: map[chargeKey]*charge{},
 		turns:    system.NewTurns(env, state.SystemRedis, 2*time.Second),
-		original: kube.NewDetector(env.Client, kube.Signs{Deployment: "app=redis-operator"}),
+		original: kube.NewDetector(env.Client, kube.Signs{Lease: originalLease, Deployment: "app=redis-operator"}),
 	}
-	env.Workers.Go("redis operator connections", func(ctx context.Context) {
+	env.Workers.GoSupport("redis operator connections", func(ctx context.Context) {
 		<-ctx.Done()
 		o.mu.Lock()
 		defer o.mu.Unlock()
@@ -96,7 +103,7 @@ func (o *Operator) chargeOf(key chargeKey, workloads []string) *charge {
 		if c != nil {
 			c.nodes.Close()
 		}
-		c = &charge{nodes: pool.New(o.finder.Config(key.Namespace, workloads...)), workloads: workloads, found: time.Now(), told: map[string]bool{}}
+		c = &charge{nodes: pool.New(o.finder.Config(key.Namespace, workloads...)), workloads: workloads, found: time.Now(), told: map[string]string{}}
 		o.charges[key] = c
 	}
 	return c
@@ -204,6 +211,9 @@ func (o *Operator) standsBack(ctx context.Context) (string, error) {
 		o.ownsCRD, o.crdRead = owns, time.Now()
 		o.mu.Unlock()
 	}
+	if o.finder.Off() {
+		return "", pods.ErrDialOff
+	}
 	if owns {
 		return "", nil
 	}
@@ -229,7 +239,7 @@ func confirmedID(object metav1.Object) confirmed.ID {
 func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, error) {
 	object, found := o.Resources().Get(name.Namespace, name.Name)
 	handed := o.env.Policy.Handed(state.SystemRedis)
-	if !found || !o.env.Policy.Writes() || !handed && !o.env.Confirmed.Has(confirmedID(object)) {
+	if !found || o.finder.Off() || !o.env.Policy.Writes() || !handed && !o.env.Confirmed.Here(confirmedID(object)) {
 		return o.drop(chargeKey{Name: name}), nil
 	}
 	if o.mirrored() {
@@ -246,7 +256,7 @@ func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, er
 	if o.env.Store.SetMode(mode); why != "" {
 		return time.Minute, nil
 	}
-	allowed := func(live metav1.Object) bool { return handed || o.env.Confirmed.Has(confirmedID(live)) }
+	allowed := func(live metav1.Object) bool { return handed || o.env.Confirmed.Here(confirmedID(live)) }
 	v, err := o.advance(ctx, name, allowed, func(state.Progress) {})
 	switch {
 	case errors.Is(err, errGone) || errors.Is(err, errEdited):
@@ -269,7 +279,7 @@ func isHeld(err error) bool {
 
 // locked runs work under the locks that operations take. It is told of an operation that
 // is unfinished, and may then only restore addresses, which that operation needs too.
-func (o *Operator) locked(ctx context.Context, namespace string, workloads []string, purpose string, work func(ctx context.Context, fence func() error, unfinished error) error) error {
+func (o *Operator) locked(ctx context.Context, namespace string, workloads []string, purpose string, work func(ctx context.Context, locks operation.Locks, unfinished error) error) error {
 	return o.turns.Do(ctx, namespace, func(ctx context.Context) error {
 		locks, err := o.env.Operations.TryLock(ctx, namespace, workloads, purpose)
 		if err != nil {
@@ -288,12 +298,12 @@ func (o *Operator) locked(ctx context.Context, namespace string, workloads []str
 				unfinished = &kube.HeldError{Holder: j.AskedBy, Purpose: fmt.Sprintf("the interrupted %s; finish it with %s", j.Name.Name, j.Hint("resume"))}
 			}
 		}
-		return work(ctx, locks.Err, unfinished)
+		return work(ctx, locks, unfinished)
 	})
 }
 
-// take carries out a step under the lock in the nodes.
-func (o *Operator) take(ctx context.Context, name state.Name, c *charge, cluster *topology.Cluster, step admin.Step, doing string, options mover.Options) error {
+// take carries out a step under the lock in the nodes. When ctx ends, a move finishes its open slots first.
+func (o *Operator) take(ctx context.Context, name state.Name, c *charge, cluster *topology.Cluster, step admin.Step, doing string, locks operation.Locks, options mover.Options) error {
 	lock, err := c.nodes.Lock(ctx, cluster, "reconciler,"+kube.Person())
 	if err != nil {
 		return err
@@ -303,14 +313,27 @@ func (o *Operator) take(ctx context.Context, name state.Name, c *charge, cluster
 	o.activity(name.Namespace, c.workloads, doing, nil)
 	defer o.activity(name.Namespace, c.workloads, "", nil)
 	session := &admin.Session{Nodes: c.nodes, Options: options}
-	session.Fence = func() error { return cmp.Or(options.Fence(), lock.Check()) }
+	session.Fence = func() error { return cmp.Or(locks.Err(), lock.Check()) }
 	session.Note = func(note string) { o.record(name, c, note) }
 	session.Progress = func(p mover.Progress) {
 		if o.activity(name.Namespace, c.workloads, doing, p.Moving); options.Progress != nil {
 			options.Progress(p)
 		}
 	}
-	return session.Take(ctx, step)
+	session.GivingUp = func(ctx context.Context, slots topology.Slots) error { return o.RecordLoss(ctx, name, slots) }
+	session.Record = &c.moved
+	stop, forget := admin.EitherEnds(ctx, options.Stop)
+	defer forget()
+	session.Stop = stop
+	ctx, release := locks.WithGrace(ctx)
+	defer release()
+	err = session.Take(ctx, step)
+	for _, harm := range c.moved.Harm() {
+		o.record(name, c, harm)
+		c.harm = append(c.harm[max(0, len(c.harm)-4):], harm)
+	}
+	c.moved = mover.Record{Runs: c.moved.Runs, Unsaved: c.moved.Unsaved && len(c.moved.Reloaded) == 0}
+	return err
 }
 
 func (o *Operator) record(name state.Name, c *charge, text string) {

@@ -6,16 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
+	"strconv"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/ballast-ops/ballast/controllers/internal/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -69,11 +68,20 @@ func (o *Operator) ProposeApply(ctx context.Context, document system.Document) (
 }
 
 // ProposeSize plans a new number of shards.
-func (o *Operator) ProposeSize(ctx context.Context, live *unstructured.Unstructured, shards int) (*system.Proposal, error) {
+func (o *Operator) ProposeSize(ctx context.Context, live *unstructured.Unstructured, shards int, risks state.MoveRisks) (*system.Proposal, error) {
 	if r, _ := decode(live); !r.isCluster() {
 		return nil, fmt.Errorf("redis/%s is not in cluster mode, so it has no shards", r.Name)
 	}
+	if risks.AcceptFewerCopies {
+		return nil, fmt.Errorf("redis/%s gives each shard its replica before any slot moves: leave --accept-fewer-copies out", live.GetName())
+	}
 	return o.proposeEdit(ctx, kube.NameOf(live), live, func(object *unstructured.Unstructured) error {
+		annotations := object.GetAnnotations()
+		delete(annotations, evictionAnnotation)
+		if risks.AcceptEviction {
+			annotations = labels.Merge(annotations, labels.Set{evictionAnnotation: strconv.Itoa(shards)})
+		}
+		object.SetAnnotations(annotations)
 		return unstructured.SetNestedField(object.Object, int64(shards), "spec", "size")
 	})
 }
@@ -119,6 +127,8 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 	if why != "" {
 		plan.Steps = []string{"Write the resource, and watch its status."}
 		plan.Warnings = append(plan.Warnings, "ballast does not do the work itself: "+why+".")
+	} else if err := cmp.Or(o.checkShrink(ctx, &plan, after, objects), o.describeHandEdits(ctx, &plan, live, after, objects)); err != nil {
+		return nil, err
 	}
 	if len(claims) > 0 {
 		describeGrowth(&plan, claims, after.storageSize())
@@ -168,75 +178,4 @@ func (o *Operator) save(ctx context.Context, c change, dryRun []string) (saved *
 		return err
 	})
 	return saved, err
-}
-
-// describe plans an edit. live is nil if the resource is new, which its StatefulSets need not be.
-func describe(live *unstructured.Unstructured, after *redisResource, objects *owned) state.Plan {
-	plan := state.Plan{Title: "Update redis/" + after.Name, Target: state.Ref{Kind: state.KindRedis, Namespace: after.Namespace, Name: after.Name}}
-	switch {
-	case len(objects.sets) == 0:
-		describeCreation(&plan, after)
-	case live == nil:
-		plan.Title = "Create redis/" + after.Name
-		plan.Warnings = []string{"Its StatefulSets exist already, and are taken over. Their pods restart only if they differ from this spec."}
-		describeEdit(&plan, after, objects, objects.mostPods(), true)
-	default:
-		before, _ := decode(live)
-		describeEdit(&plan, after, objects, cmp.Or(before.Status.ClusterSize, before.size()), podsDiffer(before, after))
-	}
-	return plan
-}
-
-func addStep(plan *state.Plan, format string, args ...any) {
-	plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...))
-}
-
-func describeCreation(plan *state.Plan, r *redisResource) {
-	plan.Title = fmt.Sprintf("Create redis/%s: one server of %s", r.Name, r.Spec.Global.Image)
-	addStep(plan, "Create its Secrets, Services and StatefulSets (%s).", state.Some(r.workloads(), 2))
-	if r.isCluster() {
-		plan.Title = fmt.Sprintf("Create redis/%s: %d shards of %s, each with a replica", r.Name, r.size(), r.Spec.Global.Image)
-		addStep(plan, "Join the %d pods into a cluster.", 2*r.size())
-		admin.GuardLeap(plan, r.Name, 0, int(r.size()))
-	}
-	if r.Spec.Storage == nil {
-		plan.Warnings = append(plan.Warnings, "It has no spec.storage: a pod that is deleted or evicted comes back empty.")
-	}
-}
-
-func podsDiffer(before, after *redisResource) bool {
-	return slices.ContainsFunc(after.roles(), func(role string) bool {
-		return string(before.config(role, "")) != string(after.config(role, "")) ||
-			!equality.Semantic.DeepEqual(before.statefulSet(role, 1, false, "").Spec.Template, after.statefulSet(role, 1, false, "").Spec.Template)
-	})
-}
-
-func describeEdit(plan *state.Plan, r *redisResource, objects *owned, sizeNow int32, newPods bool) {
-	if r.isCluster() && sizeNow != r.size() {
-		plan.Title = fmt.Sprintf("Scale redis/%s from %d to %d shards", r.Name, sizeNow, r.size())
-		if r.size() > sizeNow {
-			admin.GuardLeap(plan, r.Name, int(sizeNow), int(r.size()))
-			addStep(plan, "Add %d pods, join them as masters and replicas, and even out the slots.", 2*(r.size()-sizeNow))
-		} else {
-			plan.TypedName = r.Name
-			addStep(plan, "Move masters into the pods that stay, drain the other shards, and remove %d pods. No claim is deleted.", 2*(sizeNow-r.size()))
-		}
-	}
-	newPassword := objects.current() != objects.wanted
-	if restarts := newPods || newPassword; restarts && r.isCluster() {
-		addStep(plan, "Restart the replicas one at a time, hand each master over to its replica, and restart the old masters.")
-	} else if restarts {
-		plan.TypedName = r.Name
-		addStep(plan, "Restart the server, which is down meanwhile.")
-		if r.Spec.Storage == nil {
-			plan.Warnings = append(plan.Warnings, "It has no spec.storage, so it comes back empty.")
-		}
-	}
-	if newPassword {
-		plan.Warnings = append(plan.Warnings, "The password changes. Each pod accepts the old one too, until it restarts.")
-	}
-	if len(objects.tooSmall(r)) > 0 {
-		addStep(plan, "Grow every claim to %s, and then replace the StatefulSets with no pod restarting.", r.storageSize())
-	}
-	addStep(plan, "Go on until it matches its spec and every server answers.")
 }

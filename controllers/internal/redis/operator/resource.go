@@ -8,6 +8,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,6 +35,8 @@ const (
 
 	// passwordAnnotation names a Secret whose key "password" is used in place of spec.global.password.
 	passwordAnnotation = "ballast.ops/password-secret"
+	// evictionAnnotation, set to the resource's size, lets the moves toward that size evict keys.
+	evictionAnnotation = "ballast.ops/accept-eviction"
 	// maxNameLength leaves room for "-standalone" and a revision's hash in a label value.
 	maxNameLength = 40
 )
@@ -148,6 +151,9 @@ func (r *redisResource) validate() error {
 	case r.Annotations[passwordAnnotation] == r.Name:
 		return fmt.Errorf("the annotation %s names the Secret that the reconciler writes: keep the password in one with another name", passwordAnnotation)
 	}
+	if err := r.checkImage(); err != nil {
+		return err
+	}
 	if _, err := s.Global.Resources.parse(); err != nil {
 		return fmt.Errorf("spec.global.resources.%w", err)
 	}
@@ -213,6 +219,10 @@ func (r *resources) parse() (parsed corev1.ResourceRequirements, err error) {
 	}
 	parsed.Requests, parsed.Limits = list("requests", r.Requests), list("limits", r.Limits)
 	return parsed, err
+}
+
+func (r *redisResource) risks() state.MoveRisks {
+	return state.MoveRisks{AcceptEviction: r.Annotations[evictionAnnotation] == strconv.Itoa(int(r.size()))}
 }
 
 func (r *redisResource) isCluster() bool { return r.Spec.Mode == modeCluster }

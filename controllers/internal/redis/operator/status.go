@@ -110,6 +110,9 @@ func statusOf(r *redisResource, v verdict, now time.Time) status {
 		}
 		next.Conditions = append(next.Conditions, fresh)
 	}
+	if lost := r.Status.condition(conditionLost); lost.Type != "" {
+		next.Conditions = append(next.Conditions, lost)
+	}
 	return next
 }
 

@@ -48,10 +48,14 @@ func growStorage(r *redisResource, objects *owned, v verdict) verdict {
 		case waiting != "":
 			return notYet(waiting)
 		}
-		options := metav1.NewPreconditionDeleteOptions(string(set.UID))
-		options.PropagationPolicy = ptr.To(metav1.DeletePropagationOrphan)
-		return c.AppsV1().StatefulSets(set.Namespace).Delete(ctx, set.Name, *options)
+		return deleteKeepingPods(ctx, c, set)
 	}})
+}
+
+func deleteKeepingPods(ctx context.Context, c *kube.Client, set *appsv1.StatefulSet) error {
+	options := metav1.NewPreconditionDeleteOptions(string(set.UID))
+	options.PropagationPolicy = ptr.To(metav1.DeletePropagationOrphan)
+	return c.AppsV1().StatefulSets(set.Namespace).Delete(ctx, set.Name, *options)
 }
 
 // notYet is a write that has done what it can for now, and says what it waits for.

@@ -84,6 +84,17 @@ func (o *owned) nextWrite(r *redisResource) *write {
 	return nil
 }
 
+// differsFromSpec reports whether a role's pod template was written for another spec, or by an older ballast.
+func (o *owned) differsFromSpec(r *redisResource, role string) bool {
+	live := o.sets[role]
+	if live == nil || o.config == nil {
+		return false
+	}
+	wanted := r.statefulSet(role, 1, o.current() != "", o.config.Annotations[revisionAnnotation])
+	stamp(&wanted.ObjectMeta, wanted.Spec.Template)
+	return live.Annotations[appliedAnnotation] != wanted.Annotations[appliedAnnotation]
+}
+
 // podsOf returns how many pods a role has. Only a drained cluster may have fewer,
 // so a StatefulSet that is made again keeps every pod that its namesake left.
 func (o *owned) podsOf(r *redisResource, role string) (count int32) {

@@ -61,12 +61,22 @@ func readAccess(ctx context.Context, client corev1client.CoreV1Interface, pod *c
 	found.port = c.port(ctx, config, secure)
 	var err error
 	if secure {
-		found.credentials.TLS, err = peerTLS(
-			cmp.Or(login["ca.crt"], c.file(ctx, cmp.Or(config["tls-ca-cert-file"], c.env(ctx, "REDIS_TLS_CA_FILE", "VALKEY_TLS_CA_FILE", "REDIS_TLS_CA_KEY")))),
-			cmp.Or(login["tls.crt"], c.file(ctx, cmp.Or(config["tls-client-cert-file"], config["tls-cert-file"], c.env(ctx, "REDIS_TLS_CERT_FILE", "VALKEY_TLS_CERT_FILE", "REDIS_TLS_CERT")))),
-			cmp.Or(login["tls.key"], c.file(ctx, cmp.Or(config["tls-client-key-file"], config["tls-key-file"], c.env(ctx, "REDIS_TLS_KEY_FILE", "VALKEY_TLS_KEY_FILE", "REDIS_TLS_CERT_KEY")))))
+		found.credentials.TLS, err = c.clientTLS(ctx, config, login)
 	}
 	return found, cmp.Or(c.err, err)
+}
+
+func (c *container) clientTLS(ctx context.Context, config settings, login map[string]string) (*tls.Config, error) {
+	caFile := cmp.Or(config["tls-ca-cert-file"], c.env(ctx, "REDIS_TLS_CA_FILE", "VALKEY_TLS_CA_FILE", "REDIS_TLS_CA_CERT", "REDIS_TLS_CA_KEY"))
+	certFile := cmp.Or(config["tls-cert-file"], config["tls_cert_file"], c.env(ctx, "REDIS_TLS_CERT_FILE", "VALKEY_TLS_CERT_FILE", "REDIS_TLS_CERT"))
+	keyFile := cmp.Or(config["tls-key-file"], config["tls_key_file"], c.env(ctx, "REDIS_TLS_KEY_FILE", "VALKEY_TLS_KEY_FILE", "REDIS_TLS_CERT_KEY"))
+	ca := cmp.Or(login["ca.crt"], c.file(ctx, caFile))
+	if ca == "" && certFile != "" { // A server that names no CA, as Dragonfly, is known by the certificate in its Secret.
+		ca = c.file(ctx, path.Join(path.Dir(certFile), "ca.crt")) + "\n" + c.file(ctx, certFile)
+	}
+	return peerTLS(ca,
+		cmp.Or(login["tls.crt"], c.file(ctx, cmp.Or(config["tls-client-cert-file"], certFile))),
+		cmp.Or(login["tls.key"], c.file(ctx, cmp.Or(config["tls-client-key-file"], keyFile))))
 }
 
 // runsSomethingElse spots a Redis image that is used for its client or its sentinel.
@@ -83,21 +93,21 @@ func (c *container) login(ctx context.Context, config settings) (user, password 
 	if password := config["requirepass"]; password != "" && !strings.HasPrefix(password, "$(cat ") {
 		return "", password
 	}
-	password = c.env(ctx, "REDIS_PASSWORD", "VALKEY_PASSWORD", "REDIS_DEFAULT_PASSWORD", "REDISCLI_AUTH", "VALKEYCLI_AUTH")
+	password = c.env(ctx, "REDIS_PASSWORD", "VALKEY_PASSWORD", "REDIS_DEFAULT_PASSWORD", "REDISCLI_AUTH", "VALKEYCLI_AUTH", "DFLY_requirepass")
 	if file := c.env(ctx, "REDIS_PASSWORD_FILE", "VALKEY_PASSWORD_FILE"); password == "" && file != "" {
 		password = strings.TrimRight(c.file(ctx, file), "\r\n")
 	}
 	if password == "" { // Replicas must get in too.
 		return config["masteruser"], config["masterauth"]
 	}
-	return c.env(ctx, "REDIS_USERNAME", "REDIS_USER", "REDIS_DEFAULT_USER"), password
+	return c.env(ctx, "REDIS_USERNAME", "REDIS_USER", "REDIS_DEFAULT_USER", "VALKEY_USER"), password
 }
 
 func (c *container) usesTLS(ctx context.Context, config settings) bool {
 	if port := config["tls-port"]; port != "" && port != "0" {
 		return config["port"] == "0" || config["tls-cluster"] == "yes"
 	}
-	return slices.Contains([]string{"yes", "true"}, c.env(ctx, "REDIS_TLS_ENABLED", "VALKEY_TLS_ENABLED", "TLS_MODE"))
+	return slices.Contains(c.words(), "--tls") || slices.Contains([]string{"yes", "true"}, c.env(ctx, "REDIS_TLS_ENABLED", "VALKEY_TLS_ENABLED", "TLS_MODE"))
 }
 
 func (c *container) port(ctx context.Context, config settings, secure bool) int {
@@ -105,7 +115,8 @@ func (c *container) port(ctx context.Context, config settings, secure bool) int 
 	if secure {
 		text = cmp.Or(config["tls-port"], c.env(ctx, "REDIS_TLS_PORT_NUMBER", "VALKEY_TLS_PORT_NUMBER"))
 	}
-	if port, err := strconv.Atoi(text); err == nil && port > 0 {
+	// OT-Container-Kit's has either meaning. One that a Service injects is not in the spec.
+	if port, err := strconv.Atoi(cmp.Or(text, c.env(ctx, "REDIS_PORT"))); err == nil && port > 0 {
 		return port
 	}
 	return declaredPort(c.spec)

@@ -3,6 +3,7 @@ package pods
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -170,7 +171,10 @@ func (c *container) settings(ctx context.Context) settings {
 	found := settings{}
 	words := c.words()
 	for i, word := range words {
-		if name, isFlag := strings.CutPrefix(word, "--"); isFlag && name != "include" && i+1 < len(words) {
+		name, isFlag := strings.CutPrefix(word, "--")
+		if name, value, joined := strings.Cut(name, "="); isFlag && joined { // as Dragonfly takes them
+			found[name] = value
+		} else if isFlag && name != "include" && i+1 < len(words) {
 			found[name] = words[i+1]
 			// Only the settings that lead in are looked up, so that no other Secret is read.
 			if match := reference.FindStringSubmatch(words[i+1]); match != nil && leadsIn(name) {
@@ -178,6 +182,9 @@ func (c *container) settings(ctx context.Context) settings {
 			}
 		} else if strings.HasSuffix(word, ".conf") && (i == 0 || words[i-1] != "--cluster-config-file") {
 			found.readFile(word, func(name string) string { return c.file(ctx, name) }, 0)
+			if c.file(ctx, word) == "" {
+				maps.Copy(found, c.generated(ctx, word))
+			}
 		}
 	}
 	return found

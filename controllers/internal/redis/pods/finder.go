@@ -25,6 +25,9 @@ import (
 // ErrNotRunning marks a pod that Kubernetes itself says is not serving.
 var ErrNotRunning = errors.New("not running")
 
+// ErrDialOff marks a pod that ballast has been told not to connect to.
+var ErrDialOff = errors.New("--redis-dial is off, so ballast connects to no Redis pod")
+
 // rereadAfter is how soon a way in that failed is worked out again.
 const rereadAfter = 2 * time.Second
 
@@ -32,9 +35,7 @@ const rereadAfter = 2 * time.Second
 type Finder struct {
 	client *kube.Client
 	cache  *kube.Cache
-	direct bool
-	// off reads no login, and gives no endpoint that can be dialled.
-	off bool
+	dial   string
 
 	mu     sync.Mutex
 	access map[types.UID]*knownAccess
@@ -48,13 +49,16 @@ type knownAccess struct {
 	doubted bool
 }
 
-// NewFinder makes a finder for a value of --redis-dial.
+// NewFinder makes a finder that reaches pods as --redis-dial says: "direct", "off", or else by port-forward.
 func NewFinder(client *kube.Client, cache *kube.Cache, dial string) *Finder {
-	return &Finder{client: client, cache: cache, direct: dial == "direct", off: dial == "off"}
+	return &Finder{client: client, cache: cache, dial: dial}
 }
 
 // Direct reports whether pods are dialled without the API server.
-func (f *Finder) Direct() bool { return f.direct }
+func (f *Finder) Direct() bool { return f.dial == "direct" }
+
+// Off reports whether no pod is dialled, and no Secret read for its password.
+func (f *Finder) Off() bool { return f.dial == "off" }
 
 // Pods returns the cached pods of a namespace that look like Redis servers.
 func (f *Finder) Pods(ctx context.Context, namespace string) ([]*corev1.Pod, error) {
@@ -103,7 +107,7 @@ func (f *Finder) Config(namespace string, workloads ...string) pool.Config {
 			return err
 		},
 	}
-	if !f.direct {
+	if !f.Direct() {
 		config.Dial = func(ctx context.Context, e pool.Endpoint) (net.Conn, error) {
 			_, text, _ := net.SplitHostPort(e.Address)
 			port, _ := strconv.Atoi(text)
@@ -172,8 +176,8 @@ func (f *Finder) endpoint(ctx context.Context, pod *corev1.Pod) pool.Endpoint {
 	if endpoint.Err = whyNotRunning(pod); endpoint.Err != nil {
 		return endpoint
 	}
-	if f.off {
-		endpoint.Err = errors.New("not asked, since --redis-dial is off")
+	if f.Off() {
+		endpoint.Err = ErrDialOff
 		return endpoint
 	}
 	known := f.known(pod.UID)

@@ -18,6 +18,8 @@ const (
 	defaultPort = 6379
 	// ResourceLabel, on the pods of a Redis resource that ballast runs, holds the resource's name.
 	ResourceLabel = "ballast.ops/redis"
+	// ValkeyOperator is the Installation.Operator of valkey-operator's pods.
+	ValkeyOperator = "Valkey"
 )
 
 var (
@@ -37,10 +39,19 @@ func Server(pod *corev1.Pod) *corev1.Container {
 	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "Job" {
 		return nil
 	}
+	if pod.Labels[ResourceLabel] != "" {
+		for i, c := range pod.Spec.Containers {
+			if c.Name == pod.Labels["app"] {
+				return &pod.Spec.Containers[i]
+			}
+		}
+	}
 	for i, c := range pod.Spec.Containers {
 		image := imageName(c.Image)
 		listens := slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.ContainerPort == defaultPort })
-		if (serverName.MatchString(image) || serverName.MatchString(c.Name) || listens) && !notAServer.MatchString(image+" "+c.Name) {
+		// Charts name the container after the release, which may be called oauth2-proxy.
+		surely := serverName.MatchString(image) && (listens || slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.Name == "tcp-redis" }))
+		if surely || (serverName.MatchString(image) || serverName.MatchString(c.Name) || listens) && !notAServer.MatchString(image+" "+c.Name) {
 			return &pod.Spec.Containers[i]
 		}
 	}
@@ -92,6 +103,8 @@ func installationOf(pod *corev1.Pod) Installation {
 		return Installation{Name: labels[ResourceLabel], Resource: true}
 	case labels["redis_setup_type"] != "":
 		return Installation{Name: app, Operator: "OT-Container-Kit"}
+	case labels["valkey.io/cluster"] != "":
+		return Installation{Name: labels["valkey.io/cluster"], Operator: ValkeyOperator}
 	case labels["apps.kubeblocks.io/component-name"] != "":
 		return Installation{Name: instance, Operator: "KubeBlocks"}
 	case hasRole && labels["app"] == Workload(pod) && slices.Contains([]string{"master", "slave", "standalone"}, labels["role"]):

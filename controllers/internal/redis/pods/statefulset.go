@@ -15,7 +15,7 @@ import (
 
 // RunsServers reports whether a StatefulSet's pods look like Redis servers.
 func RunsServers(set *appsv1.StatefulSet) bool {
-	return Server(&corev1.Pod{Spec: set.Spec.Template.Spec}) != nil
+	return Server(&corev1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}) != nil
 }
 
 // Count returns how many pods a StatefulSet asks for.

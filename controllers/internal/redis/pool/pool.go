@@ -82,6 +82,11 @@ var errClosed = errors.New("the connections to Redis are closed")
 
 // Pool is safe for use by several goroutines.
 type Pool struct {
+	*connections
+	askTimeout time.Duration
+}
+
+type connections struct {
 	config Config
 	token  string // in the name of every connection, so that a successor can cut them
 
@@ -96,6 +101,8 @@ type node struct {
 	// What the server can do is asked once for each of its runs. Guarded by Pool.mu.
 	runID  string
 	atomic topology.Atomic
+	// timeouts counts the surveys in a row that it has not answered. Guarded by Pool.mu.
+	timeouts int
 }
 
 // New returns a pool that dials nothing until it is used.
@@ -103,7 +110,12 @@ func New(config Config) *Pool {
 	if config.Dial == nil {
 		config.Dial = dialDirect
 	}
-	return &Pool{config: config, token: strings.ToLower(rand.Text()[:12]), nodes: map[string]*node{}}
+	return &Pool{&connections{config: config, token: strings.ToLower(rand.Text()[:12]), nodes: map[string]*node{}}, askTimeout}
+}
+
+// WithSurveyTimeout returns the same pool, with surveys that wait less long for a silent node.
+func (p *Pool) WithSurveyTimeout(timeout time.Duration) *Pool {
+	return &Pool{p.connections, min(timeout, askTimeout)}
 }
 
 func dialDirect(ctx context.Context, endpoint Endpoint) (net.Conn, error) {
@@ -117,6 +129,16 @@ func (p *Pool) Close() {
 	p.closed = true
 	for _, n := range p.nodes {
 		_ = n.client.Close()
+	}
+}
+
+// Disconnect ends the commands that wait for a server. Later ones dial it again.
+func (p *Pool) Disconnect(m *topology.Member) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if old := p.nodes[m.Name]; old != nil && !p.closed {
+		_ = old.client.Close()
+		p.nodes[m.Name] = &node{Endpoint: old.Endpoint, client: redis.NewClient(p.options(old.Endpoint)), timeouts: old.timeouts}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -93,7 +94,7 @@ func (p *Pool) askAll(ctx context.Context, endpoints []Endpoint) []*topology.Mem
 	var asking sync.WaitGroup
 	for i, endpoint := range endpoints {
 		asking.Go(func() {
-			m := &topology.Member{Name: endpoint.Name, Address: endpoint.Address, Host: endpoint.Host, MemoryLimit: endpoint.MemoryLimit}
+			m := &topology.Member{Name: endpoint.Name, Address: endpoint.Address, Host: endpoint.Host, Instance: endpoint.Instance, MemoryLimit: endpoint.MemoryLimit}
 			err := p.ask(ctx, endpoint, m)
 			if redis.IsAuthError(err) && endpoint.OldPassword != "" {
 				endpoint.Password = endpoint.OldPassword
@@ -130,29 +131,47 @@ func (p *Pool) ask(ctx context.Context, endpoint Endpoint, m *topology.Member) e
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	timeout := p.timeoutFor(n)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err = p.read(ctx, n, m)
 	if err != nil && !IsReply(err) && ctx.Err() == nil {
 		// An idle connection may have died with an earlier run of the server.
 		err = p.read(ctx, n, m)
 	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("no answer within %s (%w)", askTimeout, err)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) {
+		n.timeouts++
+		return fmt.Errorf("no answer within %s (%w)", timeout.Round(time.Millisecond), err)
 	}
+	n.timeouts = 0
 	return err
+}
+
+// timeoutFor keeps a node that hangs from slowing every survey of a pool that is in a hurry.
+// Each eighth has the whole timeout, so that one which is only slow is heard again.
+func (p *Pool) timeoutFor(n *node) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.askTimeout < askTimeout && n.timeouts%8 != 0 {
+		return p.askTimeout / 8
+	}
+	return p.askTimeout
 }
 
 func (p *Pool) read(ctx context.Context, n *node, m *topology.Member) error {
 	batch := n.client.Pipeline()
 	info := batch.Info(ctx)
 	save, timeout := batch.ConfigGet(ctx, "save"), batch.ConfigGet(ctx, "cluster-node-timeout")
+	nodesFile := batch.ConfigGet(ctx, "cluster-config-file")
 	if _, err := batch.Exec(ctx); info.Val() == "" {
 		return cmp.Or(info.Err(), err, errors.New("INFO is empty"))
 	}
 	m.Info = topology.ParseInfo(info.Val())
 	m.MemoryLimit = cmp.Or(m.Info.MaxMemory, m.MemoryLimit)
 	m.ConfigKnown, m.Snapshots = save.Err() == nil, save.Val()["save"] != ""
+	m.NodesFile = nodesFile.Val()["cluster-config-file"]
 	m.NodeTimeout = 15 * time.Second
 	if ms, err := strconv.Atoi(timeout.Val()["cluster-node-timeout"]); err == nil {
 		m.NodeTimeout = time.Duration(ms) * time.Millisecond

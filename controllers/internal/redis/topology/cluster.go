@@ -121,6 +121,11 @@ func (c *Cluster) ReplicasOf(id string) []*Member {
 	return Filter(c.Members, func(m *Member) bool { return !m.IsMaster() && m.MasterID == id })
 }
 
+// InSyncWith returns the replicas that hold a master's data and follow its writes.
+func (c *Cluster) InSyncWith(master *Member) []*Member {
+	return Filter(c.ReplicasOf(master.ID), (*Member).InSync)
+}
+
 // MasterOf returns the present master of the shard that a node is in, or nil.
 func (c *Cluster) MasterOf(id string) *Member {
 	m := c.Member(id)

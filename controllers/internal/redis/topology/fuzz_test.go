@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -11,7 +12,7 @@ func FuzzParseInfo(f *testing.F) {
 	f.Add("cluster_state:ok\r\nused_memory:5\r\ndb0:keys=5,expires=0\r\ndb3:keys=2,expires=1")
 	f.Fuzz(func(t *testing.T, reply string) {
 		info := ParseInfo(reply)
-		if other := ParseInfo(strings.ReplaceAll(reply, "\n", "\r\n")); other != info {
+		if other := ParseInfo(strings.ReplaceAll(reply, "\n", "\r\n")); !reflect.DeepEqual(other, info) {
 			t.Fatalf("its line ends change %+v into %+v", info, other)
 		}
 		if info.Replica != (info.MasterAddress != "") {

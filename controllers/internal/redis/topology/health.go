@@ -6,16 +6,26 @@ import (
 	"maps"
 	"net"
 	"slices"
+	"time"
 )
 
 // Serving returns why the cluster is not fit to be changed, or nil. A node that
 // the cluster has given up on and that leaves no slot behind does not count.
 func (c *Cluster) Serving() error {
+	return c.serving(func(Node) bool { return true })
+}
+
+// MastersServing is Serving for work that cannot wait for a replica.
+func (c *Cluster) MastersServing() error {
+	return c.serving(func(n Node) bool { return len(n.Slots) > 0 })
+}
+
+func (c *Cluster) serving(counts func(Node) bool) error {
 	if len(c.Members) == 0 {
 		return c.whyNoMembers()
 	}
 	for _, node := range c.Missing() {
-		if len(node.Slots) > 0 || !node.Failed() {
+		if counts(node) && (len(node.Slots) > 0 || !node.Failed()) {
 			return fmt.Errorf("%s does not answer", c.Describe(node))
 		}
 	}
@@ -25,7 +35,7 @@ func (c *Cluster) Serving() error {
 	if misplaced := c.Misplaced(); len(misplaced) > 0 {
 		return fmt.Errorf("the cluster holds old addresses for %s", Names(misplaced))
 	}
-	if suspected := c.suspected(); len(suspected) > 0 {
+	if suspected := Filter(c.suspected(), func(m *Member) bool { return counts(m.Node) }); len(suspected) > 0 {
 		return fmt.Errorf("%s cannot be reached by the other nodes", Names(suspected))
 	}
 	if down := Filter(c.Owners(), func(m *Member) bool { return !m.StateOK }); len(down) > 0 {
@@ -88,6 +98,37 @@ func (c *Cluster) Describe(node Node) string {
 		return "node " + ShortID(node.ID)
 	}
 	return fmt.Sprintf("node %s at %s", ShortID(node.ID), node.Address())
+}
+
+// RefusesConnections reports whether every other master has lost its link to a node and cannot
+// make another. That is how a process that has died looks, and one that hangs does not.
+func (c *Cluster) RefusesConnections(id string) bool {
+	return c.Member(id) == nil && len(c.Owners()) > 0 && !slices.ContainsFunc(c.Owners(), func(m *Member) bool {
+		line, known := m.View.Find(id)
+		return !known || line.Linked
+	})
+}
+
+// AwaitsPong reports whether some member has pinged a node and has no answer yet.
+func (c *Cluster) AwaitsPong(id string) bool {
+	return slices.ContainsFunc(c.Members, func(m *Member) bool {
+		line, known := m.View.Find(id)
+		return known && (line.PingSent != 0 || !line.Linked)
+	})
+}
+
+// SilentFor returns how long ago a member last heard from a node.
+func (c *Cluster) SilentFor(id string) time.Duration {
+	var silences []time.Duration
+	for _, m := range c.Members {
+		if line, _ := m.View.Find(id); line.PongRecv > 0 {
+			silences = append(silences, m.Info.Now.Sub(time.UnixMilli(line.PongRecv)))
+		}
+	}
+	if len(silences) == 0 {
+		return 0
+	}
+	return slices.Min(silences)
 }
 
 // Unheard is an open slot whose owner has changed without its importer noticing.

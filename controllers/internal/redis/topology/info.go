@@ -2,8 +2,10 @@ package topology
 
 import (
 	"net"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Info holds the fields of an INFO reply that ballast acts on.
@@ -11,21 +13,39 @@ type Info struct {
 	Valkey         bool
 	Version        string
 	RunID          string
+	Uptime         time.Duration
+	Now            time.Time // by the server's clock
 	ClusterEnabled bool
 	Loading        bool
-	Replica        bool
-	MasterAddress  string
-	MasterLinkUp   bool
-	Replicas       int    // connected replicas
-	ReplicationID  string // shared by a master and the replicas in step with it
-	Offset         int64
-	Keys           int64 // over all databases, hidden ones included
-	OtherDatabases bool  // some key lives outside database 0
-	UsedMemory     int64
-	DatasetMemory  int64
-	MaxMemory      int64 // 0 when unlimited
-	AOF            bool
-	Saving         bool // a snapshot or an AOF rewrite is running or due
+	Redirections   int64 // MOVED replies so far
+
+	Replica       bool
+	MasterAddress string
+	MasterLinkUp  bool
+	// LinkDownFor is how long ago a replica lost its master. It is negative if it never had a link.
+	LinkDownFor   time.Duration
+	Replicas      int    // connected replicas
+	ReplicationID string // shared by a master and the replicas in step with it
+	// FormerReplicationID is that of the master that this one replaced.
+	FormerReplicationID string
+	Offset              int64
+
+	Keys      int64 // over all databases, hidden ones included
+	Databases []int // those that hold keys, in rising order
+	Libraries int   // of Redis Functions
+
+	UsedMemory    int64
+	DatasetMemory int64
+	MaxMemory     int64 // 0 when unlimited
+	Evicts        bool  // at MaxMemory it drops keys, where it might refuse writes
+	EvictedKeys   int64
+
+	AOF              bool
+	Saving           bool // a snapshot or an AOF rewrite is running or due
+	SnapshotFailed   bool // the last one
+	AOFRewriteFailed bool // the last one
+	// StartedEmpty is known to be true only of a server that has loaded no key from any file.
+	StartedEmpty bool
 }
 
 // Fields splits a reply made of "name:value" lines.
@@ -49,18 +69,32 @@ func ParseInfo(reply string) Info {
 	info := Info{
 		Version:        f["redis_version"],
 		RunID:          f["run_id"],
+		Uptime:         time.Duration(number(f["uptime_in_seconds"])) * time.Second,
+		Now:            time.UnixMicro(number(f["server_time_usec"])),
 		ClusterEnabled: f["cluster_enabled"] == "1",
 		Loading:        f["loading"] == "1",
-		Replica:        f["role"] == "slave",
-		MasterLinkUp:   f["master_link_status"] == "up",
-		Replicas:       int(number(f["connected_slaves"])),
-		ReplicationID:  f["master_replid"],
-		Offset:         number(f["master_repl_offset"]),
-		UsedMemory:     number(f["used_memory"]),
-		DatasetMemory:  number(f["used_memory_dataset"]),
-		MaxMemory:      number(f["maxmemory"]),
-		AOF:            f["aof_enabled"] == "1",
-		Saving:         f["rdb_bgsave_in_progress"] == "1" || f["aof_rewrite_in_progress"] == "1" || f["aof_rewrite_scheduled"] == "1",
+		Redirections:   number(strings.TrimPrefix(f["errorstat_MOVED"], "count=")),
+
+		Replica:             f["role"] == "slave",
+		MasterLinkUp:        f["master_link_status"] == "up",
+		LinkDownFor:         time.Duration(number(f["master_link_down_since_seconds"])) * time.Second,
+		Replicas:            int(number(f["connected_slaves"])),
+		ReplicationID:       f["master_replid"],
+		FormerReplicationID: f["master_replid2"],
+		Offset:              number(f["master_repl_offset"]),
+
+		Libraries:     int(number(f["number_of_libraries"])),
+		UsedMemory:    number(f["used_memory"]),
+		DatasetMemory: number(f["used_memory_dataset"]),
+		MaxMemory:     number(f["maxmemory"]),
+		Evicts:        number(f["maxmemory"]) > 0 && f["maxmemory_policy"] != "noeviction",
+		EvictedKeys:   number(f["evicted_keys"]),
+
+		AOF:              f["aof_enabled"] == "1",
+		Saving:           f["rdb_bgsave_in_progress"] == "1" || f["aof_rewrite_in_progress"] == "1" || f["aof_rewrite_scheduled"] == "1",
+		SnapshotFailed:   f["rdb_last_bgsave_status"] == "err",
+		AOFRewriteFailed: f["aof_last_bgrewrite_status"] == "err",
+		StartedEmpty:     f["rdb_last_load_keys_loaded"] == "0" && f["aof_enabled"] == "0",
 	}
 	// Valkey reports a fixed redis_version for the sake of old clients.
 	if version := f["valkey_version"]; version != "" {
@@ -73,9 +107,10 @@ func ParseInfo(reply string) Info {
 		if counts, ok := strings.CutPrefix(value, "keys="); ok && strings.HasPrefix(name, "db") {
 			keys, _, _ := strings.Cut(counts, ",")
 			info.Keys += number(keys)
-			info.OtherDatabases = info.OtherDatabases || name != "db0"
+			info.Databases = append(info.Databases, int(number(name[len("db"):])))
 		}
 	}
+	slices.Sort(info.Databases)
 	return info
 }
 
@@ -86,3 +121,6 @@ func (i Info) Server() string {
 	}
 	return "Redis " + i.Version
 }
+
+// ReplicatesOpenSlots reports whether a promoted replica knows which slots its master had open.
+func (i Info) ReplicatesOpenSlots() bool { return i.Valkey && !strings.HasPrefix(i.Version, "7.") }

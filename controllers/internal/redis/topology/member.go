@@ -44,15 +44,18 @@ type Member struct {
 	Name    string // its pod, or its address where there is none
 	Address string // where it runs now, whatever its peers believe
 	Host    string // its Kubernetes node, if known
-	Err     error  // why it could not be read; the fields below are then empty
+	// Instance is the UID of its pod, if it has one.
+	Instance string
+	Err      error // why it could not be read; the fields below are then empty
 
 	Node        // its own line; empty outside cluster mode
 	View        View
 	Info        Info
-	StateOK     bool  // cluster_state:ok
-	Snapshots   bool  // RDB save points are configured
-	ConfigKnown bool  // CONFIG GET is allowed
-	MemoryLimit int64 // maxmemory, else its container's limit, else 0
+	StateOK     bool   // cluster_state:ok
+	Snapshots   bool   // RDB save points are configured
+	ConfigKnown bool   // CONFIG GET is allowed
+	MemoryLimit int64  // maxmemory, else its container's limit, else 0
+	NodesFile   string // cluster-config-file
 	NodeTimeout time.Duration
 	Atomic      Atomic
 	Jobs        []Job // active ones only
@@ -74,6 +77,21 @@ func (m *Member) Blank() bool { return m.Empty() && len(m.View) == 1 }
 
 // InSync reports whether a replica holds its master's data and follows its writes.
 func (m *Member) InSync() bool { return m.Info.Replica && m.Info.MasterLinkUp && !m.Info.Loading }
+
+// HoldsKeys reports whether a server has keys, or is loading some.
+func (m *Member) HoldsKeys() bool { return m.Info.Keys > 0 || m.Info.Loading }
+
+// Redundant reports whether a server has no key that its master lacks.
+func (m *Member) Redundant() bool { return !m.HoldsKeys() || m.InSync() }
+
+// FollowedUntil reports whether a replica still had its master's stream some time ago.
+func (m *Member) FollowedUntil(ago time.Duration) bool {
+	// The server counts in whole seconds.
+	return m.InSync() || m.Info.Replica && !m.Info.Loading && m.Info.LinkDownFor >= 0 && m.Info.LinkDownFor <= ago+time.Second
+}
+
+// SnapshotsOnly reports whether a restart may load an old snapshot.
+func (m *Member) SnapshotsOnly() bool { return !m.Info.AOF && (m.Snapshots || !m.ConfigKnown) }
 
 // Persistence is "aof", "rdb", "aof+rdb", "none", or "unknown" where CONFIG is denied.
 func (m *Member) Persistence() string {

@@ -80,7 +80,7 @@ func TestSlotsAreASet(t *testing.T) {
 
 func TestParseInfoSeesThroughValkeysVersion(t *testing.T) {
 	info := ParseInfo("# Server\r\nredis_version:7.2.4\r\nvalkey_version:9.1.0\r\nrole:slave\r\nmaster_host:fd00::5\r\nmaster_port:6379\r\ndb0:keys=5,expires=0\r\ndb3:keys=2,expires=1\r\n")
-	if info.Server() != "Valkey 9.1.0" || info.Keys != 7 || !info.OtherDatabases || info.MasterAddress != "[fd00::5]:6379" {
+	if info.Server() != "Valkey 9.1.0" || info.Keys != 7 || len(info.Databases) != 2 || info.MasterAddress != "[fd00::5]:6379" {
 		t.Fatalf("got %+v", info)
 	}
 }

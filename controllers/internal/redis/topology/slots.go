@@ -44,6 +44,27 @@ func merge(ranges []Range) Slots {
 	return set
 }
 
+// KeySlot returns the slot of a key that has no hash tag, or of a tag: its CRC16 (XMODEM).
+func KeySlot(tag string) int {
+	var crc uint16
+	for _, b := range []byte(tag) {
+		crc ^= uint16(b) << 8
+		for range 8 {
+			crc = crc<<1 ^ 0x1021*(crc>>15)
+		}
+	}
+	return int(crc) % SlotCount
+}
+
+// TagOf returns a hash tag that puts a key into a slot.
+func TagOf(slot int) string {
+	for n := int64(0); ; n++ {
+		if tag := strconv.FormatInt(n, 36); KeySlot(tag) == slot {
+			return "{" + tag + "}"
+		}
+	}
+}
+
 // Count returns the number of slots in the set.
 func (s Slots) Count() int {
 	count := 0
