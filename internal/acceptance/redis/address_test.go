@@ -28,11 +28,9 @@ func TestAddressWithTLSAndACLUser(t *testing.T) {
 	user.Expect(2, "set REDISCLI_AUTH", append(args, "--yes")...)
 
 	user.Env = []string{"REDISCLI_AUTH=other-secret"}
-	plan := user.Must(append(args, "--dry-run")...).Output()
-	if !strings.Contains(plan, `Big key "`+big) || !strings.Contains(plan, "is short of memory") {
-		t.Errorf("the plan lacks a warning:\n%s", plan)
-	}
+	user.Expect(2, "the keys do not fit", append(args, "--yes")...)
 	cluster.Servers[2].Run("config", "set", "maxmemory", "0")
+	user.Expect(0, `Big key "`+big, append(args, "--dry-run")...)
 	user.Expect(0, "every node agrees", append(args, "--yes")...)
 	if counts := cluster.SlotCounts(); !slices.Equal(counts, []int{5461, 5461, 5462}) || cluster.Disagreement() != nil {
 		t.Fatalf("slots %v: %v", counts, cluster.Disagreement())

@@ -36,7 +36,7 @@ func TestKilledMoverLosesNothing(t *testing.T) {
 func killRun(t *testing.T, seed uint64, flavor redistest.Flavor, method string, failover bool) {
 	const keys = 60000
 	random := rand.New(rand.NewPCG(seed, 1))
-	cluster := redistest.Start(t, redistest.Spec{Flavor: flavor, Slots: unevenFour, Replicas: true, Keys: keys, NodeTimeout: 15 * time.Second})
+	cluster := redistest.Start(t, redistest.Spec{Flavor: flavor, Slots: unevenFour, Replicas: true, Keys: keys, NodeTimeout: 6 * time.Second})
 	for _, s := range cluster.Servers { // This makes an atomic job last long enough to be hit.
 		s.Run("config", "set", "rdb-key-save-delay", 20)
 	}
@@ -50,8 +50,7 @@ func killRun(t *testing.T, seed uint64, flavor redistest.Flavor, method string, 
 	ledger, err := redistest.StartLedger(cluster.Client(), seed)
 	cluster.Must(err)
 	defer ledger.Stop()
-	user := driver.NewUser(t, "", "")
-	user.Env = []string{"REDISCLI_AUTH=" + redistest.Password}
+	user := addressUser(t)
 	args := []string{"rebalance", cluster.URL(), "--method", method, "--yes"}
 
 	// The keys that have reached the fourth shard are the clock.

@@ -92,7 +92,7 @@ func TestRepairAndHeal(t *testing.T) {
 	s.row(viewer, "carts", "shows the open slot", func(row state.RedisCluster) bool { return state.CountSlots(row.Open) == 1 && row.Troubled })
 	user.Expect(2, "something else may be resharding it", "rebalance", "sts/carts", "--weight", "carts-0=2", "--yes")
 	user.Expect(2, "a move is open", "switchover", "pod/carts-0", "--yes")
-	user.Expect(0, "Finish the interrupted move of slot 7", "repair", "pod/carts-4", "--yes")
+	user.Expect(0, "Close slot 7 on carts-1", "repair", "pod/carts-4", "--yes")
 
 	// All go before any returns, or those that overlap would pass the new addresses on.
 	for _, replicas := range []int{0, 6} {
@@ -120,9 +120,9 @@ func TestSecondMoverIsRefusedUnderAnyName(t *testing.T) {
 	source := carts.Node(t, 0)
 	s.must(source.Do(t.Context(), "client", "pause", 100_000, "write").Err())
 	first := s.user().Start("rebalance", "sts/carts", "--method", "classic", "--yes")
-	sandboxtest.Eventually(t, "the first mover has opened a slot", func() error {
-		if nodes := source.ClusterNodes(t.Context()).Val(); !strings.Contains(nodes, "->-") {
-			return fmt.Errorf("%s", nodes)
+	sandboxtest.Eventually(t, "the first mover is sending a key", func() error {
+		if clients := source.ClientList(t.Context()).Val(); !strings.Contains(clients, "cmd=migrate") {
+			return fmt.Errorf("%s", clients)
 		}
 		return nil
 	})

@@ -11,7 +11,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/internal/acceptance/driver"
 	"github.com/ballast-ops/ballast/internal/redistest"
 )
 
@@ -68,8 +67,7 @@ func failOverMidMove(b *testing.B, flavor redistest.Flavor) (absent, refused win
 	}()
 	target, heir := cluster.Servers[1], cluster.Servers[3]
 	own := target.ClusterGetKeysInSlot(ctx, target.FilledSlots(10723, 1)[0], 1).Val()[0]
-	user := driver.NewUser(b, "", "")
-	user.Env = []string{"REDISCLI_AUTH=" + redistest.Password}
+	user := addressUser(b)
 	start := target.Keys()
 	mover := user.Start("rebalance", cluster.URL(), "--method", "classic", "--yes")
 	awaitKeys(b, target, start+15_000, mover)

@@ -1,0 +1,167 @@
+package redis_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast-ops/ballast/internal/acceptance/driver"
+	"github.com/ballast-ops/ballast/internal/redistest"
+	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
+)
+
+func (o *operated) node(pod corev1.Pod) *redis.Client {
+	node := redis.NewClient(&redis.Options{Addr: pod.Status.PodIP + ":6379", Password: o.password, Protocol: 2})
+	o.Cleanup(func() { _ = node.Close() })
+	return node
+}
+
+func TestTurningTheAOFOnKeepsTheData(t *testing.T) {
+	o := newOperated(t)
+	manifest := func(config string) string {
+		return "apiVersion: operators.cloud.tencent.com/v1alpha1\nkind: Redis\nmetadata: {name: oauth2-proxy}\nspec:\n  mode: standalone\n" +
+			"  global:\n    image: redis:7.0\n    password: #abc123\n  redisConfig: {" + config + "}\n" + withStorage
+	}
+	o.password = ""
+	if plan := o.apply(manifest(`appendonly: "no", save: ""`), 0, "is running"); !strings.Contains(plan, "no password") || !strings.Contains(plan, "no persistence") {
+		t.Errorf("the plan is:\n%s", plan)
+	}
+	before := o.pods()[0]
+	o.must(o.node(before).Set(t.Context(), "cart", "full", 0).Err())
+	o.apply(manifest(`appendfilename: other.aof`), 2, "appendfilename cannot change")
+	o.apply(manifest(""), 0, "Turn the AOF on")
+	if after := o.pods()[0]; after.UID == before.UID || o.node(after).Get(t.Context(), "cart").Val() != "full" {
+		t.Fatal("the server did not restart with its key")
+	}
+}
+
+func TestASecondPasswordDuringTheFirstWins(t *testing.T) {
+	o := newOperated(t)
+	o.apply(clusterManifest, 0, "is running")
+	o.fill()
+	o.user.Stdin = strings.Replace(clusterManifest, firstPassword, "second", 1)
+	first := o.user.Start("apply", "-f", "-", "--yes")
+	o.status("carts", "Restart carts-")
+	first.Kill()
+	o.user.Stdin = strings.Replace(clusterManifest, firstPassword, "third", 1)
+	o.user.Must("apply", "-f", "-", "--yes", "--timeout", "3m")
+	o.password = "third"
+	o.checkKeys()
+	for _, pod := range o.pods() {
+		if node := o.node(pod); node.Ping(t.Context()).Err() != nil || node.Do(t.Context(), "auth", "second").Err() == nil {
+			t.Errorf("%s does not take the last password alone", pod.Name)
+		}
+	}
+}
+
+// probe runs a pod's readiness probe, which the sandbox's node does not, with the real redis-cli.
+func (o *operated) probe(pod corev1.Pod) error {
+	cli := strings.Replace(redistest.Redis.Program(o), "-server", "-cli", 1)
+	folder := o.TempDir()
+	o.must(os.WriteFile(filepath.Join(folder, "redis-cli"), fmt.Appendf(nil, "#!/bin/sh\nexec '%s' -h %s \"$@\"\n", cli, pod.Status.PodIP), 0o700))
+	words := pod.Spec.Containers[0].ReadinessProbe.Exec.Command
+	command := exec.Command(words[0], words[1:]...)
+	command.Env = []string{"PATH=" + folder + ":" + os.Getenv("PATH"), "REDISCLI_AUTH=" + o.password}
+	return command.Run()
+}
+
+func TestALostShardStaysOnRecord(t *testing.T) {
+	o := newOperated(t)
+	client := sandboxtest.Client(t)
+	o.apply(clusterManifest, 0, "is running")
+	o.fill()
+	budget := driver.OK(client.PolicyV1().PodDisruptionBudgets(o.namespace).Get(t.Context(), "carts-redis", metav1.GetOptions{}))(t)
+	selected := driver.OK(client.CoreV1().Pods(o.namespace).List(t.Context(), metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(budget.Spec.Selector)}))(t)
+	if budget.Spec.MaxUnavailable.IntValue() != 1 || len(selected.Items) != 6 {
+		t.Errorf("the budget is %+v, over %d pods", budget.Spec, len(selected.Items))
+	}
+	for _, pod := range o.pods() {
+		if err := o.probe(pod); err != nil {
+			t.Errorf("%s is not ready: %v", pod.Name, err)
+		}
+	}
+
+	row := o.row(o.viewer(), "carts", "is shown", even(3))
+	shard := []string{row.Nodes[0].Pod, row.Nodes[1].Pod}
+	o.replacePods(shard...)
+	for _, pod := range slices.DeleteFunc(o.pods(), func(pod corev1.Pod) bool { return !slices.Contains(shard, pod.Name) }) {
+		sandboxtest.Eventually(t, "the new server answers", func() error { return o.node(pod).Ping(t.Context()).Err() })
+		if o.probe(pod) == nil {
+			t.Errorf("%s is ready before it has joined", pod.Name)
+		}
+	}
+	o.apply(clusterManifest, 0, "were lost with their shard")
+	o.status("carts", ready, "reason:ShardLost status:True type:DataLost")
+	events := driver.OK(client.CoreV1().Events(o.namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "reason=ShardLost"}))(t)
+	if len(events.Items) != 1 || events.Items[0].Type != corev1.EventTypeWarning {
+		t.Errorf("the Events are %v", events.Items)
+	}
+	fix := regexp.MustCompile(`(ballast.ops/loss-acknowledged)=(\S+)`).FindStringSubmatch(o.user.Expect(1, "were lost with their shard", "check").Output())
+	if fix == nil {
+		t.Fatal("check does not say how to acknowledge it")
+	}
+	o.patch("carts", fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, fix[1], fix[2]))
+	o.user.Must("check")
+	o.status("carts", "status:True type:DataLost")
+}
+
+func TestAResourcesPlanShowsWhatWouldBeLost(t *testing.T) {
+	o := newOperated(t)
+	o.apply(strings.Replace(clusterManifest, "size: 3", "size: 4", 1), 0, "is running")
+	o.fill()
+	for _, pod := range o.pods() {
+		used := regexp.MustCompile(`used_memory:(\d+)`).FindStringSubmatch(o.node(pod).Info(t.Context(), "memory").Val())
+		limit := driver.OK(strconv.Atoi(used[1]))(t) + 10_000
+		o.must(o.node(pod).Do(t.Context(), "config", "set", "maxmemory", limit, "maxmemory-policy", "volatile-lru").Err())
+	}
+	o.user.Expect(2, "the keys do not fit", "scale", "redis/carts", "--shards", "3", "--yes")
+	o.user.Expect(0, "a shard that is full drops keys", "scale", "redis/carts", "--shards", "3", "--accept-eviction", "--dry-run")
+
+	edit := `{"spec":{"template":{"metadata":{"annotations":{"team":"shop"}},"spec":{"tolerations":[{"operator":"Exists"}],"containers":[{"name":"carts-slave","env":[{"name":"TZ","value":"UTC"}]}]}}}}`
+	driver.OK(sandboxtest.Client(t).AppsV1().StatefulSets(o.namespace).Patch(t.Context(), "carts-slave", types.StrategicMergePatchType, []byte(edit), metav1.PatchOptions{FieldManager: "kubectl-edit"}))(t)
+	const dropped = `sts/carts-slave are dropped, and its pods restart without them: spec.containers[name="carts-slave"].env[name="TZ"], spec.tolerations.`
+	if plan := o.user.Expect(0, dropped, "scale", "redis/carts", "--shards", "5", "--dry-run").Output(); strings.Contains(plan, "sts/carts-master are") {
+		t.Errorf("the plan is:\n%s", plan)
+	}
+}
+
+// The variable and its form are those of Bitnami's redis-cluster chart.
+func TestScalingInShortensAChartsListOfNodes(t *testing.T) {
+	s := newScene(t)
+	var hosts []string
+	for i := range 8 {
+		hosts = append(hosts, fmt.Sprintf("carts-%d.carts-headless", i))
+	}
+	carts := s.cluster("carts", sandboxtest.RedisSpec{Slots: []int{4096, 4096, 4096, 4096}, Replicas: 1, Keys: 5000, Mutate: func(set *appsv1.StatefulSet) {
+		server := &set.Spec.Template.Spec.Containers[0]
+		server.Env = append(server.Env, corev1.EnvVar{Name: "REDIS_NODES", Value: strings.Join(hosts, " ") + " "})
+	}})
+	s.user().Expect(0, "Shorten the list of nodes", "scale", "sts/carts", "--shards", "3", "--yes")
+	s.row(s.viewer(), "carts", "has shrunk", even(3))
+	sandboxtest.Eventually(t, "each pod names only those that exist", func() (err error) {
+		for _, pod := range s.pods() {
+			if !slices.Contains(pod.Spec.Containers[0].Env, corev1.EnvVar{Name: "REDIS_NODES", Value: strings.Join(hosts[:6], " ")}) {
+				err = errors.New(pod.Name + " names others")
+			}
+		}
+		return err
+	})
+	set := driver.OK(sandboxtest.Client(t).AppsV1().StatefulSets(s.namespace).Get(t.Context(), "carts", metav1.GetOptions{}))(t)
+	if set.Spec.UpdateStrategy.Type != appsv1.RollingUpdateStatefulSetStrategyType {
+		t.Errorf("its update strategy is left at %s", set.Spec.UpdateStrategy.Type)
+	}
+	s.must(carts.CheckKeys(t.Context()))
+}
