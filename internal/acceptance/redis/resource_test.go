@@ -33,7 +33,7 @@ func TestTurningTheAOFOnKeepsTheData(t *testing.T) {
 	o := newOperated(t)
 	manifest := func(config string) string {
 		return "apiVersion: operators.cloud.tencent.com/v1alpha1\nkind: Redis\nmetadata: {name: oauth2-proxy}\nspec:\n  mode: standalone\n" +
-			"  global:\n    image: redis:7.0\n    password: #abc123\n  redisConfig: {" + config + "}\n" + withStorage
+			"  global:\n    image: redis:7.0\n  redisConfig: {" + config + "}\n" + withStorage
 	}
 	o.password = ""
 	if plan := o.apply(manifest(`appendonly: "no", save: ""`), 0, "is running"); !strings.Contains(plan, "no password") || !strings.Contains(plan, "no persistence") {

@@ -146,7 +146,7 @@ func (c *classic) commandsAtOnce() int {
 }
 
 func (c *classic) send(ctx context.Context, parcels []parcel) error {
-	defer c.takeTurn()()
+	defer c.takeTurn(parcels)()
 	if err := cmp.Or(c.fence(), c.targetTrouble()); err != nil {
 		return err
 	}

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -97,8 +99,8 @@ type run struct {
 
 	// interrupted ends the round's legs after their present window.
 	interrupted atomic.Bool
-	// sending holds a token for each burst over a near link; see takeTurn.
-	sending   chan struct{}
+	// sending is held for each burst over a near link; see takeTurn.
+	sending   *semaphore.Weighted
 	recording sync.Mutex
 
 	mu       sync.Mutex
@@ -116,7 +118,7 @@ func newRun(nodes *pool.Pool, moves []Move, options Options) *run {
 	moves = options.Record.Current(moves)
 	r := &run{
 		Options: options, nodes: nodes, moves: moves, shards: shardsOf(moves), prepared: map[string]*route{},
-		sending: make(chan struct{}, sendersAtOnce), doubtful: SlotsOf(moves),
+		sending: semaphore.NewWeighted(turns), doubtful: SlotsOf(moves),
 	}
 	r.progress.TotalSlots = SlotsOf(moves).Count()
 	// The names of those keys went with the process that knew them.

@@ -1,6 +1,9 @@
 package mover
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // pace sizes the work of a classic move from how long the last piece took.
 //
@@ -32,8 +35,10 @@ const (
 	// Each window costs every node a write of its nodes.conf. Where that is slow, a smaller
 	// window would be no shorter, and there would be many more of them.
 	minWindow, maxWindow = 16, 256
-	// sendersAtOnce is how many sources send a burst at the same time.
-	sendersAtOnce = 1
+	// bigParcel is the cost from which one MIGRATE outlasts burstTime by itself.
+	bigParcel = 256
+	// turns is how many such commands share the target at once.
+	turns = 2
 
 	// Costs are in units of one small key.
 	commandCost  = 10
@@ -45,13 +50,18 @@ func newPace(roundTrip time.Duration, load Load) *pace {
 }
 
 // takeTurn keeps the bursts of many sources from queueing up at their target, in front of its
-// clients. Over a slow link the waiting spreads them out already.
-func (c *classic) takeTurn() (done func()) {
+// clients. Over a slow link the waiting spreads them out already. Big parcels go two at a time:
+// clients wait for one anyway, and a source can dump its keys while the target restores another's.
+func (c *classic) takeTurn(parcels []parcel) (done func()) {
 	if !c.route.pace.near {
 		return func() {}
 	}
-	c.sending <- struct{}{}
-	return func() { <-c.sending }
+	weight := int64(turns)
+	if parcels[0].cost >= bigParcel {
+		weight = 1
+	}
+	_ = c.sending.Acquire(context.Background(), weight) // Without a deadline it cannot fail.
+	return func() { c.sending.Release(weight) }
 }
 
 func keyCost(bytes int64) int { return 1 + int(bytes/bytesPerUnit) }

@@ -87,10 +87,10 @@ func describeEdit(plan *state.Plan, r *redisResource, objects *owned, sizeNow in
 	addStep(plan, "Go on until it matches its spec and every server answers.")
 }
 
-// describeSafety says what the resource will do without. YAML reads an unquoted `#x` as no password at all.
+// describeSafety says what the resource will do without.
 func describeSafety(plan *state.Plan, live *unstructured.Unstructured, r *redisResource, objects *owned) {
 	if objects.wanted == "" {
-		plan.Warnings = append(plan.Warnings, "It will have no password: any pod that can reach it can read and write. In YAML, quote a password that starts with #.")
+		plan.Warnings = append(plan.Warnings, "It will have no password: any pod that can reach it can read and write.")
 		if objects.current() != "" {
 			plan.TypedName = r.Name
 		}
