@@ -79,10 +79,15 @@ func managerOf(set *appsv1.StatefulSet) *manager {
 	if len(set.OwnerReferences) > 0 {
 		return ownerOf(set)
 	}
-	if tool := gitOpsOf(set); tool != nil {
-		return tool
+	// An operator may copy a GitOps tool's labels from its own resource, but not the field manager.
+	if operator := operatorOf(set); operator != nil && syncingWriter(set) == "" {
+		return operator
 	}
-	// Zalando's operator sets no owner reference by default.
+	return gitOpsOf(set)
+}
+
+// operatorOf recognises an operator that sets no owner reference.
+func operatorOf(set *appsv1.StatefulSet) *manager {
 	if set.Labels["application"] == "spilo" && set.Annotations[helmRelease] == "" {
 		return &manager{name: "Zalando's postgres-operator", edit: "set spec.volume.size in postgresql/" + cmp.Or(set.Labels["cluster-name"], set.Name)}
 	}
@@ -161,11 +166,16 @@ func (d *draft) draftTemplate(by *manager) {
 	case by == nil:
 		p.Recreate = true
 	case d.request.Recreate:
-		p.Recreate, p.Forced, d.shown.TypedName = true, true, d.request.Target.Name
-		d.warn("%s manages sts/%s. Unless it is suspended, and its source has %s already, it can delete the pods and claims.", by.name, p.Set, p.Goal)
+		p.Recreate, p.Forced = true, true
+		d.warnOfManager(by.name)
 	default:
 		d.remains = by.remains(d.request.Target, d.request.Member, *p)
 	}
+}
+
+func (d *draft) warnOfManager(name string) {
+	d.shown.TypedName = d.request.Target.Name
+	d.warn("%s manages sts/%s. Unless it is suspended, and its source has %s already, it can delete the pods and claims.", name, d.plan.Set, d.plan.Goal)
 }
 
 // sourceOf names the tool whose source still holds the old size of an object that ballast edits.

@@ -42,6 +42,8 @@ type plan struct {
 	Forced bool `json:"forced,omitempty"`
 	// Restore is set when the StatefulSet is missing, and is to be created from its saved copy.
 	Restore *restorePlan `json:"restore,omitempty"`
+	// Discard removes a saved copy that an earlier operation left.
+	Discard bool `json:"discard,omitempty"`
 	// Remains says what the user still has to edit.
 	Remains string    `json:"remains,omitempty"`
 	Tidb    *tidbPlan `json:"tidb,omitempty"`

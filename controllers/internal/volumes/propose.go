@@ -82,7 +82,7 @@ func (s *System) propose(ctx context.Context, request state.ResizeRequest, follo
 		return nil, err
 	}
 	d.plan.Remains = strings.TrimSuffix(strings.Join(d.remains, " "), ".")
-	if !d.plan.Recreate && !d.editsTarget && !slices.ContainsFunc(d.claims, func(c *claim) bool { return outstanding(c, d.plan.Goal) }) {
+	if !d.plan.Recreate && !d.plan.Discard && !d.editsTarget && !slices.ContainsFunc(d.claims, func(c *claim) bool { return outstanding(c, d.plan.Goal) }) {
 		if at := slices.IndexFunc(d.claims, d.plan.Goal.unasked); at >= 0 && !follows {
 			return nil, unboundError(d.claims[at])
 		}
@@ -177,7 +177,7 @@ func (s *System) draftSet(ctx context.Context, d *draft) error {
 	}
 	d.target = d.set
 	d.draftTemplate(managerOf(d.set.StatefulSet))
-	return nil
+	return s.draftDiscard(ctx, d)
 }
 
 var errSetMissing = errors.New("the StatefulSet does not exist")

@@ -23,7 +23,7 @@ type restorePlan struct {
 	AsSaved bool `json:"asSaved,omitempty"`
 }
 
-// draftRestore plans to create a missing StatefulSet from its saved copy, if its pods still run.
+// draftRestore plans to create a missing StatefulSet from its saved copy, if it has left pods or claims.
 func (s *System) draftRestore(ctx context.Context, d *draft) (err error) {
 	target := d.request.Target
 	r := &recreation{client: s.env.Client, set: state.Name{Namespace: target.Namespace, Name: target.Name}}
@@ -31,18 +31,26 @@ func (s *System) draftRestore(ctx context.Context, d *draft) (err error) {
 	if err != nil && !apierrors.IsForbidden(err) {
 		return err
 	}
-	if len(orphans) == 0 {
+	d.set, err = r.load(ctx)
+	if len(orphans) == 0 && (errors.Is(err, errNoCopy) || errors.Is(err, errForeignCopy) || apierrors.IsForbidden(err)) {
 		return state.Refuse("%s not found in namespace %q: check the name and -n; `%s` lists what is there", target, target.Namespace, listHint)
 	}
-	d.set, err = r.load(ctx)
 	if err == nil {
+		// A set that was deleted on purpose took its ControllerRevision with it, so it fails here.
 		err = errors.Join(r.verify(ctx, d.set), keepsPods(d.set, orphans))
 	}
+	still, adoption := "", "None of its pods is left, so it starts new ones on the claims."
+	if len(orphans) > 0 {
+		still, adoption = ", though "+state.Some(orphans, 3)+" still run", "It adopts "+state.Some(orphans, 3)+"."
+	}
 	if err != nil {
-		return fmt.Errorf("%s not found, though %s still run, and ballast cannot bring it back: %w; apply its own manifest, with the size that its claims have", target, state.Some(orphans, 3), err)
+		return fmt.Errorf("%s not found%s, and ballast cannot bring it back: %w; apply its own manifest, with the size that its claims have, then run this command again", target, still, err)
 	}
 	if err := s.readTemplate(ctx, d, d.request.Volume); err != nil {
 		return err
+	}
+	if len(orphans) == 0 && len(d.claims) == 0 {
+		return state.Refuse("%s not found, and it has left no pods or claims; remove its saved copy with `kubectl delete secret %s`", target, r.secretName())
 	}
 	d.target = d.set
 	d.draftTemplate(managerOf(d.set.StatefulSet))
@@ -52,8 +60,27 @@ func (s *System) draftRestore(ctx context.Context, d *draft) (err error) {
 	for _, container := range d.set.Spec.Template.Spec.Containers {
 		images = append(images, container.Image)
 	}
-	d.say("%s is missing. Create it again from secret/%s, with %s of %s; it adopts %s.", target, r.secretName(),
-		state.Count(int(ptr.Deref(d.set.Spec.Replicas, 1)), "replica"), strings.Join(images, ", "), state.Some(orphans, 3))
+	d.say("%s is missing. Create it again from secret/%s, with %s of %s. %s", target, r.secretName(),
+		state.Count(int(ptr.Deref(d.set.Spec.Replicas, 1)), "replica"), strings.Join(images, ", "), adoption)
+	return nil
+}
+
+// draftDiscard plans to remove a saved copy that has outlived its journal. A re-creation replaces it anyway.
+func (s *System) draftDiscard(ctx context.Context, d *draft) error {
+	if d.plan.Recreate {
+		return nil
+	}
+	r := s.recreationOf(d.request.Target.Namespace, d.plan)
+	switch _, err := r.load(ctx); {
+	case kube.IsTransient(err):
+		return err
+	case err != nil: // there is none, or this user may not see it
+	case s.env.Client.Require(ctx, r.set.Namespace, kube.Right{Verb: "delete", Resource: "secrets"}) != nil:
+		d.remains = append(d.remains, fmt.Sprintf("An earlier resize left secret/%s, which you may not delete.", r.secretName()))
+	default:
+		d.plan.Discard = true
+		d.say("Delete secret/%s, a copy of the StatefulSet that an earlier resize left.", r.secretName())
+	}
 	return nil
 }
 

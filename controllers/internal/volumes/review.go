@@ -34,12 +34,43 @@ func (s *System) review(ctx context.Context, journal *operation.Journal) (state.
 	d := &draft{request: state.ResizeRequest{Target: journal.Target}, plan: p, claims: claims}
 	// Past that point, the set is not deleted again.
 	d.plan.Recreate = p.Recreate && journal.Step != stepTidy
+	if err := s.reviewRecreation(ctx, d, journal.Critical); err != nil {
+		return state.Plan{}, err
+	}
 	s.describeClaims(ctx, d)
 	d.describeSteps()
+	d.shown.Steps = append(d.shown.Steps, d.remains...)
 	if p.Remains != "" {
 		d.say("%s.", p.Remains)
 	}
 	return d.shown, nil
+}
+
+// reviewRecreation keeps the delete in the plan only if it is still to come.
+func (s *System) reviewRecreation(ctx context.Context, d *draft, critical bool) error {
+	p := &d.plan
+	if !p.Recreate {
+		return nil
+	}
+	set, err := s.env.Client.AppsV1().StatefulSets(d.request.Target.Namespace).Get(ctx, p.Set, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("cannot read sts/%s: %w", p.Set, err)
+	}
+	switch gone := err != nil || set.DeletionTimestamp != nil; {
+	case gone && (critical || p.Restore != nil):
+		p.Recreate = false
+		d.say("sts/%s is deleted. Create it again from secret/%s%[1]s. That step cannot be cancelled.", p.Set, savedPrefix)
+	case gone || set.UID != p.UID:
+		p.Recreate = false
+	case p.Tidb != nil && p.Forced:
+		d.warnOfManager("A GitOps tool")
+	case p.Tidb != nil || managerOf(set) == nil:
+	case p.Forced:
+		d.warnOfManager(managerName(set))
+	default:
+		p.Recreate, d.remains = false, managerOf(set).remains(d.request.Target, "", *p)
+	}
+	return nil
 }
 
 func (p plan) subject() string {

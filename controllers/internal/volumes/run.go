@@ -64,7 +64,7 @@ func (s *System) resize(ctx context.Context, run *operation.Run, p plan) (outcom
 			return outcome, err
 		}
 	}
-	if p.Recreate {
+	if p.Recreate || p.Discard {
 		defer func() { err = j.discardCopy(ctx, err) }()
 	}
 	if !j.pastReturn() {

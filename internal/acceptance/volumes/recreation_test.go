@@ -154,3 +154,61 @@ func TestAJournalOfTheFirstReleaseIsContinued(t *testing.T) {
 		})
 	}
 }
+
+// loseJournal leaves sts/db deleted, with only its saved copy.
+func (s *scene) loseJournal() {
+	s.t.Helper()
+	s.killAfter("DELETE-statefulsets-1", resizeArgs...)
+	s.awaitNoSet("db")
+	s.must(nil, s.client.CoreV1().ConfigMaps(s.Namespace).Delete(s.t.Context(), "ballast-"+s.lastOperation().Name, metav1.DeleteOptions{}))
+}
+
+func TestAStatefulSetComesBackAfterItsJournalAndPodsAreLost(t *testing.T) {
+	s := parallelScene(t)
+	s.database(2, "", retention("Delete"))
+	s.loseJournal()
+	s.must(nil, s.client.CoreV1().Pods(s.Namespace).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	s.eventually("pods", func() any { return len(s.pods()) }, 0)
+	s.says(s.Must(resizeArgs...), "None of its pods is left", "the StatefulSet is back")
+	s.eventually("ready pods", func() any { return s.set("db").Status.ReadyReplicas }, 2)
+	s.equal("sizes", s.sizes(), "20Gi/20Gi 20Gi/20Gi")
+	s.hasNoCopy()
+}
+
+func TestASavedCopyThatOutlivedItsJournalIsRemoved(t *testing.T) {
+	s := parallelScene(t)
+	set := s.database(2, "", nil)
+	s.loseJournal()
+	set.ObjectMeta = metav1.ObjectMeta{Name: "db"}
+	set.Spec.VolumeClaimTemplates[0].Spec.Resources.Requests = s.claims()[0].Spec.Resources.Requests
+	s.must(s.client.AppsV1().StatefulSets(s.Namespace).Create(t.Context(), set, metav1.CreateOptions{}))
+	s.Expect(0, "Delete secret/ballast-saved-db", resizeArgs...)
+	s.hasNoCopy()
+	s.Expect(0, "nothing to do", resizeArgs...)
+}
+
+func TestAContinuedPlanSaysWhatIsLeftOfTheRecreation(t *testing.T) {
+	const deletes = "delete it without its pods"
+	for name, c := range map[string]struct {
+		patch, flag, killedAfter, want string
+		deletes                        bool
+	}{
+		"forced":  {underFlux, "--recreate", "PATCH-persistentvolumeclaims-1", "can delete the pods and claims", true},
+		"managed": {underFlux, "--yes", "PATCH-persistentvolumeclaims-1", "its template is left alone", false},
+		"deleted": {"{}", "--yes", "DELETE-statefulsets-1", "Create it again from secret/ballast-saved-db", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := parallelScene(t)
+			s.database(2, "", nil)
+			if c.flag == "--recreate" {
+				s.patchSet("db", c.patch)
+			}
+			s.killAfter(c.killedAfter, "resize", "sts/db", "--size", "20Gi", "--yes", c.flag)
+			if c.patch != "{}" {
+				s.patchSet("db", c.patch)
+			}
+			plan := s.Expect(0, c.want, "resume", s.lastOperation().Name, "--dry-run").Stdout
+			s.equal("a delete in the plan", strings.Contains(plan, deletes), c.deletes)
+		})
+	}
+}
