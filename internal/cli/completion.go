@@ -85,7 +85,7 @@ func offer(prefix, typed string, names []string) ([]string, cobra.ShellCompDirec
 }
 
 func (a *app) completeContext(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-	kubeconfig, _ := a.kubeFlags.ToRawKubeConfigLoader().RawConfig() // an unreadable one has no contexts
+	kubeconfig, _ := kube.ReadKubeconfig(a.kubeFlags.ToRawKubeConfigLoader()) // an unreadable one has no contexts
 	return offer("", typed, slices.Sorted(maps.Keys(kubeconfig.Contexts)))
 }
 

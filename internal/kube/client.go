@@ -40,7 +40,7 @@ type Client struct {
 // Connect builds the clients. It sends nothing.
 func Connect(target *Target, readOnly bool, log *slog.Logger) (*Client, error) {
 	config := rest.CopyConfig(target.Config)
-	link := newLink(withoutLogin(config.Host))
+	link := newLink(WithoutLogin(config.Host))
 	// The server's own fairness rules apply; a client-side limit would delay Lease renewals.
 	config.QPS = -1
 	// A client-wide timeout would cut watches, so requests get theirs from the transport.

@@ -38,7 +38,7 @@ type Target struct {
 // Resolve reads the kubeconfig as kubectl does. A non-empty context overrides the flags'.
 func Resolve(flags *genericclioptions.ConfigFlags, context string) (*Target, error) {
 	loader := flags.ToRawKubeConfigLoader()
-	raw, err := loader.RawConfig()
+	raw, err := ReadKubeconfig(loader)
 	if err != nil {
 		return nil, state.Refuse("cannot read the kubeconfig: %w; name a good one with --kubeconfig, or try `ballast demo`", err)
 	}
@@ -65,14 +65,14 @@ func Resolve(flags *genericclioptions.ConfigFlags, context string) (*Target, err
 	if target.Config, err = loader.ClientConfig(); err == nil {
 		target.Namespace, _, err = loader.Namespace()
 	}
-	if err != nil {
+	if err = checkAddresses(target.Config, err); err != nil {
 		return nil, state.Refuse("context %q is not usable: %w; fix the kubeconfig or choose another with --context", target.Context, err)
 	}
 	if known {
 		target.user, target.RedisDial = entry.AuthInfo, redisDialOf(entry)
 		followToken(target, loader.ConfigAccess())
 	} else {
-		target.Context = strings.TrimPrefix(withoutLogin(target.Config.Host), "https://")
+		target.Context = strings.TrimPrefix(WithoutLogin(target.Config.Host), "https://")
 	}
 	return target, nil
 }
@@ -105,8 +105,8 @@ func checkCluster(config clientcmdapi.Config, context, name string) error {
 	return nil
 }
 
-// withoutLogin drops the user and password of a server's address, which may lack its scheme.
-func withoutLogin(server string) string {
+// WithoutLogin drops the user and password of a server's address, which may lack its scheme.
+func WithoutLogin(server string) string {
 	at := strings.LastIndexByte(server, '@')
 	if scheme, _, found := strings.Cut(server[:max(at, 0)], "://"); found {
 		return scheme + "://" + server[at+1:]

@@ -106,3 +106,19 @@ func TestAServerWithAWrongPathIsNamedWithoutItsPassword(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestABadKubeconfigIsRefusedWithoutItsPassword(t *testing.T) {
+	const good = `server: "https://127.0.0.1:1"`
+	for _, c := range [][2]string{
+		{`server: "https://u:a hunter2@127.0.0.1:1"`}, {`server: 'https://u:a"hunter2@127.0.0.1:1'`}, {good + `, proxy-url: "u:hunter2@127.0.0.1:2"`},
+		{good, "password: !!int hunter2"}, {good, "token: {{hunter2}}"}, {good, "~: hunter2"},
+	} {
+		_, err := resolve(t, fmt.Sprintf(`current-context: c
+contexts: [{name: c, context: {cluster: c, user: u}}]
+clusters: [{name: c, cluster: {%s}}]
+users: [{name: u, user: {%s}}]`, c[0], c[1]), "")
+		if !state.IsRefusal(err) || strings.Contains(state.ErrorText(err), "hunter2") {
+			t.Errorf("%s: got %v", c, err)
+		}
+	}
+}

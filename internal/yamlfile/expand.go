@@ -1,6 +1,7 @@
 package yamlfile
 
 import (
+	"bytes"
 	"fmt"
 	"regexp"
 	"strings"
@@ -47,6 +48,9 @@ func merge(mapping *yaml.Node) error {
 	for i := 0; i < len(mapping.Content); i += 2 {
 		key, value := mapping.Content[i], mapping.Content[i+1]
 		if err := checkUnquoted(key, value); err != nil {
+			return err
+		}
+		if err := checkPasswordInKey(mapping, i); err != nil {
 			return err
 		}
 		switch first, repeated := lines[key.Value]; {
@@ -97,3 +101,47 @@ func checkUnquoted(key, value *yaml.Node) error {
 }
 
 var unspacedComment = regexp.MustCompile(`^#\S`)
+
+var gluedPassword = regexp.MustCompile(`(?i)^([\w.-]*passw(?:or)?d|requirepass|masterauth)[\s:=]`)
+
+// checkPasswordInKey refuses a slip that makes a key of a password, or of its end. Errors repeat keys.
+func checkPasswordInKey(mapping *yaml.Node, at int) error {
+	key, value := mapping.Content[at], mapping.Content[at+1]
+	if match := gluedPassword.FindStringSubmatch(key.Value); match != nil {
+		return fmt.Errorf("line %d: put a colon and a space between %q and its value", key.Line, match[1])
+	}
+	if at > 0 && mapping.Style&yaml.FlowStyle != 0 && value.Tag == "!!null" && value.Value == "" {
+		if before := mapping.Content[at-2]; passwordKey.MatchString(before.Value) && mapping.Content[at-1].Style == 0 {
+			return fmt.Errorf("line %d: a comma ends the value of %q; put it in quotes", before.Line, before.Value)
+		}
+	}
+	return nil
+}
+
+// maxAliased is what aliases may add to a file that another parser reads.
+const maxAliased = 16 << 20
+
+// CheckAliases refuses text whose aliases would exhaust the memory of a parser with no such limit.
+// Any other fault is left for that parser to report.
+func CheckAliases(text []byte) error {
+	var document yaml.Node
+	if !bytes.ContainsRune(text, '*') || yaml.Unmarshal(text, &document) != nil {
+		return nil //nolint:nilerr // see above
+	}
+	if limit := len(text) + maxAliased; expandedSize(&document, limit, map[*yaml.Node]int{}) > limit {
+		return fmt.Errorf("it expands to more than %d MiB; use fewer aliases", limit>>20)
+	}
+	return nil
+}
+
+// expandedSize stops counting past limit. anchors holds the size of each anchor that has ended.
+func expandedSize(node *yaml.Node, limit int, anchors map[*yaml.Node]int) int {
+	size := 1 + len(node.Value) + anchors[node.Alias]
+	for _, child := range node.Content {
+		size = min(size+expandedSize(child, limit, anchors), limit+1)
+	}
+	if node.Anchor != "" {
+		anchors[node] = size
+	}
+	return size
+}

@@ -75,3 +75,13 @@ func TestAPasswordThatYAMLWouldMisreadIsRefusedAndNotRepeated(t *testing.T) {
 		}
 	}
 }
+
+func TestAPasswordThatYAMLWouldReadAsAKeyIsRefusedAndNotRepeated(t *testing.T) {
+	for _, pair := range []string{"password:hunter2", "password hunter2", "password=hunter2", "requirepass:hunter2", "password: a,hunter2"} {
+		for _, text := range []string{"{" + pair + "}", "tags: {" + pair + "}"} {
+			if _, err := read(text); err == nil || strings.Contains(err.Error(), "hunter2") {
+				t.Errorf("%s: got %v", text, err)
+			}
+		}
+	}
+}

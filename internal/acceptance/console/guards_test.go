@@ -55,16 +55,17 @@ func TestASmallFileGetsAShortRefusalUnderACap(t *testing.T) {
 	const chaos = "{apiVersion: chaos-mesh.org/v1alpha1, kind: PodChaos, metadata: {name: x}, spec: {action: pod-kill, mode: one, selector: %s}}"
 	const config, apply = "get roles --config", "apply --dry-run -f"
 	for name, c := range map[string][3]string{
-		"aliases in the config": {config, "manage: [" + aliases + "]", "expands to more than"},
-		"aliases in a manifest": {apply, fmt.Sprintf(chaos, "{namespaces: ["+aliases+"]}"), "expands to more than"},
-		"a tiny mirror":         {config, "mirror-size: 1e-999999999", "is not a size"},
-		"a huge mirror":         {config, "mirror-size: 1e999999999", "is not a size"},
-		"tiny storage":          {apply, storage("{requests: {storage: '1e-999999999'}}"), "out of range"},
-		"huge storage":          {apply, storage("{requests: {storage: 1e999999999}}"), "out of range"},
-		"a tiny limit":          {apply, storage("{requests: {storage: 1Gi}, limits: {storage: '1e-999999999'}}"), "out of range"},
-		"a mapping for a size":  {apply, storage("{requests: {storage: {" + keys.String() + "}}}"), "not a quantity"},
-		"a tiny CPU":            {apply, fmt.Sprintf(redis, "global: {image: 'redis:7.0', resources: {requests: {cpu: '1e-999999999'}}}"), "requests.cpu"},
-		"a long selector":       {apply, fmt.Sprintf(chaos, "{labelSelectors: {"+keys.String()+"}}"), "ballast:"},
+		"aliases in the config":   {config, "manage: [" + aliases + "]", "expands to more than"},
+		"aliases in a manifest":   {apply, fmt.Sprintf(chaos, "{namespaces: ["+aliases+"]}"), "expands to more than"},
+		"aliases in a kubeconfig": {"get roles --kubeconfig", "extensions: [" + aliases + "]", "expands to more than"},
+		"a tiny mirror":           {config, "mirror-size: 1e-999999999", "is not a size"},
+		"a huge mirror":           {config, "mirror-size: 1e999999999", "is not a size"},
+		"tiny storage":            {apply, storage("{requests: {storage: '1e-999999999'}}"), "out of range"},
+		"huge storage":            {apply, storage("{requests: {storage: 1e999999999}}"), "out of range"},
+		"a tiny limit":            {apply, storage("{requests: {storage: 1Gi}, limits: {storage: '1e-999999999'}}"), "out of range"},
+		"a mapping for a size":    {apply, storage("{requests: {storage: {" + keys.String() + "}}}"), "not a quantity"},
+		"a tiny CPU":              {apply, fmt.Sprintf(redis, "global: {image: 'redis:7.0', resources: {requests: {cpu: '1e-999999999'}}}"), "requests.cpu"},
+		"a long selector":         {apply, fmt.Sprintf(chaos, "{labelSelectors: {"+keys.String()+"}}"), "ballast:"},
 	} {
 		result := user.RunCapped(append(strings.Fields(c[0]), user.Write("input.yaml", c[1]))...)
 		if result.Code != 2 || !strings.Contains(result.Output(), c[2]) || len(result.Output()) > 3000 {
