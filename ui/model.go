@@ -72,7 +72,7 @@ func (m *model) enter(session *Session) {
 	}
 	m.session, m.left = session, make(chan struct{})
 	m.bell, m.hangUp = session.Engine.Store().Bell()
-	m.screen.Theme = &session.Theme
+	m.screen.Theme, m.screen.Hints = &session.Theme, session.Hints
 	m.queries, m.moved = map[state.View]*state.Query{}, map[state.View]bool{}
 	for _, view := range state.Views() {
 		m.queries[view] = &state.Query{View: view}
@@ -180,8 +180,7 @@ func (m *model) snapshot() {
 	query.Height = views.ListHeight(m.view, m.screen.Height)
 	m.screen.Snapshot = store.Snapshot(*query, time.Now())
 	*query = m.screen.Snapshot.Query
-	related := &m.screen.Snapshot.Related
-	related.Findings = m.hints().Findings(related.Findings)
+	m.hints().Snapshot(&m.screen.Snapshot)
 	m.screen.Actions = m.offered()
 
 	var ended []ending

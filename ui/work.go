@@ -69,7 +69,7 @@ func (w *work) start(session *Session, request state.Request, proposal *state.Pr
 	w.change(func() { w.tasks = append(w.tasks, t) })
 	w.running.Go(func() {
 		defer cancel(nil)
-		outcome, err := proposal.Execute(ctx, func(progress state.Progress) { w.change(func() { t.progress = progress }) })
+		outcome, err := proposal.Execute(ctx, func(progress state.Progress) { w.change(func() { t.progress = hints.Progress(progress) }) })
 		w.change(func() {
 			w.tasks = slices.DeleteFunc(w.tasks, func(other *task) bool { return other == t })
 			w.ended = append(w.ended, ending{outcome, err, hints})

@@ -28,7 +28,7 @@ func chaosView(c canvas, snap *state.Snapshot) body {
 		}),
 	}
 	if !snap.Status.Installed("podchaos") {
-		b.empty = "The experiment CRDs are not installed. Run `ballast install`; a drill needs none."
+		b.empty = c.hints.Text("The experiment CRDs are not installed. Run `ballast install`; a drill needs none.")
 	}
 	if e, ok := snap.Chaos.Selected(); ok {
 		b.title, b.detail = e.Ref().String(), experimentDetail(c, e)
@@ -98,7 +98,7 @@ func experimentDetail(c canvas, e state.Experiment) []line {
 	columns := []column{{title: "RECORD", shrinks: 20}, {title: "PHASE"}, {title: "APPLIED"}, {title: "RECOVERED"}, {shrinks: 12}}
 	lines = append(lines, c.table(columns, rows, -1)...)
 	if more := len(e.Records) - len(records); more > 0 {
-		lines = append(lines, lineOf(faint(fmt.Sprintf("   and %d more: `ballast get chaos -o json` has all", more))))
+		lines = append(lines, lineOf(faint(c.hints.In(e.Namespace).Text(fmt.Sprintf("   and %d more: `ballast get chaos -o json` has all", more)))))
 	}
 	return append(lines, events...)
 }

@@ -18,6 +18,8 @@ type Screen struct {
 	Theme         *themes.Theme
 	// KeyOf gives the key that is bound to an action.
 	KeyOf func(action string) string
+	// Hints complete the commands that the views themselves suggest.
+	Hints state.Hints
 	// Actions are those that apply to the selected row.
 	Actions []string
 	Tasks   []Task
@@ -79,7 +81,7 @@ func ListHeight(view state.View, height int) int {
 }
 
 func (s *Screen) canvas() canvas {
-	return canvas{theme: s.Theme, width: s.Width, now: s.Snapshot.Now, keyOf: s.KeyOf}
+	return canvas{theme: s.Theme, width: s.Width, now: s.Snapshot.Now, keyOf: s.KeyOf, hints: s.Hints}
 }
 
 // TooSmall reports whether the window shows only a request to enlarge it.

@@ -72,6 +72,7 @@ type canvas struct {
 	now   time.Time
 	// keyOf gives the key that is bound to an action.
 	keyOf func(action string) string
+	hints state.Hints
 }
 
 // glyph chooses between a Unicode mark and its ASCII stand-in.

@@ -169,5 +169,5 @@ func (a *app) engine(p place, process state.Process) (*controllers.Engine, error
 		fmt.Fprintln(os.Stderr, "warning:", p.warning)
 	}
 	p.options.Process = process
-	return controllers.New(p.target, p.scope, p.options.Settings, a.log)
+	return controllers.New(p.target, p.scope, p.options.Settings, withHints(a.log, p.hints))
 }

@@ -60,7 +60,7 @@ func (a *app) getCommand() *cobra.Command {
 			if err := engine.CheckNamespaces(command.Context()); err != nil && !g.watch {
 				return err
 			}
-			return g.print(command.Context(), engine, args[0], len(p.scope.Namespaces) == 1)
+			return g.print(command.Context(), engine, args[0], p)
 		},
 	}
 	command.Flags().VarP(config.Choice(&g.output, "table", "wide", "json", "yaml"), "output", "o", "table, wide, json or yaml")
@@ -73,14 +73,14 @@ func (a *app) noClusterNamed() bool {
 	return *a.kubeFlags.Context == "" && *a.kubeFlags.KubeConfig == ""
 }
 
-func (g *getter) print(ctx context.Context, engine *controllers.Engine, name string, oneNamespace bool) error {
+func (g *getter) print(ctx context.Context, engine *controllers.Engine, name string, p place) error {
 	store := engine.Store()
 	bell, hangUp := store.Bell()
 	defer hangUp()
 	var last printed
 	for {
-		list, status := g.lists()[name](store), store.Status()
-		if oneNamespace {
+		list, status := g.lists()[name](store, p.hints), store.Status()
+		if len(p.scope.Namespaces) == 1 {
 			for i := range list.table {
 				list.table[i] = list.table[i][1:]
 			}

@@ -22,6 +22,7 @@ func (a *app) runHeadless(ctx context.Context, p place, ready func()) error {
 		return err
 	}
 	defer engine.Stop()
+	a.log = withHints(a.log, p.hints)
 	var listener net.Listener
 	if p.options.Listen != "" {
 		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", p.options.Listen); err != nil {
@@ -87,7 +88,7 @@ func (a *app) logChanges(store *state.Store) {
 	})
 	store.Findings.OnChange(func(before, after *state.Finding) {
 		if before == nil {
-			a.log.Warn("finding", "check", after.Check, "severity", after.Severity, "namespace", after.Namespace, "object", after.Object, "evidence", a.hints.In(after.Namespace).Text(after.Evidence))
+			a.log.Warn("finding", "check", after.Check, "severity", after.Severity, "namespace", after.Namespace, "object", after.Object, "evidence", after.Evidence)
 		} else if after == nil {
 			a.log.Info("finding cleared", "check", before.Check, "namespace", before.Namespace, "object", before.Object)
 		}

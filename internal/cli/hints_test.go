@@ -8,6 +8,17 @@ import (
 	"github.com/ballast-ops/ballast/internal/kube"
 )
 
+func TestHintsLeaveOutTheLoginOfAServer(t *testing.T) {
+	a := &app{flags: pflag.NewFlagSet("check", pflag.ContinueOnError)}
+	a.flags.String("server", "", "")
+	if err := a.flags.Set("server", "ops:hunter2@127.0.0.1:1"); err != nil {
+		t.Fatal(err)
+	}
+	if got := a.hintsFor(&kube.Target{}, kube.Scope{}).Flags; got != " --server 127.0.0.1:1" {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestHintsRepeatWhatChoseTheCluster(t *testing.T) {
 	a := &app{flags: pflag.NewFlagSet("check", pflag.ContinueOnError)}
 	for _, name := range []string{"kubeconfig", "cluster", "token"} {

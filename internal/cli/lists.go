@@ -9,8 +9,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-func (g *getter) lists() map[string]func(*state.Store) listing {
-	return map[string]func(*state.Store) listing{
+func (g *getter) lists() map[string]func(*state.Store, state.Hints) listing {
+	return map[string]func(*state.Store, state.Hints) listing{
 		"roles": listRoles, "chaos": listChaos, "volumes": listVolumes, "redis": listRedis,
 		"operations": listOperations, "timeline": g.listTimeline,
 	}
@@ -18,7 +18,8 @@ func (g *getter) lists() map[string]func(*state.Store) listing {
 
 // tabulate makes a listing. In heading, columns are parted by spaces, and those after "|" are for
 // -o wide. The first is the namespace.
-func tabulate[T any](items []T, needs, heading string, cells func(T) []string) listing {
+func tabulate[T any](hints state.Hints, items []T, needs, heading string, cells func(T) []string) listing {
+	items = state.WithHints(hints, items)
 	narrow, wide, _ := strings.Cut(heading, "|")
 	list := listing{items: items, needs: needs, narrow: len(strings.Fields(narrow)), table: [][]string{strings.Fields(narrow + wide)}}
 	for _, item := range items {
@@ -35,14 +36,14 @@ func clock(t time.Time) string {
 	return t.Local().Format(time.DateTime)
 }
 
-func listRoles(store *state.Store) listing {
-	return tabulate(store.Roles.All(), "pods", "NAMESPACE WORKLOAD POD ROLE PRIMARY STATUS | SOURCE SINCE RESTARTS NODE", func(r state.Role) []string {
+func listRoles(store *state.Store, hints state.Hints) listing {
+	return tabulate(hints, store.Roles.All(), "pods", "NAMESPACE WORKLOAD POD ROLE PRIMARY STATUS | SOURCE SINCE RESTARTS NODE", func(r state.Role) []string {
 		return []string{r.Namespace, r.Workload, r.Pod, r.Role, fmt.Sprint(r.Primary), r.Status, r.Source, clock(r.Since), fmt.Sprint(r.Restarts), r.Node}
 	})
 }
 
-func listChaos(store *state.Store) listing {
-	return tabulate(store.Chaos.All(), "podchaos", "NAMESPACE NAME ACTION STATE INJECTED REASON | DESIRED DEADLINE ASKED-BY RECORDS", func(e state.Experiment) []string {
+func listChaos(store *state.Store, hints state.Hints) listing {
+	return tabulate(hints, store.Chaos.All(), "podchaos", "NAMESPACE NAME ACTION STATE INJECTED REASON | DESIRED DEADLINE ASKED-BY RECORDS", func(e state.Experiment) []string {
 		var records []string
 		for _, record := range e.Records {
 			records = append(records, record.ID+"="+record.Phase)
@@ -58,17 +59,17 @@ func listChaos(store *state.Store) listing {
 	})
 }
 
-func listOperations(store *state.Store) listing {
-	return tabulate(store.Operations.All(), "configmaps", "NAMESPACE NAME KIND TARGET STATE STARTED ASKED-BY | COMMAND PROGRESS MESSAGE", func(o state.Operation) []string {
+func listOperations(store *state.Store, hints state.Hints) listing {
+	return tabulate(hints, store.Operations.All(), "configmaps", "NAMESPACE NAME KIND TARGET STATE STARTED ASKED-BY | COMMAND PROGRESS MESSAGE", func(o state.Operation) []string {
 		return []string{o.Namespace, o.Name, o.Kind, o.Target, string(o.State), clock(o.Started), o.AskedBy, o.Command, o.Progress.String(), o.Message}
 	})
 }
 
 // listTimeline is oldest first, as a story is read.
-func (g *getter) listTimeline(store *state.Store) listing {
+func (g *getter) listTimeline(store *state.Store, hints state.Hints) listing {
 	events := slices.DeleteFunc(store.Timeline.All(), func(e state.Event) bool { return g.since > 0 && time.Since(e.Time) > g.since })
 	slices.Reverse(events)
-	return tabulate(events, "pods", "NAMESPACE TIME SYSTEM OBJECT WHAT | WORKLOAD", func(e state.Event) []string {
+	return tabulate(hints, events, "pods", "NAMESPACE TIME SYSTEM OBJECT WHAT | WORKLOAD", func(e state.Event) []string {
 		return []string{e.Namespace, clock(e.Time), e.System, e.Object, e.Text, e.Workload}
 	})
 }

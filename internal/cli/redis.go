@@ -16,8 +16,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-func listRedis(store *state.Store) listing {
-	return tabulate(store.Redis.All(), "pods", "NAMESPACE NAME STATE SHARDS KEYS MEMORY SLOTS REASON | TARGET MODE SERVER MASTERS", func(c state.RedisCluster) []string {
+func listRedis(store *state.Store, hints state.Hints) listing {
+	return tabulate(hints, store.Redis.All(), "pods", "NAMESPACE NAME STATE SHARDS KEYS MEMORY SLOTS REASON | TARGET MODE SERVER MASTERS", func(c state.RedisCluster) []string {
 		var masters []string
 		for _, node := range c.Nodes {
 			if name := cmp.Or(node.Pod, node.Address); node.Slots > 0 {

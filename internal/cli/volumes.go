@@ -9,9 +9,9 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-func listVolumes(store *state.Store) listing {
+func listVolumes(store *state.Store, hints state.Hints) listing {
 	heading := "NAMESPACE CLAIM PHASE REQUESTED CAPACITY REASON | WORKLOAD CLASS USED POD SINCE"
-	return tabulate(store.Volumes.All(), "persistentvolumeclaims", heading, func(v state.Volume) []string {
+	return tabulate(hints, store.Volumes.All(), "persistentvolumeclaims", heading, func(v state.Volume) []string {
 		used := ""
 		if v.TotalBytes > 0 {
 			used = fmt.Sprintf("%d%%", v.UsedPercent())

@@ -86,7 +86,7 @@ func (a *app) write(ctx context.Context, p place, w *writeFlags, request state.R
 	working, cancel := w.limit(ctx)
 	defer cancel()
 	meter := startMeter(os.Stderr)
-	outcome, err = proposal.Execute(working, meter.report)
+	outcome, err = proposal.Execute(working, func(progress state.Progress) { meter.report(p.hints.Progress(progress)) })
 	meter.stop()
 	if err == nil && outcome.Drill == nil {
 		_, _ = fmt.Fprintln(w.out, p.hints.Text(outcome.Message))

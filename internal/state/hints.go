@@ -40,6 +40,9 @@ func (h Hints) In(namespace string) Hints {
 
 // Text completes each command that text has in backquotes.
 func (h Hints) Text(text string) string {
+	if !strings.Contains(text, "`") {
+		return text
+	}
 	return quotedCommand.ReplaceAllStringFunc(text, func(quoted string) string { return "`" + h.commands(strings.Trim(quoted, "`")) + "`" })
 }
 
@@ -86,4 +89,53 @@ func (h Hints) Plan(plan *Plan) {
 			lines[i] = h.Text(line)
 		}
 	}
+}
+
+// WithHints gives a copy of rows in which each command is complete.
+func WithHints[T any](h Hints, rows []T) []T {
+	rows = slices.Clone(rows)
+	for i := range rows {
+		h.complete(&rows[i])
+	}
+	return rows
+}
+
+func (h Hints) complete(row any) {
+	switch row := row.(type) {
+	case *Experiment:
+		h = h.In(row.Namespace)
+		row.Reason, row.Records = h.Text(row.Reason), WithHints(h, row.Records)
+	case *Record:
+		row.Note, row.Events = h.Text(row.Note), WithHints(h, row.Events)
+	case *RecordEvent:
+		row.Message = h.Text(row.Message)
+	case *Volume:
+		row.Reason = h.In(row.Namespace).Text(row.Reason)
+	case *RedisCluster:
+		h = h.In(row.Namespace)
+		row.Reason, row.Nodes = h.Text(row.Reason), WithHints(h, row.Nodes)
+	case *RedisNode:
+		row.Problem = h.Text(row.Problem)
+	case *Operation:
+		h = h.In(row.Namespace)
+		row.Message, row.Progress = h.Text(row.Message), h.Progress(row.Progress)
+	case *Event:
+		row.Text = h.In(row.Namespace).Text(row.Text)
+	}
+}
+
+// Progress gives a copy with complete commands.
+func (h Hints) Progress(progress Progress) Progress {
+	progress.Detail = h.Text(progress.Detail)
+	return progress
+}
+
+// Snapshot completes the commands of the rows in view.
+func (h Hints) Snapshot(snap *Snapshot) {
+	snap.Chaos.Rows, snap.Volumes.Rows = WithHints(h, snap.Chaos.Rows), WithHints(h, snap.Volumes.Rows)
+	snap.Redis.Rows, snap.Timeline.Rows = WithHints(h, snap.Redis.Rows), WithHints(h, snap.Timeline.Rows)
+	snap.Operations, snap.Findings = WithHints(h, snap.Operations), h.Findings(snap.Findings)
+	related := &snap.Related
+	related.Chaos, related.Redis = WithHints(h, related.Chaos), WithHints(h, related.Redis)
+	related.Operations, related.Findings = WithHints(h, related.Operations), h.Findings(related.Findings)
 }

@@ -23,6 +23,7 @@ func TestAManagedStatefulSetIsLeftAlone(t *testing.T) {
 		{`"annotations":{"argocd.argoproj.io/tracking-id":"shop:apps/StatefulSet:shop/db"}`, "", "Argo CD application shop manages"},
 		{`"labels":{"app.kubernetes.io/instance":"shop","app.kubernetes.io/managed-by":"Helm"}`, "", "app.kubernetes.io/instance=shop"},
 		{`"labels":{"application":"spilo","cluster-name":"acid"}`, "", "set spec.volume.size in postgresql/acid"},
+		{`"labels":{"application":"spilo","cluster-name":"acid","kustomize.toolkit.fluxcd.io/name":"apps"}`, "", "postgresql/acid"},
 		{`"labels":{"app.kubernetes.io/managed-by":"some-operator"}`, "", "some-operator manages"},
 		{`"labels":{"own":"key"}`, "argocd-controller", "argocd-controller manages"},
 	} {
@@ -94,4 +95,20 @@ func TestTheConsoleShowsTheWholeSafeOrder(t *testing.T) {
 	s.database(2, "", nil)
 	s.patchSet("db", underFlux)
 	s.resizeInConsole().See(`Result`, `2 claims at 20Gi`, `--recreate`, `fetched[\s│]+that[\s│]+commit`)
+}
+
+func TestCommandsInRowsAndLogsCarryTheirContext(t *testing.T) {
+	s := parallelScene(t)
+	s.database(1, "", nil)
+	s.patchSet("db", underFlux)
+	const want = "--recreate --context ballast-demo`"
+	s.killAfter("PATCH-persistentvolumeclaims-1", resizeArgs...)
+	s.Headless("--adopt").WaitFor(want)
+	for _, list := range []string{"operations -o wide", "operations -o json", "timeline", "timeline -o yaml"} {
+		s.eventually(list, func() any {
+			output := s.Must(append([]string{"get"}, strings.Fields(list)...)...).Stdout
+			return strings.Contains(strings.Join(strings.Fields(output), " "), want)
+		}, true)
+	}
+	s.Open(160, 50, "--view", "timeline").See(`--recreate\s+--context\s+ballast-demo`)
 }
