@@ -84,7 +84,7 @@ func killRun(t *testing.T, seed uint64, flavor redistest.Flavor, method string, 
 	audit, err := ledger.Audit()
 	cluster.Must(err)
 	t.Logf("%s%d kills, %d acknowledged writes, %d errors, %d lost, %d resurrected, %d deletes unseen", story, kills, audit.Writes, audit.Errors, len(audit.Lost), len(audit.Resurrected), len(audit.Unseen))
-	// BenchmarkFailoverWindow measures the one exception.
+	// BenchmarkFailoverWindow measures the one exception: a failover by hand gives no notice.
 	inWindow := sourceFailedOver && flavor != redistest.Valkey && (method == "classic" || flavor == redistest.Redis)
 	if audit.Writes == 0 || len(audit.Lost)+len(audit.Resurrected) > 0 || len(audit.Unseen) > 0 && !inWindow {
 		t.Fatalf("%+v", audit)

@@ -148,6 +148,7 @@ func TestAnOldSnapshotPullsNothingBack(t *testing.T) {
 	}
 	back := []string{"--weight", target.ID + "=0"}
 	a.expect(2, "a move would revive or destroy", "rebalance", back...)
+	a.expect(2, "a move would revive or destroy", "rebalance", "--weight", source.ID+"=0")
 	a.expect(0, "repaired", "repair", "--drop-stray-keys")
 	a.expect(0, "every node agrees", "rebalance", back...)
 	if lost := a.LostKeys(); len(lost) != 1 || !strings.HasPrefix(lost[0].Text, key+" ") {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -368,6 +369,14 @@ func TestOperatorUnderTheOriginalCRD(t *testing.T) {
 	if sets, err := client.AppsV1().StatefulSets(user.Namespace).List(t.Context(), metav1.ListOptions{}); err != nil || len(sets.Items) > 0 {
 		t.Fatalf("it worked under another's CRD unasked: %v", err)
 	}
+	// The original operator shows itself only by its leader election.
+	leases := client.CoordinationV1().Leases(user.Namespace)
+	lease := driver.OK(leases.Create(t.Context(), &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: "6cab913b.cloud.tencent.com"},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("manager-0"), RenewTime: new(metav1.NowMicro())},
+	}, metav1.CreateOptions{}))(t)
+	user.Expect(0, "redis-operator is running", "apply", "-f", "-", "--dry-run", "--manage", "redis")
+	s.must(leases.Delete(t.Context(), lease.Name, metav1.DeleteOptions{}))
 	user.Expect(0, "is running", "apply", "-f", "-", "--yes", "--manage", "redis")
 	awaitStatus(t, resources, "example-redis-cluster", "phase:Running", "clusterSize:3", "slotNum:5462", ready)
 	object, err := resources.Get(t.Context(), "example-redis-cluster", metav1.GetOptions{})

@@ -76,6 +76,10 @@ func (r *run) follow(ctx context.Context, c *topology.Cluster, s *shard, master 
 		return nil
 	}
 	r.doubt(s.gives.Union(s.takes))
+	if !r.Record.Unsaved { // No key has moved, so this can wait for the write that comes before the first.
+		r.Record.noteMaster(c, s, master)
+		return nil
+	}
 	return r.remember(ctx, func(record *Record) { record.noteMaster(c, s, master) })
 }
 

@@ -17,12 +17,16 @@ func (rules Rules) Vet(ctx context.Context, nodes *pool.Pool, cluster *topology.
 			return nil, err
 		}
 	}
-	loads, taken := make([]Load, len(moves)), map[*topology.Member]topology.Slots{}
+	// unwanted has, for each master, the slots of which it must hold no key.
+	loads, unwanted := make([]Load, len(moves)), map[*topology.Member]topology.Slots{}
 	var asking errgroup.Group
 	asking.SetLimit(8)
 	for i, move := range moves {
 		source, target := cluster.Member(move.From[0]), cluster.Member(move.To[0])
-		taken[target] = taken[target].Union(move.Slots)
+		unwanted[target] = unwanted[target].Union(move.Slots)
+		if len(source.Slots.Without(SlotsOf(moves))) == 0 { // With its last slot it may turn replica, and drop all that it holds.
+			unwanted[source] = topology.AllSlots().Without(source.Slots)
+		}
 		asking.Go(func() (err error) {
 			if err := checkCompatible(ctx, nodes, source, target); err != nil {
 				return err
@@ -32,8 +36,8 @@ func (rules Rules) Vet(ctx context.Context, nodes *pool.Pool, cluster *topology.
 		})
 	}
 	if cluster.Still() == nil { // Otherwise keys on their way look like strays.
-		for target, slots := range taken {
-			asking.Go(func() error { return checkStrays(ctx, nodes, target, slots) })
+		for m, slots := range unwanted {
+			asking.Go(func() error { return checkStrays(ctx, nodes, m, slots) })
 		}
 	}
 	if err := asking.Wait(); err != nil {

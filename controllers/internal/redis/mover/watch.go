@@ -11,7 +11,11 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-const probeEvery = 50 * time.Millisecond
+const (
+	probeEvery = 50 * time.Millisecond
+	// shardsPerProbe is how many masters are probed at that rate; more slow it down.
+	shardsPerProbe = 8
+)
 
 // watching runs legs while it watches their ends. A leg that waits for a node that hangs can
 // notice nothing itself.
@@ -45,7 +49,7 @@ func (r *run) info(ctx context.Context, m *topology.Member, section ...string) (
 }
 
 func (r *run) watchMaster(ctx context.Context, s *shard) {
-	for worker.Sleep(ctx, probeEvery) == nil {
+	for worker.Sleep(ctx, probeEvery*time.Duration(1+len(r.shards)/shardsPerProbe)) == nil {
 		asked := time.Now()
 		if info, err := r.info(ctx, s.master, "replication"); err == nil && info.ReplicationID == s.master.Info.ReplicationID {
 			s.heard = asked
