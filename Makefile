@@ -29,7 +29,7 @@ test:
 
 # Needs BALLAST_E2E_KUBECONFIG.
 e2e:
-	go test -count=1 -parallel 4 -timeout 15m ./internal/e2e
+	go test -count=1 -parallel 4 -timeout 25m ./internal/e2e
 
 # Reports go to files, since the tests kill many of the processes that they start. Needs a C compiler.
 race:

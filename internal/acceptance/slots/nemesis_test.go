@@ -1,4 +1,4 @@
-package redis_test
+package slots_test
 
 import (
 	"context"
@@ -328,11 +328,4 @@ func (n *nemesis) awaitWhole() {
 		}
 		return nil
 	})
-}
-
-// addressUser gives clusters by address.
-func addressUser(t testing.TB) *driver.User {
-	user := driver.NewUser(t, "", "")
-	user.Env = []string{"REDISCLI_AUTH=" + redistest.Password}
-	return user
 }

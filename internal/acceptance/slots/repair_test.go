@@ -1,4 +1,4 @@
-package redis_test
+package slots_test
 
 import (
 	"fmt"
