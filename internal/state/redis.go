@@ -81,6 +81,8 @@ type RedisCluster struct {
 	// DeadEntries are the ids of failed nodes that the cluster lists and no pod accounts for.
 	DeadEntries []string `json:"deadEntries,omitempty"`
 
+	// Unfinished is the phase and step of a Redis resource that no process is changing at the moment.
+	Unfinished string `json:"unfinished,omitempty"`
 	// Loss is a Redis resource's last loss of data, until someone acknowledges it.
 	Loss RedisLoss `json:"loss,omitzero"`
 

@@ -15,6 +15,9 @@ func (r *report) redis(c state.RedisCluster) {
 		a.add(state.Problem, "data-lost", fixWith("", "kubectl annotate --overwrite %s %s=%s", c.Target.Args(), state.RedisLossAnnotation, state.ShellWord(c.Loss.Time)),
 			"%s; restore what you can, then acknowledge it", c.Loss.Message)
 	}
+	if c.Unfinished != "" {
+		a.add(state.Problem, "redis-unfinished", fixWith("", "if no ballast is at work on it, run the same command again, or `ballast --no-ui -n %s`", c.Namespace), "an edit is not finished (%s)", c.Unfinished)
+	}
 	switch c.State {
 	case state.RedisUnreachable:
 		a.add(state.Unchecked, "redis-unread", fixWith("", "ballast get redis -o wide -n %s", c.Namespace), "Redis could not be asked: %s", c.Reason)

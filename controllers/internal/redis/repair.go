@@ -149,7 +149,11 @@ func (s *System) runRepair(ctx context.Context, run *operation.Run, plan repairP
 		if len(left) > 0 {
 			return "", &mover.Refusal{Reason: "repaired what is safe to, but " + strings.Join(left, ". Also, ")}
 		}
-		return "repaired; every node agrees", nil
+		cluster, err := j.Nodes.Survey(ctx)
+		if err != nil {
+			return "", final(err)
+		}
+		return "repaired; every node agrees" + joinHint(&Target{Cluster: cluster}), nil
 	})
 }
 

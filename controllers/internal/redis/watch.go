@@ -180,16 +180,20 @@ func (s *System) publish(ctx context.Context, namespace string) (time.Duration, 
 	return s.pause(rows), nil
 }
 
-// addFailedResources shows why a Redis resource has failed or what it has lost, also when it has no pod.
+// addFailedResources shows what a Redis resource has left unfinished, has lost or has failed at, also when it has no pod.
 func (s *System) addFailedResources(namespace string, rows []state.RedisCluster) []state.RedisCluster {
 	for _, resource := range s.operator.Resources().List(namespace) {
 		why, refused := operator.Trouble(resource)
 		loss := operator.Loss(resource)
-		if why = cmp.Or(why, loss.Message); why == "" {
-			continue
-		}
+		why = cmp.Or(why, loss.Message)
 		target := state.Ref{Kind: state.KindRedis, Namespace: namespace, Name: resource.GetName()}
 		i := slices.IndexFunc(rows, func(row state.RedisCluster) bool { return row.Target == target })
+		if i >= 0 && !rows[i].Busy {
+			rows[i].Unfinished = operator.Unfinished(resource)
+		}
+		if why == "" {
+			continue
+		}
 		if i < 0 {
 			i, rows = len(rows), append(rows, state.RedisCluster{
 				ID: string(resource.GetUID()), Namespace: namespace, Name: target.Name, Target: target, Nodes: []state.RedisNode{},

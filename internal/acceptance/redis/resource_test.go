@@ -56,6 +56,12 @@ func TestASecondPasswordDuringTheFirstWins(t *testing.T) {
 	first := o.user.Start("apply", "-f", "-", "--yes")
 	o.status("carts", "Restart carts-")
 	first.Kill()
+	sandboxtest.Eventually(t, "check names the unfinished edit", func() error {
+		if found := driver.Checks(o.user); !strings.Contains(found, "redis-unfinished redis/carts") {
+			return errors.New(found)
+		}
+		return nil
+	})
 	o.user.Stdin = strings.Replace(clusterManifest, firstPassword, "third", 1)
 	o.user.Must("apply", "-f", "-", "--yes", "--timeout", "3m")
 	o.password = "third"

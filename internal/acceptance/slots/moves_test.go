@@ -352,3 +352,20 @@ func TestTheNextRunNamesTheSlotsThatWereExposed(t *testing.T) {
 	}
 	a.CheckKeys()
 }
+
+func TestAStopClosesTheOpenSlotsWhileAReplicaHangs(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, flavor redistest.Flavor) {
+		a := startByAddress(t, fourShards(flavor, 60_000))
+		mover := a.midMove()
+		a.stopInWindow(mover, a.Servers[0])
+		a.Servers[7].Signal(syscall.SIGSTOP)
+		mover.Signal(syscall.SIGINT)
+		mover.Signal(syscall.SIGCONT)
+		if output := mover.Wait().Output(); !strings.Contains(output, "no slot left open") {
+			t.Fatal(output)
+		}
+		a.Servers[7].Signal(syscall.SIGCONT)
+		a.wantClosed()
+		a.CheckKeys()
+	})
+}

@@ -2,6 +2,7 @@ package slots_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -35,6 +36,7 @@ type nemesis struct {
 	output strings.Builder
 	// sourceFailedAlone is set once a source has failed with ballast dead, which exposes its open slots.
 	sourceFailedAlone bool
+	wasSplit          bool
 	// reloaded slots had a master that restarted from an old snapshot, or none, with no move under way.
 	reloaded []string
 }
@@ -62,6 +64,7 @@ func (n *nemesis) run(seed uint64, flavor redistest.Flavor) {
 	n.cluster = redistest.Start(n, redistest.Spec{Flavor: flavor, Slots: unevenFour, Replicas: true, Keys: 40000, NodeTimeout: nemesisTimeout, Args: args})
 	history := n.cluster.StartHistory(seed)
 	for _, s := range n.cluster.Servers {
+		s.Run("config", "set", "repl-diskless-sync-delay", 2) // The servers' own default is 5.
 		if n.persistence == "rdb" {
 			s.Run("save")
 		}
@@ -89,6 +92,11 @@ func (n *nemesis) run(seed uint64, flavor redistest.Flavor) {
 			faults[n.random.IntN(len(faults))]()
 		}
 		n.awaitWhole()
+		if n.split() != "" {
+			n.mendSplit()
+			n.judge(history)
+			return
+		}
 	}
 	for tries := 0; !n.finish(); tries++ {
 		if tries == 3 {
@@ -105,7 +113,7 @@ func (n *nemesis) judge(history *redistest.History) {
 	exposed := exposedIn(n.output.String())
 	found := len(anomalies)
 	anomalies = slices.DeleteFunc(anomalies, func(a redistest.Anomaly) bool {
-		return n.sourceFailedAlone && within(exposed, a.Slot) || within(n.reloaded, a.Slot)
+		return (n.sourceFailedAlone || n.wasSplit) && within(exposed, a.Slot) || within(n.reloaded, a.Slot)
 	})
 	// Every snapshot has these, so only a server with none may lose them.
 	lost := slices.DeleteFunc(n.cluster.LostKeys(), func(a redistest.Anomaly) bool { return n.persistence == "none" && within(n.reloaded, a.Slot) })
@@ -315,6 +323,9 @@ func (n *nemesis) crashAlone() {
 // awaitWhole ends a fault: each shard has a master and a replica that follows it, and no node doubts another.
 func (n *nemesis) awaitWhole() {
 	redistest.Eventually(n, "every shard is whole", func() error {
+		if n.split() != "" {
+			return nil
+		}
 		for shard := range 4 {
 			master, replica := n.shard(shard)
 			if replica == nil || replica.Field("master_link_status") != "up" || replica.Field("master_replid") != master.Field("master_replid") {
@@ -327,5 +338,33 @@ func (n *nemesis) awaitWhole() {
 			}
 		}
 		return nil
+	})
+}
+
+// split returns the old target that ballast has stopped for, as it kept a few slots after its failover.
+func (n *nemesis) split() string {
+	if n.mover == nil || n.running() {
+		return ""
+	}
+	if match := regexp.MustCompile(`ballast: .* drain it with --weight (\S+=0)`).FindStringSubmatch(n.mover.Output()); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+// mendSplit does as ballast advises.
+func (n *nemesis) mendSplit() {
+	n.Log("result: the shard was split")
+	weight := n.split()
+	n.wasSplit = true
+	n.finish()
+	redistest.Eventually(n, "the old target is drained", func() error {
+		for _, args := range [][]string{{"repair"}, {"repair", "--drop-stray-keys"}, {"rebalance", "--accept-fewer-copies", "--weight", weight}} {
+			n.mover = n.user.Start(append(args, n.cluster.URL(), "--yes")...)
+			if n.finish() && args[0] == "rebalance" {
+				return nil
+			}
+		}
+		return errors.New("it is not")
 	})
 }

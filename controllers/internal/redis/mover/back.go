@@ -89,12 +89,7 @@ func (r *run) closeAtSource(ctx context.Context, l leg) error {
 		}
 		slots, counts = slots[size:], counts[size:]
 	}
-	// On Valkey this fails slowly while a replica hangs, so one slot tries first.
-	slots := l.slots.List()
-	if err := r.setSlots(ctx, l.target, slots[:1], "stable"); err != nil {
-		return err
-	}
-	return r.setSlots(ctx, l.target, slots[1:], "stable")
+	return r.setSlots(ctx, l.target, l.slots.List(), "stable")
 }
 
 func (r *run) bringBack(ctx context.Context, l leg, slots []int) error {
@@ -131,6 +126,7 @@ func (r *run) closeAndHold(ctx context.Context, source *topology.Member, slots [
 	if err := r.fence(); err != nil {
 		return false, err
 	}
+	defer r.dropHungReplicas(ctx, source)()
 	batch := r.nodes.Client(source).Pipeline()
 	pause := redis.NewCmd(ctx, "client", "pause", r.holdTimeout().Milliseconds(), "write")
 	if !source.Info.ReplicatesOpenSlots() {

@@ -3,7 +3,9 @@ package mover
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // classic moves the slots of one leg with SETSLOT and MIGRATE, a window at a time.
@@ -194,6 +197,7 @@ func (r *run) setSlots(ctx context.Context, m *topology.Member, slots []int, sta
 	if err := r.fence(); err != nil {
 		return err
 	}
+	defer r.dropHungReplicas(ctx, m)()
 	lanes := 1
 	if m.Info.Valkey && m.Info.Replicas > 0 {
 		lanes = valkeyLanes
@@ -214,3 +218,26 @@ func (r *run) setSlots(ctx context.Context, m *topology.Member, slots []int, sta
 	}
 	return nil
 }
+
+// dropHungReplicas disconnects, until stop is called, the replicas that a Valkey master's SETSLOT
+// waits for in vain. No slot could close before their link timed out. They resume where they were.
+func (r *run) dropHungReplicas(ctx context.Context, m *topology.Member) (stop func()) {
+	ctx, stop = context.WithCancel(ctx)
+	if !m.Info.ReplicatesOpenSlots() || m.Info.Replicas == 0 {
+		return stop
+	}
+	go func() {
+		for worker.Sleep(ctx, time.Second) == nil {
+			list, _ := r.nodes.Client(m).Do(ctx, "client", "list", "type", "replica").Text() // A failure shows as a SETSLOT that fails.
+			for _, client := range idleClient.FindAllStringSubmatch(list, -1) {
+				// A replica acknowledges once a second.
+				if idle, _ := strconv.Atoi(client[2]); idle >= 2 && r.fence() == nil {
+					_ = r.nodes.Do(ctx, m, "client", "kill", "id", client[1])
+				}
+			}
+		}
+	}()
+	return stop
+}
+
+var idleClient = regexp.MustCompile(`(?m)^id=(\d+) .* idle=(\d+) `)

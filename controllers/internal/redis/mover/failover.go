@@ -33,6 +33,9 @@ func (r *run) protect(ctx context.Context, c *topology.Cluster) error {
 	if waiting != nil {
 		return waiting
 	}
+	if err := r.outrank(ctx, c); err != nil {
+		return err
+	}
 	for _, move := range r.moves {
 		l := leg{move: move, source: masterOfShard(c, move.From), target: masterOfShard(c, move.To)}
 		if l.source == nil || l.target == nil {
@@ -64,7 +67,10 @@ func (r *run) follow(ctx context.Context, c *topology.Cluster, s *shard, master 
 		return nil
 	}
 	if s.master != nil && s.master.ID != master.ID {
-		s.promoted = time.Time{}
+		if err := r.refuseUsurper(ctx, c, s, master); err != nil {
+			return err
+		}
+		s.promoted, s.replaced = time.Time{}, true
 	}
 	s.master, s.heard = master, time.Now()
 	if c.Agreed() == nil {
@@ -155,6 +161,45 @@ func (r *run) promote(ctx context.Context, c *topology.Cluster, s *shard) (promo
 	return true, waiting
 }
 
+// refuseUsurper deals with a master that crashed, was replaced, and has won its slots back on
+// restart with old data or none. Valkey raises its epoch then, if it was importing a slot.
+func (r *run) refuseUsurper(ctx context.Context, c *topology.Cluster, s *shard, master *topology.Member) error {
+	stream := s.master.Info.ReplicationID
+	if !slices.Contains(s.crashed, master.ID) || master.Info.FormerReplicationID == stream {
+		return nil
+	}
+	heir := c.Member(s.master.ID)
+	switch {
+	case heir == nil || heir.IsMaster():
+		return fmt.Errorf("%s and %s have yet to settle which is the master", master.Name, s.master.Name)
+	case heir.Info.ReplicationID == stream && !heir.Info.MasterLinkUp: // It has not yet copied that.
+		return cmp.Or(r.nodes.Do(ctx, heir, "cluster", "failover", "takeover"), fmt.Errorf("%s has yet to take over again", heir.Name))
+	}
+	return r.remember(ctx, func(record *Record) {
+		record.Reloaded = record.Reloaded.Union(s.takes.Intersect(master.Slots.Union(c.Open())))
+	})
+}
+
+// outrank raises the epoch of each source whose target has been replaced. The old target may
+// still run a hand-over when it wakes, and must not win those slots.
+func (r *run) outrank(ctx context.Context, c *topology.Cluster) error {
+	if len(c.Contested()) > 0 { // A source could win back what it has given.
+		return nil
+	}
+	for _, move := range r.moves {
+		source := masterOfShard(c, move.From)
+		if r.shardOf(move.To).replaced && source != nil && len(move.Slots.Intersect(source.Slots).Intersect(c.Open())) > 0 {
+			if err := r.nodes.Do(ctx, source, "cluster", "bumpepoch"); err != nil {
+				return err
+			}
+		}
+	}
+	for _, s := range r.shards {
+		s.replaced = false
+	}
+	return nil
+}
+
 func knowsOwners(c *topology.Cluster, m *topology.Member) bool {
 	return !slices.ContainsFunc(c.Owners(), func(owner *topology.Member) bool {
 		line, _ := m.View.Find(owner.ID)
@@ -175,81 +220,4 @@ func (r *run) hungMaster(c *topology.Cluster, move Move) (topology.Node, bool) {
 		}
 	}
 	return topology.Node{}, false
-}
-
-// reclaim gives a promoted target the window that its master took just before it failed. Its
-// replicas held the keys by then, but may not have heard that the slots were theirs.
-func (r *run) reclaim(ctx context.Context, c *topology.Cluster, l leg) error {
-	var slots topology.Slots
-	for _, node := range c.Missing() {
-		if slices.Contains(l.move.To, node.ID) && node.Failed() {
-			slots = slots.Union(node.Slots)
-		}
-	}
-	for _, m := range c.Owners() {
-		taken := m.Slots.Intersect(l.move.Slots).Without(l.target.Slots).Without(l.source.Slots)
-		switch {
-		case len(taken) == 0 || !slices.Contains(l.move.To, m.ID):
-		case slices.Contains(r.shardOf(l.move.To).crashed, m.ID):
-			slots = slots.Union(taken)
-		default: // It has been serving them since, so its keys may be newer than the target's.
-			return cmp.Or(r.rememberExposed(ctx, taken), refuse("%s was failed over just as it took %s, and is back as a master of its own with them; run `ballast repair`, and then drain it with --weight %[1]s=0",
-				m.Name, taken.Brief()))
-		}
-	}
-	if slots = slots.Intersect(l.move.Slots).Without(l.target.Slots).Without(l.source.Slots); len(slots) == 0 {
-		return nil
-	}
-	if err := r.setSlots(ctx, l.target, slots.List(), "node", l.target.ID); err != nil {
-		return err
-	}
-	if err := r.nodes.Do(ctx, l.target, "cluster", "bumpepoch"); err != nil {
-		return err
-	}
-	return fmt.Errorf("%s has yet to announce %s", l.target.Name, slots.Brief())
-}
-
-// reopen restores the markers that a failover lost, and settles the keys that it left on both
-// ends. Until then, moved keys read as absent and the target may refuse all its clients.
-func (r *run) reopen(ctx context.Context, c *topology.Cluster, l leg) error {
-	var open, unheard, lostAtSource, lostAtTarget []int
-	known, _ := l.target.View.Find(l.source.ID)
-	for slot := range l.move.Slots.Intersect(l.source.Slots).Without(l.target.Slots).Intersect(c.Open()).All() {
-		from, to := l.target.Importing[slot], l.source.Migrating[slot]
-		switch {
-		case from == "" && to == "", to != "" && !slices.Contains(l.move.To, to) && c.MasterOf(to) != nil:
-			continue // It is open toward a third master.
-		case to == "" && from != l.source.ID:
-			lostAtSource = append(lostAtSource, slot)
-		case to != "" && (to != l.target.ID || from == ""):
-			lostAtTarget = append(lostAtTarget, slot)
-		}
-		if open = append(open, slot); !known.Slots.Contains(slot) {
-			unheard = append(unheard, slot)
-		}
-	}
-	if len(open) > 0 && !known.Has("master") {
-		return fmt.Errorf("%s has not heard that %s is a master", l.target.Name, l.source.Name)
-	}
-	s := r.shardOf(l.move.From)
-	// Where SETSLOT is a write, a pause would hold that too.
-	if !s.holds(l.source) || l.source.Info.ReplicatesOpenSlots() {
-		if err := r.rememberExposed(ctx, topology.SlotsOf(lostAtSource...)); err != nil {
-			return err
-		}
-	}
-	lost := slices.Concat(lostAtSource, lostAtTarget)
-	if err := r.setSlots(ctx, l.target, unheard, "node", l.source.ID); err != nil {
-		return err
-	}
-	if err := r.setSlots(ctx, l.target, lost, "importing", l.source.ID); err != nil {
-		return err
-	}
-	if len(lost) > 0 && l.source.Info.ReplicatesOpenSlots() {
-		r.release(ctx, s)
-	}
-	if err := r.setSlots(ctx, l.source, lost, "migrating", l.target.ID); err != nil {
-		return err
-	}
-	return r.settleDuplicates(ctx, l, topology.SlotsOf(open...))
 }

@@ -19,6 +19,8 @@ type shard struct {
 	// crashed has the masters that this run has seen die.
 	crashed  []string
 	promoted time.Time
+	// replaced is set from a change of master until its sources outrank the old one.
+	replaced bool
 	// held has the nodes on which clients' writes are paused, and until when.
 	held map[*topology.Member]time.Time
 }

@@ -56,7 +56,7 @@ func (v verdict) taking(step admin.Step) verdict {
 }
 
 func (v verdict) waitingFor(format string, args ...any) verdict {
-	v.waiting, v.text = true, "waiting: "+fmt.Sprintf(format, args...)
+	v.waiting, v.text = true, waitingPrefix+fmt.Sprintf(format, args...)
 	return v
 }
 

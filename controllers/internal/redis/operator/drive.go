@@ -36,6 +36,9 @@ const maxDriveErrors = 10
 func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, report func(state.Progress)) (state.Outcome, error) {
 	name := kube.NameOf(saved)
 	allowed := func(live metav1.Object) bool { return confirmedID(live) == confirmedID(saved) }
+	driven := &o.tend(name, nil, nil).driven
+	driven.Add(1)
+	defer driven.Add(-1)
 	narrator := &narrator{report: report}
 	for failures := 0; ; {
 		v, err := o.advance(ctx, name, allowed, narrator.say)

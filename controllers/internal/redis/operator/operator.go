@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -71,6 +73,8 @@ type charge struct {
 	stuck      stuck
 	recorded   string // the last step that went into the log
 	told       map[string]string
+	// driven counts the commands that are seeing it through. They report progress, so the queue stands back.
+	driven atomic.Int32
 	// moved is what the moves of this process have to remember.
 	moved mover.Record
 	// harm is what those moves could not prevent, until a command has said it.
@@ -156,11 +160,24 @@ func (o *Operator) Doing(ctx context.Context, name state.Name) string {
 	if !found {
 		return ""
 	}
-	phase, _, _ := unstructured.NestedString(object.Object, "status", "phase")
-	if doingIn[phase] == "" || !o.turns.Taken(ctx, name.Namespace) {
+	r, _ := decode(object)
+	doing := doingIn[r.Status.Phase]
+	if ready := r.Status.condition(conditionReady); ready.Reason == reasonHealing && !strings.HasPrefix(ready.Message, waitingPrefix) {
+		doing = "repairing"
+	}
+	if doing == "" || !o.turns.Taken(ctx, name.Namespace) {
 		return ""
 	}
-	return doingIn[phase]
+	return doing
+}
+
+// Unfinished says how far the work on a cached resource has come, or is "" if none is under way.
+func Unfinished(object *unstructured.Unstructured) string {
+	r, _ := decode(object)
+	if doingIn[r.Status.Phase] == "" {
+		return ""
+	}
+	return state.Clean(strings.TrimSuffix(r.Status.Phase+": "+r.Status.condition(conditionReady).Message, ": "))
 }
 
 // Watch starts the reconcilers. The policy decides, at each pass, what they may touch.
@@ -243,6 +260,9 @@ func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, er
 		return o.drop(chargeKey{Name: name}), nil
 	}
 	if o.mirrored() {
+		return time.Second, nil
+	}
+	if o.tend(name, nil, nil).driven.Load() > 0 {
 		return time.Second, nil
 	}
 	why, err := o.standsBack(ctx)

@@ -21,6 +21,9 @@ const (
 	phaseFailed   = "Failed"
 
 	conditionReady = "Ready"
+	reasonHealing  = "Healing"
+	// waitingPrefix begins the message of a reconciler that can only wait.
+	waitingPrefix = "waiting: "
 	// conditionRefused is the original CRD's name for a spec that is not carried out.
 	conditionRefused = "OutofScope"
 )
@@ -85,7 +88,7 @@ func statusOf(r *redisResource, v verdict, now time.Time) status {
 	if v.refused {
 		reason = "InvalidSpec"
 	} else if v.phase == phaseRunning && !v.done() {
-		reason = "Healing"
+		reason = reasonHealing
 	}
 	for _, c := range []struct {
 		kind  string
