@@ -49,11 +49,17 @@ func (t *Target) requireSound(ctx context.Context, verb string) (err error) {
 	return nil
 }
 
-func joinHint(target *Target) string {
-	if len(target.Cluster.Outsiders) == 0 {
+// joinHint names the pods that are outside a cluster, and the command that joins them.
+func joinHint(ref state.Ref, cluster *topology.Cluster) string {
+	if len(cluster.Outsiders) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("; not in the cluster, and so left out: %s (`ballast scale` joins pods)", state.Some(namesOf(target.Cluster.Outsiders), 4))
+	hint := "; not in the cluster, and so left out: " + state.Some(namesOf(cluster.Outsiders), 4)
+	if shards := len(cluster.Owners()); ref.Kind != state.KindPod && shards > 0 {
+		// As many shards as the pods make, at the present number of replicas.
+		hint += fmt.Sprintf(" (`ballast scale %s --shards %d` joins pods)", ref.Args(), max(shards, shards*len(cluster.Servers())/len(cluster.Members)))
+	}
+	return hint
 }
 
 func (t *Target) typedName() string {

@@ -58,7 +58,7 @@ func (s *System) proposeRebalance(ctx context.Context, request state.RebalanceRe
 	if err != nil {
 		return nil, fmt.Errorf("cannot rebalance %s: %w", target.Ref, err)
 	}
-	hint := replicaHint(target.Cluster, request.Weights) + joinHint(target)
+	hint := replicaHint(target.Cluster, request.Weights) + joinHint(target.Ref, target.Cluster)
 	if len(moves) == 0 && earlier == nil {
 		return system.Nothing(fmt.Sprintf("%s is already balanced by %s: nothing to move%s", target.Name, by, hint)), nil
 	}

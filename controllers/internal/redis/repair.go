@@ -69,7 +69,7 @@ func (s *System) proposeRepair(ctx context.Context, request state.RepairRequest)
 		if silent := target.Cluster.Silent; len(silent) > 0 {
 			return system.Nothing(fmt.Sprintf("%s needs no repair, but %s does not answer: %v", target.Name, silent[0].Name, silent[0].Err)), nil
 		}
-		return system.Nothing(target.Name + " needs no repair" + joinHint(target)), nil
+		return system.Nothing(target.Name + " needs no repair" + joinHint(target.Ref, target.Cluster)), nil
 	}
 	plan := state.Plan{Title: "Repair " + target.Name}
 	for _, step := range decision.Steps {
@@ -153,7 +153,7 @@ func (s *System) runRepair(ctx context.Context, run *operation.Run, plan repairP
 		if err != nil {
 			return "", final(err)
 		}
-		return "repaired; every node agrees" + joinHint(&Target{Cluster: cluster}), nil
+		return "repaired; every node agrees" + joinHint(run.Journal().Target, cluster), nil
 	})
 }
 

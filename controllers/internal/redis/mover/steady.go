@@ -30,6 +30,9 @@ func (r *run) steady(ctx context.Context) (*topology.Cluster, []leg, error) {
 		if err = r.protect(ctx, c); err == nil {
 			legs, err = r.ready(c)
 		}
+		if err == nil {
+			err = r.leadEpochs(ctx, c, nextRound(legs, c.Open()))
+		}
 		switch {
 		case err == nil:
 			return nil
@@ -75,6 +78,28 @@ func (r *run) ready(c *topology.Cluster) ([]leg, error) {
 		}
 	}
 	return legs, nil
+}
+
+// leadEpochs has a Valkey target outrank its sources, and its replicas know that, before a classic
+// hand-over. They hear of one before their master does it. If the master failed just then, they
+// would give the slots back to a source with a higher epoch, and delete the keys on promotion.
+func (r *run) leadEpochs(ctx context.Context, c *topology.Cluster, legs []leg) error {
+	for _, l := range legs {
+		classic := r.Method == Classic || !CanBeAtomic(l.source, l.target) || r.atomicFailures >= maxAtomicFailures || len(c.Open()) > 0
+		if !classic || !l.target.Info.ReplicatesOpenSlots() || len(c.InSyncWith(l.target)) == 0 {
+			continue
+		}
+		waiting := fmt.Errorf("the replicas of %s have not heard its epoch", l.target.Name)
+		if l.source.Epoch > l.target.Epoch {
+			return cmp.Or(r.nodes.Do(ctx, l.target, "cluster", "bumpepoch"), waiting)
+		}
+		for _, replica := range c.InSyncWith(l.target) {
+			if line, _ := replica.View.Find(l.target.ID); line.Epoch != l.target.Epoch {
+				return waiting
+			}
+		}
+	}
+	return nil
 }
 
 // unsafe returns why no key of a leg may move at the moment, or nil.
