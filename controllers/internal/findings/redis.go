@@ -51,7 +51,12 @@ func (r *report) redis(c state.RedisCluster) {
 		a.add(state.Problem, "nodes-disagree", repair, "%s see other slot owners than the rest", state.Some(c.Disagreeing, 3))
 	}
 	if len(c.NotJoined) > 0 {
-		a.add(state.Problem, "not-joined", repair, "not part of the cluster: %s", state.Some(c.NotJoined, 3))
+		join := repair
+		// A repair joins pods only as replicas. The two of a lost shard have to become a shard again.
+		if c.Target.Kind == state.KindRedis && c.Unfinished == "" && len(c.WithoutReplica)+len(c.Uncovered)+len(c.DeadEntries) == 0 && len(c.NotJoined)%2 == 0 {
+			join = fixWith("scale", "ballast scale %s --shards %d", c.Target.Args(), c.Shards+len(c.NotJoined)/2)
+		}
+		a.add(state.Problem, "not-joined", join, "not part of the cluster: %s", state.Some(c.NotJoined, 3))
 	}
 	if len(c.WithoutReplica) > 0 {
 		a.add(state.Problem, "no-replica", repair, "no working replica for %s", state.Some(c.WithoutReplica, 3))

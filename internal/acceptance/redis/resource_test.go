@@ -109,7 +109,14 @@ func TestALostShardStaysOnRecord(t *testing.T) {
 			t.Errorf("%s is ready before it has joined", pod.Name)
 		}
 	}
-	o.apply(clusterManifest, 0, "were lost with their shard")
+	sandboxtest.Eventually(t, "a repair gives the shard up", func() error {
+		if output := o.user.Run("repair", "redis/carts", "--accept-loss", "--yes").Output(); !strings.Contains(output, "were given up") {
+			return errors.New(output)
+		}
+		return nil
+	})
+	o.user.Expect(1, "--shards 3", "check")
+	o.user.Expect(0, "were lost with their shard", "scale", "redis/carts", "--shards", "3", "--yes")
 	o.status("carts", ready, "reason:ShardLost status:True type:DataLost")
 	events := driver.OK(client.CoreV1().Events(o.namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "reason=ShardLost"}))(t)
 	if len(events.Items) != 1 || events.Items[0].Type != corev1.EventTypeWarning {
@@ -122,6 +129,11 @@ func TestALostShardStaysOnRecord(t *testing.T) {
 	o.patch("carts", fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, fix[1], fix[2]))
 	o.user.Must("check")
 	o.status("carts", "status:True type:DataLost")
+
+	// With every pod gone, the reconciler forms a new cluster.
+	o.replacePods()
+	o.apply(clusterManifest, 0, "the keys of slots 0-16383 were lost")
+	o.user.Expect(1, "were lost with their shard", "check")
 }
 
 func TestAResourcesPlanShowsWhatWouldBeLost(t *testing.T) {
