@@ -80,7 +80,7 @@ func (s *System) operate(ctx context.Context, run *operation.Run, at place, inhe
 		return state.Outcome{Message: message}, err
 	case err != nil:
 		return state.Outcome{}, fmt.Errorf("%w. Also, %s", err, harm)
-	case len(j.checkpoint.Reloaded) > 0:
+	case j.checkpoint.MayHaveLost():
 		return state.Outcome{}, fmt.Errorf("%s. But %s", message, harm)
 	}
 	return state.Outcome{Message: message + ". But " + harm}, nil

@@ -347,7 +347,7 @@ func TestTheNextRunNamesTheSlotsThatWereExposed(t *testing.T) {
 	args := a.args("rebalance", "--method", "classic")
 	a.Servers[0].Kill()
 	a.awaitPromotion(a.Servers[4])
-	if output := a.user.Must(args...).Output(); !within(exposedIn(output), slot) {
+	if output := a.user.Must(args...).Output(); !within(namedIn(output, "exposed"), slot) {
 		t.Fatalf("slot %d is not named:\n%s", slot, output)
 	}
 	a.CheckKeys()

@@ -110,21 +110,25 @@ func (n *nemesis) run(seed uint64, flavor redistest.Flavor) {
 
 func (n *nemesis) judge(history *redistest.History) {
 	anomalies, confirmed, unsure := history.Check()
-	exposed := exposedIn(n.output.String())
+	// A target can die between its answer to the source and its write to its replica.
+	exposed, unreplicated := namedIn(n.output.String(), "exposed"), namedIn(n.output.String(), "unreplicated")
 	found := len(anomalies)
 	anomalies = slices.DeleteFunc(anomalies, func(a redistest.Anomaly) bool {
-		return (n.sourceFailedAlone || n.wasSplit) && within(exposed, a.Slot) || within(n.reloaded, a.Slot)
+		return (n.sourceFailedAlone || n.wasSplit) && within(exposed, a.Slot) || within(n.reloaded, a.Slot) || within(unreplicated, a.Slot)
 	})
 	// Every snapshot has these, so only a server with none may lose them.
-	lost := slices.DeleteFunc(n.cluster.LostKeys(), func(a redistest.Anomaly) bool { return n.persistence == "none" && within(n.reloaded, a.Slot) })
-	n.Logf("result: %d confirmed writes, %d unsure, %d anomalies, %d excused, %d old keys lost; exposed %v", confirmed, unsure, len(anomalies), found-len(anomalies), len(lost), exposed)
+	lost := slices.DeleteFunc(n.cluster.LostKeys(), func(a redistest.Anomaly) bool {
+		return n.persistence == "none" && within(n.reloaded, a.Slot) || within(unreplicated, a.Slot)
+	})
+	n.Logf("result: %d confirmed writes, %d unsure, %d anomalies, %d excused, %d old keys lost; exposed %v, unreplicated %v", confirmed, unsure, len(anomalies), found-len(anomalies), len(lost), exposed, unreplicated)
 	if all := append(anomalies, lost...); len(all) > 0 || confirmed == 0 {
 		n.Fatalf("%v", all[:min(len(all), 12)])
 	}
 }
 
-func exposedIn(output string) (ranges []string) {
-	for _, match := range regexp.MustCompile(`exposed: slots? ([0-9 -]+)`).FindAllStringSubmatch(output, -1) {
+// namedIn returns the slots that ballast has named as exposed, or as unreplicated.
+func namedIn(output, as string) (ranges []string) {
+	for _, match := range regexp.MustCompile(as+`: slots? ([0-9 -]+)`).FindAllStringSubmatch(output, -1) {
 		ranges = append(ranges, strings.Fields(match[1])...)
 	}
 	return ranges

@@ -95,7 +95,7 @@ func TestRepairKeepsBothValuesOfAKey(t *testing.T) {
 	quoted := driver.OK(strconv.QuotedPrefix(output[strings.Index(output, `"ballast:conflict:`):]))(t)
 	client := a.Client()
 	seen, kept := client.HLen(t.Context(), key).Val(), client.HLen(t.Context(), driver.OK(strconv.Unquote(quoted))(t)).Val()
-	if seen != 1 || kept != 1000 || !within(exposedIn(output), 3300) {
+	if seen != 1 || kept != 1000 || !within(namedIn(output, "exposed"), 3300) {
 		t.Fatalf("the key has %d fields and its copy %d:\n%s", seen, kept, output)
 	}
 }

@@ -87,6 +87,7 @@ func (r *run) closeAtSource(ctx context.Context, l leg) error {
 			_ = r.setSlots(ctx, l.source, slots[:size], "migrating", l.target.ID)
 			return fmt.Errorf("bring the keys of %s back to %s: %w", topology.SlotsOf(slots[:size]...).Brief(), l.source.Name, err)
 		}
+		r.forgetSent(slots[:size])
 		slots, counts = slots[size:], counts[size:]
 	}
 	return r.setSlots(ctx, l.target, l.slots.List(), "stable")

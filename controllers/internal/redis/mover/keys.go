@@ -47,6 +47,7 @@ func (c *classic) drain(ctx context.Context, slots []int) error {
 			if err := c.awaitReplicas(ctx, c.leg); err != nil {
 				return err
 			}
+			c.forgetSent(slots)
 		}
 	}
 }
@@ -176,6 +177,7 @@ func (c *classic) send(ctx context.Context, parcels []parcel) error {
 			failure = cmp.Or(failure, c.failed(ctx, err, parcels[i].keyList, left[i].Val()))
 		} else {
 			keys += int64(len(parcels[i].keys))
+			c.noteSent(c.target, parcels[i].keyList)
 		}
 	}
 	c.moved(Classic, nil, keys)

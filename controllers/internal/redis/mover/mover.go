@@ -110,6 +110,8 @@ type run struct {
 	// doubtful slots may have a key on both ends; of the unconfirmed keys, the target's copy is stale.
 	doubtful    topology.Slots
 	unconfirmed []keyList
+	// lastSent has, by slot, the last key that a target has taken and its replicas may lack.
+	lastSent map[int]sentKey
 }
 
 func newRun(nodes *pool.Pool, moves []Move, options Options) *run {
@@ -118,7 +120,7 @@ func newRun(nodes *pool.Pool, moves []Move, options Options) *run {
 	moves = options.Record.Current(moves)
 	r := &run{
 		Options: options, nodes: nodes, moves: moves, shards: shardsOf(moves), prepared: map[string]*route{},
-		sending: semaphore.NewWeighted(turns), doubtful: SlotsOf(moves),
+		sending: semaphore.NewWeighted(turns), doubtful: SlotsOf(moves), lastSent: map[int]sentKey{},
 	}
 	r.progress.TotalSlots = SlotsOf(moves).Count()
 	// The names of those keys went with the process that knew them.

@@ -15,6 +15,7 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 	"github.com/ballast-ops/ballast/internal/redistest"
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 func TestMain(m *testing.M) {
@@ -283,5 +284,31 @@ func TestPaceFollowsTheServer(t *testing.T) {
 		if stall := settle(perUnit); stall < burstTime*9/10 || stall > burstTime*11/10 {
 			t.Errorf("at %v a key, a burst stalls clients for %v", perUnit, stall)
 		}
+	}
+}
+
+// The replica's link is cut after the run has last looked, which stands in for a target that dies before it has replicated.
+func TestKeysThatATargetDidNotReplicateAreNamed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, redistest.Spec{Flavor: redistest.Redis, Replicas: true, NodeTimeout: 2 * time.Second})
+	slot, heir, record := r.a.FilledSlots(0, 1)[0], r.Servers[4], &Record{}
+	cut := sync.OnceFunc(func() { heir.CutOff() })
+	crash := sync.OnceFunc(r.b.Kill)
+	r.Must(r.run(r.plan(span(slot, slot)), Options{
+		Record: record, Rules: Rules{MoveRisks: state.MoveRisks{AcceptFewerCopies: true}},
+		Fence: func() error {
+			if strings.Contains(r.a.Self(), "->-") {
+				cut()
+			}
+			return nil
+		},
+		Progress: func(p Progress) {
+			if p.Keys > 0 {
+				crash()
+			}
+		},
+	}))
+	if !slices.Equal(record.Unreplicated, span(slot, slot)) || !record.MayHaveLost() {
+		t.Fatalf("the record is %+v", record)
 	}
 }

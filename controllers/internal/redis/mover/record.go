@@ -30,6 +30,8 @@ type Record struct {
 	Exposed topology.Slots `json:"exposed,omitempty"`
 	// Reloaded slots had been moved to a master that then restarted without them.
 	Reloaded topology.Slots `json:"reloaded,omitempty"`
+	// Unreplicated slots had keys that a target took just before it failed, and that its replica lacks.
+	Unreplicated topology.Slots `json:"unreplicated,omitempty"`
 	// Conflicts has the first few of the ConflictCount keys that had two values.
 	Conflicts     []Conflict `json:"conflicts,omitempty"`
 	ConflictCount int        `json:"conflictCount,omitempty"`
@@ -48,6 +50,9 @@ type Conflict struct {
 
 const namedConflicts = 5
 
+// MayHaveLost reports whether keys may be gone, so that the move must not count as a success.
+func (r *Record) MayHaveLost() bool { return len(r.Reloaded)+len(r.Unreplicated) > 0 }
+
 // Harm returns what the user must be told, however the move ended.
 func (r *Record) Harm() []string {
 	var harm []string
@@ -56,6 +61,9 @@ func (r *Record) Harm() []string {
 	}
 	if len(r.Reloaded) > 0 {
 		harm = append(harm, fmt.Sprintf("keys that had moved in %s may be lost, as their new master restarted before it had them on disk", allOf(r.Reloaded)))
+	}
+	if len(r.Unreplicated) > 0 {
+		harm = append(harm, fmt.Sprintf("unreplicated: %s, where keys may be lost that a target took just before it failed", allOf(r.Unreplicated)))
 	}
 	if exposed := r.Exposed.Union(r.Unconfirmed); len(exposed) > 0 {
 		harm = append(harm, fmt.Sprintf("exposed: %s, where a write to a key that had moved may have missed it, so that a deleted key is back or a counter has restarted", allOf(exposed)))

@@ -83,5 +83,8 @@ func (r *run) reopen(ctx context.Context, c *topology.Cluster, l leg) error {
 	if err := r.setSlots(ctx, l.source, lost, "migrating", l.target.ID); err != nil {
 		return err
 	}
+	if err := r.checkSent(ctx, l, open); err != nil {
+		return err
+	}
 	return r.settleDuplicates(ctx, l, topology.SlotsOf(open...))
 }
