@@ -273,6 +273,7 @@ func TestAHungTargetDoesNotSilenceItsSources(t *testing.T) {
 	a.Servers[3].Signal(syscall.SIGSTOP)
 	mover.Signal(syscall.SIGCONT)
 	a.awaitPromotion(a.Servers[7])
+	mover.WaitFor("waiting: moved keys would have fewer copies")
 	a.Servers[3].Signal(syscall.SIGCONT)
 	if result := mover.Wait(); result.Code != 0 {
 		t.Fatal(result.Output())

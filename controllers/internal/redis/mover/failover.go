@@ -70,7 +70,7 @@ func (r *run) follow(ctx context.Context, c *topology.Cluster, s *shard, master 
 		if err := r.refuseUsurper(ctx, c, s, master); err != nil {
 			return err
 		}
-		s.promoted, s.replaced = time.Time{}, true
+		s.promoted, s.replaced, s.failedOver = time.Time{}, true, true
 	}
 	s.master, s.heard = master, time.Now()
 	if c.Agreed() == nil {

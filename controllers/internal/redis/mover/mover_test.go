@@ -312,3 +312,21 @@ func TestKeysThatATargetDidNotReplicateAreNamed(t *testing.T) {
 		t.Fatalf("the record is %+v", record)
 	}
 }
+
+// A target that wakes after its failover can leave a window so: the source has given it up, and nobody has it.
+func TestAPromotedTargetTakesAWindowThatNobodyServes(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, redistest.Spec{Flavor: redistest.Redis, Replicas: true})
+	slot, heir := r.a.FilledSlots(0, 1)[0], r.Servers[4]
+	moves := r.plan(span(slot, slot))
+	abandon := sync.OnceFunc(func() {
+		for r.a.ClusterCountKeysInSlot(t.Context(), slot).Val() > 0 {
+			r.HalfMove(slot, r.a, r.b)
+		}
+		r.FailOver(heir)
+		for _, s := range r.Servers {
+			_ = s.ClusterDelSlots(t.Context(), slot).Err() // Some have dropped it already.
+		}
+	})
+	r.finish(moves, Options{Progress: func(Progress) { abandon() }})
+}

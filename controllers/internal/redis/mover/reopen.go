@@ -18,6 +18,10 @@ func (r *run) reclaim(ctx context.Context, c *topology.Cluster, l leg) error {
 			slots = slots.Union(node.Slots)
 		}
 	}
+	// One that hung may take the window as it wakes, and then leave it to nobody as it turns replica.
+	if r.shardOf(l.move.To).failedOver && len(c.Missing()) == 0 && len(c.InJobs()) == 0 {
+		slots = slots.Union(c.Uncovered())
+	}
 	for _, m := range c.Owners() {
 		taken := m.Slots.Intersect(l.move.Slots).Without(l.target.Slots).Without(l.source.Slots)
 		switch {

@@ -21,6 +21,8 @@ type shard struct {
 	promoted time.Time
 	// replaced is set from a change of master until its sources outrank the old one.
 	replaced bool
+	// failedOver stays set.
+	failedOver bool
 	// held has the nodes on which clients' writes are paused, and until when.
 	held map[*topology.Member]time.Time
 }
