@@ -328,5 +328,5 @@ func TestAPromotedTargetTakesAWindowThatNobodyServes(t *testing.T) {
 			_ = s.ClusterDelSlots(t.Context(), slot).Err() // Some have dropped it already.
 		}
 	})
-	r.finish(moves, Options{Progress: func(Progress) { abandon() }})
+	r.finish(moves, Options{Record: &Record{Checked: span(slot, slot)}, Progress: func(Progress) { abandon() }})
 }
