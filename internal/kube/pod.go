@@ -2,8 +2,11 @@ package kube
 
 import (
 	"cmp"
+	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // PodStatus is a pod's state in a word, as kubectl shows it. The word comes from the cluster, uncleaned.
@@ -27,4 +30,13 @@ func PodRestarts(pod *corev1.Pod) (count int32) {
 		count += container.RestartCount
 	}
 	return count
+}
+
+// DeletePod deletes that very pod, and never its successor of the same name.
+func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod) error {
+	err := c.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }

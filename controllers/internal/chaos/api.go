@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -109,22 +108,17 @@ func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	return graced, func() { stop(); cancel() }
 }
 
-// announce logs notices and emits them as Events. The records hold the same facts, so an Event
-// that cannot be written is let go.
+// announce logs notices and emits them as Events.
 func (s *System) announce(ctx context.Context, o *object, notices ...notice) {
 	ctx, cancel := withGrace(ctx)
 	defer cancel()
 	for _, n := range notices {
 		s.env.Log.Info("chaos "+strings.ToLower(strings.TrimSuffix(n.reason, "Inited")), "namespace", o.Namespace, "object", o.ref().String(), "detail", n.message)
-		kind, now := corev1.EventTypeNormal, metav1.Now()
+		kind := corev1.EventTypeNormal
 		if n.reason == "Failed" || n.reason == "Forbid" || n.reason == "MissSchedule" {
 			kind = corev1.EventTypeWarning
 		}
-		_, _ = s.env.Client.CoreV1().Events(o.Namespace).Create(ctx, &corev1.Event{
-			ObjectMeta:     metav1.ObjectMeta{GenerateName: o.Name[:min(len(o.Name), 50)] + "-"},
-			InvolvedObject: corev1.ObjectReference{APIVersion: APIVersion, Kind: o.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID},
-			Type:           kind, Reason: n.reason, Message: clip(n.message), Count: 1, FirstTimestamp: now, LastTimestamp: now,
-			Source: corev1.EventSource{Component: kube.FieldManager},
-		}, metav1.CreateOptions{})
+		about := corev1.ObjectReference{APIVersion: APIVersion, Kind: o.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID}
+		s.env.Client.CreateEvent(ctx, about, kind, n.reason, clip(n.message))
 	}
 }

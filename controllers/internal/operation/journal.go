@@ -135,6 +135,16 @@ func (j *Journal) overlaps(other *Journal) bool {
 	return slices.ContainsFunc(j.Workloads, func(w string) bool { return slices.Contains(other.Workloads, w) })
 }
 
+// FindUnfinished returns the first journal of a system that is open on any of some workloads, or nil.
+func FindUnfinished(journals []*Journal, system string, workloads []string) *Journal {
+	for _, j := range journals {
+		if !j.State.Final() && j.System == system && j.overlaps(&Journal{Workloads: workloads}) {
+			return j
+		}
+	}
+	return nil
+}
+
 // Hint gives the command, resume or cancel, that acts on the operation.
 func (j *Journal) Hint(verb string) string {
 	if j.Name.Namespace == "" {

@@ -10,7 +10,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -88,7 +87,7 @@ func (s *System) decideRestart(ctx context.Context, cluster *topology.Cluster, p
 		err = errors.New("the StatefulSet controller has yet to see the new template")
 	}
 	var outdated []string
-	uids := map[string]types.UID{}
+	byName := map[string]*corev1.Pod{}
 	for i := 0; i < plan.pods() && err == nil; i++ {
 		var pod *corev1.Pod
 		if pod, err = s.env.Client.CoreV1().Pods(set.Namespace).Get(ctx, fmt.Sprintf("%s-%d", set.Name, pods.FirstOrdinal(set)+i), metav1.GetOptions{}); err != nil {
@@ -97,7 +96,7 @@ func (s *System) decideRestart(ctx context.Context, cluster *topology.Cluster, p
 		if m := cluster.Named(pod.Name); pod.DeletionTimestamp != nil || !kube.PodReady(pod) || m == nil || !slices.Contains(cluster.Members, m) || m.Instance != string(pod.UID) {
 			err = fmt.Errorf("%s is restarting", pod.Name)
 		} else if pod.Labels[appsv1.StatefulSetRevisionLabel] != live.Status.UpdateRevision {
-			outdated, uids[pod.Name] = append(outdated, pod.Name), pod.UID
+			outdated, byName[pod.Name] = append(outdated, pod.Name), pod
 		}
 	}
 	if err != nil || len(outdated) == 0 {
@@ -109,11 +108,7 @@ func (s *System) decideRestart(ctx context.Context, cluster *topology.Cluster, p
 	}
 	if step == nil {
 		step = new(admin.NewStep("Restart the replica "+pod, func(ctx context.Context, _ *admin.Session) error {
-			err := s.env.Client.CoreV1().Pods(set.Namespace).Delete(ctx, pod, *metav1.NewPreconditionDeleteOptions(string(uids[pod])))
-			if apierrors.IsNotFound(err) {
-				return nil
-			}
-			return err
+			return s.env.Client.DeletePod(ctx, byName[pod])
 		}))
 	}
 	return admin.Decision{Steps: []admin.Step{*step}}

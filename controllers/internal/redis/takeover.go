@@ -22,12 +22,7 @@ type takeover struct {
 func (s *System) interrupted(ctx context.Context, t *Target) *operation.Journal {
 	// If journals cannot be listed, the check that every operation passes says so.
 	journals, _ := s.env.Operations.List(ctx, t.Ref.Namespace)
-	for _, j := range journals {
-		if !j.State.Final() && j.System == state.SystemRedis && slices.ContainsFunc(j.Workloads, func(w string) bool { return slices.Contains(t.lockNames(), w) }) {
-			return j
-		}
-	}
-	return nil
+	return operation.FindUnfinished(journals, state.SystemRedis, t.lockNames())
 }
 
 // takeOver reads what an interrupted operation has left. A damaged journal leaves nothing to inherit.

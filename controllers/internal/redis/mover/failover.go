@@ -70,6 +70,9 @@ func (r *run) follow(ctx context.Context, c *topology.Cluster, s *shard, master 
 		if err := r.refuseUsurper(ctx, c, s, master); err != nil {
 			return err
 		}
+		if !s.promoted.IsZero() {
+			r.note("%s failed during the move, so its replica %s was promoted", s.master.Name, master.Name)
+		}
 		s.promoted, s.replaced, s.failedOver = time.Time{}, true, true
 	}
 	s.master, s.heard = master, time.Now()
@@ -154,7 +157,6 @@ func (r *run) promote(ctx context.Context, c *topology.Cluster, s *shard) (promo
 	}
 	r.hold(ctx, c, s)
 	s.promoted = time.Now()
-	r.note("%s failed during the move, so its replica %s was promoted", old.Name, heir.Name)
 	if err := r.nodes.Do(ctx, heir, "cluster", "failover", how); err != nil {
 		return true, err
 	}

@@ -11,7 +11,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -220,11 +219,7 @@ func (s situation) relabel(v verdict) verdict {
 func restart(pod *corev1.Pod, why string) *write {
 	shown := func(now *corev1.Pod) bool { return now.UID != pod.UID || now.DeletionTimestamp != nil }
 	return &write{text: fmt.Sprintf("Restart %s, %s", pod.Name, why), pod: pod, shown: shown, run: func(ctx context.Context, c *kube.Client) error {
-		err := c.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return err
+		return c.DeletePod(ctx, pod)
 	}}
 }
 

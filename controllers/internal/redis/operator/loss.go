@@ -8,11 +8,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
-	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -55,12 +53,7 @@ func (o *Operator) RecordLoss(ctx context.Context, name state.Name, slots topolo
 		return err
 	}
 	o.env.Log.Warn("redis data lost", "namespace", name.Namespace, "object", name.Name, "detail", what)
-	// The condition holds the same, so healing does not wait for an Event that cannot be written.
-	_, _ = o.env.Client.CoreV1().Events(name.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{GenerateName: name.Name + "-"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: APIVersion, Kind: "Redis", Namespace: name.Namespace, Name: name.Name, UID: r.UID},
-		Type:           corev1.EventTypeWarning, Reason: lost.Reason, Message: what + ", and those slots are served empty",
-		Count: 1, FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(), Source: corev1.EventSource{Component: kube.FieldManager},
-	}, createOptions)
+	about := corev1.ObjectReference{APIVersion: APIVersion, Kind: "Redis", Namespace: name.Namespace, Name: name.Name, UID: r.UID}
+	o.env.Client.CreateEvent(ctx, about, corev1.EventTypeWarning, lost.Reason, what+", and those slots are served empty")
 	return nil
 }

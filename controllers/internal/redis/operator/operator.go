@@ -313,10 +313,8 @@ func (o *Operator) locked(ctx context.Context, namespace string, workloads []str
 			return err
 		}
 		var unfinished error
-		for _, j := range journals {
-			if !j.State.Final() && j.System == state.SystemRedis && slices.ContainsFunc(j.Workloads, func(w string) bool { return slices.Contains(workloads, w) }) {
-				unfinished = &kube.HeldError{Holder: j.AskedBy, Purpose: fmt.Sprintf("the interrupted %s; finish it with %s", j.Name.Name, j.Hint("resume"))}
-			}
+		if j := operation.FindUnfinished(journals, state.SystemRedis, workloads); j != nil {
+			unfinished = &kube.HeldError{Holder: j.AskedBy, Purpose: fmt.Sprintf("the interrupted %s; finish it with %s", j.Name.Name, j.Hint("resume"))}
 		}
 		return work(ctx, locks, unfinished)
 	})
