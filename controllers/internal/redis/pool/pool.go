@@ -230,8 +230,11 @@ func (p *Pool) options(endpoint Endpoint) *redis.Options {
 
 func (p *Pool) dial(ctx context.Context, endpoint Endpoint) (net.Conn, error) {
 	conn, err := p.config.Dial(ctx, endpoint)
-	if err != nil || endpoint.TLS == nil {
-		return conn, err
+	if err != nil {
+		return nil, err
+	}
+	if endpoint.TLS == nil {
+		return separateCommands(conn), nil
 	}
 	config := endpoint.TLS.Clone()
 	if config.ServerName == "" {
@@ -242,7 +245,7 @@ func (p *Pool) dial(ctx context.Context, endpoint Endpoint) (net.Conn, error) {
 		_ = conn.Close()
 		return nil, fmt.Errorf("TLS handshake: %w", err)
 	}
-	return secured, nil
+	return separateCommands(secured), nil
 }
 
 // IsReply reports whether an error is a server's answer, as opposed to a broken link.

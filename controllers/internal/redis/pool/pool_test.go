@@ -1,10 +1,14 @@
 package pool
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
 	"github.com/ballast-ops/ballast/internal/redistest"
@@ -81,4 +85,27 @@ func TestSilentHolderIsCutOff(t *testing.T) {
 	if clients := c.Servers[0].Run("client", "list"); strings.Contains(clients, frozen.token) {
 		t.Errorf("the old holder is still connected:\n%s", clients)
 	}
+}
+
+func TestABatchBehindABlockedCommandIsAnsweredWhole(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, flavor redistest.Flavor) {
+		c := redistest.Start(t, redistest.Spec{Flavor: flavor, Slots: []int{16384}})
+		nodes, cluster := survey(t, Credentials{Password: redistest.Password}, c.Addresses()[0])
+		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+		defer cancel()
+		batch := nodes.Client(cluster.Members[0]).Pipeline()
+		batch.Do(ctx, "wait", 1, 100)
+		var echoes []*redis.StringCmd
+		text := func(i int) string { return strings.Repeat("*1\r\n$4\r\nping\r\n", i*i) }
+		for i := range 100 {
+			echoes = append(echoes, batch.Echo(ctx, text(i)))
+		}
+		_, err := batch.Exec(ctx)
+		c.Must(err)
+		for i, echo := range echoes {
+			if echo.Val() != text(i) {
+				t.Fatalf("argument %d arrived changed", i)
+			}
+		}
+	})
 }
