@@ -53,6 +53,11 @@ func (r *run) protect(ctx context.Context, c *topology.Cluster) error {
 			r.release(ctx, s)
 		}
 	}
+	for _, s := range r.shards {
+		if err := r.demoteFormerTarget(ctx, c, s); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/ballast-ops/ballast/controllers/internal/redis/topology"
@@ -29,7 +30,7 @@ func (r *run) reclaim(ctx context.Context, c *topology.Cluster, l leg) error {
 		case slices.Contains(r.shardOf(l.move.To).crashed, m.ID):
 			slots = slots.Union(taken)
 		default: // It has been serving them since, so its keys may be newer than the target's.
-			return cmp.Or(r.rememberExposed(ctx, taken), refuse("%s was failed over just as it took %s, and is back as a master of its own with them; run `ballast repair`, and then drain it with --weight %[1]s=0",
+			return cmp.Or(r.rememberExposed(ctx, taken), refuse("%s was failed over just as it took %s, and is back as a master of its own with them; run `ballast repair` and do as it says, then make it a replica again with `ballast rebalance --weight %[1]s=0 --accept-fewer-copies`",
 				m.Name, taken.Brief()))
 		}
 	}
@@ -91,4 +92,28 @@ func (r *run) reopen(ctx context.Context, c *topology.Cluster, l leg) error {
 		return err
 	}
 	return r.settleDuplicates(ctx, l, topology.SlotsOf(open...))
+}
+
+// demoteFormerTarget makes a target that was replaced in its first slot a replica of its successor.
+// Redis does that only for a master that had a slot to lose.
+func (r *run) demoteFormerTarget(ctx context.Context, c *topology.Cluster, s *shard) error {
+	successor := masterOfShard(c, s.ids)
+	for _, m := range c.Masters() {
+		if len(s.takes) == 0 || m == successor || len(m.Slots) > 0 || !slices.Contains(s.ids, m.ID) {
+			continue
+		}
+		open := topology.SlotsOf(slices.Collect(maps.Keys(m.Importing))...).Intersect(s.takes)
+		// Only the run that saw the failover has checked that the successor got every key.
+		if m.Info.Keys > 0 && len(open) > 0 && (!s.failedOver || len(open.Intersect(r.Record.Unreplicated)) > 0) {
+			return refuse("%s was replaced in mid-move, and is back with keys of %s that %s may lack; they are untouched, and `ballast repair` gives the next step", m.Name, open.Brief(), successor.Name)
+		}
+		waiting := fmt.Errorf("%s has yet to become a replica of %s", m.Name, successor.Name)
+		switch {
+		case len(open) > 0 && m.Info.Keys > 0:
+			return cmp.Or(DropKeys(ctx, r.nodes, m, open.List()), waiting)
+		case len(open) > 0, s.failedOver && m.Info.Keys == 0:
+			return cmp.Or(r.setSlots(ctx, m, open.List(), "stable"), r.nodes.Do(ctx, m, "cluster", "replicate", successor.ID), waiting)
+		}
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package mover
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -29,6 +30,9 @@ func (r *run) saveSnapshots(ctx context.Context) error {
 		waiting := r.protect(ctx, c)
 		if !r.allAnswer(c) && s.concernsAny(c) {
 			waiting = fmt.Errorf("a master does not answer")
+		}
+		if errors.As(waiting, new(*Refusal)) && !s.concernsAny(c) {
+			waiting = nil
 		}
 		if len(r.Record.Reloaded) > 0 {
 			failure = errReloaded
