@@ -156,30 +156,33 @@ func TestAResourcesPlanShowsWhatWouldBeLost(t *testing.T) {
 	}
 }
 
-// The variable and its form are those of Bitnami's redis-cluster chart.
-func TestScalingInShortensAChartsListOfNodes(t *testing.T) {
-	s := newScene(t)
-	var hosts []string
-	for i := range 8 {
-		hosts = append(hosts, fmt.Sprintf("carts-%d.carts-headless", i))
-	}
-	carts := s.cluster("carts", sandboxtest.RedisSpec{Slots: []int{4096, 4096, 4096, 4096}, Replicas: 1, Keys: 5000, Mutate: func(set *appsv1.StatefulSet) {
-		server := &set.Spec.Template.Spec.Containers[0]
-		server.Env = append(server.Env, corev1.EnvVar{Name: "REDIS_NODES", Value: strings.Join(hosts, " ") + " "})
-	}})
-	s.user().Expect(0, "Shorten the list of nodes", "scale", "sts/carts", "--shards", "3", "--yes")
-	s.row(s.viewer(), "carts", "has shrunk", even(3))
-	sandboxtest.Eventually(t, "each pod names only those that exist", func() (err error) {
-		for _, pod := range s.pods() {
-			if !slices.Contains(pod.Spec.Containers[0].Env, corev1.EnvVar{Name: "REDIS_NODES", Value: strings.Join(hosts[:6], " ")}) {
-				err = errors.New(pod.Name + " names others")
-			}
+// The original operator's StatefulSets start their pods in order.
+func TestAStatefulSetThatStartsInOrderIsReplacedAroundItsPods(t *testing.T) {
+	o := newOperated(t)
+	sets := sandboxtest.Client(t).AppsV1().StatefulSets(o.namespace)
+	uids := func() (all []types.UID) {
+		for _, pod := range o.pods() {
+			all = append(all, pod.UID)
 		}
+		return all
+	}
+	o.apply(clusterManifest, 0, "is running")
+	o.fill()
+	before := uids()
+	set := driver.OK(sets.Get(t.Context(), "carts-master", metav1.GetOptions{}))(t)
+	o.must(sets.Delete(t.Context(), set.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}))
+	set.ResourceVersion, set.UID, set.Spec.PodManagementPolicy = "", "", appsv1.OrderedReadyPodManagement
+	sandboxtest.Eventually(t, "the ordered StatefulSet is made", func() error {
+		_, err := sets.Create(t.Context(), set, metav1.CreateOptions{})
 		return err
 	})
-	set := driver.OK(sandboxtest.Client(t).AppsV1().StatefulSets(s.namespace).Get(t.Context(), "carts", metav1.GetOptions{}))(t)
-	if set.Spec.UpdateStrategy.Type != appsv1.RollingUpdateStatefulSetStrategyType {
-		t.Errorf("its update strategy is left at %s", set.Spec.UpdateStrategy.Type)
+
+	o.apply(clusterManifest, 0, "is running")
+	if set = driver.OK(sets.Get(t.Context(), set.Name, metav1.GetOptions{}))(t); set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement {
+		t.Errorf("its policy is %s", set.Spec.PodManagementPolicy)
 	}
-	s.must(carts.CheckKeys(t.Context()))
+	if after := uids(); !slices.Equal(before, after) {
+		t.Errorf("the pods were %v, and are %v", before, after)
+	}
+	o.checkKeys()
 }

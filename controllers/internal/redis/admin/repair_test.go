@@ -289,3 +289,29 @@ func TestANodeIsNotResetWhileItRedirectsClients(t *testing.T) {
 		t.Fatalf("the client got %v after:\n%s", err, steps)
 	}
 }
+
+// An opstree image keeps nodes.conf outside its volume, so a new pod has the data files alone.
+func TestAnEmptiedReplicaRejoinsWithoutItsIdentity(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, flavor redistest.Flavor) {
+		r := newRig(t, flavor, "--appendonly", "yes")
+		replica := r.Servers[3]
+		replica.Run("save")
+		r.converge(func(c *topology.Cluster) Decision {
+			m := c.Member(replica.ID)
+			if m == nil {
+				return Decision{}
+			}
+			return Decision{Steps: []Step{NewStep("Empty it", func(ctx context.Context, s *Session) error { return s.Empty(ctx, c, m) })}}
+		})
+		replica.Kill()
+		replica.Remove("nodes.conf")
+		replica.Start()
+		if keys := replica.Keys(); keys > 0 {
+			t.Fatalf("it starts with %d keys, and would claim their slots", keys)
+		}
+		r.mends()
+		if replica.IsMaster() {
+			t.Errorf("it is %s", replica.Self())
+		}
+	})
+}
