@@ -350,7 +350,7 @@ func (n *nemesis) split() string {
 	if n.mover == nil || n.running() {
 		return ""
 	}
-	if match := regexp.MustCompile(`ballast: .* drain it with --weight (\S+=0)`).FindStringSubmatch(n.mover.Output()); match != nil {
+	if match := regexp.MustCompile(`ballast: .* a replica again with .ballast rebalance --weight (\S+=0)`).FindStringSubmatch(n.mover.Output()); match != nil {
 		return match[1]
 	}
 	return ""
