@@ -73,6 +73,14 @@ func Start(t testing.TB, spec Spec) *Cluster {
 	return c
 }
 
+// Configure changes a setting on every server, also for when it restarts.
+func (c *Cluster) Configure(name, value string) {
+	c.spec.Args = append(slices.Clone(c.spec.Args), "--"+name, value)
+	for _, s := range c.running() {
+		s.Run("config", "set", name, value)
+	}
+}
+
 // Add starts a server that is in no cluster.
 func (c *Cluster) Add() *Server { return c.AddOf(c.spec.Flavor) }
 

@@ -11,7 +11,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -210,7 +212,8 @@ func (s *Server) Keys() (keys int) {
 
 func (s *Server) lastLog() string {
 	text, _ := os.ReadFile(filepath.Join(s.dir, "log"))
-	lines := strings.Split(string(text), "\n")
+	// Valkey logs each slot of a move, which would crowd out the rest.
+	lines := slices.DeleteFunc(strings.Split(string(text), "\n"), regexp.MustCompile(`\* ((Assigning|Importing|Migrating|Marking) slot|Slot|Mismatch) `).MatchString)
 	return strings.Join(lines[max(0, len(lines)-40):], "\n")
 }
 

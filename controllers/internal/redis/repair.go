@@ -125,7 +125,7 @@ func explainStrays(holders []*topology.Member, target state.Ref) []string {
 		return nil
 	}
 	return []string{fmt.Sprintf("%s keys of slots that other masters serve, as after a restart from an old snapshot; they may be long deleted or the only copy, "+
-		"so MIGRATE any that you need to their master, and delete the rest with `ballast repair %s --drop-stray-keys`", holdOrHolds(holders), target.Args())}
+		"so MIGRATE any that you need to their master, between CLUSTER SETSLOT SLOT IMPORTING MASTER-ID and CLUSTER SETSLOT SLOT STABLE, and delete the rest with `ballast repair %s --drop-stray-keys`", holdOrHolds(holders), target.Args())}
 }
 
 // repairPatience bounds the wait for a node to be marked failed or for gossip to spread.

@@ -63,8 +63,8 @@ func (n *nemesis) run(seed uint64, flavor redistest.Flavor) {
 	args := map[string][]string{"aof": {"--appendonly", "yes"}, "rdb": {"--save", "3600 1"}}[n.persistence]
 	n.cluster = redistest.Start(n, redistest.Spec{Flavor: flavor, Slots: unevenFour, Replicas: true, Keys: 40000, NodeTimeout: nemesisTimeout, Args: args})
 	history := n.cluster.StartHistory(seed)
+	n.cluster.Configure("repl-diskless-sync-delay", "2") // The servers' own default is 5.
 	for _, s := range n.cluster.Servers {
-		s.Run("config", "set", "repl-diskless-sync-delay", 2) // The servers' own default is 5.
 		if n.persistence == "rdb" {
 			s.Run("save")
 		}

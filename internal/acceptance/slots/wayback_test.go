@@ -124,6 +124,17 @@ func TestANewMasterThatWasReplacedUnseenKeepsItsKeys(t *testing.T) {
 	if now := target.Keys(); now != keys || keys == 0 {
 		t.Errorf("it had %d keys, and has %d", keys, now)
 	}
+
+	source, key := a.Servers[0], target.ClusterGetKeysInSlot(t.Context(), firstSlot, 1).Val()[0]
+	source.Run("del", key)
+	a.expect(2, "SETSLOT SLOT IMPORTING", "repair")
+	target.Run("cluster", "setslot", firstSlot, "importing", source.ID)
+	target.Run("migrate", source.IP, 6379, key, 0, 5000, "auth", redistest.Password)
+	target.Run("cluster", "setslot", firstSlot, "stable")
+	a.expect(0, "", "repair", "--drop-stray-keys")
+	if source.Exists(t.Context(), key).Val() != 1 || target.Keys() > 0 {
+		t.Errorf("%s is not back, or %d strays are left", key, target.Keys())
+	}
 }
 
 // awaitCopied returns once a target's replica has all that a stopped ballast had the source send.
@@ -144,11 +155,7 @@ func TestAShardThatAHungTargetSplitIsMendedAsAdvised(t *testing.T) {
 	a := startByAddress(t, fourShards(redistest.Redis, 100_000))
 	source, target, heir := a.Servers[0], a.Servers[3], a.Servers[7]
 	mover := a.midMove()
-	slot := int(target.ClusterKeySlot(t.Context(), a.stopInWindow(mover, source)).Val())
-	for _, key := range source.ClusterGetKeysInSlot(t.Context(), slot, 1000).Val() {
-		source.Run("migrate", target.IP, 6379, key, 0, 5000, "auth", redistest.Password)
-	}
-	a.awaitCopied(source, target, heir)
+	slot := a.drainOneSlot(mover, source)
 	link := driver.OK(net.Dial("tcp", target.Address()))(t)
 	t.Cleanup(func() { _ = link.Close() })
 	driver.OK(fmt.Fprintf(link, "auth %q\r\n", redistest.Password))(t)

@@ -106,12 +106,14 @@ func (r *run) bringBack(ctx context.Context, l leg, slots []int) error {
 	if err := worker.Sleep(ctx, 10*time.Millisecond); err != nil {
 		return err
 	}
-	for ; ; held = false {
+	for {
 		lists, err := listKeys(ctx, r.nodes.Client(l.target), l.target, slots, 2*keysPerHold)
 		if err != nil || len(lists) == 0 {
 			return err
 		}
-		if err := r.carry(ctx, l, lists, held); err != nil {
+		renewed := time.Now().Add(r.holdTimeout())
+		stillHeld, err := r.carry(ctx, l, lists, held)
+		if err != nil {
 			return err
 		}
 		if !held || time.Now().After(until) {
@@ -119,6 +121,7 @@ func (r *run) bringBack(ctx context.Context, l leg, slots []int) error {
 				return err
 			}
 		}
+		held, until = stillHeld, renewed
 	}
 }
 
@@ -148,13 +151,13 @@ func (r *run) closeAndHold(ctx context.Context, source *topology.Member, slots [
 }
 
 // carry stores the target's keys on the source, ahead of the writes that the source holds, and
-// then deletes them from the target.
-func (r *run) carry(ctx context.Context, l leg, lists []keyList, held bool) error {
+// then deletes them from the target. Where more keys may follow, the source goes on holding.
+func (r *run) carry(ctx context.Context, l leg, lists []keyList, held bool) (stillHeld bool, err error) {
 	from, to := r.nodes.Client(l.target), r.nodes.Client(l.source)
 	start := time.Now()
 	values, err := readValues(ctx, from, lists, false)
 	if err != nil {
-		return err
+		return false, err
 	}
 	bytes := 0
 	for _, v := range values {
@@ -174,19 +177,29 @@ func (r *run) carry(ctx context.Context, l leg, lists []keyList, held bool) erro
 			inDatabase(ctx, batch, v.db, func() { restores[i] = batch.Restore(ctx, v.key, v.ttl, v.payload) })
 		}
 	}
+	if stillHeld = held && len(values) >= 2*keysPerHold; stillHeld {
+		batch.Do(ctx, "client", "pause", r.holdTimeout().Milliseconds(), "write")
+	}
 	if _, err := batch.Exec(ctx); err != nil && !pool.IsReply(err) {
-		return err
+		return false, err
+	}
+	setAside := func(second []value) error {
+		if stillHeld && len(second) > 0 { // The pause would hold this too.
+			r.unpause(ctx, l.source)
+			stillHeld = false
+		}
+		return r.setAside(ctx, l.source, second)
 	}
 	var second []value
 	for i, restore := range restores {
 		if restore != nil && redis.HasErrorPrefix(restore.Err(), "BUSYKEY") {
 			second = append(second, values[i])
 		} else if restore != nil && restore.Err() != nil {
-			return restore.Err()
+			return false, restore.Err()
 		}
 	}
-	if err := r.setAside(ctx, l.source, second); err != nil {
-		return err
+	if err := setAside(second); err != nil {
+		return false, err
 	}
 	last, err := readValues(ctx, from, lists, true)
 	second = nil
@@ -195,5 +208,6 @@ func (r *run) carry(ctx context.Context, l leg, lists []keyList, held bool) erro
 			second = append(second, v)
 		}
 	}
-	return cmp.Or(err, r.setAside(ctx, l.source, second))
+	err = cmp.Or(err, setAside(second))
+	return stillHeld, err
 }

@@ -160,6 +160,10 @@ func (c *classic) handOver(ctx context.Context, window []int) error {
 		if err := exec(ctx, batch); err != nil {
 			return fmt.Errorf("%s takes no writes: %w", c.target.Name, err)
 		}
+		// A target that crashed in two hand-overs could claim back only one of them on restart. Its
+		// successor would then stay a master, and delete the keys of all other slots.
+		c.handingOver.Lock()
+		defer c.handingOver.Unlock()
 		return c.setSlots(ctx, c.target, window, "node", c.target.ID)
 	}
 	// Redis tells every node, and each rewrites its nodes.conf, whenever it takes a

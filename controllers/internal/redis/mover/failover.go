@@ -1,7 +1,6 @@
 package mover
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -71,6 +70,9 @@ func (r *run) follow(ctx context.Context, c *topology.Cluster, s *shard, master 
 	if master == nil {
 		return nil
 	}
+	if err := r.checkHistory(ctx, c, s, master); err != nil {
+		return err
+	}
 	if s.master != nil && s.master.ID != master.ID {
 		if err := r.refuseUsurper(ctx, c, s, master); err != nil {
 			return err
@@ -79,6 +81,9 @@ func (r *run) follow(ctx context.Context, c *topology.Cluster, s *shard, master 
 			r.note("%s failed during the move, so its replica %s was promoted", s.master.Name, master.Name)
 		}
 		s.promoted, s.replaced, s.failedOver = time.Time{}, true, true
+		if s.inherited = nil; s.master.Info.Keys > 0 {
+			s.inherited = s.master.Slots.Without(s.gives)
+		}
 	}
 	s.master, s.heard = master, time.Now()
 	if c.Agreed() == nil {
@@ -166,25 +171,6 @@ func (r *run) promote(ctx context.Context, c *topology.Cluster, s *shard) (promo
 		return true, err
 	}
 	return true, waiting
-}
-
-// refuseUsurper deals with a master that crashed, was replaced, and has won its slots back on
-// restart with old data or none. Valkey raises its epoch then, if it was importing a slot.
-func (r *run) refuseUsurper(ctx context.Context, c *topology.Cluster, s *shard, master *topology.Member) error {
-	stream := s.master.Info.ReplicationID
-	if !slices.Contains(s.crashed, master.ID) || master.Info.FormerReplicationID == stream {
-		return nil
-	}
-	heir := c.Member(s.master.ID)
-	switch {
-	case heir == nil || heir.IsMaster():
-		return fmt.Errorf("%s and %s have yet to settle which is the master", master.Name, s.master.Name)
-	case heir.Info.ReplicationID == stream && !heir.Info.MasterLinkUp: // It has not yet copied that.
-		return cmp.Or(r.nodes.Do(ctx, heir, "cluster", "failover", "takeover"), fmt.Errorf("%s has yet to take over again", heir.Name))
-	}
-	return r.remember(ctx, func(record *Record) {
-		record.Reloaded = record.Reloaded.Union(s.takes.Intersect(master.Slots.Union(c.Open())))
-	})
 }
 
 // outrank raises the epoch of each source whose target has been replaced. The old target may

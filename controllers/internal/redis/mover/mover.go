@@ -102,6 +102,8 @@ type run struct {
 	// sending is held for each burst over a near link; see takeTurn.
 	sending   *semaphore.Weighted
 	recording sync.Mutex
+	// handingOver is held for each hand-over on Valkey; see handOver.
+	handingOver sync.Mutex
 
 	mu       sync.Mutex
 	progress Progress
@@ -263,6 +265,11 @@ func (r *run) round(ctx context.Context) (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	if len(atomic) == 0 && !r.Record.Opened {
+		if err := r.remember(ctx, func(record *Record) { record.Opened = true }); err != nil {
+			return false, err
+		}
+	}
 	return false, r.watching(ctx, cluster, legs, func() error {
 		if len(atomic) > 0 {
 			return r.moveAtomic(ctx, atomic)
@@ -273,7 +280,7 @@ func (r *run) round(ctx context.Context) (done bool, err error) {
 
 // closeOpen takes open slots to their target or, where that is not safe, back to their source.
 func (r *run) closeOpen(ctx context.Context, cluster *topology.Cluster, legs []leg) error {
-	if err := r.remember(ctx, func(record *Record) { record.Unsaved = true }); err != nil {
+	if err := r.remember(ctx, func(record *Record) { record.Unsaved, record.Opened = true, true }); err != nil {
 		return err
 	}
 	for _, l := range legs {

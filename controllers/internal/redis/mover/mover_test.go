@@ -1,6 +1,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -315,18 +316,77 @@ func TestKeysThatATargetDidNotReplicateAreNamed(t *testing.T) {
 
 // A target that wakes after its failover can leave a window so: the source has given it up, and nobody has it.
 func TestAPromotedTargetTakesAWindowThatNobodyServes(t *testing.T) {
+	for _, keysDeleted := range []bool{false, true} {
+		t.Run(fmt.Sprint("keysDeleted=", keysDeleted), func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, redistest.Spec{Flavor: redistest.Redis, Replicas: true})
+			slot, heir := r.a.FilledSlots(0, 1)[0], r.Servers[4]
+			moves, record := r.plan(span(slot, slot)), &Record{Checked: span(slot, slot)}
+			abandon := sync.OnceFunc(func() {
+				for r.a.ClusterCountKeysInSlot(t.Context(), slot).Val() > 0 {
+					r.HalfMove(slot, r.a, r.b)
+				}
+				if keysDeleted {
+					cluster, err := r.nodes.Survey(t.Context())
+					r.Must(cmp.Or(err, DropKeys(t.Context(), r.nodes, cluster.Member(r.b.ID), []int{slot})))
+				}
+				r.FailOver(heir)
+				for _, s := range r.Servers {
+					_ = s.ClusterDelSlots(t.Context(), slot).Err() // Some have dropped it already.
+				}
+			})
+			options := Options{Record: record, Progress: func(Progress) { abandon() }}
+			if keysDeleted {
+				r.Must(r.run(moves, options))
+			} else {
+				r.finish(moves, options)
+			}
+			if record.MayHaveLost() != keysDeleted {
+				t.Errorf("the record is %+v", record)
+			}
+		})
+	}
+}
+
+func TestANewMasterGetsItsSlotsThoughItsReplicaFollowsAnother(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, redistest.Spec{Flavor: redistest.Redis, Replicas: true})
-	slot, heir := r.a.FilledSlots(0, 1)[0], r.Servers[4]
-	moves := r.plan(span(slot, slot))
-	abandon := sync.OnceFunc(func() {
-		for r.a.ClusterCountKeysInSlot(t.Context(), slot).Val() > 0 {
-			r.HalfMove(slot, r.a, r.b)
+	r := newRig(t, redistest.Spec{Flavor: redistest.Redis, Slots: []int{8000, 0, 8384}, Replicas: true})
+	moves := r.plan(span(0, 99))
+	r.Servers[4].Run("cluster", "replicate", r.Servers[2].ID)
+	r.AwaitAgreement()
+	r.finish(moves, Options{Rules: Rules{MoveRisks: state.MoveRisks{AcceptFewerCopies: true}}})
+}
+
+func TestNoDeleteMissesItsKeyWhileABigSlotGoesBack(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, flavor redistest.Flavor) {
+		r := newRig(t, redistest.Spec{Flavor: flavor, Replicas: true})
+		const slot, count = 77, 10 * keysPerHold
+		ctx, batch, tag := t.Context(), r.a.Pipeline(), topology.TagOf(slot)
+		name := func(i int) string { return fmt.Sprint(tag, i) }
+		migrate := []any{"migrate", r.b.IP, 6379, "", 0, 5000, "auth", redistest.Password, "keys"}
+		for i := range count {
+			batch.Set(ctx, name(i), i, 0)
+			migrate = append(migrate, name(i))
 		}
-		r.FailOver(heir)
-		for _, s := range r.Servers {
-			_ = s.ClusterDelSlots(t.Context(), slot).Err() // Some have dropped it already.
+		_, err := batch.Exec(ctx)
+		r.Must(err)
+		moves := r.plan(span(slot, slot))
+		r.HalfMove(slot, r.a, r.b)
+		r.a.Run(migrate...)
+		r.Servers[4].CutOff()
+
+		record, closed := &Record{}, make(chan error, 1)
+		go func() { closed <- Close(ctx, r.nodes, moves, Options{Record: record}) }()
+		for i := 0; len(closed) == 0; {
+			// While the slot is open, the source answers ASK.
+			if deleted, err := r.a.Del(ctx, name(i)).Result(); err == nil && i < count-1 {
+				if i++; deleted == 0 {
+					t.Fatalf("the delete of key %d found nothing", i-1)
+				}
+			}
+		}
+		if r.Must(<-closed); len(record.Harm()) > 0 || r.b.ClusterCountKeysInSlot(ctx, slot).Val() > 0 {
+			t.Errorf("the record is %+v", record)
 		}
 	})
-	r.finish(moves, Options{Record: &Record{Checked: span(slot, slot)}, Progress: func(Progress) { abandon() }})
 }

@@ -89,9 +89,9 @@ func slotsOfLegs(legs []leg) (slots topology.Slots) {
 // replicas between shards; and then the one promoted last, as the one that it replaced may be back.
 func masterOfShard(cluster *topology.Cluster, ids []string) *topology.Member {
 	rank := func(m *topology.Member) int {
-		rank := 2 * min(len(m.Slots), 1)
+		rank := min(len(m.Slots), 1)
 		if slices.Contains(ids, m.ID) {
-			rank++
+			rank += 2
 		}
 		return rank
 	}

@@ -23,6 +23,8 @@ type Record struct {
 	Checked topology.Slots `json:"checked,omitempty"`
 	// Unsaved is set from the first move of a key until both ends have taken a snapshot.
 	Unsaved bool `json:"unsaved,omitempty"`
+	// Opened is set from the first window of the classic method.
+	Opened bool `json:"opened,omitempty"`
 	// Unconfirmed slots may have keys on both ends, after a MIGRATE that timed out.
 	Unconfirmed topology.Slots `json:"unconfirmed,omitempty"`
 
@@ -60,7 +62,7 @@ func (r *Record) Harm() []string {
 		harm = append(harm, fmt.Sprintf("keys of %s were given up", allOf(r.GivenUp)))
 	}
 	if len(r.Reloaded) > 0 {
-		harm = append(harm, fmt.Sprintf("keys that had moved in %s may be lost, as their new master restarted before it had them on disk", allOf(r.Reloaded)))
+		harm = append(harm, fmt.Sprintf("keys in %s may be lost, as a target of the move restarted with older data or none", allOf(r.Reloaded)))
 	}
 	if len(r.Unreplicated) > 0 {
 		harm = append(harm, fmt.Sprintf("unreplicated: %s, where keys may be lost that a target took just before it failed", allOf(r.Unreplicated)))

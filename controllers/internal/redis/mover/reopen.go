@@ -37,6 +37,16 @@ func (r *run) reclaim(ctx context.Context, c *topology.Cluster, l leg) error {
 	if slots = slots.Intersect(l.move.Slots).Without(l.target.Slots).Without(l.source.Slots); len(slots) == 0 {
 		return nil
 	}
+	counts, err := CountKeys(ctx, r.nodes, l.target, slots)
+	if err != nil {
+		return err
+	}
+	// If the one that woke won them for a moment, the target has deleted their keys.
+	if slices.Max(counts) == 0 && l.source.Info.Keys > 0 {
+		if err := r.remember(ctx, func(record *Record) { record.Unreplicated = record.Unreplicated.Union(slots) }); err != nil {
+			return err
+		}
+	}
 	if err := r.setSlots(ctx, l.target, slots.List(), "node", l.target.ID); err != nil {
 		return err
 	}
@@ -103,8 +113,8 @@ func (r *run) demoteFormerTarget(ctx context.Context, c *topology.Cluster, s *sh
 			continue
 		}
 		open := topology.SlotsOf(slices.Collect(maps.Keys(m.Importing))...).Intersect(s.takes)
-		// Only the run that saw the failover has checked that the successor got every key.
-		if m.Info.Keys > 0 && len(open) > 0 && (!s.failedOver || len(open.Intersect(r.Record.Unreplicated)) > 0) {
+		// Only the run that saw it crash has checked that the successor got every key. One that hung may have taken writes since.
+		if m.Info.Keys > 0 && len(open) > 0 && (!slices.Contains(s.crashed, m.ID) || len(open.Intersect(r.Record.Unreplicated)) > 0) {
 			return refuse("%s was replaced in mid-move, and is back with keys of %s that %s may lack; they are untouched, and `ballast repair` gives the next step", m.Name, open.Brief(), successor.Name)
 		}
 		waiting := fmt.Errorf("%s has yet to become a replica of %s", m.Name, successor.Name)

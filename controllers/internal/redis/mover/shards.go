@@ -23,6 +23,8 @@ type shard struct {
 	replaced bool
 	// failedOver stays set.
 	failedOver bool
+	// inherited are the slots that its last master had, with keys, and was to keep.
+	inherited topology.Slots
 	// held has the nodes on which clients' writes are paused, and until when.
 	held map[*topology.Member]time.Time
 }

@@ -107,6 +107,9 @@ func (r *run) unsafe(c *topology.Cluster, l leg) error {
 	if node, hangs := r.hungMaster(c, l.move); hangs {
 		return fmt.Errorf("%s was replaced while it hung, and may send stale keys when it wakes; restart it, or have `ballast repair` forget it", c.Describe(node))
 	}
+	if node, away := r.absentImporter(c, l); away {
+		return fmt.Errorf("%s failed while it was importing slots, and on restart Valkey can give it the shard back with old data; start it while this command runs, or delete its nodes.conf and have `ballast repair` forget it", c.Describe(node))
+	}
 	return r.checkCopies(c, l.source, l.target)
 }
 
