@@ -3,6 +3,7 @@ package slots_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -63,11 +64,15 @@ func (a byAddress) restartDeafTo(s, successor *redistest.Server) {
 	})
 }
 
-func TestAValkeyTargetThatCrashesInAHandOverWipesNothing(t *testing.T) {
+func TestAValkeyTargetThatCrashesInAHandOverDoesNotWipeItsShard(t *testing.T) {
 	t.Parallel()
 	a, mover := crashInHandOver(t, "5", "--accept-fewer-copies")
 	a.restartDeafTo(a.Servers[3], a.Servers[7])
-	if result, lost := mover.Wait(), a.LostKeys(); result.Code != 0 || len(lost) > 0 {
+	result := mover.Wait()
+	// The replica can lose the one window, if it reads an old ping of its master after the hand-over.
+	window := namedIn(result.Output(), "unreplicated")
+	lost := slices.DeleteFunc(a.LostKeys(), func(key redistest.Anomaly) bool { return within(window, key.Slot) })
+	if len(lost) > 0 || result.Code != min(len(window), 1) || !strings.Contains(result.Output(), "every node agrees") {
 		t.Fatalf("it lost %v, and got %d: %s", lost[:min(len(lost), 20)], result.Code, result.Output())
 	}
 }
@@ -78,8 +83,7 @@ func TestAShardThatAValkeyTargetWipesIsNamed(t *testing.T) {
 	a, mover := crashInHandOver(t, "0")
 	a.restartDeafTo(a.Servers[3], a.Servers[7])
 	result, lost := mover.Wait(), a.LostKeys()
-	t.Logf("%d keys are lost", len(lost))
 	if named := result.Code == 1 && strings.Contains(result.Output(), "may be lost"); named != (len(lost) > 0) {
-		t.Fatalf("got %d: %s", result.Code, result.Output())
+		t.Fatalf("it lost %d keys, and got %d: %s", len(lost), result.Code, result.Output())
 	}
 }

@@ -75,6 +75,8 @@ func (c *classic) moveWindow(ctx context.Context, window []int, open bool) error
 	if err := c.handOver(ctx, window); err != nil {
 		return err
 	}
+	// Not sooner: a Valkey replica that is promoted in the middle of a hand-over may delete the window.
+	c.forgetSent(window)
 	c.moved(Classic, topology.SlotsOf(window...), 0)
 	return c.clearSource(ctx, window)
 }

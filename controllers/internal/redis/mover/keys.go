@@ -47,7 +47,6 @@ func (c *classic) drain(ctx context.Context, slots []int) error {
 			if err := c.awaitReplicas(ctx, c.leg); err != nil {
 				return err
 			}
-			c.forgetSent(slots)
 		}
 	}
 }
