@@ -3,6 +3,8 @@ package controllers
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -12,6 +14,29 @@ import (
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/state"
 )
+
+// NamespacesOf gives the namespaces of a request's resources, and the others that its experiments
+// aim at. An engine must watch them. Both are empty for manifests that its plan will refuse.
+func NamespacesOf(request state.ApplyRequest) (homes, aimedAt []string) {
+	documents, _ := system.Documents(request)
+	homes = homesOf(documents)
+	for _, document := range documents {
+		for _, namespace := range chaos.AimedAt(document) {
+			if !slices.Contains(homes, namespace) && !slices.Contains(aimedAt, namespace) {
+				aimedAt = append(aimedAt, namespace)
+			}
+		}
+	}
+	return homes, aimedAt
+}
+
+func homesOf(documents []system.Document) (namespaces []string) {
+	for _, document := range documents {
+		namespaces = append(namespaces, document.Name.Namespace)
+	}
+	slices.Sort(namespaces)
+	return slices.Compact(namespaces)
+}
 
 // proposeApply has each system check and plan its own documents, before any is written.
 func (e *Engine) proposeApply(ctx context.Context, request state.ApplyRequest) (*system.Proposal, error) {
@@ -24,6 +49,9 @@ func (e *Engine) proposeApply(ctx context.Context, request state.ApplyRequest) (
 	for _, document := range documents {
 		switch document.APIVersion {
 		case chaos.APIVersion:
+			if namespace := document.Name.Namespace; !e.env.Cache.Scope.Covers(namespace) {
+				return nil, document.Wrap(fmt.Errorf("it is in namespace %s, which this ballast does not watch: pass -n %[1]s", namespace))
+			}
 			experiments = append(experiments, document)
 		case redis.APIVersion:
 			proposal, err := e.systems.redis.ProposeApply(ctx, document)
@@ -44,7 +72,11 @@ func (e *Engine) proposeApply(ctx context.Context, request state.ApplyRequest) (
 		}
 		proposals = append(proposals, proposal)
 	}
-	return system.Merge("Apply "+state.Count(len(documents), "resource"), proposals...), nil
+	merged := system.Merge("Apply "+state.Count(len(documents), "resource"), proposals...)
+	if merged.Plan.Target == (state.Ref{}) {
+		merged.Plan.Target.Namespace = strings.Join(homesOf(documents), ",")
+	}
+	return merged, nil
 }
 
 func (e *Engine) proposeInstall(ctx context.Context, request state.InstallRequest) (*system.Proposal, error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ballast-ops/ballast/controllers"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/yamlfile"
 )
@@ -43,6 +44,22 @@ that none is applied. It stays in the foreground while a fault lasts, and Ctrl-C
 		}
 		return request, nil
 	})
+}
+
+// placeOf moves a place to the namespaces that manifests name, since an engine works only where it watches.
+func (a *app) placeOf(request state.ApplyRequest, p place) place {
+	homes, aimedAt := controllers.NamespacesOf(request)
+	if len(homes) == 0 {
+		return p
+	}
+	p.scope.Namespaces = homes
+	p.hints = a.hintsFor(p.target, p.scope)
+	a.hints = p.hints
+	// The plan needs the roles of the pods that it hits, but --manage must not reach further than was asked.
+	if len(p.options.Manage) == 0 {
+		p.scope.Namespaces = slices.Concat(homes, aimedAt)
+	}
+	return p
 }
 
 func readManifests(path string) ([]state.Manifest, error) {

@@ -53,6 +53,9 @@ func (a *app) write(ctx context.Context, p place, w *writeFlags, request state.R
 	if !a.flags.Changed("manage") {
 		p.options.Manage = nil
 	}
+	if apply, applies := request.(state.ApplyRequest); applies {
+		p = a.placeOf(apply, p)
+	}
 	engine, err := a.engine(p, state.Command)
 	if err != nil {
 		return outcome, err

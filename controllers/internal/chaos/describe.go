@@ -19,6 +19,7 @@ func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft
 	var down []*corev1.Pod
 	var primaries []string
 	verb := "may hit"
+	spread := slices.ContainsFunc(drafts, func(d *draft) bool { return d.meta.Namespace != drafts[0].meta.Namespace })
 	for _, d := range drafts {
 		takesDown := slices.Contains([]string{spec.PodFailure, spec.PodKill, spec.ContainerKill, spec.Partition}, d.action())
 		for _, p := range d.picks {
@@ -30,7 +31,7 @@ func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft
 			for i, pod := range p.pods {
 				role, _ := s.env.Store.Roles.Get(string(pod.UID))
 				if i < podsInPlan {
-					plan.Table = append(plan.Table, planRow(d, p.Key, pod, role))
+					plan.Table = append(plan.Table, planRow(d, p.Key, pod, role, spread))
 				}
 				if !takesDown || p.Key != spec.MainKey {
 					continue
@@ -82,9 +83,9 @@ func unique(texts []string) (kept []string) {
 	return kept
 }
 
-func planRow(d *draft, selectorKey string, pod *corev1.Pod, role state.Role) []string {
+func planRow(d *draft, selectorKey string, pod *corev1.Pod, role state.Role, spread bool) []string {
 	name, action, word := pod.Name, d.action(), cmp.Or(role.Role, "-")
-	if pod.Namespace != d.meta.Namespace {
+	if spread || pod.Namespace != d.meta.Namespace {
 		name = pod.Namespace + "/" + name
 	}
 	if selectorKey == spec.TargetKey {

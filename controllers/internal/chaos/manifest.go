@@ -56,6 +56,31 @@ func (d *draft) action() string {
 	return d.experiment.Action()
 }
 
+// AimedAt gives the namespaces in which a document's selectors look for pods, if it can be read.
+func AimedAt(document system.Document) (namespaces []string) {
+	home, node := document.Name.Namespace, yamlfile.Field(document.Root, "spec")
+	var e spec.Experiment
+	var err error
+	switch {
+	case document.APIVersion != APIVersion:
+		return nil
+	case document.Kind == spec.KindSchedule:
+		var schedule *spec.Schedule
+		if schedule, err = spec.DecodeSchedule(home, node); err == nil {
+			e = schedule.Experiment
+		}
+	default:
+		e, err = spec.Decode(document.Kind, home, node)
+	}
+	if err != nil {
+		return nil
+	}
+	for _, choice := range e.Choices() {
+		namespaces = append(namespaces, choice.Selector.Scope()...)
+	}
+	return namespaces
+}
+
 // readDocument checks one document. With standsBack, Chaos Mesh will carry it out.
 func (s *System) readDocument(document system.Document, standsBack bool) (*draft, error) {
 	var envelope struct {

@@ -90,13 +90,11 @@ func (s *System) run(ctx context.Context, drafts []*draft, detach bool, report f
 	if err != nil {
 		return state.Outcome{}, err
 	}
-	var names []string
 	for _, o := range objects {
 		s.env.Confirmed.Add(o.confirmedID())
 		s.work.Add(o.ref())
-		names = append(names, o.ref().String())
 	}
-	what := state.Some(names, 3)
+	what := namesOf(objects)
 	message, err := s.follow(ctx, objects, detach, report)
 	r := s.newRecovery(report)
 	if err == nil && !detach {
@@ -120,6 +118,18 @@ func (s *System) run(ctx context.Context, drafts []*draft, detach bool, report f
 		return r.outcome(what + " recovered"), nil
 	}
 	return state.Outcome{}, fmt.Errorf("%w; %s is stopped and nothing is left in force", err, what)
+}
+
+// namesOf adds the namespaces where they differ.
+func namesOf(objects []*object) string {
+	spread := slices.ContainsFunc(objects, func(o *object) bool { return o.Namespace != objects[0].Namespace })
+	names := make([]string, len(objects))
+	for i, o := range objects {
+		if names[i] = o.ref().String(); spread {
+			names[i] += " in " + o.Namespace
+		}
+	}
+	return state.Some(names, 3)
 }
 
 var errNotBack = errors.New("it has ended, but its pods are not back")
