@@ -37,11 +37,14 @@ func trimPod(pod *corev1.Pod) *corev1.Pod {
 	}
 	status.ContainerStatuses = pod.Status.ContainerStatuses
 	for i, container := range status.ContainerStatuses {
-		if container.State.Terminated != nil {
-			container.State.Terminated.Message = ""
+		for _, ended := range []*corev1.ContainerStateTerminated{container.State.Terminated, container.LastTerminationState.Terminated} {
+			if ended != nil {
+				ended.Message = ""
+			}
 		}
 		status.ContainerStatuses[i] = corev1.ContainerStatus{
 			Name: container.Name, Ready: container.Ready, RestartCount: container.RestartCount, State: container.State,
+			LastTerminationState: container.LastTerminationState,
 		}
 	}
 	pod.Spec, pod.Status = spec, status

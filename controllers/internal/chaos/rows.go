@@ -188,12 +188,14 @@ func (s *System) addTargets(o *object, row *state.Experiment) {
 
 func noteOnPause(pod *corev1.Pod) string {
 	_, paused := fault.PauseOf(pod)
-	_, restarting := fault.RestartingOf(pod)
+	note, restarting := fault.RestartingOf(pod)
 	switch status := clip(kube.PodStatus(pod)); {
 	case paused && kube.PodReady(pod):
 		return "paused, yet still Ready"
 	case paused:
 		return ""
+	case restarting && note.Crash(pod) != "":
+		return clip(note.Crash(pod)) + "; now " + status
 	case status != string(corev1.PodRunning):
 		return "not started again: " + status
 	case restarting && !kube.PodReady(pod):

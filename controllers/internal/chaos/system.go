@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/ballast-ops/ballast/controllers/internal/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/internal/chaos/spec"
 	"github.com/ballast-ops/ballast/controllers/internal/system"
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -36,7 +37,8 @@ type System struct {
 	work      *worker.Queue[state.Ref]
 	turns     *system.Turns
 	// slots bounds the attempts under way.
-	slots chan struct{}
+	slots   chan struct{}
+	uptimes fault.Uptimes
 
 	// sending holds the queued recovers that are under way here.
 	sending sync.Map

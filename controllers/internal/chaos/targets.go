@@ -19,7 +19,7 @@ func (s *System) Cluster() fault.Cluster {
 	settings := s.env.Settings
 	return fault.Cluster{
 		Client: s.env.Client, PauseImage: settings.PauseImage, KubectlImage: settings.KubectlImage, HelperImage: settings.ChaosImage,
-		AllowWithoutJob: s.allowWithoutJob,
+		Uptimes: &s.uptimes, AllowWithoutJob: s.allowWithoutJob,
 		Allow: func(ctx context.Context, pod *corev1.Pod) error {
 			_, err := s.checkTarget(ctx, pod)
 			if err != nil && !kube.IsTransient(err) {

@@ -1,6 +1,7 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -17,10 +18,17 @@ const healthPatience = 6 * time.Minute
 // awaitHealth returns why the workload is not back in full health, if it does not get there.
 func (d *drill) awaitHealth(ctx context.Context) error {
 	recovered := time.Now()
+	var wellSince time.Time
 	return d.await(ctx, func() (bool, error) {
 		unwell := d.unwell(ctx)
+		// The time spent on making sure that the pod stays up is not the workload's.
+		if unwell != nil && !fault.IsSettling(unwell) {
+			wellSince = time.Time{}
+		} else if wellSince.IsZero() {
+			wellSince = time.Now()
+		}
 		if unwell == nil {
-			d.report.HealthySeconds = seconds(time.Since(d.faultAt))
+			d.report.HealthySeconds = seconds(wellSince.Sub(d.faultAt))
 			return true, nil
 		}
 		d.run.Progress(state.Progress{Detail: "waiting for full health: " + unwell.Error()})
@@ -36,10 +44,11 @@ func (d *drill) awaitHealth(ctx context.Context) error {
 func (d *drill) unwell(ctx context.Context) error {
 	if d.left != nil {
 		_ = worker.Sleep(ctx, lookEvery) // the undo reports a stop
-		if d.undo(ctx); d.left != nil {
+		if d.undo(ctx); d.left != nil && !fault.IsSettling(d.left) {
 			return d.left
 		}
 	}
+	settling := d.left
 	c := d.cast()
 	if err := c.unwell(); err != nil {
 		return err
@@ -47,14 +56,16 @@ func (d *drill) unwell(ctx context.Context) error {
 		return fmt.Errorf("only %d of %d pods exist", len(c.roles), len(d.Members))
 	}
 	if role, _ := c.role(d.Primary); role.UID == string(d.PrimaryUID) {
-		if err := d.primaryIsBack(ctx); err != nil {
+		if err := d.primaryIsBack(ctx); fault.IsSettling(err) {
+			settling = err
+		} else if err != nil {
 			return err
 		}
 	}
 	if d.shard != nil {
-		return d.shard.whole(ctx)
+		return cmp.Or(d.shard.whole(ctx), settling)
 	}
-	return nil
+	return settling
 }
 
 // primaryIsBack reads the old primary live, since its row may still show it as before the fault.

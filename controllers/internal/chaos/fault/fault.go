@@ -110,6 +110,8 @@ type Cluster struct {
 	// PauseImage is swapped in by Pause, and KubectlImage runs its restore Job. HelperImage has the
 	// tools of the other faults.
 	PauseImage, KubectlImage, HelperImage string
+	// Uptimes must outlast the attempts to recover a pause.
+	Uptimes *Uptimes
 	// Allow is asked just before the write that injects a fault.
 	Allow func(context.Context, *corev1.Pod) error
 	// AllowWithoutJob is asked before a pause for which no restore Job runs, and is told why not.
@@ -119,7 +121,7 @@ type Cluster struct {
 // ErrNoHelperImage says what the helper image needs.
 var ErrNoHelperImage = Permanent(errors.New("this fault needs a helper image: pass --chaos-image with one that has sh, date, sleep, grep, nft, tc and stress-ng, such as the one built from deploy/Dockerfile"))
 
-// Recover implements Fault for every kind of fault. A pause is recovered once its pod has started again.
+// Recover implements Fault for every kind of fault. A pause is recovered once its pod has started again and stayed up.
 func (c Cluster) Recover(ctx context.Context, injection Injection) (undone bool, err error) {
 	err = c.withLivePod(ctx, injection.Target, func(pod *corev1.Pod) (err error) {
 		if pause, paused := pauseBy(pod, injection.Owner); paused {

@@ -34,7 +34,10 @@ type savedImage struct {
 	Init  bool   `json:"init,omitempty"`
 	// Restarts is the count before the swap; a higher one shows that the swap has taken effect.
 	Restarts int32 `json:"restarts,omitempty"`
-	// Idle is true for a container that was not running before the swap.
+	// LastPaused is the count of the pause image's last run; a later run is of the restored image.
+	// It is zero until the restore, and where it is not known.
+	LastPaused int32 `json:"lastPaused,omitempty"`
+	// Idle is true for a container that was not running before the swap, or only between two crashes.
 	Idle bool `json:"idle,omitempty"`
 	// Key is the annotation under which Chaos Mesh would look for the image.
 	Key string `json:"key,omitempty"`
@@ -181,7 +184,7 @@ func (p Pause) prepare(pod *corev1.Pod, injection Injection) (Paused, *podPatch)
 			return
 		}
 		status := StatusOf(pod, container.Name)
-		saved := savedImage{Name: container.Name, Image: container.Image, Init: init, Restarts: status.RestartCount, Idle: status.State.Running == nil}
+		saved := savedImage{Name: container.Name, Image: container.Image, Init: init, Restarts: status.RestartCount, Idle: !isUp(status, time.Now())}
 		if key := meshKey(injection.Owner.Name, container.Name, init); injection.Owner.Kind == "podchaos" && len(key) <= 63 {
 			saved.Key, patch.Metadata.Annotations[key] = key, &container.Image
 		}
@@ -226,7 +229,10 @@ func (c Cluster) resume(ctx context.Context, pod *corev1.Pod, note Paused, owner
 		if saved.Key != "" {
 			patch.Metadata.Annotations[saved.Key] = nil
 		}
-		saved.Key = ""
+		if saved.Key = ""; note.Version > 0 {
+			// The node may not have reported the pause's first run yet.
+			saved.LastPaused = max(StatusOf(pod, saved.Name).RestartCount, saved.Restarts+1)
+		}
 		restarting.Containers = append(restarting.Containers, saved)
 		eachContainer(pod, func(container corev1.Container, init bool) {
 			// An admission webhook may have pointed the pause image at a mirror.

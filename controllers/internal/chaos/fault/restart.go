@@ -51,10 +51,14 @@ func (note Restarting) Check(pod *corev1.Pod) error {
 	}
 	for _, saved := range note.Containers {
 		if err := note.checkContainer(pod, saved); err != nil {
-			return notStarted{fmt.Errorf("pod %s has its images back, but container %s %w", pod.Name, state.Clean(saved.Name), err)}
+			return saved.notStarted(pod, err)
 		}
 	}
 	return nil
+}
+
+func (saved savedImage) notStarted(pod *corev1.Pod, why error) error {
+	return notStarted{fmt.Errorf("pod %s has its images back, but container %s %w", pod.Name, state.Clean(saved.Name), why)}
 }
 
 func (note Restarting) checkContainer(pod *corev1.Pod, saved savedImage) error {
@@ -63,6 +67,10 @@ func (note Restarting) checkContainer(pod *corev1.Pod, saved savedImage) error {
 	lasting := slices.ContainsFunc(Containers(pod), func(c corev1.Container) bool { return c.Name == saved.Name })
 	counted := !note.Restored.IsZero()
 	grace := time.Duration(ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, 0)) * time.Second
+	crashed := ""
+	if crash := saved.crashIn(status); crash != nil {
+		crashed = describeCrash(crash) + " and "
+	}
 	switch waiting := status.State.Waiting; {
 	case paused && !lasting:
 		return Permanent(errors.New("runs the pause image, and the kubelet restarts no init container; delete the pod"))
@@ -74,9 +82,9 @@ func (note Restarting) checkContainer(pod *corev1.Pod, saved savedImage) error {
 		return fmt.Errorf("cannot pull %s: %s: %.200s; make that image available to node %s", state.Clean(saved.Image), state.Clean(waiting.Reason), state.Clean(waiting.Message), pod.Spec.NodeName)
 	case waiting != nil:
 		reason, _, _ := strings.Cut(waiting.Message, " restarting failed container")
-		return pending{strings.TrimSuffix(fmt.Sprintf("is in %s: %.200s", state.Clean(waiting.Reason), state.Clean(reason)), ": ")}
+		return pending{strings.TrimSuffix(fmt.Sprintf("%sis in %s: %.200s", crashed, state.Clean(waiting.Reason), state.Clean(reason)), ": ")}
 	case status.State.Running == nil:
-		return pending{"has not started again"}
+		return pending{crashed + "has not started again"}
 	case counted && status.RestartCount > saved.Restarts:
 		return nil
 	// The first container may still be using its grace period. Before 1.34 only time can tell.
@@ -94,9 +102,9 @@ func runsPause(status corev1.ContainerStatus, pauseImage string) bool {
 	})
 }
 
-// settle removes the note once the pod runs again.
+// settle removes the note once the pod runs again, and has stayed up.
 func (c Cluster) settle(ctx context.Context, pod *corev1.Pod, note Restarting) error {
-	if err := note.Check(pod); err != nil {
+	if err := note.checkUp(pod, c.Uptimes, time.Now()); err != nil {
 		return err
 	}
 	patch := newPatch(pod)
@@ -115,7 +123,7 @@ func (c Cluster) CheckRestarted(ctx context.Context, target Target) error {
 		eachContainer(pod, func(container corev1.Container, init bool) {
 			note.Containers = append(note.Containers, savedImage{Name: container.Name, Image: container.Image, Init: init, Idle: pod.Status.Phase == corev1.PodPending})
 		})
-		return note.Check(pod)
+		return note.checkUp(pod, c.Uptimes, time.Now())
 	})
 	if errors.Is(err, ErrTargetGone) {
 		return nil

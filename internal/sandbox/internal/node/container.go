@@ -28,11 +28,13 @@ type container struct {
 
 	backoff   time.Duration
 	notBefore time.Time
+	crashAt   time.Time // Zero unless this run is to crash.
 }
 
 const (
 	shortestGrace  = 2 * time.Second // As the kubelet's.
 	longestBackoff = 5 * time.Second
+	crashAfter     = 800 * time.Millisecond
 )
 
 // syncContainer brings a container in line with its spec.
@@ -49,6 +51,11 @@ func (n *Node) syncContainer(ctx context.Context, pod *corev1.Pod, spec *corev1.
 		c.stop(ctx, 0)
 		c.holdOff("CrashLoopBackOff", "the server ended; its log is "+n.logPath(pod, spec))
 	}
+	if c.state.Running != nil && !c.crashAt.IsZero() && !time.Now().Before(c.crashAt) {
+		c.stop(ctx, 0)
+		c.last.Terminated.Reason, c.last.Terminated.ExitCode = "Error", 1
+		c.holdOff("CrashLoopBackOff", "back-off restarting failed container="+spec.Name)
+	}
 	if c.state.Running == nil && !time.Now().Before(c.notBefore) {
 		if pod.Annotations[UnpullableAnnotation] == spec.Image {
 			c.holdOff("ImagePullBackOff", fmt.Sprintf("Back-off pulling image %q", spec.Image))
@@ -59,6 +66,8 @@ func (n *Node) syncContainer(ctx context.Context, pod *corev1.Pod, spec *corev1.
 	switch {
 	case c.state.Running == nil:
 		n.queue.AddAfter(running.key, time.Until(c.notBefore))
+	case !c.crashAt.IsZero():
+		n.queue.AddAfter(running.key, time.Until(c.crashAt))
 	case c.process != nil && !c.listening:
 		if c.listening = accepts(c.address); !c.listening {
 			n.queue.AddAfter(running.key, 20*time.Millisecond)
@@ -72,6 +81,9 @@ func (n *Node) start(ctx context.Context, pod *corev1.Pod, spec *corev1.Containe
 		if err := n.startRedis(ctx, pod, spec, running); err != nil {
 			return err
 		}
+	}
+	if c.crashAt = (time.Time{}); pod.Annotations[CrashingAnnotation] == spec.Image {
+		c.crashAt = time.Now().Add(crashAfter)
 	}
 	c.starts++
 	c.state = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now()}}

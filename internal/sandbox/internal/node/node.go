@@ -33,6 +33,9 @@ const UnreadyAnnotation = "sandbox.ballast.ops/unready"
 // UnpullableAnnotation, on a pod, names an image that cannot be pulled for it.
 const UnpullableAnnotation = "sandbox.ballast.ops/unpullable"
 
+// CrashingAnnotation, on a pod, names an image whose containers exit soon after each start.
+const CrashingAnnotation = "sandbox.ballast.ops/crashing"
+
 // There are three Node objects so that replicas can sit apart from their masters.
 var nodeNames = []string{"node-a", "node-b", "node-c"}
 
