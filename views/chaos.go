@@ -61,6 +61,9 @@ func timeLeft(c canvas, e state.Experiment) span {
 }
 
 func recordPhase(record state.Record) span {
+	if record.EndedEarly {
+		return warn("ended early")
+	}
 	switch record.Phase {
 	case state.NotInjected:
 		return plain(record.Phase)

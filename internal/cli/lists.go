@@ -46,7 +46,11 @@ func listChaos(store *state.Store, hints state.Hints) listing {
 	return tabulate(hints, store.Chaos.All(), "podchaos", "NAMESPACE NAME ACTION STATE INJECTED REASON | DESIRED DEADLINE ASKED-BY RECORDS", func(e state.Experiment) []string {
 		var records []string
 		for _, record := range e.Records {
-			records = append(records, record.ID+"="+record.Phase)
+			phase := record.Phase
+			if record.EndedEarly {
+				phase += " (ended early)"
+			}
+			records = append(records, record.ID+"="+phase)
 		}
 		injected := fmt.Sprintf("%d/%d", e.Injected(), len(e.Records))
 		if e.Cron != "" {

@@ -52,7 +52,7 @@ type Experiment struct {
 	DesiredPhase string   `json:"desiredPhase"`
 	Records      []Record `json:"records"`
 	State        string   `json:"state"`
-	// Reason says why it is waiting or stuck.
+	// Reason says why it is waiting or stuck, or what became of a target.
 	Reason   string    `json:"reason,omitempty"`
 	Created  time.Time `json:"created"`
 	Deadline time.Time `json:"deadline,omitzero"`
@@ -78,6 +78,8 @@ type Record struct {
 	Events         []RecordEvent `json:"events,omitempty"`
 	// Note says what became of the target, such as "pod replaced".
 	Note string `json:"note,omitempty"`
+	// EndedEarly is true where the pod went while it had the fault. Phase does not show that.
+	EndedEarly bool `json:"endedEarly,omitempty"`
 }
 
 // RecordEvent is one attempt to apply or recover a record.
@@ -186,10 +188,10 @@ func (r InstallRequest) Command() string {
 	return "install"
 }
 
-// Injected counts the records that are exactly Injected.
+// Injected counts the records that are exactly Injected, and whose pod is still there.
 func (e Experiment) Injected() (count int) {
 	for _, record := range e.Records {
-		if record.Phase == Injected {
+		if record.Phase == Injected && !record.EndedEarly {
 			count++
 		}
 	}

@@ -43,6 +43,8 @@ type DrillReport struct {
 	Started   time.Time `json:"started"`
 	// FaultAt is the moment that the times below count from.
 	FaultAt time.Time `json:"faultAt,omitzero"`
+	// FaultEndedEarly is true where the paused or partitioned pod went, and its fault with it.
+	FaultEndedEarly bool `json:"faultEndedEarly,omitempty"`
 	// Result is "failover", "restart" (the same pod leads again), "no failover" or "aborted".
 	Result  string `json:"result"`
 	Passed  bool   `json:"passed"`

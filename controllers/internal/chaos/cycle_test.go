@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
@@ -251,6 +252,16 @@ func TestInstancesFollowTheKind(t *testing.T) {
 		recovered := string(after(paused(o, "true"), opRecover, nil).Status.Instances["shop/a"])
 		if !strings.HasSuffix(injected, want[0]) || (injected == "") != (want[0] == "") || recovered != want[1] {
 			t.Errorf("%s: %q, then %q", kind, injected, recovered)
+		}
+	}
+}
+
+func TestAPodYoungerThanChaosMeshsInjectionIsASuccessor(t *testing.T) {
+	o := made(t, spec.KindPod, "{action: pod-failure}")
+	r := record{ID: "shop/db-0", Phase: state.Injected, Events: []state.RecordEvent{{Type: "Succeeded", Operation: opApply, Timestamp: born}}}
+	for created, want := range map[time.Time]string{born.Add(-time.Hour): "", born: "", born.Add(time.Second): noteReplaced} {
+		if got := o.fateOf(r, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(created)}}); got != want {
+			t.Errorf("made at %s: got %q, want %q", created, got, want)
 		}
 	}
 }

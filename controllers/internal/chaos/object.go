@@ -121,6 +121,8 @@ type target struct {
 	GaveUp string `json:"gaveUp,omitempty"`
 	// Unconfirmed is true where the fault was sent and undone, but never seen to take effect.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
+	// Lost is what became of a pod that went while it had the fault.
+	Lost string `json:"lost,omitempty"`
 }
 
 func decode(stored *unstructured.Unstructured) (*object, error) {

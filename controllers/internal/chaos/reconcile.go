@@ -150,6 +150,13 @@ func (s *System) reconcileExperiment(ctx context.Context, o *object, t *tracker)
 	desired, _ := o.desire(now)
 	seeking := len(o.records()) == 0 && desired == state.DesireRun && !o.over(now)
 	next := advance(o, results, nil, now)
+	if desired == state.DesireStop {
+		next.markLost(s.findLost(ctx, o, func(r record) bool {
+			target := o.injection(r).Target
+			pod, found := s.pods.Get(target.Namespace, target.Pod)
+			return !found || pod.UID != target.UID
+		}))
+	}
 	if seekNow := seeking && !now.Before(t.nextSelection); seekNow || next.changed() {
 		err := s.inTurn(ctx, o, func(ctx context.Context) (err error) {
 			if seekNow {

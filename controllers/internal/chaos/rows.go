@@ -80,6 +80,8 @@ func rowOf(o *object, now time.Time) state.Experiment {
 			row.Records[i].Note = noteGaveUp
 		} else if o.targets.Records[r.key()].Unconfirmed {
 			row.Records[i].Note = noteUnconfirmed
+		} else if lost := o.targets.Records[r.key()].Lost; lost != "" {
+			row.Records[i].Note, row.Records[i].EndedEarly = clip(lost), true
 		}
 	}
 	row.State, row.Reason = summarise(o, now)
@@ -169,19 +171,29 @@ func (s *System) addTargets(o *object, row *state.Experiment) {
 			touches[s.groupOf(pod)], row.Touches = true, append(row.Touches, s.groupOf(pod))
 		}
 		begun := r.Phase != state.NotInjected && (r.Phase != applying || time.Now().After(o.deadline()))
-		if !begun || row.Records[i].Note == noteGaveUp || o.oneShot() || !s.pods.Live(target.Namespace) {
+		// Chaos Mesh's records keep no trace of it, so the row remembers.
+		if !o.chosenByUs() && r.Phase != state.Injected && i < len(old.Records) && old.Records[i].EndedEarly && old.Records[i].InjectedCount == r.InjectedCount {
+			row.Records[i].Note, row.Records[i].EndedEarly = old.Records[i].Note, true
+		}
+		if !begun || row.Records[i].Note == noteGaveUp || row.Records[i].EndedEarly || o.oneShot() || !o.hitsPods() || !s.pods.Live(target.Namespace) {
 			continue
 		}
-		switch {
-		case !found:
-			row.Records[i].Note = "pod gone"
-		case target.UID != "" && pod.UID != target.UID:
-			row.Records[i].Note = "pod replaced; the new one has no fault"
+		if !found {
+			pod = nil
+		}
+		switch fate := o.fateOf(r, pod); {
+		case fate != "":
+			row.Records[i].Note, row.Records[i].EndedEarly = fate, r.Phase == state.Injected
 		case o.action() == spec.PodFailure:
 			row.Records[i].Note = noteOnPause(pod)
 			if _, restarting := fault.RestartingOf(pod); restarting && row.State == state.ChaosRecovering {
 				row.Reason = cmp.Or(row.Reason, pod.Name+": "+row.Records[i].Note)
 			}
+		}
+	}
+	for _, r := range row.Records {
+		if r.EndedEarly && row.Reason == "" {
+			row.Reason = r.ID + ": " + r.Note
 		}
 	}
 }
@@ -221,6 +233,8 @@ func (s *System) tell(o *object, row state.Experiment) {
 			text := fmt.Sprintf("fault applied: %s on %s", row.Action, target)
 			if event.Type == "Failed" {
 				text = fmt.Sprintf("%s failed on %s: %s", strings.ToLower(event.Operation), target, event.Message)
+			} else if event.Operation == opRecover && r.EndedEarly {
+				text = fmt.Sprintf("fault had ended early: %s on %s: %s", row.Action, target, r.Note)
 			} else if event.Operation == opRecover {
 				text = fmt.Sprintf("fault recovered: %s on %s", row.Action, target)
 			}

@@ -227,7 +227,7 @@ func assess(rows []state.Experiment) (progress state.Progress, stalled, failed e
 		if row.InForce && !row.Deadline.IsZero() {
 			progress.Left = max(progress.Left, time.Until(row.Deadline).Round(time.Second))
 		}
-		if words = append(words, row.State); row.State == state.ChaosStuck || row.State == state.ChaosRecovering && row.Reason != "" {
+		if words = append(words, row.State); row.State == state.ChaosStuck || (row.State == state.ChaosRecovering || row.State == state.ChaosActive) && row.Reason != "" {
 			words[len(words)-1] += ": " + row.Reason
 		}
 		if slices.ContainsFunc(row.Records, func(r state.Record) bool { return r.Note == noteGaveUp }) {
@@ -245,11 +245,14 @@ func ending(rows []state.Experiment) (string, error) {
 		return " was deleted", nil
 	}
 	injected, recovered, early := 0, 0, false
+	var lost []string
 	for _, row := range rows {
 		var missed []string
 		for _, r := range row.Records {
 			if r.InjectedCount == 0 || r.Note == noteUnconfirmed {
 				missed = append(missed, r.ID)
+			} else if r.EndedEarly {
+				lost = append(lost, r.ID)
 			} else {
 				injected, recovered = injected+1, recovered+min(r.RecoveredCount, 1)
 			}
@@ -266,6 +269,10 @@ func ending(rows []state.Experiment) (string, error) {
 		}
 	}
 	switch {
+	case early && len(lost) > 0:
+		return " stopped; " + endedEarlyOn(lost), nil
+	case len(lost) > 0:
+		return fmt.Sprintf(" finished: %d of %s injected and recovered; %s", injected, state.Count(injected+len(lost), "target"), endedEarlyOn(lost)), nil
 	case early:
 		return " recovered", nil
 	case recovered == 0:

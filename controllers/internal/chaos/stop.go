@@ -46,6 +46,7 @@ func (p *stopper) round(ctx context.Context) (done bool, err error) {
 		return false, err
 	}
 	p.found = true
+	p.noteLost(o)
 	needed, err := p.mustStop(ctx, o)
 	if err == nil && needed {
 		err = p.stop(ctx, o)
@@ -263,7 +264,9 @@ func (p *stopper) recoverRecords(ctx context.Context, o *object) error {
 		t.awaitIdle(ctx)
 	}
 	results, failure := p.undoRecords(ctx, o)
-	if next := advance(o, results, nil, time.Now()); next.changed() && p.refused == nil {
+	next := advance(o, results, nil, time.Now())
+	next.markLost(p.findLost(ctx, o, func(r record) bool { return !results[r.key()].undone }))
+	if p.noteLost(next.object); next.changed() && p.refused == nil {
 		_, err := p.patch(ctx, o, next.patch())
 		if webhookIsDown(err) {
 			p.note("The records of %s are out of date: %s.", o.ref(), describeRefusal(err))

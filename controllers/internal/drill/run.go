@@ -64,6 +64,7 @@ func (s *System) run(ctx context.Context, run *operation.Run, p plan) (state.Out
 	if err := d.failOver(ctx); err != nil {
 		return d.abort(ctx, err)
 	}
+	d.report.FaultEndedEarly = d.Fault != kill && d.primaryWent()
 	d.undo(ctx)
 	if err := run.Reach(ctx, operation.Step{Name: stepRecovering}); err != nil {
 		return d.abort(ctx, err)
@@ -217,6 +218,13 @@ func (d *drill) failOver(ctx context.Context) error {
 	})
 }
 
+// primaryWent reports whether the pod with the fault is gone or replaced.
+func (d *drill) primaryWent() bool {
+	pods, target := d.env.Cache.Pods(), d.injection.Target
+	pod, found := pods.Get(target.Namespace, target.Pod)
+	return pods.Live(target.Namespace) && (!found || pod.UID != target.UID)
+}
+
 func seconds(d time.Duration) *float64 { return new(math.Round(max(d, 0).Seconds()*1000) / 1000) }
 
 // successor finds the pod that leads now: a standby, or the old primary's replacement.
@@ -291,13 +299,18 @@ func judge(r *state.DrillReport, unwell error) {
 	case "":
 		r.Result, r.Verdict = "no failover", fmt.Sprintf("no new primary within %g s", r.ExpectWithinSeconds)
 	case r.OldPrimary:
-		r.Result, r.Verdict = "restart", fmt.Sprintf("%s came back as primary after %.1f s: a restart, not a failover; try --fault pause", r.OldPrimary, *r.FailoverSeconds)
-		r.FailoverSeconds = nil
+		r.Result, r.Verdict = "restart", fmt.Sprintf("%s came back as primary after %.1f s: a restart, not a failover", r.OldPrimary, *r.FailoverSeconds)
+		if r.FailoverSeconds = nil; r.Fault == kill {
+			r.Verdict += "; try --fault pause"
+		}
 	default:
 		r.Result, r.Verdict = "failover", fmt.Sprintf("%s took over from %s in %.1f s", r.NewPrimary, r.OldPrimary, *r.FailoverSeconds)
 		if r.Passed = *r.FailoverSeconds <= r.ExpectWithinSeconds; !r.Passed {
 			r.Verdict += fmt.Sprintf(", later than the %g s expected", r.ExpectWithinSeconds)
 		}
+	}
+	if r.FaultEndedEarly {
+		r.Verdict += "; the fault ended early, since pod " + r.OldPrimary + " was replaced or deleted"
 	}
 	if r.Writes != nil && r.Writes.Lost > 0 {
 		r.Verdict += "; " + state.Count(int(r.Writes.Lost), "acknowledged write") + " lost"

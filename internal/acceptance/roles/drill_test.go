@@ -80,6 +80,21 @@ func TestAPrimaryThatComesBackIsARestart(t *testing.T) {
 	}
 }
 
+func TestADrillSaysThatItsPausedPodWasReplaced(t *testing.T) {
+	t.Parallel()
+	s := ledByTheFirst(t)
+	drill := s.Start("drill", "sts/db", "--yes", "-o", "json")
+	drill.WaitFor("waiting for a new primary")
+	if err := s.client.CoreV1().Pods(s.Namespace).Delete(t.Context(), "db-0", *metav1.NewDeleteOptions(0)); err != nil {
+		t.Fatal(err)
+	}
+	driver.Becomes(t, ",follower,follower", s.labels)
+	s.say("db-0", "leader")
+	if report := reportOf(t, drill.Wait(), 1); !strings.Contains(report.Verdict, "the fault ended early") || strings.Contains(report.Verdict, "try --fault pause") {
+		t.Errorf("got %+v", report)
+	}
+}
+
 func TestADrillAlwaysRecovers(t *testing.T) {
 	t.Parallel()
 	s := ledByTheFirst(t)
