@@ -20,16 +20,17 @@ func TestAPodHasStartedAgainOnlyWhenItRunsItsOwnImage(t *testing.T) {
 		ago      time.Duration
 		want     string
 	}{
-		"being stopped":                   {status: corev1.ContainerStatus{State: running, RestartCount: 4}, observed: 2, ago: time.Hour, want: "may still be stopping"},
-		"the node never saw the pause":    {status: corev1.ContainerStatus{State: running, RestartCount: 4}, observed: 3, want: "<nil>"},
-		"an older node, within the grace": {status: corev1.ContainerStatus{State: running, RestartCount: 4}, want: "may still be stopping"},
-		"an older node, after the grace":  {status: corev1.ContainerStatus{State: running, RestartCount: 4}, ago: time.Hour, want: "<nil>"},
-		"stopped":                         {status: corev1.ContainerStatus{RestartCount: 5}, observed: 3, want: "has not started again"},
-		"running the pause image":         {status: corev1.ContainerStatus{State: running, RestartCount: 5, Image: "docker.io/library/idle:1"}, want: "still runs the pause image"},
-		"one named by digest":             {status: corev1.ContainerStatus{State: running, RestartCount: 5, ImageID: "mirror/pause@sha256:2"}, want: "still runs the pause image"},
-		"in back-off":                     {status: corev1.ContainerStatus{State: waiting("CrashLoopBackOff", "back-off 40s restarting failed container=main")}, want: "is in CrashLoopBackOff: back-off 40s"},
-		"its image is gone":               {status: corev1.ContainerStatus{State: waiting("ErrImagePull", "not found")}, want: "cannot pull db:1: ErrImagePull: not found"},
-		"back":                            {status: corev1.ContainerStatus{State: running, RestartCount: 6, Image: "docker.io/library/db:1"}, want: "<nil>"},
+		"being stopped":                    {status: corev1.ContainerStatus{State: running, RestartCount: 4}, observed: 2, ago: time.Hour, want: "may still be stopping"},
+		"the node never saw the pause":     {status: corev1.ContainerStatus{State: running, RestartCount: 4}, observed: 3, want: "<nil>"},
+		"an older node, within the grace":  {status: corev1.ContainerStatus{State: running, RestartCount: 4}, want: "may still be stopping"},
+		"an older node, after the grace":   {status: corev1.ContainerStatus{State: running, RestartCount: 4}, ago: time.Hour, want: "<nil>"},
+		"stopped":                          {status: corev1.ContainerStatus{RestartCount: 5}, observed: 3, want: "has not started again"},
+		"running the pause image":          {status: corev1.ContainerStatus{State: running, RestartCount: 5, Image: "docker.io/library/idle:1"}, want: "still runs the pause image"},
+		"one named by digest":              {status: corev1.ContainerStatus{State: running, RestartCount: 5, ImageID: "mirror/pause@sha256:2"}, want: "still runs the pause image"},
+		"in back-off":                      {status: corev1.ContainerStatus{State: waiting("CrashLoopBackOff", "back-off 40s restarting failed container=main")}, want: "is in CrashLoopBackOff: back-off 40s"},
+		"its image is gone":                {status: corev1.ContainerStatus{State: waiting("ErrImagePull", "not found")}, want: "cannot pull db:1: ErrImagePull: not found"},
+		"the pause image was never pulled": {status: corev1.ContainerStatus{State: waiting("ImagePullBackOff", `Back-off pulling image "idle:1"`)}, want: "failed pull of the pause image idle:1"},
+		"back":                             {status: corev1.ContainerStatus{State: running, RestartCount: 6, Image: "docker.io/library/db:1"}, want: "<nil>"},
 	} {
 		c.status.Name = "main"
 		pod := &corev1.Pod{

@@ -78,6 +78,8 @@ func (note Restarting) checkContainer(pod *corev1.Pod, saved savedImage) error {
 		return pending{"still runs the pause image"}
 	case !lasting || saved.Idle:
 		return nil
+	case waiting != nil && strings.Contains(waiting.Reason, "Image") && note.isAboutPause(waiting.Message, saved):
+		return pending{"waits for the node to get over its failed pull of the pause image " + state.Clean(note.Image) + "; check --pause-image"}
 	case waiting != nil && strings.Contains(waiting.Reason, "Image"):
 		return fmt.Errorf("cannot pull %s: %s: %.200s; make that image available to node %s", state.Clean(saved.Image), state.Clean(waiting.Reason), state.Clean(waiting.Message), pod.Spec.NodeName)
 	case waiting != nil:
@@ -93,6 +95,12 @@ func (note Restarting) checkContainer(pod *corev1.Pod, saved savedImage) error {
 		return pending{"may still be stopping"}
 	}
 	return nil
+}
+
+// isAboutPause tells whose pull failed: the kubelet goes on reporting the pause image's for a while after the restore.
+func (note Restarting) isAboutPause(message string, saved savedImage) bool {
+	own := strings.Contains(message, `"`+saved.Image+`"`) || strings.Contains(message, "/"+saved.Image+`"`)
+	return !own && note.Image != "" && strings.Contains(message, note.Image)
 }
 
 func runsPause(status corev1.ContainerStatus, pauseImage string) bool {
