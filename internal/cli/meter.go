@@ -48,6 +48,10 @@ func (m *meter) run() {
 	for {
 		select {
 		case <-m.done:
+			// A log must not end on a count that the work has since completed.
+			if last := m.latest.Load(); !inPlace && last != nil && last.Total > 0 && last.Done == last.Total && shown.Unit == last.Unit && shown.Done < last.Done {
+				_, _ = fmt.Fprintln(m.out, last.String())
+			}
 			return
 		case <-time.After(every):
 		}

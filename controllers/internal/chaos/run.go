@@ -105,7 +105,7 @@ func (s *System) run(ctx context.Context, drafts []*draft, detach bool, report f
 	} else if errors.Is(err, errNotBack) {
 		return state.Outcome{}, fmt.Errorf("%s: %w", what, err)
 	} else if errors.Is(err, state.ErrDetached) {
-		return state.Outcome{Message: fmt.Sprintf("%s left running; end it with `%s`", what, recoverCommands(objects))}, nil
+		return state.Outcome{Message: fmt.Sprintf("%s left running; end %s with `%s`", what, byNumber(objects, "it", "them"), recoverCommands(objects))}, nil
 	}
 	cleanUp, cancel := s.CleanUpContext(ctx)
 	defer cancel()
@@ -117,7 +117,7 @@ func (s *System) run(ctx context.Context, drafts []*draft, detach bool, report f
 	if errors.Is(err, state.ErrStoppedByUser) || s.env.Workers.Context().Err() != nil {
 		return r.outcome(what + " recovered"), nil
 	}
-	return state.Outcome{}, fmt.Errorf("%w; %s is stopped and nothing is left in force", err, what)
+	return state.Outcome{}, fmt.Errorf("%w; %s %s stopped and nothing is left in force", err, what, byNumber(objects, "is", "are"))
 }
 
 // namesOf adds the namespaces where they differ.
@@ -130,6 +130,13 @@ func namesOf(objects []*object) string {
 		}
 	}
 	return state.Some(names, 3)
+}
+
+func byNumber(objects []*object, one, several string) string {
+	if len(objects) > 1 {
+		return several
+	}
+	return one
 }
 
 var errNotBack = errors.New("it has ended, but its pods are not back")
@@ -203,7 +210,10 @@ func (s *System) follow(ctx context.Context, objects []*object, detach bool, rep
 				return " left in place, for another reconciler to end", nil
 			} else if time.Since(started) > watcherPatience {
 				if slices.ContainsFunc(rows, func(row state.Experiment) bool { return row.Cron != "" }) {
-					return " stored. Warning: no other reconciler is there, so it has no runs until `ballast --no-ui` starts", nil
+					return " stored. Warning: no other reconciler is there, so " + byNumber(objects, "it has", "a Schedule has") + " no runs until `ballast --no-ui` starts", nil
+				}
+				if len(objects) > 1 {
+					return fmt.Sprintf(" left in place until their deadlines, with no other reconciler to close their records; `%s` ends them and does that", recoverCommands(objects)), nil
 				}
 				return fmt.Sprintf(" left in place until its deadline, with no other reconciler to close its records; `%s` ends it and does that", recoverCommands(objects)), nil
 			}

@@ -222,3 +222,17 @@ func TestWhatBecomesOfTheTargets(t *testing.T) {
 		t.Errorf("images are %s and %s", pods[0].Spec.Containers[0].Image, pods[1].Spec.Containers[0].Image)
 	}
 }
+
+func TestDetachEndsOnItsFullCount(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 2)
+	s.Headless()
+	on := func(pod string) string {
+		return s.file(pod, "action: pod-failure, mode: all, selector: {pods: {"+s.Namespace+": ["+pod+"]}}")
+	}
+	if result := s.Must("apply", "--yes", "--detach", "-f", on("db-0")); !strings.Contains(result.Stderr, "1/1 injected") {
+		t.Error(result.Output())
+	}
+	s = newStage(t, 2)
+	s.Expect(0, "until their deadlines", "apply", "--yes", "--detach", "-f", on("db-0"), "-f", on("db-1"))
+}
