@@ -244,6 +244,7 @@ func (s *step) setFinalizer() {
 		if s.inForce() {
 			s.notices = append(s.notices, notice{"Failed", "forced clean-up: may still be injected: " + state.Some(s.unrecovered(), 10)})
 		} else {
+			// Chaos Mesh gives a removal this reason too.
 			s.notices = append(s.notices, notice{"FinalizerInited", "finalizer removed"})
 		}
 	}

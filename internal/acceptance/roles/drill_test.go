@@ -88,7 +88,10 @@ func TestADrillSaysThatItsPausedPodWasReplaced(t *testing.T) {
 	if err := s.client.CoreV1().Pods(s.Namespace).Delete(t.Context(), "db-0", *metav1.NewDeleteOptions(0)); err != nil {
 		t.Fatal(err)
 	}
-	driver.Becomes(t, ",follower,follower", s.labels)
+	driver.Becomes(t, "true", func() string {
+		pod, err := s.client.CoreV1().Pods(s.Namespace).Get(t.Context(), "db-0", metav1.GetOptions{})
+		return fmt.Sprint(err == nil && !strings.Contains(pod.Spec.Containers[0].Image, "pause"))
+	})
 	s.say("db-0", "leader")
 	if report := reportOf(t, drill.Wait(), 1); !strings.Contains(report.Verdict, "the fault ended early") || strings.Contains(report.Verdict, "try --fault pause") {
 		t.Errorf("got %+v", report)
