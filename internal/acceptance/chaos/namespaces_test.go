@@ -33,11 +33,15 @@ func TestApplyWorksInTheNamespacesOfItsManifests(t *testing.T) {
 	if strings.Contains(out, "namespace default") {
 		t.Errorf("the plan names the context's namespace:\n%s", out)
 	}
+}
 
-	redis := "{apiVersion: operators.cloud.tencent.com/v1alpha1, kind: Redis, metadata: {name: cache, namespace: " + b.Namespace + "}, spec: {}}"
-	if out := u.Run("apply", "--dry-run", "-f", u.Write("redis.yaml", redis)).Output(); strings.Contains(out, "does not watch") {
-		t.Error(out)
-	}
+func TestARedisIsAppliedInTheNamespaceOfItsManifest(t *testing.T) {
+	t.Parallel()
+	sandboxtest.NeedRedis(t)
+	s := newStage(t, 1)
+	u := driver.NewUser(t, s.Kubeconfig, "")
+	u.Expect(0, "is running", "apply", "--yes", "-f", u.Write("redis.yaml", "apiVersion: operators.cloud.tencent.com/v1alpha1\nkind: Redis\n"+
+		"metadata: {name: cache, namespace: "+s.Namespace+"}\nspec: {mode: standalone, global: {image: 'redis:7.0'}}\n"))
 }
 
 func TestAPlanKnowsThePrimaryOfAnotherNamespace(t *testing.T) {
