@@ -143,6 +143,7 @@ func TestTheEmergencyStopBesideChaosMesh(t *testing.T) {
 		"the controller is down, and --no-ui ends what is overdue": func(m *standIn) {
 			m.create("podchaos", manifest("PodChaos", "x", strings.Replace(fail, "10m", "1s", 1)))
 			driver.Becomes(m.t, "db-0", m.paused)
+			m.settle() // The record follows the pause.
 			m.down.Store(true)
 			m.Headless()
 			driver.Becomes(m.t, "", m.paused)

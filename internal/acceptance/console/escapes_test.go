@@ -34,6 +34,9 @@ func garblingRedis(t *testing.T, reply func(command string) string) int {
 		for in := bufio.NewReader(conn); ; {
 			var words []string
 			var count, length int
+			if next, _ := in.Peek(2); string(next) == "\r\n" { // A server skips an empty line.
+				_, _ = in.Discard(2)
+			}
 			_, err := fmt.Fscanf(in, "*%d\n", &count)
 			for ; err == nil && len(words) < count; err = nil {
 				_, _ = fmt.Fscanf(in, "$%d\n", &length)

@@ -162,7 +162,7 @@ func TestATargetThatReloadsInMidMoveIsNamed(t *testing.T) {
 	a.midMove().Kill()
 	a.Servers[3].Kill()
 	a.Servers[3].StartAgain()
-	a.expect(1, "may be lost, as their new master restarted", "rebalance", "--method", "classic")
+	a.expect(1, "may be lost, as a target of the move restarted", "rebalance", "--method", "classic")
 	a.wantClosed()
 	if saves := a.Servers[0].Field("rdb_saves"); saves != "0" {
 		t.Errorf("a source has saved %s times over what may be the last copy", saves)
