@@ -195,6 +195,10 @@ func (n *nemesis) start() {
 	if !n.even {
 		args = append(args, "--weight", n.smallMaster().ID+"=0.05")
 	}
+	// After a failover the weight names another node, so that the command is not the interrupted one.
+	if match := regexp.MustCompile("finish it with `ballast resume (\\S+)`.*\n$").FindStringSubmatch(n.output.String()); match != nil {
+		args = []string{"resume", match[1], "--yes"}
+	}
 	n.mover = n.user.Start(args...)
 }
 
