@@ -14,7 +14,7 @@ dist:
 	set -e; for platform in $(PLATFORMS); do \
 	  name=ballast-$${platform%/*}-$${platform#*/}; \
 	  GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -trimpath -o dist/$$name/ballast \
-	    -ldflags '-s -w -X $(shell go list -m)/internal/cli.commit=$(COMMIT)' .; \
+	    -ldflags '-s -w -X $(shell go list -m)/cmd.commit=$(COMMIT)' .; \
 	  cp -R README.md docs deploy dist/$$name; \
 	  tar -C dist -czf dist/$$name.tar.gz $$name; \
 	  rm -r dist/$$name; \
@@ -29,7 +29,7 @@ test:
 
 # Needs BALLAST_E2E_KUBECONFIG.
 e2e:
-	go test -count=1 -parallel 4 -timeout 25m ./internal/e2e
+	go test -count=1 -parallel 4 -timeout 25m ./test/e2e
 
 # Reports go to files, since the tests kill many of the processes that they start. Needs a C compiler.
 race:
@@ -57,11 +57,11 @@ frames:
 
 # Rewrites docs/keys.md and docs/reference.md.
 docs:
-	go test ./internal/cli -run Reference -update
+	go test ./cmd -run Reference -update
 
 # Takes the README's picture from a running demo.
 picture: build
-	go run ./internal/picture ./ballast >docs/console.svg.new
+	go run ./hack/picture ./ballast >docs/console.svg.new
 	mv docs/console.svg.new docs/console.svg
 
 ci:

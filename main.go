@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/ballast-ops/ballast/internal/cli"
+	"github.com/ballast-ops/ballast/cmd"
 )
 
-func main() { os.Exit(cli.Main(os.Args)) }
+func main() { os.Exit(cmd.Main(os.Args)) }

@@ -8,10 +8,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/ballast-ops/ballast/controllers/internal/chaos"
-	"github.com/ballast-ops/ballast/controllers/internal/crds"
-	"github.com/ballast-ops/ballast/controllers/internal/redis"
-	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/controllers/chaos"
+	"github.com/ballast-ops/ballast/controllers/crds"
+	"github.com/ballast-ops/ballast/controllers/redis"
+	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 

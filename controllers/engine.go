@@ -13,9 +13,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/internal/confirmed"
-	"github.com/ballast-ops/ballast/controllers/internal/operation"
-	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/internal/confirmed"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -53,7 +53,7 @@ func New(target *kube.Target, scope kube.Scope, settings state.Settings, log *sl
 		openMirror(env, ownDir)
 		env.Workers.GoSupport("link", func(ctx context.Context) { client.Link.Run(ctx, env.Store.SetLink) })
 	}
-	env.Operations = operation.NewManager(operation.Config{
+	env.Operations = runner.NewManager(runner.Config{
 		Client: env.Client, Cache: env.Cache, Locker: env.Locker, Store: env.Store,
 		Workers: env.Workers, Confirmed: env.Confirmed, Log: log, StateDir: settings.StateDir,
 	})

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/internal/meta"
-	"github.com/ballast-ops/ballast/controllers/internal/meta/serve"
-	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/controllers/mirror"
+	"github.com/ballast-ops/ballast/controllers/mirror/serve"
+	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -15,7 +15,7 @@ import (
 // openMirror gives env its mirror, which keeps nothing in a pod: nobody reads it there.
 func openMirror(env *system.Env, dir string) {
 	settings := env.Settings
-	config := meta.Config{Dir: dir, Size: settings.MirrorSize, Retention: settings.MirrorRetention, Heard: env.Client.Link.LastHeard}
+	config := mirror.Config{Dir: dir, Size: settings.MirrorSize, Retention: settings.MirrorRetention, Heard: env.Client.Link.LastHeard}
 	if !settings.Process.ReadsMirror() && kube.InCluster() {
 		config.Size = 0
 	}
@@ -24,7 +24,7 @@ func openMirror(env *system.Env, dir string) {
 			env.Log.Info("mirror", "problem", problem)
 		}
 	}
-	env.Mirror, env.Recovers = meta.New(config), meta.OpenQueue(dir)
+	env.Mirror, env.Recovers = mirror.New(config), mirror.OpenQueue(dir)
 	env.Cache.Remember(env.Mirror)
 	switch settings.Process {
 	case state.Console:
@@ -72,7 +72,7 @@ func (e *Engine) recallTimeline() {
 
 // ReadsMirror reports whether lists come from the mirror just now.
 func (e *Engine) ReadsMirror() bool {
-	return e.env.Client != nil && meta.RouteOf(meta.Read, e.env.Client.Link.State()) == meta.MirrorOnly
+	return e.env.Client != nil && mirror.RouteOf(mirror.Read, e.env.Client.Link.State()) == mirror.MirrorOnly
 }
 
 // awaitLiveRows holds a console's plan back while the rows that it may read come from the mirror.

@@ -7,10 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/ballast-ops/ballast/controllers/internal/chaos"
-	"github.com/ballast-ops/ballast/controllers/internal/redis"
-	"github.com/ballast-ops/ballast/controllers/internal/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/controllers/chaos"
+	"github.com/ballast-ops/ballast/controllers/redis"
+	"github.com/ballast-ops/ballast/controllers/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )

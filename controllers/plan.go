@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ballast-ops/ballast/controllers/internal/meta"
-	"github.com/ballast-ops/ballast/controllers/internal/operation"
-	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/controllers/mirror"
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -15,9 +15,9 @@ import (
 // Plan reads live state and says what a request would do. It writes nothing, and every error is a
 // refusal.
 func (e *Engine) Plan(ctx context.Context, request state.Request) (*state.Proposal, error) {
-	wasQueued := e.routeOf(request) == meta.Queued
+	wasQueued := e.routeOf(request) == mirror.Queued
 	proposal, err := e.plan(ctx, request)
-	if err != nil && !wasQueued && e.routeOf(request) == meta.Queued {
+	if err != nil && !wasQueued && e.routeOf(request) == mirror.Queued {
 		// The link went down while the plan was being made.
 		proposal, err = e.plan(ctx, request)
 	}
@@ -39,18 +39,18 @@ func (e *Engine) Plan(ctx context.Context, request state.Request) (*state.Propos
 	}, nil
 }
 
-func kindOf(request state.Request) meta.Kind {
+func kindOf(request state.Request) mirror.Kind {
 	if _, recovers := request.(state.RecoverRequest); recovers {
-		return meta.Recover
+		return mirror.Recover
 	}
-	return meta.Write
+	return mirror.Write
 }
 
-func (e *Engine) routeOf(request state.Request) meta.Route {
+func (e *Engine) routeOf(request state.Request) mirror.Route {
 	if e.env.Client == nil {
-		return meta.ServerOnly
+		return mirror.ServerOnly
 	}
-	return meta.RouteOf(kindOf(request), e.env.Client.Link.State())
+	return mirror.RouteOf(kindOf(request), e.env.Client.Link.State())
 }
 
 func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *system.Proposal, err error) {
@@ -58,7 +58,7 @@ func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *sys
 		return nil, kube.ErrReadOnly
 	}
 	if e.env.Client != nil {
-		if err := e.Connected(ctx); e.routeOf(request) == meta.Queued {
+		if err := e.Connected(ctx); e.routeOf(request) == mirror.Queued {
 			return e.proposeQueuedRecover(ctx, request.(state.RecoverRequest))
 		} else if err != nil {
 			return nil, fmt.Errorf("%w; nothing was changed", err)
@@ -69,7 +69,7 @@ func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *sys
 	}
 	err = e.env.Workers.Guard("planning", func() (err error) {
 		// A recover reads all that it needs live, and waits for nothing.
-		if kindOf(request) != meta.Recover {
+		if kindOf(request) != mirror.Recover {
 			if err := e.awaitLiveRows(ctx, request.Subject().Namespace); err != nil {
 				return err
 			}
@@ -99,7 +99,7 @@ func (e *Engine) continueOrPropose(ctx context.Context, request state.Request) (
 		return proposal, err
 	}
 	if namespace := proposal.Operation.Request.Subject().Namespace; namespace != "" {
-		if err := e.env.Client.Require(ctx, namespace, operation.Rights()...); err != nil {
+		if err := e.env.Client.Require(ctx, namespace, runner.Rights()...); err != nil {
 			return nil, fmt.Errorf("cannot keep the journal of %s: %w", request.Command(), err)
 		}
 	}
@@ -111,7 +111,7 @@ func (e *Engine) execute(ctx context.Context, request state.Request, proposal *s
 	if proposal.Plan.Nothing {
 		return state.Outcome{Message: proposal.Plan.Title}, nil
 	}
-	if err := e.Connected(ctx); err != nil && e.routeOf(request) != meta.Queued {
+	if err := e.Connected(ctx); err != nil && e.routeOf(request) != mirror.Queued {
 		return outcome, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)

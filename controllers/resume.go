@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/internal/operation"
-	"github.com/ballast-ops/ballast/controllers/internal/system"
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -29,7 +29,7 @@ func (e *Engine) proposeResume(ctx context.Context, request state.ResumeRequest)
 	return e.proposeContinue(ctx, journal)
 }
 
-func (e *Engine) proposeContinue(ctx context.Context, journal *operation.Journal) (*system.Proposal, error) {
+func (e *Engine) proposeContinue(ctx context.Context, journal *runner.Journal) (*system.Proposal, error) {
 	plan, err := e.env.Operations.Review(ctx, journal)
 	if err != nil {
 		return nil, cannotContinue(journal, err)
@@ -45,17 +45,17 @@ func (e *Engine) proposeContinue(ctx context.Context, journal *operation.Journal
 	}}, nil
 }
 
-func cannotContinue(journal *operation.Journal, err error) error {
+func cannotContinue(journal *runner.Journal, err error) error {
 	switch name := journal.Name; {
-	case journal.Critical && errors.Is(err, operation.ErrJournalEdited):
+	case journal.Critical && errors.Is(err, runner.ErrJournalEdited):
 		return fmt.Errorf("cannot continue %s: %w; run `kubectl delete configmap ballast-%s -n %s`, and `ballast check` then shows the way back", name.Name, err, name.Name, name.Namespace)
-	case errors.Is(err, operation.ErrJournalEdited), errors.Is(err, operation.ErrTargetReplaced):
+	case errors.Is(err, runner.ErrJournalEdited), errors.Is(err, runner.ErrTargetReplaced):
 		return fmt.Errorf("cannot continue %s: %w; drop it with %s, then run the command again", name.Name, err, journal.Hint("cancel"))
 	}
 	return fmt.Errorf("cannot continue %s: %w", journal.Name.Name, err)
 }
 
-func (e *Engine) proposeCancel(ctx context.Context, journal *operation.Journal) (*system.Proposal, error) {
+func (e *Engine) proposeCancel(ctx context.Context, journal *runner.Journal) (*system.Proposal, error) {
 	operations := e.env.Operations
 	// A cancel needs no review to pass, unless it has a step to finish.
 	reviewed, err := operations.Review(ctx, journal)
@@ -65,7 +65,7 @@ func (e *Engine) proposeCancel(ctx context.Context, journal *operation.Journal) 
 		return nil, cannotContinue(journal, err)
 	case journal.Critical:
 		plan.Table, plan.Warnings = reviewed.Table, []string{"Its present step cannot be cancelled, and will be finished first."}
-	case errors.Is(err, operation.ErrTargetReplaced) && journal.System != state.SystemVolumes && operations.WorkedBy(ctx, journal) == "":
+	case errors.Is(err, runner.ErrTargetReplaced) && journal.System != state.SystemVolumes && operations.WorkedBy(ctx, journal) == "":
 		// A resize may have leaders to let back, and checks its target itself.
 		plan.Steps = append(plan.Steps, fmt.Sprintf("Close its journal and change nothing else: %v.", err))
 		return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
@@ -78,7 +78,7 @@ func (e *Engine) proposeCancel(ctx context.Context, journal *operation.Journal) 
 	}}, nil
 }
 
-func historyOf(journal *operation.Journal) []string {
+func historyOf(journal *runner.Journal) []string {
 	lines := []string{fmt.Sprintf("%s asked for it %s ago.", journal.AskedBy, state.Span(time.Since(journal.Started)))}
 	if journal.Step != "" {
 		lines = append(lines, "It has reached: "+journal.Step+".")

@@ -6,14 +6,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/internal/chaos"
-	"github.com/ballast-ops/ballast/controllers/internal/drill"
-	"github.com/ballast-ops/ballast/controllers/internal/findings"
-	"github.com/ballast-ops/ballast/controllers/internal/operation"
-	"github.com/ballast-ops/ballast/controllers/internal/redis"
-	"github.com/ballast-ops/ballast/controllers/internal/roles"
-	"github.com/ballast-ops/ballast/controllers/internal/system"
-	"github.com/ballast-ops/ballast/controllers/internal/volumes"
+	"github.com/ballast-ops/ballast/controllers/chaos"
+	"github.com/ballast-ops/ballast/controllers/findings"
+	"github.com/ballast-ops/ballast/controllers/maintenance"
+	"github.com/ballast-ops/ballast/controllers/redis"
+	"github.com/ballast-ops/ballast/controllers/roles"
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/volumes"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -22,7 +22,7 @@ import (
 type systems struct {
 	roles   *roles.System
 	chaos   *chaos.System
-	drill   *drill.System
+	drill   *maintenance.System
 	volumes *volumes.System
 	redis   *redis.System
 }
@@ -35,8 +35,8 @@ func newSystems(env *system.Env, learnRoles func(context.Context)) systems {
 		redis:   servers,
 		volumes: volumes.New(env, members.WorkloadOf),
 	}
-	env.Operations.SetConsent("repair", operation.Consent{Field: "acceptLoss", Flag: "--accept-loss"})
-	all.drill = drill.New(env, all.redis, all.chaos, learnRoles)
+	env.Operations.SetConsent("repair", runner.Consent{Field: "acceptLoss", Flag: "--accept-loss"})
+	all.drill = maintenance.New(env, all.redis, all.chaos, learnRoles)
 	return all
 }
 
@@ -72,15 +72,15 @@ func (e *Engine) Watch(lists ...string) {
 }
 
 func (e *Engine) watchOperations() {
-	settings, resumes := e.env.Settings, operation.ResumeNone
+	settings, resumes := e.env.Settings, runner.ResumeNone
 	switch {
 	case settings.ReadOnly || settings.Process < state.Console:
 	case settings.Process == state.Console:
-		resumes = operation.ResumeOwnDrills
+		resumes = runner.ResumeOwnDrills
 	case settings.Adopt:
-		resumes = operation.ResumeAll
+		resumes = runner.ResumeAll
 	default:
-		resumes = operation.ResumeOwn
+		resumes = runner.ResumeOwn
 	}
 	e.env.Operations.Watch(resumes)
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 
-	"github.com/ballast-ops/ballast/internal/golden"
+	"github.com/ballast-ops/ballast/test/golden"
 )
 
 const (

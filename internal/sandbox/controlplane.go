@@ -18,10 +18,10 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/child"
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/kubeconfig"
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/loop"
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/programs"
+	"github.com/ballast-ops/ballast/internal/sandbox/child"
+	"github.com/ballast-ops/ballast/internal/sandbox/kubeconfig"
+	"github.com/ballast-ops/ballast/internal/sandbox/loop"
+	"github.com/ballast-ops/ballast/internal/sandbox/programs"
 )
 
 // etcd has no authentication, so it listens on sockets in the private folder,

@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/ballast-ops/ballast/internal/sandbox"
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/workload"
-	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
+	"github.com/ballast-ops/ballast/internal/sandbox/workload"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 const hostVariable = "BALLAST_TEST_HOST_SANDBOX"

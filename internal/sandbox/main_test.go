@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/internal/kube"
-	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 const pauseImage = "registry.k8s.io/pause:3.10"

@@ -15,7 +15,7 @@ import (
 
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/sandbox"
-	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 func dial(t *testing.T, pod *corev1.Pod, password string) *redis.Client {

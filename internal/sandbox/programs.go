@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/programs"
+	"github.com/ballast-ops/ballast/internal/sandbox/programs"
 )
 
 func findPrograms(ctx context.Context, progress func(line string)) (programs.Set, error) {

@@ -19,11 +19,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/child"
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/loop"
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/node"
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/programs"
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/storage"
+	"github.com/ballast-ops/ballast/internal/sandbox/child"
+	"github.com/ballast-ops/ballast/internal/sandbox/loop"
+	"github.com/ballast-ops/ballast/internal/sandbox/node"
+	"github.com/ballast-ops/ballast/internal/sandbox/programs"
+	"github.com/ballast-ops/ballast/internal/sandbox/storage"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/ballast-ops/ballast/internal/sandbox"
-	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 const shop = sandbox.SceneNamespace

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ballast-ops/ballast/internal/sandbox/internal/scene"
+	"github.com/ballast-ops/ballast/internal/sandbox/scene"
 )
 
 // Seed creates the demo scene in SceneNamespace, and returns once it is ready.

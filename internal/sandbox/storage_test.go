@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/ballast-ops/ballast/internal/sandbox"
-	"github.com/ballast-ops/ballast/internal/sandbox/sandboxtest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 func summary(claim *corev1.PersistentVolumeClaim) string {

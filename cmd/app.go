@@ -1,0 +1,173 @@
+package cmd
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"github.com/ballast-ops/ballast/controllers"
+	"github.com/ballast-ops/ballast/internal/config"
+	"github.com/ballast-ops/ballast/internal/credential"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// app holds what all commands share.
+type app struct {
+	kubeFlags     *genericclioptions.ConfigFlags
+	allNamespaces bool
+	configPath    string
+
+	// parsed is true once the command line has been accepted.
+	parsed bool
+	flags  *pflag.FlagSet
+	file   *config.File
+	log    *slog.Logger
+	// hints are those of the place that the flags name, once it is known.
+	hints state.Hints
+
+	plugins *credential.Keeper
+}
+
+func newApp() *app {
+	flags := genericclioptions.NewConfigFlags(false)
+	flags.CacheDir = nil
+	return &app{kubeFlags: flags, plugins: credential.NewKeeper()}
+}
+
+func (a *app) addFlags(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	a.kubeFlags.AddFlags(flags)
+	flags.VisitAll(func(flag *pflag.Flag) {
+		// All of kubectl's connection flags work; help lists only the common ones.
+		flag.Hidden = !slices.Contains([]string{"kubeconfig", "context", "namespace"}, flag.Name)
+	})
+	flags.Lookup("namespace").Usage = "namespace, or several with commas (default: the context's)"
+	flags.Lookup("kubeconfig").Usage = "kubeconfig file; kubectl's other connection flags, such as --as, work too"
+	flags.Lookup("context").Usage = "kubeconfig context"
+	flags.BoolVarP(&a.allNamespaces, "all-namespaces", "A", false, "every namespace")
+	flags.StringVar(&a.configPath, "config", "", "config file (default $XDG_CONFIG_HOME/ballast/config.yaml)")
+	new(config.Options).Flags().VisitAll(func(flag *pflag.Flag) {
+		if !slices.Contains(screenFlags, flag.Name) {
+			flags.AddFlag(flag)
+		}
+	})
+	addScreenFlags(root)
+}
+
+// screenFlags belong to the commands that open the console or run headless.
+var screenFlags = []string{"view", "theme", "ascii", "no-ui", "listen", "adopt"}
+
+func addScreenFlags(command *cobra.Command) {
+	settings := new(config.Options).Flags()
+	for _, name := range screenFlags {
+		command.Flags().AddFlag(settings.Lookup(name))
+	}
+}
+
+func (a *app) loadConfig(flags *pflag.FlagSet) (err error) {
+	a.flags = flags
+	a.file, err = config.Load(a.configPath)
+	return err
+}
+
+// place is a context with its settings and namespaces. target is nil when there is no cluster.
+type place struct {
+	target  *kube.Target
+	options config.Options
+	scope   kube.Scope
+	plugin  *credential.Plugin
+	// warning is about the config file.
+	warning string
+	hints   state.Hints
+}
+
+// here resolves the place that the flags name.
+func (a *app) here() (place, error) {
+	p, err := a.resolve("", *a.kubeFlags.Namespace, a.allNamespaces)
+	a.hints = p.hints
+	return p, err
+}
+
+func (a *app) resolve(context, namespaces string, all bool) (place, error) {
+	// The -n flag may be a list, which the kubeconfig loader must not see.
+	given := a.kubeFlags.Namespace
+	a.kubeFlags.Namespace = new(string)
+	target, err := kube.Resolve(a.kubeFlags, context)
+	if a.kubeFlags.Namespace = given; err != nil {
+		return place{}, err
+	}
+	options, err := a.file.Resolve(target.Context, a.flags)
+	if err != nil {
+		return place{}, err
+	}
+	if options.RedisDial == "auto" {
+		options.RedisDial = "port-forward"
+		if target.RedisDial == "direct" || len(target.Contexts) == 0 && kube.InCluster() {
+			options.RedisDial = "direct"
+		}
+	}
+	p := place{target: target, options: options, scope: kube.Scope{Home: target.Namespace}}
+	warning, readOnly := a.file.UnknownContexts(target.Context, target.Contexts)
+	p.warning = state.Clean(warning)
+	p.options.ReadOnly = options.ReadOnly || readOnly && !a.flags.Changed("readonly")
+	if p.plugin = a.plugins.Adopt(target.Config); p.plugin != nil {
+		target.PluginFailure = p.plugin.Failure
+	}
+	for namespace := range strings.SplitSeq(cmp.Or(namespaces, target.Namespace), ",") {
+		if namespace = strings.TrimSpace(namespace); len(validation.IsDNS1123Label(namespace)) > 0 {
+			return place{}, state.Refuse("%q is not a namespace's name: use lower-case letters, digits and -, with commas between names", namespace)
+		}
+		if !all && !slices.Contains(p.scope.Namespaces, namespace) {
+			p.scope.Namespaces = append(p.scope.Namespaces, namespace)
+		}
+	}
+	p.hints = a.hintsFor(target, p.scope)
+	return p, nil
+}
+
+// nowhere is the place of a Redis given by address.
+func (a *app) nowhere() (place, error) {
+	options, err := a.file.Resolve("", a.flags)
+	return place{options: options}, err
+}
+
+// namespace is the one namespace that a target's name is looked up in.
+func (p place) namespace() (string, error) {
+	if len(p.scope.Namespaces) != 1 {
+		return "", state.Refuse("this command works in one namespace: name it with -n, and drop -A")
+	}
+	return p.scope.Namespaces[0], nil
+}
+
+// ref reads a target of one of the kinds.
+func (p place) ref(text string, kinds ...string) (state.Ref, error) {
+	namespace, err := p.namespace()
+	if err != nil {
+		return state.Ref{}, err
+	}
+	return state.ParseRef(text, namespace, kinds...)
+}
+
+func (a *app) engine(p place, process state.Process) (*controllers.Engine, error) {
+	if a.log == nil {
+		a.log = startLogging(p.options, process)
+	}
+	switch {
+	case p.warning == "" || process == state.Console: // the console shows it
+	case process == state.Headless:
+		a.log.Warn("config", "reason", p.warning)
+	default:
+		fmt.Fprintln(os.Stderr, "warning:", p.warning)
+	}
+	p.options.Process = process
+	return controllers.New(p.target, p.scope, p.options.Settings, withHints(a.log, p.hints))
+}

@@ -1,0 +1,115 @@
+package cmd
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/term"
+
+	"github.com/ballast-ops/ballast/internal/config"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+	"github.com/ballast-ops/ballast/keymap"
+	"github.com/ballast-ops/ballast/themes"
+	"github.com/ballast-ops/ballast/ui"
+)
+
+// console is what the demo adds to a plain start.
+type console struct{ selectRow, welcome string }
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+func needTerminal() error {
+	if !isTerminal(os.Stdin) || !isTerminal(os.Stdout) {
+		return state.Refuse("the console needs a terminal: use `ssh -t`, or run `ballast get`, `ballast check` or --no-ui")
+	}
+	if os.Getenv("TERM") == "dumb" {
+		return state.Refuse("the console cannot draw on TERM=dumb: set TERM, or run `ballast get`, `ballast check` or --no-ui")
+	}
+	return nil
+}
+
+func (a *app) runRoot(ctx context.Context, extras console) error {
+	p, err := a.here()
+	if err != nil {
+		return err
+	}
+	if p.options.NoUI {
+		return a.runHeadless(ctx, p, func() {})
+	}
+	if a.flags.Changed("listen") || a.flags.Changed("adopt") {
+		return state.Refuse("--listen and --adopt go with --no-ui: add it, or drop them")
+	}
+	keys, err := keymap.New(p.options.Keys)
+	if err != nil {
+		return state.Refuse("config file: %w", err)
+	}
+	if err := needTerminal(); err != nil {
+		return err
+	}
+	stderr, err := divertStderr()
+	if err != nil {
+		return err
+	}
+	defer stderr.restore()
+	a.plugins.Hurry()
+	session, err := a.session(p)
+	if err != nil {
+		return err
+	}
+	// A plugin that wants to ask something does so now, while the terminal is still ordinary.
+	if p.target.HasPlugin() && session.Engine.Connected(ctx) != nil && ctx.Err() != nil {
+		session.Engine.Stop()
+		return context.Cause(ctx)
+	}
+	a.plugins.TakeTerminal()
+	p.target.KeepPluginOffStdin()
+	first := p.target.Context
+	lastWords, err := ui.Run(ctx, ui.Config{
+		Session: session, Keys: keys, View: state.View(p.options.View), Select: extras.selectRow, Welcome: extras.welcome,
+		Messages: stderr.capture(), Guard: worker.NewGroup(a.log).Guard,
+		Open: func(context, namespaces string) (*ui.Session, error) {
+			all := namespaces == "all"
+			if all {
+				namespaces = ""
+			}
+			p, err := a.resolve(context, namespaces, all)
+			if err != nil {
+				return nil, err
+			}
+			// What --manage asked for in one cluster was not asked for in the next.
+			if p.target.Context != first && a.flags.Changed("manage") {
+				p.options.Manage = nil
+			}
+			p.target.KeepPluginOffStdin()
+			return a.session(p)
+		},
+	}, os.Stdin, os.Stdout)
+	for _, line := range lastWords {
+		a.log.Info("at exit", "work", line)
+		if ctx.Err() == nil { // after a signal the terminal may be gone or blocked
+			fmt.Println(line)
+		}
+	}
+	return err
+}
+
+func (a *app) session(p place) (*ui.Session, error) {
+	theme, err := themes.Load(p.options.Theme, filepath.Join(config.Dir(), "themes"), os.Getenv)
+	if err != nil {
+		return nil, state.Refuse("%w", err)
+	}
+	theme.Unicode = theme.Unicode && !p.options.ASCII
+	p.options.Adopt = false
+	engine, err := a.engine(p, state.Console)
+	if err != nil {
+		return nil, err
+	}
+	session := &ui.Session{Engine: engine, Theme: theme, Contexts: p.target.Contexts, Hints: p.hints, Warning: p.warning}
+	if p.plugin != nil {
+		session.Login = p.plugin.Login
+	}
+	return session, nil
+}

@@ -1,0 +1,75 @@
+package cmd
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"github.com/redis/go-redis/v9"
+	"k8s.io/klog/v2"
+
+	"github.com/ballast-ops/ballast/internal/config"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+const logLimit = 4 << 20
+
+// startLogging sends the log to standard error when headless, and otherwise to a file, since the
+// terminal belongs to the user. It also quiets the libraries that would write over the screen.
+func startLogging(options config.Options, process state.Process) *slog.Logger {
+	var out io.Writer = &logFile{path: filepath.Join(options.StateDir, "ballast.log")}
+	if process == state.Headless {
+		out = newSpillway(os.Stderr)
+	}
+	settings := &slog.HandlerOptions{ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
+		if kind := attr.Value.Kind(); attr.Key != slog.LevelKey && (kind == slog.KindString || kind == slog.KindAny) {
+			attr.Value = slog.StringValue(state.Clean(attr.Value.String()))
+		}
+		return attr
+	}}
+	log := slog.New(slog.NewTextHandler(out, settings))
+	if options.LogFormat == "json" {
+		log = slog.New(slog.NewJSONHandler(out, settings))
+	}
+	quietLibraries(log)
+	return log
+}
+
+// quietLibraries drops what client-go and go-redis say by themselves: ballast reports the same
+// errors where they matter.
+func quietLibraries(log *slog.Logger) {
+	klog.SetLogger(logr.Discard())
+	redis.SetLogger(redisLogger{log})
+}
+
+type redisLogger struct{ log *slog.Logger }
+
+func (l redisLogger) Printf(ctx context.Context, format string, args ...any) {
+	l.log.DebugContext(ctx, fmt.Sprintf(format, args...))
+}
+
+// logFile opens at its first line, so that a run with nothing to say leaves no file. It keeps
+// one older file, and never fails its caller.
+type logFile struct {
+	path string
+	mu   sync.Mutex
+}
+
+func (l *logFile) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_ = os.MkdirAll(filepath.Dir(l.path), 0o700)
+	if info, err := os.Stat(l.path); err == nil && info.Size() > logLimit {
+		_ = os.Rename(l.path, l.path+".1")
+	}
+	if file, err := os.OpenFile(l.path, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600); err == nil {
+		_, _ = file.Write(line)
+		_ = file.Close()
+	}
+	return len(line), nil
+}

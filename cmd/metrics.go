@@ -1,0 +1,72 @@
+package cmd
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ballast-ops/ballast/controllers"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// metrics reads the engine at each scrape.
+type metrics struct {
+	engine    *controllers.Engine
+	failovers prometheus.Histogram
+}
+
+func newMetrics(engine *controllers.Engine) metrics {
+	m := metrics{engine, prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name: "ballast_failover_seconds", Help: "Time from losing a primary to seeing the next.",
+		Buckets: []float64{1, 2, 5, 10, 20, 30, 60, 120, 300},
+	})}
+	onNews(engine.Store(), func(event *state.Event) {
+		if event.Failover > 0 {
+			m.failovers.Observe(event.Failover.Seconds())
+		}
+	})
+	return m
+}
+
+// Describe sends nothing, which makes this an unchecked collector.
+func (m metrics) Describe(chan<- *prometheus.Desc) {}
+
+func (m metrics) Collect(out chan<- prometheus.Metric) {
+	emit := func(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("ballast_"+name, help, nil, labels), kind, value)
+	}
+	flag := func(set bool) float64 {
+		if set {
+			return 1
+		}
+		return 0
+	}
+	store := m.engine.Store()
+	status := store.Status()
+	emit(prometheus.GaugeValue, "link_up", "Whether the API server answers.", flag(status.Link.State == state.Online), nil)
+	emit(prometheus.GaugeValue, "unchecked_sources", "Resources that could not be read, so that findings may be missing.", float64(len(status.Doubts())), nil)
+	emit(prometheus.GaugeValue, "problems", "Findings that would fail `ballast check`.", float64(store.Findings.Troubled()), nil)
+	for _, queue := range m.engine.Queues() {
+		labels := prometheus.Labels{"queue": queue.Name}
+		emit(prometheus.CounterValue, "reconciles_total", "Passes made.", float64(queue.Passes), labels)
+		emit(prometheus.CounterValue, "reconcile_errors_total", "Passes that failed.", float64(queue.Errors), labels)
+		emit(prometheus.GaugeValue, "queue_depth", "Keys waiting or in a pass.", float64(queue.Depth), labels)
+	}
+	for _, f := range store.Findings.All() {
+		emit(prometheus.GaugeValue, "finding", "One for each finding.", 1,
+			prometheus.Labels{"check": f.Check, "severity": string(f.Severity), "namespace": f.Namespace, "object": f.Object})
+	}
+	for _, op := range store.Operations.All() {
+		if !op.Finished() {
+			emit(prometheus.GaugeValue, "operation_progress_ratio", "How far an unfinished operation has come.",
+				float64(op.Progress.Done)/float64(max(op.Progress.Total, 1)),
+				prometheus.Labels{"namespace": op.Namespace, "name": op.Name, "kind": op.Kind, "state": string(op.State)})
+		}
+	}
+	// A Redis resource is scaled with no operation.
+	for _, cluster := range store.Redis.All() {
+		if cluster.Busy {
+			emit(prometheus.GaugeValue, "redis_slots_to_move", "Slots that the move under way has yet to carry.",
+				float64(state.CountSlots(cluster.Moving)), prometheus.Labels{"namespace": cluster.Namespace, "name": cluster.Target.String()})
+		}
+	}
+	m.failovers.Collect(out)
+}

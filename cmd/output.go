@@ -1,0 +1,70 @@
+package cmd
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// document is what -o json and -o yaml print.
+type document struct {
+	Stale bool      `json:"stale"`
+	AsOf  time.Time `json:"asOf"`
+	Items any       `json:"items"`
+	// Unread lists the sources that are missing from the items or out of date.
+	Unread []state.Source `json:"unread,omitempty"`
+	// Queued lists the recovers that wait for the link.
+	Queued []state.Ref `json:"queuedRecovers,omitempty"`
+}
+
+func newDocument(items any, status state.Status) document {
+	doc := document{Items: items, AsOf: time.Now().UTC(), Unread: status.Doubts(), Queued: status.Queued}
+	doc.Stale = status.Link.State == state.Offline || slices.ContainsFunc(doc.Unread, func(s state.Source) bool { return s.State == state.Stale })
+	if asOf := status.AsOf(); !asOf.IsZero() {
+		doc.AsOf = asOf.UTC()
+	}
+	return doc
+}
+
+// encode prints one document. In a stream, JSON takes one line and YAML begins with a separator.
+func encode(doc any, format string, stream bool) error {
+	if format == "yaml" {
+		text, err := yaml.Marshal(doc)
+		if err != nil {
+			return err
+		}
+		if stream {
+			text = append([]byte("---\n"), text...)
+		}
+		_, err = os.Stdout.Write(text)
+		return err
+	}
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetEscapeHTML(false)
+	if !stream {
+		encoder.SetIndent("", "  ")
+	}
+	return encoder.Encode(doc)
+}
+
+func printTable(rows [][]string) error {
+	out := tabwriter.NewWriter(os.Stdout, 8, 0, 3, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			if cells[i] = state.Clean(cell); cell == "" {
+				cells[i] = "-"
+			}
+		}
+		_, _ = fmt.Fprintln(out, strings.Join(cells, "\t"))
+	}
+	return out.Flush()
+}

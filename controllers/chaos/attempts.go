@@ -1,0 +1,215 @@
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast-ops/ballast/controllers/chaos/fault"
+	"github.com/ballast-ops/ballast/controllers/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+const (
+	attemptTimeout = 20 * time.Second
+	// slowAfter is when an unconfirmed attempt starts to count as failing.
+	slowAfter = 90 * time.Second
+	// gather lets the results of many records go into one write.
+	gather = 100 * time.Millisecond
+)
+
+var errNeedsDaemon = errors.New("its targets were chosen by Chaos Mesh, which alone can inject them; start Chaos Mesh, or delete the experiment and apply it again")
+
+// tracker is this process's memory of one experiment. Each record retries on its own.
+type tracker struct {
+	uid types.UID
+	// written is the object as our last write left it, for while the cache is behind.
+	written *object
+	// nextSelection and selections pace the search for targets.
+	nextSelection time.Time
+	selections    int
+	// lastNotice keeps a Schedule from repeating itself.
+	lastNotice notice
+
+	mu       sync.Mutex
+	attempts map[string]*attempt
+	results  map[string]result
+	// placed is what may be in place by our hand, to be undone if the experiment vanishes.
+	placed  map[string]fault.Injection
+	running int
+}
+
+type attempt struct {
+	operation        string
+	running          bool
+	tries            int
+	first, notBefore time.Time
+	// readingBack is true while a pause is undone, and its pod has yet to start again.
+	readingBack bool
+}
+
+func newTracker(uid types.UID) *tracker {
+	return &tracker{uid: uid, attempts: map[string]*attempt{}, results: map[string]result{}, placed: map[string]fault.Injection{}}
+}
+
+func (t *tracker) busy() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.running > 0
+}
+
+// awaitIdle lets the attempts under way land, so that none injects after the recovery has looked.
+func (t *tracker) awaitIdle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	for t.busy() && worker.Sleep(ctx, 10*time.Millisecond) == nil {
+	}
+}
+
+// launch starts the attempts that are due, and says when the next one is.
+func (s *System) launch(o *object, t *tracker, now time.Time) (next time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	applier := s.applier(o)
+	for _, r := range o.records() {
+		key, operation := r.key(), o.operationOn(r)
+		a := t.attempts[key]
+		if _, unstored := t.results[key]; unstored || a != nil && a.running {
+			continue
+		}
+		// Only a stored Wait phase permits an attempt.
+		if operation == "" || r.Phase == state.NotInjected || r.Phase == state.Injected {
+			if delete(t.attempts, key); r.Phase == state.NotInjected {
+				delete(t.placed, key)
+			}
+			continue
+		}
+		if a == nil || a.operation != operation {
+			a = &attempt{operation: operation, first: now}
+			t.attempts[key] = a
+		}
+		if wait := a.notBefore.Sub(now); wait > 0 {
+			next = sooner(next, wait)
+			continue
+		}
+		if a.running, t.running = true, t.running+1; operation == opApply && !o.oneShot() {
+			t.placed[key] = o.injection(r)
+		}
+		readingBack := a.readingBack
+		started := s.env.Workers.Go("chaos attempt", func(ctx context.Context) {
+			outcome := s.try(ctx, o, r, operation, readingBack, applier)
+			if t.finish(key, outcome) {
+				s.work.Add(o.ref())
+			} else {
+				s.work.AddAfter(o.ref(), gather)
+			}
+		})
+		if !started {
+			a.running, t.running = false, t.running-1
+		}
+	}
+	return next
+}
+
+func sooner(a, b time.Duration) time.Duration {
+	if a <= 0 || b > 0 && b < a {
+		return b
+	}
+	return a
+}
+
+// finish keeps a result for the next pass, and reports whether it was the last one under way.
+func (t *tracker) finish(key string, outcome result) (last bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	a := t.attempts[key]
+	a.running, a.tries, t.running = false, a.tries+1, t.running-1
+	wait := min(250*time.Millisecond<<min(a.tries, 6), 10*time.Second)
+	limit := slowAfter
+	if a.readingBack = fault.IsNotStarted(outcome.err); a.readingBack {
+		limit = restartLimit
+	}
+	switch {
+	case errors.As(outcome.err, new(*kube.HeldError)):
+		a.notBefore = outcome.at.Add(system.RetryTurn)
+		return t.running == 0
+	case fault.IsPending(outcome.err) && outcome.at.Sub(a.first) > limit:
+		outcome.err = fmt.Errorf("after %s: %v", state.Span(limit), outcome.err) //nolint:errorlint // it must no longer count as pending
+	case fault.IsPending(outcome.err):
+		wait = min(time.Duration(a.tries)*100*time.Millisecond, 500*time.Millisecond)
+	}
+	a.notBefore, t.results[key] = outcome.at.Add(wait), outcome
+	return t.running == 0
+}
+
+// applier decodes the spec at most once for all the records of a pass.
+func (s *System) applier(o *object) func(context.Context, record) error {
+	decoded := sync.OnceValues(o.experiment)
+	return func(ctx context.Context, r record) error {
+		e, err := decoded()
+		injection := o.injection(r)
+		if err != nil {
+			return fault.Permanent(err)
+		} else if o.needsDaemon() {
+			return fault.Permanent(errNeedsDaemon)
+		} else if injection.Target.UID == "" && o.oneShot() {
+			return fault.Permanent(errors.New("this record has no pod UID, so a kill might hit a successor; delete the experiment and apply it again"))
+		}
+		if err := s.mayReach(ctx, o.Namespace, injection.Target.Namespace); err != nil {
+			return err
+		}
+		return faultFor(s.Cluster(), o, e, r.SelectorKey).Apply(ctx, injection)
+	}
+}
+
+func (s *System) try(ctx context.Context, o *object, r record, operation string, readingBack bool, apply func(context.Context, record) error) result {
+	outcome := result{operation: operation, round: r.RecoveredCount}
+	s.slots <- struct{}{}
+	defer func() { <-s.slots }()
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	work := func(ctx context.Context) (err error) {
+		if operation == opApply {
+			return apply(ctx, r)
+		}
+		outcome.undone, err = s.undo(ctx, o, r)
+		return err
+	}
+	// A back-off of minutes must not keep the Lease from others.
+	if readingBack {
+		outcome.err = work(ctx)
+	} else {
+		outcome.err = s.inTurn(ctx, o, work)
+	}
+	outcome.at = time.Now()
+	return outcome
+}
+
+func (s *System) undo(ctx context.Context, o *object, r record) (undone bool, err error) {
+	injection, cluster := o.injection(r), s.Cluster()
+	if o.needsDaemon() {
+		_, err := s.env.Client.CoreV1().Pods(injection.Target.Namespace).Get(ctx, injection.Target.Pod, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return false, nil
+		}
+		return false, cmp.Or(err, fault.Permanent(errors.New("it was injected by Chaos Mesh's daemon, which alone can undo it; start Chaos Mesh, or re-create the pod and force the clean-up")))
+	}
+	if o.action() != spec.PodFailure {
+		return cluster.Recover(ctx, injection)
+	}
+	undone, err = fault.Pause{Cluster: cluster}.Recover(ctx, injection)
+	if err == nil && !undone && r.InjectedCount > 0 {
+		err = cluster.CheckRestarted(ctx, injection.Target)
+	}
+	return undone, err
+}

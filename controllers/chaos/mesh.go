@@ -1,0 +1,135 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ballast-ops/ballast/controllers/chaos/fault"
+	"github.com/ballast-ops/ballast/controllers/chaos/spec"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// What it takes to stop an object that Chaos Mesh's controller may act on.
+
+const (
+	kindWorkflow    = "Workflow"
+	abortAnnotation = "workflow.chaos-mesh.org/abort"
+	// workflowLabel is on a Workflow's nodes and experiments.
+	workflowLabel = "chaos-mesh.org/workflow"
+)
+
+func (o *object) holds(conditions ...string) bool {
+	return slices.ContainsFunc(o.Status.Conditions, func(c condition) bool { return c.Status == "True" && slices.Contains(conditions, c.Type) })
+}
+
+// needsStop also counts a finished experiment whose finalizer nobody has removed.
+func (o *object) needsStop() bool {
+	switch o.Kind {
+	case spec.KindSchedule:
+		return !o.paused() || len(o.Status.Active) > 0
+	case kindWorkflow:
+		return !o.holds("Accomplished")
+	}
+	word, _ := summarise(o, time.Now())
+	return !(state.Experiment{State: word}).Over() || o.chosenByUs() && slices.Contains(o.Finalizers, finalizer)
+}
+
+// mustStop also counts a kill that ballast has called off, where Chaos Mesh would fire it all the same.
+func (s *System) mustStop(ctx context.Context, o *object) (bool, error) {
+	if o.needsStop() {
+		return true, nil
+	}
+	return s.onlyDeletionStops(ctx, o)
+}
+
+// onlyDeletionStops is true of a kill that Chaos Mesh has yet to fire: it ignores the pause, and any
+// other change makes it look for targets again. Nor does it copy a pause to a remote cluster.
+func (s *System) onlyDeletionStops(ctx context.Context, o *object) (bool, error) {
+	if o.brief.RemoteCluster != "" {
+		return o.needsStop(), nil
+	}
+	unfired := len(o.records()) == 0 || slices.ContainsFunc(o.records(), func(r record) bool { return r.Phase != state.Injected })
+	if !o.oneShot() || o.chosenByUs() || !unfired || o.DeletionTimestamp != nil {
+		return false, nil
+	}
+	if operator, err := s.standsBack(ctx, o.Namespace); err != nil || operator != "" {
+		return err == nil, err
+	}
+	// Under its own CRDs, Chaos Mesh may only be down for now.
+	ours, err := s.ownsCRD(ctx, o.Kind)
+	return err == nil && !ours, err
+}
+
+// meshParentOf gives the running Schedule or Workflow that would have Chaos Mesh undo the stop of an
+// experiment: the first unpauses its children, and the second makes them again.
+func (s *System) meshParentOf(ctx context.Context, o *object) (*object, error) {
+	if o.Kind == spec.KindSchedule || o.Kind == kindWorkflow || o.chosenByUs() {
+		return nil, nil
+	}
+	ref := state.Ref{Kind: state.KindWorkflow, Namespace: o.Namespace, Name: o.Labels[workflowLabel]}
+	if owner := metav1.GetControllerOf(o); owner != nil && owner.Kind == spec.KindSchedule {
+		ref.Kind, ref.Name = "schedule", owner.Name
+	}
+	if ref.Name == "" {
+		return nil, nil
+	}
+	parent, err := s.get(ctx, ref)
+	if apierrors.IsNotFound(err) || err == nil && (parent.paused() || parent.Annotations[abortAnnotation] == "true" || !parent.needsStop()) {
+		return nil, nil
+	}
+	return parent, err
+}
+
+// awaitWorkflow ends the experiments of a Workflow. If it was aborted, it then waits until Chaos
+// Mesh has finished every node, since the abort reaches them one after the other.
+func (p *stopper) awaitWorkflow(ctx context.Context, o *object, aborted bool) error {
+	mine := workflowLabel + "=" + o.Name
+	nodes, _, err := p.list(ctx, state.Ref{Kind: "workflownode", Namespace: o.Namespace}, mine)
+	if err != nil {
+		return err
+	}
+	var kinds []string
+	running := !o.holds("Accomplished")
+	for _, node := range nodes {
+		kinds, running = append(kinds, node.brief.Type), running || !node.holds("Accomplished", "DeadlineExceed", "Aborted")
+	}
+	for _, kind := range unique(kinds) {
+		if !isChaosKind(kind) {
+			continue
+		}
+		children, _, err := p.list(ctx, state.Ref{Kind: kind, Namespace: o.Namespace}, mine)
+		if err != nil {
+			return err
+		}
+		if err := p.stopObjects(ctx, children, p.deleted); err != nil {
+			return fault.Permanent(err)
+		}
+	}
+	if !aborted || !running {
+		return nil
+	}
+	if time.Since(p.began) > 3*meshTimeout {
+		return fault.Permanent(fmt.Errorf("it is marked to abort, but Chaos Mesh has not finished it, and may start its next step first; check its controller, or run `ballast recover %s --delete`", o.ref().Args()))
+	}
+	return fault.Pending("waiting for Chaos Mesh to abort it")
+}
+
+// describeStop says in a few words what stopping an object does to it.
+func (s *System) describeStop(ctx context.Context, o *object) string {
+	switch only, _ := s.onlyDeletionStops(ctx, o); { // the stop itself reports an error
+	case only && o.oneShot():
+		return "delete: Chaos Mesh would fire a paused kill"
+	case only:
+		return "delete: a pause does not reach a remote cluster"
+	case o.Kind == spec.KindSchedule:
+		return "pause"
+	case o.Kind == kindWorkflow:
+		return "abort"
+	}
+	return "recover " + state.Count(len(o.unrecovered()), "record")
+}

@@ -1,0 +1,232 @@
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast-ops/ballast/controllers/chaos/fault"
+	"github.com/ballast-ops/ballast/controllers/mirror"
+	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+const (
+	// sendLimit bounds one attempt at a queued recover. A command waits no longer than sendWait for it.
+	sendLimit = 15 * time.Second
+	sendWait  = 3 * time.Second
+	// linkLimit is how long a command waits for the link, with a recover to send.
+	linkLimit = 2 * time.Minute
+)
+
+// errQueued marks a recover that got no answer and stays on the queue.
+var errQueued = errors.New("it is queued, and the next run of ballast will send it")
+
+// deliver puts an order on the queue, carries it out, and takes it off unless the server was silent.
+func (r *recovery) deliver(ctx context.Context, order mirror.Order) (found bool, err error) {
+	s := r.System
+	s.sending.Store(order, true)
+	defer s.sending.Delete(order)
+	_ = s.env.Recovers.Add(order) // in case of a kill; if it matters, it is tried again below
+	if order.UID == "" {
+		found, err = r.abortDrill(ctx, order.Target)
+	} else {
+		one := &stopper{recovery: r, order: order, began: time.Now()}
+		err = r.repeat(ctx, func(ctx context.Context) (bool, error) {
+			done, err := one.round(ctx)
+			// While the pods are only read back, no other command need send it too.
+			if fault.IsNotStarted(err) {
+				s.env.Recovers.Remove(order)
+			}
+			return done, err
+		})
+		found = one.found
+	}
+	var timedOut *unfinished
+	silent := errors.As(err, &timedOut) && (timedOut.last == nil || kube.IsOutage(timedOut.last) || kube.IsTransient(timedOut.last))
+	if !silent {
+		s.env.Recovers.Remove(order)
+		return found, err
+	}
+	if unsaved := s.env.Recovers.Add(order); unsaved != nil {
+		return found, fmt.Errorf("%w, the server has not answered, and it could not be queued: %w", timedOut.cause, unsaved)
+	}
+	return found, fmt.Errorf("%w, and the server has not answered; %w", timedOut.cause, errQueued)
+}
+
+func (r *recovery) abortDrill(ctx context.Context, drill state.Ref) (found bool, err error) {
+	err = r.repeat(ctx, func(ctx context.Context) (bool, error) {
+		journal, err := r.env.Operations.Get(ctx, state.Name{Namespace: drill.Namespace, Name: drill.Name})
+		if state.IsRefusal(err) || err == nil && journal.State.Final() {
+			return true, nil
+		}
+		if found = true; err == nil {
+			_, err = r.env.Operations.Cancel(ctx, journal, func(state.Progress) {})
+		}
+		return err == nil, err
+	})
+	return found, err
+}
+
+// ProposeQueuedRecover plans a recover from the rows, while the link is down.
+func (s *System) ProposeQueuedRecover(request state.RecoverRequest) (*system.Proposal, error) {
+	status := s.env.Store.Status()
+	status.Link = s.env.Client.Link.State()
+	orders := s.ordersFor(request)
+	if len(orders) == 0 {
+		what := request.Target.String() + " is not"
+		if request.All {
+			what = "no fault in force is"
+		}
+		return nil, state.Refuse("offline, and %s in the mirror, so there is nothing to queue: run this again when the link is back (%s)", what, status.Link.Reason)
+	}
+	plan := state.Plan{
+		Title: "Queue: " + request.Command(), Table: [][]string{{"NAMESPACE", "WHAT", "UID"}},
+		Steps:    []string{"Keep the recover on this machine, and send it when the link is back.", "Send it only to the same object, never to a later one of that name."},
+		Warnings: []string{"The link is down, so nothing is recovered yet: " + status.Link.Reason},
+	}
+	for _, order := range orders {
+		plan.Table = append(plan.Table, []string{order.Target.Namespace, order.Target.String(), string(order.UID)})
+	}
+	if request.Delete {
+		plan.Steps = append(plan.Steps, "Then delete it.")
+	}
+	if request.All {
+		plan.Title += " in " + cmp.Or(state.Some(status.Namespaces, 5), "every namespace")
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("This is what was in force %s ago. Run it again once the link is back, for what began since.", state.Span(time.Since(status.AsOf()))))
+	}
+	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+		return s.enqueue(ctx, request, orders, report)
+	}}, nil
+}
+
+// enqueue leaves the sending to the console's own loop. A command waits and sends, and so does a
+// console that could not save the orders.
+func (s *System) enqueue(ctx context.Context, request state.RecoverRequest, orders []mirror.Order, report func(state.Progress)) (state.Outcome, error) {
+	var unsaved error
+	for _, order := range orders {
+		unsaved = cmp.Or(s.env.Recovers.Add(order), unsaved)
+	}
+	detail := "queued; waiting for the link"
+	switch inConsole := s.env.Settings.Process == state.Console; {
+	case unsaved != nil:
+		detail = "NOT SAVED, so keep this open until the link is back: " + unsaved.Error()
+	case inConsole:
+		s.publishQueue()
+		return state.Outcome{Message: request.Command() + " is queued, and will be sent when the link is back"}, nil
+	default:
+		var cancel context.CancelFunc
+		ctx, cancel = withLimit(ctx, linkLimit)
+		defer cancel()
+	}
+	r := s.newRecovery(func(progress state.Progress) {
+		if s.env.Client.Link.State().State == state.Offline {
+			progress = state.Progress{Detail: detail}
+		}
+		report(progress)
+	})
+	err := r.deliverAll(ctx, orders)
+	if request.All {
+		r.note("That covers what the mirror knew of: run `ballast recover --all` again for the rest.")
+	}
+	return r.outcome("The link is back, and the recover is done."), err
+}
+
+// ordersFor takes a named experiment whatever its last known state, which may have changed.
+func (s *System) ordersFor(request state.RecoverRequest) (orders []mirror.Order) {
+	for _, row := range s.env.Store.Chaos.All() {
+		if row.Ref() == request.Target || request.All && (!row.Over() || request.Delete) {
+			orders = append(orders, mirror.Order{Target: row.Ref(), UID: types.UID(row.UID), Delete: request.Delete})
+		}
+	}
+	for _, op := range s.env.Store.Operations.All() {
+		if request.All && op.Kind == fault.OwnerDrill && !op.Finished() {
+			orders = append(orders, mirror.Order{Target: op.Ref()})
+		}
+	}
+	return orders
+}
+
+// waitingOrders are those that this process is not sending just now.
+func (s *System) waitingOrders() []mirror.Order {
+	return slices.DeleteFunc(s.env.Recovers.List(), func(order mirror.Order) bool {
+		_, sending := s.sending.Load(order)
+		return sending
+	})
+}
+
+func (s *System) publishQueue() (orders []mirror.Order) {
+	var queued []state.Ref
+	orders = s.waitingOrders()
+	for _, order := range orders {
+		queued = append(queued, order.Target)
+	}
+	s.env.Store.SetQueued(queued)
+	return orders
+}
+
+// SendQueued starts an attempt at each queued recover, and says what became of those that end at
+// once. The others go on for as long as this process does, and stay queued if that is not enough.
+func (s *System) SendQueued(ctx context.Context) (outcomes []string) {
+	orders := s.publishQueue()
+	if len(orders) == 0 || s.env.Settings.ReadOnly || s.env.Client.Link.Check(ctx) != nil {
+		return nil
+	}
+	defer s.publishQueue()
+	ended := make(chan string, len(orders))
+	for _, order := range orders {
+		s.sending.Store(order, true)
+		s.env.Workers.Go("queued recover", func(ctx context.Context) { ended <- s.send(ctx, order) })
+	}
+	ctx, cancel := context.WithTimeout(ctx, sendWait)
+	defer cancel()
+	for range orders {
+		select {
+		case outcome := <-ended:
+			outcomes = append(outcomes, outcome)
+		case <-ctx.Done():
+			return append(outcomes, state.Count(len(orders)-len(outcomes), "queued recover")+" still under way; `ballast get chaos` shows the result")
+		}
+	}
+	return outcomes
+}
+
+func (s *System) send(ctx context.Context, order mirror.Order) string {
+	ctx, cancel := context.WithTimeout(ctx, sendLimit)
+	defer cancel()
+	var found bool
+	err := s.env.Workers.Guard("recovering", func() (err error) {
+		found, err = s.newRecovery(func(state.Progress) {}).deliver(ctx, order)
+		return err
+	})
+	text := "the queued recover was sent"
+	switch {
+	case fault.IsPending(err) && s.env.Recovers.Add(order) == nil:
+		text = "the queued recover was sent, and stays queued until its pods are read back"
+	case err != nil:
+		text = "the queued recover failed: " + err.Error()
+	case !found:
+		text = "the queued recover was dropped: its target is gone, or is another of that name"
+	}
+	s.env.Log.Info(text, "namespace", order.Target.Namespace, "object", order.Target.String())
+	// Each process of this user may send the same order.
+	s.env.Store.Record(state.Event{
+		ID:   fmt.Sprint("queued/", order.Target.Args(), order.UID, text),
+		Time: time.Now(), Namespace: order.Target.Namespace, System: state.SystemChaos, Object: order.Target.String(), Text: text, Alarming: err != nil && !fault.IsPending(err),
+	})
+	return order.Target.Args() + ": " + text
+}
+
+// keepSending looks at the queue again and again, since any process of this user may add to it.
+func (s *System) keepSending(ctx context.Context) {
+	for ok := true; ok; ok = worker.Sleep(ctx, time.Second) == nil {
+		s.SendQueued(ctx)
+	}
+}

@@ -1,0 +1,174 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/ballast-ops/ballast/controllers/chaos/fault"
+	"github.com/ballast-ops/ballast/controllers/mirror"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+// recovery is one run over some objects, with its progress and what its result must add.
+type recovery struct {
+	*System
+	report func(state.Progress)
+	// deleting holds the objects that this run is to delete.
+	deleting sync.Map
+
+	mu       sync.Mutex
+	progress state.Progress
+	notes    []string
+}
+
+func (s *System) newRecovery(report func(state.Progress)) *recovery {
+	return &recovery{System: s, report: report, progress: state.Progress{Unit: "recovered"}}
+}
+
+func (r *recovery) update(change func(*state.Progress)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.progress)
+	r.report(r.progress)
+}
+
+func (r *recovery) waiting(why error) {
+	if apierrors.IsConflict(why) {
+		return
+	}
+	r.update(func(progress *state.Progress) { progress.Detail = clip(why.Error()) })
+}
+
+func (r *recovery) note(format string, args ...any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.notes = append(r.notes, fmt.Sprintf(format, args...))
+}
+
+// outcome adds the notes to a message.
+func (r *recovery) outcome(message string) state.Outcome {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.notes) > 0 {
+		message = strings.TrimSuffix(message, ".") + ". " + strings.Join(unique(r.notes), " ")
+	}
+	return state.Outcome{Message: message}
+}
+
+// stopObjects ends experiments, Schedules and Workflows side by side, and with remove deletes them.
+func (r *recovery) stopObjects(ctx context.Context, objects []*object, remove bool) error {
+	orders := make([]mirror.Order, len(objects))
+	for i, o := range objects {
+		orders[i] = mirror.Order{Target: o.ref(), UID: o.UID, Delete: remove}
+	}
+	return r.deliverAll(ctx, orders)
+}
+
+func (r *recovery) deliverAll(ctx context.Context, orders []mirror.Order) error {
+	r.update(func(progress *state.Progress) { progress.Total += int64(len(orders)) })
+	for _, order := range orders {
+		if order.Delete {
+			r.deleting.Store(order.Target, true)
+		}
+	}
+	errs := make([]error, len(orders))
+	var all sync.WaitGroup
+	for i, order := range orders {
+		all.Go(func() {
+			err := r.env.Workers.Guard("recovering", func() error {
+				_, err := r.deliver(ctx, order)
+				return err
+			})
+			if err != nil {
+				errs[i] = fmt.Errorf("%s is not recovered: %w", order.Target, err)
+				return
+			}
+			r.update(func(progress *state.Progress) { progress.Done, progress.Detail = progress.Done+1, "" })
+		})
+	}
+	all.Wait()
+	return join(errs...)
+}
+
+// unfinished is why repeat's context ended, and the last error until then, if there was one.
+type unfinished struct{ cause, last error }
+
+func (u *unfinished) Error() string {
+	if u.last == nil {
+		return u.cause.Error()
+	}
+	return u.cause.Error() + ": " + u.last.Error()
+}
+
+func (u *unfinished) Unwrap() []error {
+	return slices.DeleteFunc([]error{u.cause, u.last}, func(err error) bool { return err == nil })
+}
+
+// joined keeps its errors apart on one line, where errors.Join would run them together.
+type joined []error
+
+func (j joined) Unwrap() []error { return j }
+
+func (j joined) Error() string {
+	texts := make([]string, len(j))
+	for i, err := range j {
+		texts[i] = err.Error()
+	}
+	return strings.Join(unique(texts), ". ")
+}
+
+func join(errs ...error) error {
+	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(errs) == 0 {
+		return nil
+	}
+	return joined(errs)
+}
+
+func isFinal(err error) bool { return fault.IsPermanent(err) || apierrors.IsForbidden(err) }
+
+// repeat calls try until it is done, has failed for good, or ctx ends.
+func (r *recovery) repeat(ctx context.Context, try func(context.Context) (done bool, err error)) error {
+	var last error
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 400*time.Millisecond) {
+		done, err := try(ctx)
+		if done || isFinal(err) {
+			return err
+		}
+		if ctx.Err() == nil && err != nil {
+			last = err
+			r.waiting(err)
+		}
+		if worker.Sleep(ctx, pause) != nil {
+			return &unfinished{context.Cause(ctx), last}
+		}
+	}
+}
+
+// sweep undoes faults directly, whatever has become of their owners.
+func (r *recovery) sweep(ctx context.Context, injections []fault.Injection) error {
+	errs := make([]error, len(injections))
+	var group errgroup.Group
+	for i, injection := range injections {
+		group.Go(func() error {
+			err := r.repeat(ctx, func(ctx context.Context) (bool, error) {
+				r.slots <- struct{}{}
+				defer func() { <-r.slots }()
+				_, err := r.Cluster().Recover(ctx, injection)
+				return err == nil, err
+			})
+			if err != nil {
+				errs[i] = fmt.Errorf("pod %s has not recovered from %s: %w", injection.Target.Pod, injection.Owner, err)
+			}
+			return nil
+		})
+	}
+	return join(group.Wait(), join(errs...))
+}

@@ -1,0 +1,138 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// stopRounds bounds the emergency stop where something keeps making new faults.
+const stopRounds = 6
+
+func (s *System) proposeStopAll(ctx context.Context, remove bool) (*system.Proposal, error) {
+	v := s.survey(ctx)
+	// An all-clear for one namespace must not read as one for the cluster.
+	where, elsewhere := "the cluster", ""
+	if namespaces := s.env.Cache.Scope.Namespaces; len(namespaces) > 0 {
+		where, elsewhere = state.Some(namespaces, 5), " Other namespaces were not looked at."
+	}
+	if v.empty() && (!remove || len(v.idle) == 0) {
+		if len(v.unread) > 0 {
+			return nil, fmt.Errorf("no fault was found, but %w", v.unread[0])
+		}
+		return system.Nothing("No fault is in force in " + where + ", and no Schedule, Workflow or drill is running." + elsewhere), nil
+	}
+	plan := state.Plan{Title: "End every fault in " + where, Table: [][]string{{"NAMESPACE", "WHAT", "ACTION"}}}
+	add := func(namespace, what, action string) {
+		plan.Table = append(plan.Table, []string{namespace, what, action})
+	}
+	for _, o := range v.live {
+		add(o.Namespace, o.ref().String(), s.describeStop(ctx, o))
+	}
+	for _, journal := range v.drills {
+		add(journal.Name.Namespace, journal.Name.Name, "abort the drill")
+	}
+	for _, stray := range v.strays {
+		add(stray.Target.Namespace, "pod/"+stray.Target.Pod, "undo what "+stray.Owner.String()+" left")
+	}
+	for _, killer := range v.killers {
+		add(killer.Namespace, "pod/"+killer.Name, "delete the helper pod")
+	}
+	if remove {
+		plan.Steps = []string{fmt.Sprintf("Then delete all %d experiments, Schedules and Workflows in scope.", len(v.live)+len(v.idle))}
+	}
+	for _, err := range v.unread {
+		plan.Warnings = append(plan.Warnings, err.Error())
+	}
+	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+		ctx, cancel := withLimit(ctx, restartLimit)
+		defer cancel()
+		r := s.newRecovery(report)
+		if err := r.stopUntilClear(ctx, v, remove); err != nil {
+			return state.Outcome{}, err
+		}
+		return r.outcome("Every fault in " + where + " has ended."), nil
+	}}, nil
+}
+
+// stopUntilClear returns nil only after a fresh survey has shown nothing that can inject.
+func (r *recovery) stopUntilClear(ctx context.Context, v *survey, remove bool) error {
+	var failure error
+	// tried holds what was stopped here. Its records may lag, so only being unpaused brings it back.
+	tried := map[types.UID]bool{}
+	for round := range stopRounds {
+		if round > 0 {
+			v = r.survey(ctx)
+			v.live = slices.DeleteFunc(v.live, func(o *object) bool { return tried[o.UID] && (failure != nil || !o.wasUnpaused()) })
+			v.idle = slices.DeleteFunc(v.idle, func(o *object) bool { return tried[o.UID] })
+			if failure != nil {
+				v.drills, v.strays, v.killers = nil, nil, nil
+			}
+		}
+		if remove {
+			v.live = append(v.live, v.idle...)
+		}
+		if round > 0 && v.empty() || ctx.Err() != nil {
+			if failure == nil && ctx.Err() != nil {
+				return fmt.Errorf("%w before the faults were read back; run the same command again", context.Cause(ctx))
+			} else if failure == nil && len(v.unread) > 0 {
+				return fmt.Errorf("every fault that was found has ended, but %w", join(v.unread...))
+			}
+			return failure
+		}
+		for _, o := range v.live {
+			tried[o.UID] = true
+		}
+		failure = join(failure, r.stopAll(ctx, v, remove))
+	}
+	return join(failure, errors.New("new faults keep appearing: stop whatever creates or unpauses them, such as a GitOps sync, and run this again"))
+}
+
+// wasUnpaused is true of an object that ballast paused, and that is paused no more.
+func (o *object) wasUnpaused() bool { return o.Annotations[byScheduleAnnotation] != "" && !o.paused() }
+
+// stopAll does each part at once, so that one that is stuck holds up no other.
+func (r *recovery) stopAll(ctx context.Context, v *survey, remove bool) error {
+	parts := []func() error{
+		func() error { return r.stopObjects(ctx, v.live, remove) },
+		func() error {
+			// A drill is told first, or it would apply its fault again.
+			var errs []error
+			for _, journal := range v.drills {
+				errs = append(errs, r.env.Operations.AskToCancel(ctx, journal.Name))
+			}
+			errs = append(errs, r.sweep(ctx, v.strays))
+			for _, journal := range v.drills {
+				if ctx.Err() == nil {
+					_, err := r.env.Operations.Cancel(ctx, journal, func(state.Progress) {})
+					errs = append(errs, err)
+				}
+			}
+			return join(errs...)
+		},
+	}
+	for _, killer := range v.killers {
+		parts = append(parts, func() error {
+			if err := r.env.Client.CoreV1().Pods(killer.Namespace).Delete(ctx, killer.Name, *metav1.NewDeleteOptions(0)); err != nil && !apierrors.IsNotFound(err) {
+				return fmt.Errorf("cannot delete the helper pod %s/%s: %w", killer.Namespace, killer.Name, err)
+			}
+			return nil
+		})
+	}
+	errs := make([]error, len(parts))
+	var all sync.WaitGroup
+	for i, part := range parts {
+		all.Go(func() { errs[i] = r.env.Workers.Guard("stopping faults", part) })
+	}
+	all.Wait()
+	return join(errs...)
+}

@@ -1,0 +1,133 @@
+// Package crds holds the definitions of the resources that ballast reconciles, and installs them.
+package crds
+
+import (
+	"context"
+	"embed"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
+
+	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+// Each file holds one CRD.
+//
+//go:embed *.yaml
+var files embed.FS
+
+// definition is one of our CRDs, beside what the cluster has under its name.
+type definition struct {
+	ours     *unstructured.Unstructured
+	resource schema.GroupVersionResource
+	present  *metav1.PartialObjectMetadata
+}
+
+func (d definition) installedByUs() bool {
+	return d.present != nil && d.present.Labels[kube.ManagedByLabel] == kube.FieldManager
+}
+
+func survey(ctx context.Context, client *kube.Client) ([]definition, error) {
+	names, _ := fs.Glob(files, "*.yaml") // the pattern is well formed
+	var definitions []definition
+	for _, name := range names {
+		text, _ := files.ReadFile(name)
+		d := definition{ours: &unstructured.Unstructured{}}
+		if err := yaml.Unmarshal(text, d.ours); err != nil {
+			return nil, fmt.Errorf("built-in CRD %s: %w", name, err)
+		}
+		d.ours.SetLabels(map[string]string{kube.ManagedByLabel: kube.FieldManager})
+		d.resource = schema.ParseGroupResource(d.ours.GetName()).WithVersion("v1alpha1")
+		present, err := client.Metadata.Resource(kube.CRDResource).Get(ctx, d.ours.GetName(), metav1.GetOptions{})
+		if err == nil {
+			d.present = present
+		} else if !apierrors.IsNotFound(err) {
+			return nil, fmt.Errorf("cannot read CRD %s: %w; this needs a cluster administrator", d.ours.GetName(), err)
+		}
+		definitions = append(definitions, d)
+	}
+	return definitions, nil
+}
+
+// PlanInstall creates the CRDs that are missing, updates ours, and leaves anyone else's.
+func PlanInstall(ctx context.Context, env *system.Env) (*system.Proposal, error) {
+	definitions, err := survey(ctx, env.Client)
+	if err != nil {
+		return nil, err
+	}
+	plan := state.Plan{Title: "Install the CRDs that ballast reconciles", Table: [][]string{{"CRD", "ACTION"}}}
+	var writes []definition
+	for _, d := range definitions {
+		action := "leave: someone else installed it"
+		if d.present == nil || d.installedByUs() {
+			if action, writes = "create", append(writes, d); d.present != nil {
+				action = "update"
+			}
+		}
+		plan.Table = append(plan.Table, []string{d.ours.GetName(), action})
+	}
+	if len(writes) == 0 {
+		return system.Nothing("Every CRD is already there, installed by someone else; ballast works with them as they are."), nil
+	}
+	if err := env.Client.Require(ctx, "", kube.Right{Verb: "create", Group: kube.CRDResource.Group, Resource: kube.CRDResource.Resource}); err != nil {
+		return nil, err
+	}
+	plan.Steps = []string{"Nothing else is installed: no Deployment, webhook or daemon."}
+	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, _ func(state.Progress)) (state.Outcome, error) {
+		for _, d := range writes {
+			if err := install(ctx, env.Client, d); err != nil {
+				return state.Outcome{}, fmt.Errorf("cannot install %s: %w; run `ballast install` again", d.ours.GetName(), err)
+			}
+		}
+		for _, d := range writes {
+			if err := awaitServed(ctx, env.Client, d.resource); err != nil {
+				return state.Outcome{}, fmt.Errorf("%s is not served yet: %w", d.ours.GetName(), err)
+			}
+		}
+		env.Cache.Rediscover()
+		return state.Outcome{Message: state.Count(len(writes), "CRD") + " installed"}, nil
+	}}, nil
+}
+
+func install(ctx context.Context, client *kube.Client, d definition) error {
+	crds := client.Dynamic.Resource(kube.CRDResource)
+	if d.present == nil {
+		_, err := crds.Create(ctx, d.ours, metav1.CreateOptions{})
+		return err
+	}
+	// The UID keeps the patch off a CRD that someone has put in place of ours since the plan.
+	d.ours.SetUID(d.present.UID)
+	patch, err := json.Marshal(d.ours)
+	if err == nil {
+		_, err = crds.Patch(ctx, d.ours.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+	}
+	return err
+}
+
+// awaitServed waits on discovery, which is what the next command goes by.
+func awaitServed(ctx context.Context, client *kube.Client, resource schema.GroupVersionResource) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for {
+		var list metav1.APIResourceList
+		err := client.Discovery().RESTClient().Get().AbsPath("/apis", resource.GroupVersion().String()).Do(ctx).Into(&list)
+		if err == nil && slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == resource.Resource }) {
+			return nil
+		}
+		if err := worker.Sleep(ctx, 50*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,219 @@
+// Package admin changes who is in a Redis Cluster and in what role: it repairs,
+// grows, shrinks and switches over. Each decision is a pure function from a survey
+// to the next steps, so any of it can be interrupted and simply run again.
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ballast-ops/ballast/controllers/redis/mover"
+	"github.com/ballast-ops/ballast/controllers/redis/planner"
+	"github.com/ballast-ops/ballast/controllers/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/redis/topology"
+)
+
+// Session carries out steps on a cluster whose lock the caller holds.
+type Session struct {
+	Nodes *pool.Pool
+	mover.Options
+	// Doing, if set, hears of each step as it begins.
+	Doing func(step string)
+	// GivingUp, if set, must put a loss on record. The step is not taken if it fails.
+	GivingUp func(context.Context, topology.Slots) error
+}
+
+// Move moves slots, and returns once every node agrees.
+func (s *Session) Move(ctx context.Context, moves []mover.Move) error {
+	return mover.Run(ctx, s.Nodes, moves, s.Options)
+}
+
+// PlanMoves applies a planner to the masters. One with no weight given is drained.
+func PlanMoves(cluster *topology.Cluster, weights map[string]float64, plan func([]planner.Shard) ([]planner.Move, error)) ([]mover.Move, error) {
+	var shards []planner.Shard
+	for _, m := range cluster.Masters() {
+		shards = append(shards, planner.Shard{ID: m.ID, Slots: m.Slots, Weight: weights[m.ID]})
+	}
+	planned, err := plan(shards)
+	var moves []mover.Move
+	for _, move := range planned {
+		moves = append(moves, mover.NewMove(cluster, move.From, move.To, move.Slots))
+	}
+	return moves, err
+}
+
+// Step is one change, with the words that explain it.
+type Step struct {
+	Text string
+	// Linger is how long the fault must last, unchanged, before it is acted on. A
+	// survey is not one instant, and gossip or another tool may be about to end it.
+	Linger time.Duration
+	// GivesUp has the slots whose keys are lost, and that the step has served without them.
+	GivesUp topology.Slots
+	run     func(context.Context, *Session) error
+}
+
+// Decision is what a survey calls for.
+type Decision struct {
+	// Steps are in order. Only the first is certain: the cluster is read again after it.
+	Steps []Step
+	// Wait says what has to happen by itself before there is more to do.
+	Wait error
+	// Left explains faults that cannot be fixed without risk to data.
+	Left []string
+}
+
+// Idle reports whether there is nothing to do or to wait for.
+func (d Decision) Idle() bool { return len(d.Steps) == 0 && d.Wait == nil }
+
+func (d *Decision) add(linger time.Duration, run func(context.Context, *Session) error, format string, args ...any) {
+	d.Steps = append(d.Steps, Step{Text: fmt.Sprintf(format, args...), Linger: linger, run: run})
+}
+
+// givingUp marks the step that was added last.
+func (d *Decision) givingUp(slots topology.Slots) { d.Steps[len(d.Steps)-1].GivesUp = slots }
+
+func (d *Decision) leave(format string, args ...any) {
+	d.Left = append(d.Left, fmt.Sprintf(format, args...))
+}
+
+// Patience remembers since when a step has been the next one.
+type Patience struct {
+	text  string
+	since time.Time
+}
+
+// Ripe returns the decision's first step once that has lingered long enough.
+func (p *Patience) Ripe(decision Decision, now time.Time) (Step, bool) {
+	if len(decision.Steps) == 0 {
+		*p = Patience{}
+		return Step{}, false
+	}
+	step := decision.Steps[0]
+	if step.Text != p.text {
+		*p = Patience{step.Text, now}
+	}
+	return step, now.Sub(p.since) >= step.Linger
+}
+
+// Take carries out one step, and waits for the cluster to show its effect.
+func (s *Session) Take(ctx context.Context, step Step) error {
+	if s.Doing != nil {
+		s.Doing(step.Text)
+	}
+	if err := s.giveUp(ctx, step.GivesUp); err != nil {
+		return err
+	}
+	return step.run(ctx, s)
+}
+
+func (s *Session) giveUp(ctx context.Context, slots topology.Slots) error {
+	if len(slots) == 0 || s.GivingUp == nil {
+		return nil
+	}
+	return s.GivingUp(ctx, slots)
+}
+
+const (
+	// A full sync of a large replica is the longest wait that is still progress.
+	convergePatience = 10 * time.Minute
+	stepPatience     = 30 * time.Second
+	maxRepeats       = 3
+)
+
+// Converge takes steps until a survey calls for none, and returns that last decision.
+func (s *Session) Converge(ctx context.Context, decide func(*topology.Cluster) Decision) (Decision, error) {
+	tries := map[string]int{}
+	for {
+		var decision Decision
+		var step Step
+		var patience Patience
+		var halt error
+		_, err := s.Nodes.Await(ctx, cmp.Or(s.Patience, convergePatience), func(cluster *topology.Cluster) error {
+			var ripe bool
+			decision = decide(cluster)
+			step, ripe = patience.Ripe(decision, time.Now())
+			if halt = s.halted(cluster); halt != nil || ripe || decision.Idle() {
+				return nil
+			}
+			if decision.Wait != nil && len(decision.Steps) == 0 && s.Doing != nil {
+				s.Doing("waiting: " + decision.Wait.Error())
+			}
+			return cmp.Or(decision.Wait, errors.New("the cluster keeps changing, so something else may be at work on it"))
+		})
+		if err != nil || decision.Idle() {
+			return decision, err
+		}
+		if halt != nil {
+			return decision, halt
+		}
+		err = s.Take(ctx, step)
+		var refusal *mover.Refusal
+		if tries[step.Text]++; errors.As(err, &refusal) || errors.Is(err, mover.ErrStopped) || ctx.Err() != nil {
+			return decision, err
+		}
+		if tries[step.Text] > maxRepeats {
+			return decision, fmt.Errorf("%s: %w", step.Text, cmp.Or(err, errors.New("this has no lasting effect")))
+		}
+	}
+}
+
+// halted returns why no further step may begin. Open slots are finished even when asked to stop.
+func (s *Session) halted(cluster *topology.Cluster) error {
+	select {
+	case <-s.Stop:
+		if cluster.Still() == nil {
+			return mover.ErrStopped
+		}
+		if err := cluster.Serving(); err != nil {
+			return err
+		}
+	default:
+	}
+	return s.fence()
+}
+
+func (s *Session) fence() error {
+	if s.Fence == nil {
+		return nil
+	}
+	return s.Fence()
+}
+
+func (s *Session) do(ctx context.Context, m *topology.Member, args ...any) error {
+	if err := s.fence(); err != nil {
+		return err
+	}
+	return s.Nodes.Do(ctx, m, args...)
+}
+
+func (s *Session) await(ctx context.Context, ready func(*topology.Cluster) error) error {
+	_, err := s.Nodes.Await(ctx, stepPatience, ready)
+	return err
+}
+
+// NewStep makes a step of a caller's own.
+func NewStep(text string, run func(context.Context, *Session) error) Step {
+	return Step{Text: text, run: run}
+}
+
+// EitherEnds returns a channel for Options.Stop that closes when ctx ends or other closes.
+func EitherEnds(ctx context.Context, other <-chan struct{}) (stop <-chan struct{}, forget func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	select {
+	case <-other: // A run that is cancelled already must not open a window first.
+		cancel()
+	default:
+	}
+	go func() {
+		select {
+		case <-other:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx.Done(), cancel
+}

@@ -1,0 +1,196 @@
+package mover
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ballast-ops/ballast/controllers/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/redis/topology"
+)
+
+// route is what has been learnt about moving keys from one server to another.
+type route struct {
+	// port is where the source dials the target.
+	port int
+	load Load
+	pace *pace
+	// ready is set once the target has what the source's keys need, and reaches once a trial key has arrived.
+	ready, reaches bool
+}
+
+func routeKey(l leg) string { return l.source.Info.RunID + l.target.Info.RunID }
+
+func (r *run) routeOf(l leg) *route {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.prepared[routeKey(l)]
+}
+
+// findRoute asks once for each pair of servers.
+func (r *run) findRoute(ctx context.Context, l leg) error {
+	if r.routeOf(l) != nil {
+		return nil
+	}
+	port, err := migratePort(ctx, r.nodes, l.source, l.target)
+	if err != nil {
+		return err
+	}
+	load, err := Weigh(ctx, r.nodes, l.source, l.slots)
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.prepared[routeKey(l)] = &route{port: port, load: load, pace: newPace(r.roundTrip, load)}
+	return nil
+}
+
+// prepare makes sure, before a slot opens, that the keys of a round's legs can arrive and be used.
+func (r *run) prepare(ctx context.Context, cluster *topology.Cluster, legs []leg) error {
+	target, slots := legs[0].target, slotsOfLegs(legs)
+	if r.justChecked = len(slots.Without(r.Record.Checked)) > 0; r.justChecked {
+		if err := checkStrays(ctx, r.nodes, target, slots.Without(r.Record.Checked)); err != nil {
+			return err
+		}
+	}
+	unready := slices.DeleteFunc(slices.Clone(legs), func(l leg) bool { return r.routeOf(l) != nil && r.routeOf(l).ready })
+	var finding errgroup.Group
+	for _, l := range unready {
+		finding.Go(func() error { return cmp.Or(r.findRoute(ctx, l), checkCompatible(ctx, r.nodes, l.source, l.target)) })
+	}
+	if err := finding.Wait(); err != nil {
+		return err
+	}
+	var bytes int64
+	for _, l := range unready {
+		bytes += r.routeOf(l).load.Bytes
+	}
+	if err := r.checkFit(cluster, target, bytes); err != nil {
+		return err
+	}
+	if r.justChecked || !r.Record.Unsaved {
+		if err := r.remember(ctx, func(record *Record) { record.Checked, record.Unsaved = record.Checked.Union(slots), true }); err != nil {
+			return err
+		}
+	}
+	for _, l := range unready {
+		if err := r.copyFunctions(ctx, l); err != nil {
+			return err
+		}
+		r.routeOf(l).ready = true
+	}
+	return nil
+}
+
+// checkStrays returns a *Refusal if a master holds keys of slots that it is to take. The move
+// would bring them to life, and they may have been deleted long ago.
+func checkStrays(ctx context.Context, nodes *pool.Pool, m *topology.Member, slots topology.Slots) error {
+	strays, err := HoldsStrays(ctx, nodes, m, slots)
+	if strays {
+		return refuse("%s holds keys of slots that it does not serve, which a move would revive or destroy; `ballast repair` says what to do with them", m.Name)
+	}
+	return err
+}
+
+// checkCompatible returns a *Refusal if the target could not store the source's keys. It changes nothing.
+func checkCompatible(ctx context.Context, nodes *pool.Pool, source, target *topology.Member) error {
+	if source.Info.Server() != target.Info.Server() && dumpVersion(ctx, nodes, source) > cmp.Or(dumpVersion(ctx, nodes, target), 1<<16) {
+		return cannotRead(source, target)
+	}
+	if last := slices.Max(databasesOf(source.Info)); last > 0 {
+		batch := nodes.Client(target).Pipeline()
+		inDatabase(ctx, batch, last, func() {})
+		if _, err := batch.Exec(ctx); pool.IsReply(err) {
+			return refuse("%s has keys in database %d, which %s does not have; give it the same cluster-databases", source.Name, last, target.Name)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func cannotRead(source, target *topology.Member) error {
+	return refuse("%s runs %s, which cannot read the keys of %s on %s; upgrade %[1]s first", target.Name, target.Info.Server(), source.Info.Server(), source.Name)
+}
+
+// dumpVersion returns the version of the format in which a server writes keys, or 0 if it does not say.
+func dumpVersion(ctx context.Context, nodes *pool.Pool, m *topology.Member) int {
+	const footer = 10 // the version, then a checksum
+	payload := []byte(nodes.Client(m).FunctionDump(ctx).Val())
+	if len(payload) < footer {
+		return 0
+	}
+	return int(binary.LittleEndian.Uint16(payload[len(payload)-footer:]))
+}
+
+// migratePort follows the source's tls-cluster, as MIGRATE does. The port in CLUSTER NODES
+// follows the connection that asks, which differs on a server with both a plain and a TLS port.
+func migratePort(ctx context.Context, nodes *pool.Pool, source, target *topology.Member) (int, error) {
+	line, _ := source.View.Find(target.ID)
+	config, err := nodes.Client(source).ConfigGet(ctx, "tls-cluster").Result()
+	if err != nil && !pool.IsReply(err) {
+		return 0, fmt.Errorf("CONFIG GET on %s: %w", source.Name, err)
+	}
+	secure := config["tls-cluster"] == "yes"
+	if err != nil || secure == (nodes.Credentials(source).TLS != nil) {
+		return line.Port, nil
+	}
+	shards, err := nodes.Client(source).ClusterShards(ctx).Result()
+	if err != nil && !pool.IsReply(err) {
+		return 0, fmt.Errorf("CLUSTER SHARDS on %s: %w", source.Name, err)
+	}
+	for _, shard := range shards {
+		for _, node := range shard.Nodes {
+			if node.ID == target.ID && secure {
+				return cmp.Or(int(node.TLSPort), line.Port), nil
+			} else if node.ID == target.ID {
+				return cmp.Or(int(node.Port), line.Port), nil
+			}
+		}
+	}
+	return line.Port, nil
+}
+
+// copyFunctions gives the target the libraries that it lacks. They belong to no slot, so no move carries them.
+func (r *run) copyFunctions(ctx context.Context, l leg) error {
+	if l.source.Info.Libraries == 0 {
+		return nil
+	}
+	var lists [2][]redis.Library
+	for i, m := range []*topology.Member{l.source, l.target} {
+		var err error
+		lists[i], err = r.nodes.Client(m).FunctionList(ctx, redis.FunctionListQuery{WithCode: true}).Result()
+		switch {
+		case pool.IsReply(err) && l.target.Info.Libraries >= l.source.Info.Libraries:
+			return nil
+		case pool.IsReply(err):
+			return refuse("%s lacks functions that %s has, and FUNCTION LIST on %s failed: %v; load them there, or allow FUNCTION", l.target.Name, l.source.Name, m.Name, err)
+		case err != nil:
+			return fmt.Errorf("FUNCTION LIST on %s: %w", m.Name, err)
+		}
+	}
+	for _, library := range lists[0] {
+		i := slices.IndexFunc(lists[1], func(other redis.Library) bool { return other.Name == library.Name })
+		if i >= 0 {
+			if lists[1][i].Code != library.Code {
+				r.note("%s and %s have different code in the function library %q, and each keeps its own", l.source.Name, l.target.Name, library.Name)
+			}
+			continue
+		}
+		if err := r.fence(); err != nil {
+			return err
+		}
+		if err := r.nodes.Do(ctx, l.target, "function", "load", library.Code); pool.IsReply(err) {
+			return refuse("cannot copy the function library %q from %s: %v; load it there yourself", library.Name, l.source.Name, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/ballast-ops/ballast/controllers/redis/admin"
+	"github.com/ballast-ops/ballast/controllers/redis/mover"
+	"github.com/ballast-ops/ballast/controllers/redis/pool"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// describe plans an edit. live is nil if the resource is new, which its StatefulSets need not be.
+func describe(live *unstructured.Unstructured, after *redisResource, objects *owned) state.Plan {
+	plan := state.Plan{Title: "Update redis/" + after.Name, Target: state.Ref{Kind: state.KindRedis, Namespace: after.Namespace, Name: after.Name}}
+	switch {
+	case len(objects.sets) == 0:
+		describeCreation(&plan, after)
+	case live == nil:
+		plan.Title = "Create redis/" + after.Name
+		plan.Warnings = []string{"Its StatefulSets exist already, and are taken over. Their pods restart only if they differ from this spec."}
+		describeEdit(&plan, after, objects, objects.mostPods(), true)
+	default:
+		before, _ := decode(live)
+		describeEdit(&plan, after, objects, cmp.Or(before.Status.ClusterSize, before.size()), podsDiffer(before, after) || slices.ContainsFunc(after.roles(), func(role string) bool { return objects.differsFromSpec(after, role) }))
+	}
+	describeSafety(&plan, live, after, objects)
+	return plan
+}
+
+func addStep(plan *state.Plan, format string, args ...any) {
+	plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...))
+}
+
+func describeCreation(plan *state.Plan, r *redisResource) {
+	plan.Title = fmt.Sprintf("Create redis/%s: one server of %s", r.Name, r.Spec.Global.Image)
+	addStep(plan, "Create its Secrets, Services and StatefulSets (%s).", state.Some(r.workloads(), 2))
+	if r.isCluster() {
+		plan.Title = fmt.Sprintf("Create redis/%s: %d shards of %s, each with a replica", r.Name, r.size(), r.Spec.Global.Image)
+		addStep(plan, "Join the %d pods into a cluster, and add a PodDisruptionBudget.", 2*r.size())
+		admin.GuardLeap(plan, r.Name, 0, int(r.size()))
+	}
+	if r.Spec.Storage == nil {
+		plan.Warnings = append(plan.Warnings, "It has no spec.storage: a pod that is deleted or evicted comes back empty.")
+	}
+}
+
+func podsDiffer(before, after *redisResource) bool {
+	return slices.ContainsFunc(after.roles(), func(role string) bool {
+		return string(before.config(role, "")) != string(after.config(role, "")) ||
+			!equality.Semantic.DeepEqual(before.statefulSet(role, 1, false, "").Spec.Template, after.statefulSet(role, 1, false, "").Spec.Template)
+	})
+}
+
+func describeEdit(plan *state.Plan, r *redisResource, objects *owned, sizeNow int32, newPods bool) {
+	if r.isCluster() && sizeNow != r.size() {
+		plan.Title = fmt.Sprintf("Scale redis/%s from %d to %d shards", r.Name, sizeNow, r.size())
+		if r.size() > sizeNow {
+			admin.GuardLeap(plan, r.Name, int(sizeNow), int(r.size()))
+			addStep(plan, "Add %d pods, join them as masters and replicas, and even out the slots.", 2*(r.size()-sizeNow))
+		} else {
+			plan.TypedName = r.Name
+			addStep(plan, "Move masters into the pods that stay, drain the other shards, and remove %d pods. No claim is deleted.", 2*(sizeNow-r.size()))
+		}
+	}
+	newPassword := objects.current() != objects.wanted
+	if restarts := newPods || newPassword; restarts && r.isCluster() {
+		addStep(plan, "Restart the replicas one at a time, hand each master over to its replica, and restart the old masters.")
+	} else if restarts {
+		plan.TypedName = r.Name
+		addStep(plan, "Restart the server, which is down meanwhile.")
+		if r.Spec.Storage == nil {
+			plan.Warnings = append(plan.Warnings, "It has no spec.storage, so it comes back empty.")
+		}
+	}
+	if newPassword {
+		plan.Warnings = append(plan.Warnings, "The password changes. Each pod accepts the old one too, until it restarts.")
+	}
+	if len(objects.tooSmall(r)) > 0 {
+		addStep(plan, "Grow every claim to %s, and then replace the StatefulSets with no pod restarting.", r.storageSize())
+	}
+	addStep(plan, "Go on until it matches its spec and every server answers.")
+}
+
+// describeSafety says what the resource will do without.
+func describeSafety(plan *state.Plan, live *unstructured.Unstructured, r *redisResource, objects *owned) {
+	if objects.wanted == "" {
+		plan.Warnings = append(plan.Warnings, "It will have no password: any pod that can reach it can read and write.")
+		if objects.current() != "" {
+			plan.TypedName = r.Name
+		}
+	}
+	if slices.ContainsFunc(r.roles(), func(role string) bool { return !r.persists(role) }) {
+		plan.Warnings = append(plan.Warnings, "It will have no persistence: a server that restarts comes back empty, and a master then empties its replica.")
+	} else if slices.ContainsFunc(r.roles(), func(role string) bool { return !r.usesAOF(r.config(role, "")) }) {
+		plan.Warnings = append(plan.Warnings, "It will have no AOF: a server that crashes loses the writes since its last snapshot.")
+	}
+	if live == nil {
+		return
+	}
+	before, _ := decode(live)
+	for _, role := range r.roles() {
+		if before.persists(role) && !r.persists(role) {
+			plan.TypedName = r.Name
+		}
+		if step := "Turn the AOF on in the running servers, and wait until each has written it."; !before.usesAOF(before.config(role, "")) && r.usesAOF(r.config(role, "")) && !slices.Contains(plan.Steps, step) {
+			plan.Steps = slices.Insert(plan.Steps, 0, step)
+		}
+	}
+}
+
+// describeHandEdits lists what is lost when an edit writes the pod templates anew.
+func (o *Operator) describeHandEdits(ctx context.Context, plan *state.Plan, live *unstructured.Unstructured, r *redisResource, objects *owned) error {
+	rewrites := live == nil || objects.current() != objects.wanted || len(objects.tooSmall(r)) > 0 || objects.mostPods() < r.size()
+	if !rewrites {
+		before, _ := decode(live)
+		rewrites = podsDiffer(before, r)
+	}
+	for _, role := range r.roles() {
+		if !rewrites && !objects.differsFromSpec(r, role) {
+			continue
+		}
+		dropped, err := o.droppedEdits(ctx, r, objects, role)
+		if err != nil {
+			return fmt.Errorf("cannot tell which edits of sts/%s would be dropped: %w", r.workload(role), err)
+		}
+		if len(dropped) > 0 {
+			plan.Warnings = append(plan.Warnings, fmt.Sprintf("Hand edits to the pod template of sts/%s are dropped, and its pods restart without them: %s.", r.workload(role), state.Some(dropped, 12)))
+		}
+	}
+	return nil
+}
+
+// checkShrink refuses a smaller size whose shards could not hold the keys.
+func (o *Operator) checkShrink(ctx context.Context, plan *state.Plan, r *redisResource, objects *owned) error {
+	if !r.isCluster() || objects.mostPods() <= r.size() {
+		return nil
+	}
+	// A pool of its own, since a reconciler of this process may be using the resource's.
+	nodes := pool.New(o.finder.Config(r.Namespace, r.workloads()...))
+	defer nodes.Close()
+	cluster, err := nodes.Survey(ctx)
+	if err != nil {
+		return err
+	}
+	shape := admin.Shape{Shards: int(r.size()), Replicas: 1, Leaving: situation{redisResource: r}.leaving}
+	// The reconciler waits for replicas by itself.
+	rules := mover.Rules{MoveRisks: state.MoveRisks{AcceptFewerCopies: true, AcceptEviction: r.risks().AcceptEviction}}
+	if _, err := rules.Vet(ctx, nodes, cluster, admin.MovesTo(cluster, admin.Survivors(cluster, shape))); err != nil {
+		return fmt.Errorf("cannot shrink redis/%s to %d shards: %w", r.Name, r.size(), err)
+	}
+	if rules.AcceptEviction {
+		plan.Warnings = append(plan.Warnings, "--accept-eviction: a shard that is full drops keys, old or moved.")
+	}
+	return nil
+}

@@ -1,0 +1,208 @@
+package operator
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/ballast-ops/ballast/controllers/redis/pods"
+	"github.com/ballast-ops/ballast/internal/kube"
+)
+
+const (
+	// appliedAnnotation holds a hash of what was last asked of an object, which shows that a field was removed.
+	appliedAnnotation = "ballast.ops/applied"
+	// restartAnnotation is the time that `kubectl rollout restart` puts into a pod template.
+	restartAnnotation = "kubectl.kubernetes.io/restartedAt"
+)
+
+// write is one change to an object.
+type write struct {
+	text string
+	run  func(context.Context, *kube.Client) error
+	// pod is set for a write to a pod, and shown tells whether a cached copy has it.
+	pod   *corev1.Pod
+	shown func(*corev1.Pod) bool
+}
+
+// adopt makes a live object's metadata carry what is wanted, and reports whether it had to change.
+func adopt(live *metav1.ObjectMeta, wanted metav1.ObjectMeta) bool {
+	before := live.DeepCopy()
+	for key, value := range wanted.Labels {
+		metav1.SetMetaDataLabel(live, key, value)
+	}
+	for key, value := range wanted.Annotations {
+		metav1.SetMetaDataAnnotation(live, key, value)
+	}
+	if metav1.GetControllerOf(live) == nil {
+		live.OwnerReferences = append(live.OwnerReferences, wanted.OwnerReferences...)
+	}
+	return !equality.Semantic.DeepEqual(before, live)
+}
+
+func stamp[T any](meta *metav1.ObjectMeta, spec T) {
+	text, _ := json.Marshal(spec) // API types always encode.
+	meta.Annotations[appliedAnnotation] = fmt.Sprintf("%.8x", sha256.Sum256(text))
+}
+
+var (
+	createOptions = metav1.CreateOptions{FieldManager: kube.FieldManager}
+	updateOptions = metav1.UpdateOptions{FieldManager: kube.FieldManager}
+)
+
+// nextWrite returns the first object that differs from the spec, or nil. Later ones depend on earlier ones.
+func (o *owned) nextWrite(r *redisResource) *write {
+	if w := cmp.Or(o.passwordWrite(r), secretWrite(o.config, r.configSecret(o.current()))); w != nil {
+		return w
+	}
+	labelled := !slices.ContainsFunc(o.pods, func(pod *corev1.Pod) bool { return pod.Labels[liveRoleLabel] == "" })
+	for _, role := range r.roles() {
+		for _, service := range r.services(role, labelled) {
+			if w := serviceWrite(o.services[service.Name], service); w != nil {
+				return w
+			}
+		}
+	}
+	for _, role := range r.roles() {
+		set := r.statefulSet(role, max(r.size(), o.podsOf(r, role)), o.current() != "", o.config.Annotations[revisionAnnotation])
+		if w := setWrite(o.sets[role], set, o.lastRestart(set.Name)); w != nil {
+			return w
+		}
+	}
+	return nil
+}
+
+// differsFromSpec reports whether a role's pod template was written for another spec, or by an older ballast.
+func (o *owned) differsFromSpec(r *redisResource, role string) bool {
+	live := o.sets[role]
+	if live == nil || o.config == nil {
+		return false
+	}
+	wanted := r.statefulSet(role, 1, o.current() != "", o.config.Annotations[revisionAnnotation])
+	stamp(&wanted.ObjectMeta, wanted.Spec.Template)
+	return live.Annotations[appliedAnnotation] != wanted.Annotations[appliedAnnotation]
+}
+
+// podsOf returns how many pods a role has. Only a drained cluster may have fewer,
+// so a StatefulSet that is made again keeps every pod that its namesake left.
+func (o *owned) podsOf(r *redisResource, role string) (count int32) {
+	if set := o.sets[role]; set != nil {
+		return ptr.Deref(set.Spec.Replicas, 1)
+	}
+	for _, pod := range o.pods {
+		if workload, ordinal := pods.SplitOrdinal(pod.Name); workload == r.workload(role) {
+			count = max(count, int32(ordinal)+1)
+		}
+	}
+	if r.isCluster() { // Its pods may have gone with it, leaving their shards on the claims.
+		count = max(count, r.Status.ClusterSize)
+	}
+	return count
+}
+
+// lastRestart returns the latest restartAnnotation on a workload's pods, or "".
+func (o *owned) lastRestart(workload string) (at string) {
+	for _, pod := range o.pods {
+		if pods.Workload(pod) == workload {
+			at = max(at, pod.Annotations[restartAnnotation])
+		}
+	}
+	return at
+}
+
+// passwordWrite begins a change of password by keeping the old one beside the new.
+func (o *owned) passwordWrite(r *redisResource) *write {
+	if _, rotating := o.rotating(); rotating || o.current() == o.wanted {
+		return nil
+	}
+	secret := &corev1.Secret{ObjectMeta: r.meta(r.Name, map[string]string{"app": r.Name}), Data: map[string][]byte{passwordKey: []byte(o.wanted)}}
+	if len(o.sets) > 0 {
+		secret.Data[pods.OldPasswordKey] = []byte(o.current())
+	}
+	return secretWrite(o.password, secret)
+}
+
+func secretWrite(live, wanted *corev1.Secret) *write {
+	if live == nil {
+		wanted.Annotations[revisionAnnotation] = "1"
+		return &write{text: "Create Secret " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
+			_, err := c.CoreV1().Secrets(wanted.Namespace).Create(ctx, wanted, createOptions)
+			return err
+		}}
+	}
+	live = live.DeepCopy()
+	if !maps.EqualFunc(live.Data, wanted.Data, bytes.Equal) {
+		revision, _ := strconv.Atoi(live.Annotations[revisionAnnotation])
+		live.Data, wanted.Annotations[revisionAnnotation] = wanted.Data, strconv.Itoa(revision+1)
+	}
+	if !adopt(&live.ObjectMeta, wanted.ObjectMeta) {
+		return nil
+	}
+	return &write{text: "Update Secret " + live.Name, run: func(ctx context.Context, c *kube.Client) error {
+		_, err := c.CoreV1().Secrets(live.Namespace).Update(ctx, live, updateOptions)
+		return err
+	}}
+}
+
+func serviceWrite(live, wanted *corev1.Service) *write {
+	stamp(&wanted.ObjectMeta, wanted.Spec)
+	if live == nil {
+		return &write{text: "Create Service " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
+			_, err := c.CoreV1().Services(wanted.Namespace).Create(ctx, wanted, createOptions)
+			return err
+		}}
+	}
+	live = live.DeepCopy()
+	if changed := adopt(&live.ObjectMeta, wanted.ObjectMeta); !changed && live.Spec.Type == wanted.Spec.Type && maps.Equal(live.Spec.Selector, wanted.Spec.Selector) {
+		return nil
+	}
+	// The API server carries node ports over by name, and drops them with the type.
+	live.Spec.Type, live.Spec.Selector, live.Spec.Ports = wanted.Spec.Type, wanted.Spec.Selector, wanted.Spec.Ports
+	return &write{text: "Update Service " + live.Name, run: func(ctx context.Context, c *kube.Client) error {
+		_, err := c.CoreV1().Services(live.Namespace).Update(ctx, live, updateOptions)
+		return err
+	}}
+}
+
+func setWrite(live, wanted *appsv1.StatefulSet, lastRestart string) *write {
+	stamp(&wanted.ObjectMeta, wanted.Spec.Template)
+	if live == nil {
+		// The pods of a StatefulSet that is made again would count as outdated without it.
+		if lastRestart != "" {
+			wanted.Spec.Template.Annotations[restartAnnotation] = lastRestart
+		}
+		return &write{text: "Create StatefulSet " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
+			_, err := c.AppsV1().StatefulSets(wanted.Namespace).Create(ctx, wanted, createOptions)
+			return err
+		}}
+	}
+	live = live.DeepCopy()
+	changed := adopt(&live.ObjectMeta, wanted.ObjectMeta) || live.Spec.Template.Spec.Containers[0].Image != wanted.Spec.Template.Spec.Containers[0].Image
+	if !changed && *live.Spec.Replicas == *wanted.Spec.Replicas && live.Spec.UpdateStrategy.Type == wanted.Spec.UpdateStrategy.Type {
+		return nil
+	}
+	// Annotations of others stay, such as that of `kubectl rollout restart`, which so rolls in the safe order.
+	annotations := live.Spec.Template.Annotations
+	live.Spec.Replicas, live.Spec.UpdateStrategy, live.Spec.Template = wanted.Spec.Replicas, wanted.Spec.UpdateStrategy, wanted.Spec.Template
+	for key, value := range annotations {
+		if key != revisionAnnotation {
+			live.Spec.Template.Annotations[key] = value
+		}
+	}
+	return &write{text: fmt.Sprintf("Update StatefulSet %s (%d pods)", live.Name, *live.Spec.Replicas), run: func(ctx context.Context, c *kube.Client) error {
+		_, err := c.AppsV1().StatefulSets(live.Namespace).Update(ctx, live, updateOptions)
+		return err
+	}}
+}

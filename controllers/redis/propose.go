@@ -1,0 +1,129 @@
+package redis
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ballast-ops/ballast/controllers/redis/mover"
+	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// gossipPatience is how long news may take to reach every node of a sound cluster.
+const gossipPatience = 3 * time.Second
+
+func (t *Target) spec(kind string, request state.Request, plan any) *runner.Spec {
+	return &runner.Spec{Kind: kind, System: state.SystemRedis, Request: request, TargetUID: t.uid, Workloads: t.lockNames(), Plan: plan}
+}
+
+// awaitGossip gives nodes that merely lag behind a moment to agree.
+func (t *Target) awaitGossip(ctx context.Context) {
+	if t.Cluster.Serving() == nil && t.Cluster.Still() == nil && t.Cluster.Agreed() != nil {
+		if cluster, _ := t.nodes.Await(ctx, gossipPatience, (*topology.Cluster).Settled); cluster != nil {
+			t.Cluster = cluster
+		}
+	}
+}
+
+// requireSound refuses a cluster that is failing or that something else is resharding.
+func (t *Target) requireSound(ctx context.Context, verb string) (err error) {
+	t.awaitGossip(ctx)
+	if err := t.Cluster.Still(); err != nil {
+		return fmt.Errorf("cannot %s %s: %w, so something else may be resharding it; if nothing is, run `ballast repair %s`", verb, t.Ref, err, t.Ref.Args())
+	}
+	if err = t.Cluster.Settled(); err == nil && len(t.Cluster.Missing()) > 0 {
+		err = fmt.Errorf("%s has failed", t.Cluster.Describe(t.Cluster.Missing()[0]))
+	}
+	if err != nil && len(t.Cluster.Misplaced()) > 0 {
+		// Waiting does not help once every pod has moved.
+		return fmt.Errorf("cannot %s %s: %w; run `ballast repair %s` first", verb, t.Ref, err, t.Ref.Args())
+	}
+	if err != nil {
+		return fmt.Errorf("cannot %s %s: %w; wait for it to recover, or see what `ballast repair %s` offers", verb, t.Ref, err, t.Ref.Args())
+	}
+	return nil
+}
+
+// joinHint names the pods that are outside a cluster, and the command that joins them.
+func joinHint(ref state.Ref, cluster *topology.Cluster) string {
+	if len(cluster.Outsiders) == 0 {
+		return ""
+	}
+	hint := "; not in the cluster, and so left out: " + state.Some(namesOf(cluster.Outsiders), 4)
+	if shards := len(cluster.Owners()); ref.Kind != state.KindPod && shards > 0 {
+		// As many shards as the pods make, at the present number of replicas.
+		hint += fmt.Sprintf(" (`ballast scale %s --shards %d` joins pods)", ref.Args(), max(shards, shards*len(cluster.Servers())/len(cluster.Members)))
+	}
+	return hint
+}
+
+func (t *Target) typedName() string {
+	return strings.TrimPrefix(strings.TrimPrefix(t.Name, "redis://"), "rediss://")
+}
+
+// describeMoves gives the table of moves, refuses those that would lose keys, and warns of what could hurt.
+func (t *Target) describeMoves(ctx context.Context, moves []mover.Move, method mover.Method, rules mover.Rules) (state.Plan, error) {
+	loads, err := rules.Vet(ctx, t.nodes, t.Cluster, moves)
+	if err != nil {
+		return state.Plan{}, err
+	}
+	plan := state.Plan{Table: [][]string{{"FROM", "TO", "SLOTS", "KEYS", "SIZE", "METHOD"}}}
+	for i, move := range moves {
+		source, target, load := t.Cluster.Member(move.From[0]), t.Cluster.Member(move.To[0]), loads[i]
+		used := mover.Classic
+		if method != mover.Classic && mover.CanBeAtomic(source, target) {
+			used = mover.Atomic
+		} else if method == mover.Atomic {
+			return plan, fmt.Errorf("atomic migration needs Redis 8.4 or Valkey 9 at both ends, but %s runs %s and %s runs %s; use --method auto",
+				source.Name, source.Info.Server(), target.Name, target.Info.Server())
+		}
+		plan.Table = append(plan.Table, []string{source.Name, target.Name, strconv.Itoa(move.Slots.Count()), strconv.FormatInt(load.Keys, 10), state.MemorySize(load.Bytes), string(used)})
+		plan.Warnings = append(plan.Warnings, bigKeyWarnings(source, load)...)
+	}
+	if len(moves) == 0 {
+		plan.Table = nil
+	}
+	gains := mover.Gains(moves, loads)
+	for _, m := range t.Cluster.Masters() {
+		if after := m.Info.UsedMemory + gains[m.ID]; gains[m.ID] > 0 && m.MemoryLimit > 0 && after > m.MemoryLimit*9/10 {
+			plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s is short of memory: it would use about %s of its %s.", m.Name, state.MemorySize(after), state.MemorySize(m.MemoryLimit)))
+		}
+	}
+	return plan, nil
+}
+
+// describeSafeguards says what a move does besides moving keys, and what the user has accepted.
+func (t *Target) describeSafeguards(plan *state.Plan, risks state.MoveRisks) {
+	masters := t.Cluster.Masters()
+	if len(masters) < len(t.Cluster.Members) {
+		plan.Steps = append(plan.Steps, "If a master of the move crashes, promote its replica at once.")
+	}
+	if slices.ContainsFunc(masters, (*topology.Member).SnapshotsOnly) {
+		plan.Steps = append(plan.Steps, "Have both ends take a snapshot afterwards, as they have no AOF.")
+	}
+	if bare := topology.Filter(masters, func(m *topology.Member) bool { return m.Persistence() == "none" }); len(bare) > 0 {
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("No persistence on %s: a master that restarts comes back empty.", state.Some(namesOf(bare), 3)))
+	}
+	if risks.AcceptFewerCopies {
+		plan.Warnings = append(plan.Warnings, "--accept-fewer-copies: moved keys may end on a single server, and are lost if it fails.")
+	}
+	if risks.AcceptEviction {
+		plan.Warnings = append(plan.Warnings, "--accept-eviction: a target that is full drops keys, old or moved.")
+	}
+}
+
+func bigKeyWarnings(source *topology.Member, load mover.Load) []string {
+	var warnings []string
+	for _, key := range load.Big {
+		warnings = append(warnings, fmt.Sprintf("Big key %.60q (%s) on %s: clients may stall while it moves.", key.Name, state.MemorySize(key.Bytes), source.Name))
+	}
+	if load.Unsearched {
+		warnings = append(warnings, fmt.Sprintf("%s may hold big keys: it uses more memory than a sample explains, and has too many keys to search.", source.Name))
+	}
+	return warnings
+}

@@ -1,0 +1,235 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ballast-ops/ballast/controllers/redis/admin"
+	"github.com/ballast-ops/ballast/controllers/redis/mover"
+	"github.com/ballast-ops/ballast/controllers/redis/operator"
+	"github.com/ballast-ops/ballast/controllers/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+type scalePlan struct {
+	Place    place `json:"place"`
+	Shards   int   `json:"shards"`
+	Replicas int   `json:"replicas"` // for each shard
+	state.MoveRisks
+	Takeover takeover `json:"takeover,omitzero"`
+	// UpdateStrategy is set when the pods restart for a shorter list of nodes, and is put back afterwards.
+	UpdateStrategy *appsv1.StatefulSetUpdateStrategy `json:"updateStrategy,omitempty"`
+}
+
+func (p scalePlan) pods() int { return p.Shards * (1 + p.Replicas) }
+
+func (p scalePlan) shape(set *appsv1.StatefulSet) admin.Shape {
+	return admin.Shape{
+		Shards: p.Shards, Replicas: p.Replicas, Even: true, Rules: admin.Rules{AllPods: true, OpenFor: stuckAfter},
+		Leaving: func(pod string) bool {
+			_, ordinal := pods.SplitOrdinal(pod)
+			return ordinal >= pods.FirstOrdinal(set)+p.pods()
+		},
+	}
+}
+
+func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (*system.Proposal, error) {
+	if err := admin.CheckShards(request.Shards); err != nil {
+		return nil, fmt.Errorf("cannot scale %s to %s: %w", request.Target, state.Count(request.Shards, "shard"), err)
+	}
+	if request.Target.Kind == state.KindRedis {
+		resource, err := s.resource(ctx, request.Target)
+		if err != nil {
+			return nil, err
+		}
+		return s.operator.ProposeSize(ctx, resource, request.Shards, request.MoveRisks)
+	}
+	set, err := s.env.Client.AppsV1().StatefulSets(request.Target.Namespace).Get(ctx, request.Target.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, kube.ReadError(err, request.Target, "ballast get redis")
+	}
+	if owner := metav1.GetControllerOf(set); owner != nil {
+		advice := "change its size there"
+		if owner.APIVersion == operator.APIVersion {
+			advice = fmt.Sprintf("run `ballast scale redis/%s -n %s --shards %d`", owner.Name, set.Namespace, request.Shards)
+		}
+		return nil, fmt.Errorf("cannot scale %s: %s %s owns it and would undo that; %s", request.Target, owner.Kind, owner.Name, advice)
+	}
+	target, err := s.openCluster(ctx, request.Target)
+	if err != nil {
+		return nil, err
+	}
+	defer target.Close()
+	earlier := s.interrupted(ctx, target)
+	stored, err := target.sizeUp(ctx, set, request.Shards, earlier)
+	if err != nil {
+		return nil, err
+	}
+	stored.MoveRisks, stored.Takeover = request.MoveRisks, target.takeOver(earlier)
+	if err := stored.planNodeList(set, earlier); err != nil {
+		return nil, fmt.Errorf("cannot scale %s: %w", target.Ref, err)
+	}
+	shape := stored.shape(set)
+	decision := admin.Reshape(target.Cluster, shape)
+	if pods.Count(set) == stored.pods() && decision.Idle() && len(decision.Left) == 0 && earlier == nil {
+		return system.Nothing(fmt.Sprintf("%s already has %d even shards", target.Name, request.Shards)), nil
+	}
+	if outsiders := topology.Filter(target.Cluster.Outsiders, func(m *topology.Member) bool { return m.Info.Keys > 0 }); len(outsiders) > 0 {
+		return nil, fmt.Errorf("cannot scale %s: %s is outside the cluster but holds %d keys; if they are not needed, empty it with FLUSHALL and CLUSTER RESET", target.Ref, outsiders[0].Name, outsiders[0].Info.Keys)
+	}
+	needs := []kube.Right{{Verb: "patch", Group: "apps", Resource: "statefulsets"}}
+	if stored.UpdateStrategy != nil {
+		needs = append(needs, kube.Right{Verb: "delete", Resource: "pods"})
+	}
+	if err := s.env.Client.Require(ctx, set.Namespace, needs...); err != nil {
+		return nil, err
+	}
+	plan, err := target.describeScale(ctx, stored, set)
+	if err != nil {
+		return nil, fmt.Errorf("cannot scale %s: %w", target.Ref, err)
+	}
+	target.describeSafeguards(&plan, request.MoveRisks)
+	target.describeTakeover(&plan, earlier)
+	if policy := set.Spec.PersistentVolumeClaimRetentionPolicy; stored.pods() < pods.Count(set) && policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType {
+		plan.Warnings = append(plan.Warnings, "The StatefulSet's own retention policy deletes the claims of the removed pods, which are empty by then.")
+	}
+	if set.Labels[kube.ManagedByLabel] == "Helm" {
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("Helm installed it: set the chart's node count to %d too, or the next upgrade undoes this.", stored.pods()))
+	}
+	spec := target.spec(kindScale, request, stored)
+	if earlier != nil {
+		spec.Supersedes = []string{kindScale}
+	}
+	return &system.Proposal{Plan: plan, Operation: spec}, nil
+}
+
+// sizeUp refuses what cannot be scaled, and works out how many replicas each shard keeps.
+func (t *Target) sizeUp(ctx context.Context, set *appsv1.StatefulSet, shards int, earlier *runner.Journal) (scalePlan, error) {
+	plan := scalePlan{Place: t.place, Shards: shards}
+	switch owners := t.Cluster.Owners(); {
+	case t.installation.Operator != "":
+		return plan, fmt.Errorf("cannot scale %s: the %s operator runs it and would undo that; change its size there", t.Ref, t.installation.Operator)
+	case len(t.place.Workloads) > 1:
+		return plan, fmt.Errorf("cannot scale %s: the cluster spans %s; add pods to those, then run `ballast repair` and `ballast rebalance`", t.Ref, strings.Join(t.place.Workloads, ", "))
+	case len(owners) == 0 && len(t.Cluster.Missing()) == 0:
+		plan.Replicas = max(0, pods.Count(set)/shards-1)
+		return plan, nil
+	default:
+		for _, owner := range owners {
+			plan.Replicas += len(t.Cluster.ReplicasOf(owner.ID))
+		}
+		// The mean, rounded, so that one lost or surplus replica changes nothing.
+		plan.Replicas = (2*plan.Replicas + len(owners)) / (2 * max(1, len(owners)))
+		return plan, t.requireSoundAfter(ctx, earlier, kindScale)
+	}
+}
+
+func (t *Target) describeScale(ctx context.Context, stored scalePlan, set *appsv1.StatefulSet) (plan state.Plan, err error) {
+	shape, podsNow, podsThen := stored.shape(set), pods.Count(set), stored.pods()
+	shards := len(t.Cluster.Owners())
+	kept := admin.Survivors(t.Cluster, shape)
+	if shards >= shape.Shards {
+		if plan, err = t.describeMoves(ctx, admin.MovesTo(t.Cluster, kept), mover.Auto, shape.MoveRules(t.Cluster, stored.MoveRisks)); err != nil {
+			return plan, err
+		}
+	}
+	step := func(format string, args ...any) { plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...)) }
+	plan.Title = fmt.Sprintf("Scale %s from %d to %d shards, each with %s", t.Name, shards, shape.Shards, state.Count(shape.Replicas, "replica"))
+	if podsThen > podsNow {
+		admin.GuardLeap(&plan, t.Name, shards, shape.Shards)
+		step("Grow from %d to %d pods, and wait for them.", podsNow, podsThen)
+	}
+	switch moved := topology.SlotCount * (shape.Shards - shards) / shape.Shards; {
+	case shards == 0:
+		step("Form a cluster of the empty pods, and share the slots among %d masters.", shape.Shards)
+	case shards < shape.Shards:
+		step("Join the empty pods as masters and their replicas, on different hosts where possible.")
+		step("Move about %d slots and %s keys to the new masters.", moved, state.KeyCount(t.Cluster.Keys()*int64(moved)/topology.SlotCount))
+	case shards > shape.Shards:
+		plan.TypedName = t.Name
+		for _, master := range kept {
+			if shape.Leaving(master.Name) {
+				step("Hand %s over to a replica in a pod that stays.", master.Name)
+			}
+		}
+		step("Drain %s.", topology.Names(topology.Filter(t.Cluster.Owners(), func(m *topology.Member) bool { return !slices.Contains(kept, m) })))
+	default:
+		step("Even out the slots and the replicas.")
+	}
+	if podsThen < podsNow {
+		plan.TypedName = t.Name
+		step("Wait until every master that stays has its replicas in sync, in pods that stay.")
+		step("Take %s out of the cluster.", topology.Names(topology.Filter(t.Cluster.Servers(), func(m *topology.Member) bool { return shape.Leaving(m.Name) })))
+		if stored.UpdateStrategy != nil {
+			step("Shorten the list of nodes in the pod template, as a pod cannot start while it names one that is gone.")
+			step("Restart the pods that stay, one at a time: replicas first, and each master after a switchover.")
+		}
+		step("Shrink from %d to %d pods. ballast deletes no claim.", podsNow, podsThen)
+	}
+	return plan, nil
+}
+
+func (s *System) runScale(ctx context.Context, run *runner.Run, plan scalePlan) (state.Outcome, error) {
+	journal := run.Journal()
+	return s.operate(ctx, run, plan.Place, plan.Takeover.Record, func(ctx context.Context, session *job) (string, error) {
+		session.MoveRisks = plan.MoveRisks
+		set, err := s.env.Client.AppsV1().StatefulSets(journal.Target.Namespace).Get(ctx, journal.Target.Name, metav1.GetOptions{})
+		if err != nil {
+			return "", err
+		}
+		if set.UID != journal.TargetUID {
+			return "", &mover.Refusal{Reason: journal.Target.String() + " has been replaced since this was planned; plan again"}
+		}
+		resize := func() error {
+			if err := session.Fence(); err != nil {
+				return err
+			}
+			return pods.SetCount(ctx, s.env.Client, set, plan.pods())
+		}
+		if pods.Count(set) < plan.pods() && !run.CancelAsked() {
+			if err := resize(); err != nil {
+				return "", err
+			}
+		}
+		shape := plan.shape(set)
+		var leaving []*topology.Member
+		decision, err := session.Converge(ctx, func(cluster *topology.Cluster) admin.Decision {
+			if len(cluster.Servers()) < plan.pods() {
+				return admin.Decision{Wait: errors.New("the new pods do not exist yet")}
+			}
+			leaving = topology.Filter(cluster.Outsiders, func(m *topology.Member) bool { return shape.Leaving(m.Name) })
+			return admin.Reshape(cluster, shape)
+		})
+		if err != nil {
+			return "", err
+		}
+		if len(decision.Left) > 0 {
+			return "", errors.New(decision.Left[0])
+		}
+		if pods.Count(set) > plan.pods() {
+			if err := session.Seal(ctx, leaving); err != nil {
+				return "", err
+			}
+			if err := s.shortenNodeList(ctx, session, plan, set); err != nil {
+				return "", err
+			}
+			if err := resize(); err != nil {
+				return "", err
+			}
+		}
+		if err := s.restoreUpdateStrategy(ctx, plan, set); err != nil {
+			return "", err
+		}
+		return fmt.Sprintf("%d even shards in %d pods; every node agrees", plan.Shards, plan.pods()), nil
+	})
+}

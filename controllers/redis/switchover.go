@@ -1,0 +1,169 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ballast-ops/ballast/controllers/redis/admin"
+	"github.com/ballast-ops/ballast/controllers/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+type switchoverPlan struct {
+	Place place `json:"place"`
+	// Pods are to hold no master afterwards.
+	Pods []string `json:"pods"`
+}
+
+func (p switchoverPlan) decide(cluster *topology.Cluster) (d admin.Decision) {
+	vacates := func(m *topology.Member) bool { return slices.Contains(p.Pods, m.Name) }
+	// Redis replicas do not know of open slots, so a failover would split their keys.
+	if d.Wait = cluster.Settled(); d.Wait != nil {
+		return d
+	}
+	for _, master := range topology.Filter(cluster.Owners(), vacates) {
+		replica, err := admin.Successor(cluster, master, func(m *topology.Member) bool { return !vacates(m) })
+		if err != nil {
+			return admin.Decision{Wait: err}
+		}
+		d.Steps = append(d.Steps, admin.SwitchOver(master, replica))
+	}
+	return d
+}
+
+func (s *System) proposeSwitchover(ctx context.Context, request state.SwitchoverRequest) (*system.Proposal, error) {
+	if request.Target.Kind == state.KindNode {
+		return s.proposeVacate(ctx, request.Target.Name)
+	}
+	target, err := s.openCluster(ctx, request.Target)
+	if err != nil {
+		return nil, err
+	}
+	defer target.Close()
+	switch m := target.Cluster.Named(request.Target.Name); {
+	case m == nil:
+		return nil, fmt.Errorf("%s %w", request.Target, pods.ErrNoRedis)
+	case m.Err != nil:
+		return nil, fmt.Errorf("cannot switch over from %s: %w", m.Name, m.Err)
+	case len(m.Slots) == 0:
+		return system.Nothing(m.Name + " serves no slot, so there is nothing to hand over"), nil
+	}
+	return target.proposeHandOver(ctx, request, []string{request.Target.Name})
+}
+
+func (t *Target) proposeHandOver(ctx context.Context, request state.Request, vacated []string) (*system.Proposal, error) {
+	stored := switchoverPlan{t.place, vacated}
+	t.awaitGossip(ctx)
+	stays := func(m *topology.Member) bool { return !slices.Contains(vacated, m.Name) }
+	for _, master := range t.Cluster.Owners() {
+		if replicas := t.Cluster.ReplicasOf(master.ID); !stays(master) && len(replicas) > 0 && !slices.ContainsFunc(replicas, stays) {
+			return nil, fmt.Errorf("cannot switch over in %s: %s shares its node with its replica %s; move that replica's pod to another node first", t.Name, master.Name, topology.Names(replicas))
+		}
+	}
+	decision := stored.decide(t.Cluster)
+	if decision.Wait != nil {
+		return nil, fmt.Errorf("cannot switch over in %s: %w; `ballast get redis -o wide` shows its state, and `ballast repair %s` what can be fixed", t.Name, decision.Wait, t.Ref.Args())
+	}
+	plan := state.Plan{Title: "Switch over in " + t.Name}
+	for _, step := range decision.Steps {
+		plan.Steps = append(plan.Steps, step.Text+".")
+	}
+	plan.Steps = append(plan.Steps, "Writes to a shard wait while its replica catches up, and none is lost. No pod restarts.")
+	return &system.Proposal{Plan: plan, Operation: t.spec(kindSwitchover, request, stored)}, nil
+}
+
+// proposeVacate plans one operation for each cluster that has a master on a Kubernetes node.
+func (s *System) proposeVacate(ctx context.Context, node string) (*system.Proposal, error) {
+	informer := s.env.Cache.Pods()
+	if err := informer.WaitSynced(ctx); err != nil {
+		return nil, err
+	}
+	here := slices.DeleteFunc(informer.List(""), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != node })
+	if len(here) == 0 {
+		return nil, fmt.Errorf("no pod of the chosen namespaces runs on node %q: check the name, and pass -A for all namespaces", node)
+	}
+	slices.SortFunc(here, func(a, b *corev1.Pod) int { return state.CompareNames(a.Namespace+"/"+a.Name, b.Namespace+"/"+b.Name) })
+	var proposals []*system.Proposal
+	var warnings []string
+	for _, unread := range s.env.Store.Status().Doubts("pods") {
+		warnings = append(warnings, fmt.Sprintf("Masters that could not be listed stay on %s: %s.", node, unread))
+	}
+	seen := map[state.Name]bool{}
+	for _, pod := range here {
+		if pods.Server(pod) == nil || seen[state.Name{Namespace: pod.Namespace, Name: pods.Workload(pod)}] {
+			continue
+		}
+		target, err := s.Open(ctx, state.Ref{Kind: state.KindPod, Namespace: pod.Namespace, Name: pod.Name})
+		if errors.Is(err, pods.ErrNoRedis) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		for _, workload := range target.place.Workloads {
+			seen[state.Name{Namespace: pod.Namespace, Name: workload}] = true
+		}
+		proposal, warning, err := s.vacate(ctx, target, node)
+		if target.Close(); err != nil {
+			return nil, err
+		}
+		if proposal != nil {
+			proposals = append(proposals, proposal)
+		}
+		if warning != "" {
+			warnings = append(warnings, warning)
+		}
+	}
+	if len(proposals) == 0 && len(warnings) > 0 {
+		return nil, errors.New(warnings[0])
+	}
+	if len(proposals) == 0 {
+		return system.Nothing("no Redis Cluster master of the chosen namespaces runs on node " + node), nil
+	}
+	merged := system.Merge("Move every Redis master off node "+node, proposals...)
+	merged.Plan.Warnings = append(merged.Plan.Warnings, warnings...)
+	return merged, nil
+}
+
+func (s *System) vacate(ctx context.Context, target *Target, node string) (_ *system.Proposal, warning string, _ error) {
+	here := topology.Filter(target.Cluster.Servers(), func(m *topology.Member) bool { return m.Host == node })
+	masters := topology.Filter(here, func(m *topology.Member) bool { return len(m.Slots) > 0 })
+	for _, m := range here {
+		if unreached(m) {
+			return nil, "", fmt.Errorf("cannot tell whether %s is a master: %w", m.Name, m.Err)
+		}
+		if m.ID == "" && m.IsMaster() {
+			warning = m.Name + " is a primary outside a Redis Cluster, which ballast does not switch over."
+		}
+	}
+	if len(masters) == 0 {
+		return nil, warning, nil
+	}
+	target.Ref.Name = masters[0].Name
+	proposal, err := target.proposeHandOver(ctx, state.SwitchoverRequest{Target: target.Ref}, namesOf(here))
+	if err != nil {
+		return nil, "", err
+	}
+	spec := *proposal.Operation
+	spec.TargetUID, proposal.Operation = "", nil
+	proposal.Do = func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+		return s.env.Operations.Start(ctx, spec, report)
+	}
+	return proposal, warning, s.env.Operations.Check(ctx, spec)
+}
+
+func (s *System) runSwitchover(ctx context.Context, run *runner.Run, plan switchoverPlan) (state.Outcome, error) {
+	return s.operate(ctx, run, plan.Place, nil, func(ctx context.Context, session *job) (string, error) {
+		session.Patience = repairPatience
+		if _, err := session.Converge(ctx, plan.decide); err != nil {
+			return "", final(err)
+		}
+		return "no master is left in " + state.Some(plan.Pods, 4), nil
+	})
+}

@@ -1,0 +1,154 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	goredis "github.com/redis/go-redis/v9"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast-ops/ballast/controllers/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// place says, in a journal, where a cluster's nodes are.
+type place struct {
+	// Workloads are in the journal's namespace.
+	Workloads []string `json:"workloads,omitempty"`
+	// Addresses and Login are for a target given by address.
+	Addresses []string         `json:"addresses,omitempty"`
+	Login     state.RedisLogin `json:"login,omitzero"`
+}
+
+// Target is an open way to one Redis.
+type Target struct {
+	Ref state.Ref
+	// Name is what the Redis view calls it.
+	Name string
+	// Cluster is the topology when the target was opened.
+	Cluster *topology.Cluster
+
+	installation pods.Installation
+	place        place
+	uid          types.UID
+	nodes        *pool.Pool
+}
+
+// Survey reads the topology afresh.
+func (t *Target) Survey(ctx context.Context) (*topology.Cluster, error) { return t.nodes.Survey(ctx) }
+
+// Client returns a plain client for a member of one of the target's surveys.
+func (t *Target) Client(m *topology.Member) *goredis.Client { return t.nodes.Client(m) }
+
+// Close ends its connections.
+func (t *Target) Close() { t.nodes.Close() }
+
+// lockNames are the same by whichever name or address the cluster was reached.
+func (t *Target) lockNames() []string {
+	if t.Ref.Kind != state.KindAddress {
+		return t.place.Workloads
+	}
+	var ids []string
+	for _, m := range t.Cluster.Members {
+		ids = append(ids, m.ID)
+	}
+	return ids
+}
+
+// Open finds the Redis that a StatefulSet, pod, Redis resource or address is part of.
+func (s *System) Open(ctx context.Context, ref state.Ref) (*Target, error) {
+	if ref.Kind == state.KindAddress {
+		return s.openAddress(ctx, ref)
+	}
+	all, err := s.finder.Pods(ctx, ref.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	workload, uid, err := s.workloadOf(ctx, ref, all)
+	if err != nil {
+		return nil, err
+	}
+	family, nodes, err := s.finder.Family(ctx, ref.Namespace, workload)
+	if errors.Is(err, pods.ErrNoRedis) {
+		return nil, fmt.Errorf("%s %w; `ballast get redis` lists those that do", ref, err)
+	} else if err != nil {
+		return nil, err
+	}
+	return &Target{
+		Ref: ref, Name: family.Name, Cluster: topology.Assemble(family.Servers),
+		installation: family.Installation, place: place{Workloads: family.Workloads}, uid: uid, nodes: nodes,
+	}, nil
+}
+
+func (s *System) workloadOf(ctx context.Context, ref state.Ref, all []*corev1.Pod) (string, types.UID, error) {
+	const hint = "ballast get redis"
+	switch ref.Kind {
+	case state.KindStatefulSet:
+		set, err := s.env.Client.AppsV1().StatefulSets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		if err != nil {
+			return "", "", kube.ReadError(err, ref, hint)
+		}
+		return set.Name, set.UID, nil
+	case state.KindPod:
+		pod, err := s.env.Client.CoreV1().Pods(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		if err != nil {
+			return "", "", kube.ReadError(err, ref, hint)
+		}
+		return pods.Workload(pod), pod.UID, nil
+	}
+	if workload := pods.WorkloadCalled(all, ref.Name); workload != "" {
+		return workload, "", nil
+	}
+	return "", "", state.Refuse("%s has no pods in namespace %q: check the name and -n; `%s` lists what is there", ref, ref.Namespace, hint)
+}
+
+func (s *System) configOf(ref state.Ref, at place) (pool.Config, error) {
+	if ref.Kind == state.KindAddress {
+		return s.addressConfig(ref, at)
+	}
+	if s.finder == nil || len(at.Workloads) == 0 {
+		return pool.Config{}, fmt.Errorf("cannot reach %s: there is no Kubernetes context, or its journal names no workload", ref)
+	}
+	return s.finder.Config(ref.Namespace, at.Workloads...), nil
+}
+
+// openCluster opens a target that is to be changed: a Redis Cluster that no other ballast holds.
+func (s *System) openCluster(ctx context.Context, ref state.Ref) (*Target, error) {
+	target, err := s.Open(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	if len(target.Cluster.Members) == 0 {
+		err = fmt.Errorf("%w%s", target.Cluster.Serving(), loginHint(target))
+	} else {
+		err = target.nodes.Unlocked(ctx, target.Cluster)
+	}
+	if err != nil {
+		target.Close()
+		return nil, fmt.Errorf("cannot change %s: %w", ref, err)
+	}
+	return target, nil
+}
+
+func loginHint(target *Target) string {
+	switch silent := target.Cluster.Silent; {
+	case len(silent) == 0:
+		return ""
+	case target.Ref.Kind == state.KindAddress && errors.Is(silent[0].Err, pool.ErrAuth):
+		return "; set REDISCLI_AUTH, and --redis-user for an ACL user"
+	case target.Ref.Kind == state.KindAddress && strings.HasPrefix(target.Ref.Name, "rediss:"):
+		return "; check the address, --cacert and --sni, and give --cert and --key if it wants a client certificate"
+	case target.Ref.Kind == state.KindAddress:
+		return "; check the address, and write rediss:// if it uses TLS"
+	case errors.Is(silent[0].Err, pool.ErrAuth):
+		return "; name a Secret with the password in the pod annotation " + pods.LoginAnnotation
+	}
+	return ""
+}

@@ -1,0 +1,233 @@
+package redis
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/ballast-ops/ballast/controllers/redis/operator"
+	"github.com/ballast-ops/ballast/controllers/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+// namespaceWatch is touched only by its namespace's pass, but for what its lock guards.
+type namespaceWatch struct {
+	nodes    *pool.Pool
+	surveyed time.Time
+	// recalled is true once the mirror has been asked.
+	recalled bool
+	// servers and mirrored are guarded by System.mu.
+	servers  int
+	mirrored bool
+}
+
+const (
+	// minPause keeps a storm of pod changes from becoming a storm of surveys.
+	minPause = 200 * time.Millisecond
+	// serversPerPause is how many servers are asked at the full rate; more slow it down.
+	serversPerPause = 60
+)
+
+// Watch publishes the rows, and starts the reconcilers that the policy allows.
+func (s *System) Watch() {
+	if s.finder == nil {
+		return
+	}
+	// With no screen and no metrics nobody looks, and the reconcilers ask for themselves.
+	if s.env.Settings.Process != state.Headless || s.env.Settings.Listen != "" {
+		s.watchRows()
+	}
+	if s.env.Settings.Process >= state.Console {
+		s.operator.Watch()
+	}
+}
+
+func (s *System) watchRows() {
+	rows := worker.NewQueue(s.env.Workers, "redis rows", 4, s.publish)
+	s.mu.Lock()
+	s.rows = rows
+	s.mu.Unlock()
+	s.env.Cache.Pods().OnChange(func(before, after *corev1.Pod) {
+		if pod := cmp.Or(after, before); pods.Server(pod) != nil {
+			rows.Add(pod.Namespace)
+		}
+	})
+	s.env.Cache.StatefulSets().OnChange(func(before, after *appsv1.StatefulSet) {
+		if set := cmp.Or(after, before); pods.RunsServers(set) {
+			rows.Add(set.Namespace)
+		}
+	})
+	s.env.Cache.Pods().OnState(s.refreshAll)
+	s.operator.Resources().OnChange(func(before, after *unstructured.Unstructured) { rows.Add(cmp.Or(after, before).GetNamespace()) })
+	s.env.Store.Operations.OnChange(func(before, after *state.Operation) {
+		if after != nil && after.Namespace != "" && doing[after.Kind] != "" && (before == nil || before.State != after.State) {
+			rows.Add(after.Namespace)
+		}
+	})
+	s.env.Workers.Go("redis connections", func(ctx context.Context) {
+		<-ctx.Done()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, watch := range s.watched {
+			watch.nodes.Close()
+		}
+	})
+}
+
+// Look says which view is open. Redis is asked often only while a view shows it.
+func (s *System) Look(view state.View) {
+	s.mu.Lock()
+	changed := s.view != view
+	s.view = view
+	s.mu.Unlock()
+	if changed {
+		s.refreshAll()
+	}
+}
+
+func (s *System) refreshAll() {
+	s.mu.Lock()
+	namespaces := slices.Collect(maps.Keys(s.watched))
+	s.mu.Unlock()
+	for _, namespace := range namespaces {
+		s.refresh(namespace)
+	}
+}
+
+func (s *System) refresh(namespace string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.rows != nil && namespace != "" {
+		s.rows.Add(namespace)
+	}
+}
+
+func (s *System) pause(rows []state.RedisCluster) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	pause := 30 * time.Second // for the count of problems in the header
+	busy := slices.ContainsFunc(rows, func(row state.RedisCluster) bool { return row.Busy })
+	switch s.view {
+	case state.ViewRedis, "":
+		if pause = time.Second; busy {
+			pause = minPause
+		}
+	case state.ViewOverview, state.ViewRoles, state.ViewChaos, state.ViewTimeline:
+		pause = 2 * time.Second // These show roles, or their changes.
+	case state.ViewNone:
+		if busy {
+			pause = time.Second // for the progress in the metrics
+		}
+	}
+	servers := 0
+	for _, watch := range s.watched {
+		servers += watch.servers
+	}
+	return pause * time.Duration(1+servers/serversPerPause)
+}
+
+func (s *System) watchOf(namespace string) *namespaceWatch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.watched[namespace] == nil {
+		s.watched[namespace] = &namespaceWatch{nodes: pool.New(s.finder.Config(namespace))}
+	}
+	return s.watched[namespace]
+}
+
+// publish surveys a namespace. While that cannot be done the last rows stay, and the header says how old they are.
+func (s *System) publish(ctx context.Context, namespace string) (time.Duration, error) {
+	watch := s.watchOf(namespace)
+	if wait := minPause - time.Since(watch.surveyed); wait > 0 {
+		return wait, nil
+	}
+	if s.env.Cache.Pods().Mirrored() {
+		return s.recall(ctx, namespace, watch), nil
+	}
+	all, err := s.finder.Pods(ctx, namespace)
+	if s.env.Cache.Pods().State(namespace) == state.Forbidden {
+		s.show(namespace, watch, 0, nil)
+		return 0, nil
+	}
+	if err != nil || s.env.Client.Link.State().State == state.Offline {
+		return s.recall(ctx, namespace, watch), nil
+	}
+	servers, err := watch.nodes.Servers(ctx)
+	if watch.surveyed = time.Now(); err != nil || s.cutOff(ctx, servers) {
+		return s.recall(ctx, namespace, watch), nil
+	}
+	watch.nodes.Prune(servers)
+	var rows []state.RedisCluster
+	for _, family := range pods.Families(all, servers) {
+		row := rowOf(namespace, family, s.targetOf(namespace, family))
+		s.markWork(ctx, &row)
+		rows = append(rows, row)
+	}
+	rows = s.addFailedResources(namespace, rows)
+	s.show(namespace, watch, len(servers), rows)
+	if len(rows) == 0 {
+		return 0, nil
+	}
+	return s.pause(rows), nil
+}
+
+// addFailedResources shows what a Redis resource has left unfinished, has lost or has failed at, also when it has no pod.
+func (s *System) addFailedResources(namespace string, rows []state.RedisCluster) []state.RedisCluster {
+	for _, resource := range s.operator.Resources().List(namespace) {
+		why, refused := operator.Trouble(resource)
+		loss := operator.Loss(resource)
+		why = cmp.Or(why, loss.Message)
+		target := state.Ref{Kind: state.KindRedis, Namespace: namespace, Name: resource.GetName()}
+		i := slices.IndexFunc(rows, func(row state.RedisCluster) bool { return row.Target == target })
+		if i >= 0 && !rows[i].Busy {
+			rows[i].Unfinished = operator.Unfinished(resource)
+		}
+		if why == "" {
+			continue
+		}
+		if i < 0 {
+			i, rows = len(rows), append(rows, state.RedisCluster{
+				ID: string(resource.GetUID()), Namespace: namespace, Name: target.Name, Target: target, Nodes: []state.RedisNode{},
+			})
+		}
+		rows[i].Loss = loss
+		if row := &rows[i]; row.State == "" || row.State == state.RedisOK {
+			if row.State, row.Reason, row.Troubled = state.RedisDegraded, state.Clean(why), true; refused {
+				row.State = state.RedisRefused
+			}
+		}
+	}
+	return rows
+}
+
+// cutOff reports whether servers are silent because the link is, which says nothing about them.
+func (s *System) cutOff(ctx context.Context, servers []*topology.Member) bool {
+	if s.finder.Direct() || s.finder.Off() || !slices.ContainsFunc(servers, unreached) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	return s.env.Client.Discovery().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error() != nil
+}
+
+// targetOf chooses the name by which commands reach a family.
+func (s *System) targetOf(namespace string, family pods.Family) state.Ref {
+	if _, found := s.operator.Resources().Get(namespace, family.Name); family.Resource || found && family.Workloads[0] != family.Name {
+		return state.Ref{Kind: state.KindRedis, Namespace: namespace, Name: family.Name}
+	}
+	for _, workload := range family.Workloads {
+		if _, found := s.env.Cache.StatefulSets().Get(namespace, workload); found {
+			return state.Ref{Kind: state.KindStatefulSet, Namespace: namespace, Name: workload}
+		}
+	}
+	return state.Ref{Kind: state.KindPod, Namespace: namespace, Name: family.Servers[0].Name}
+}

@@ -1,0 +1,156 @@
+package runner
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+const (
+	journalPrefix    = "ballast-"
+	cancelAnnotation = "ballast.ops/cancelled-by"
+)
+
+// Rights are what any operation needs in its namespace.
+func Rights() []kube.Right {
+	return []kube.Right{
+		{Verb: "list", Resource: "configmaps"}, {Verb: "get", Resource: "configmaps"},
+		{Verb: "create", Resource: "configmaps"}, {Verb: "patch", Resource: "configmaps"},
+		{Verb: "get", Group: "coordination.k8s.io", Resource: "leases"},
+		{Verb: "create", Group: "coordination.k8s.io", Resource: "leases"},
+		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases"},
+	}
+}
+
+// clusterShelf keeps each journal in a ConfigMap beside its target, and locks with Leases.
+type clusterShelf struct {
+	client *kube.Client
+	locker *kube.Locker
+}
+
+func lockName(workload string) string {
+	if len(workload) > 200 {
+		workload = fmt.Sprintf("%x", sha256.Sum256([]byte(workload)))
+	}
+	return "ballast-lock-" + workload
+}
+
+func journalName(stored *corev1.ConfigMap) state.Name {
+	return state.Name{Namespace: stored.Namespace, Name: strings.TrimPrefix(stored.Name, journalPrefix)}
+}
+
+func fromConfigMap(stored *corev1.ConfigMap) (*Journal, error) {
+	journal, err := decodeJournal(journalName(stored), []byte(stored.Data[state.JournalKey]))
+	if err == nil {
+		journal.uid, journal.cancelledBy = stored.UID, state.Clean(stored.Annotations[cancelAnnotation])
+		journal.resourceVersion = stored.ResourceVersion
+	}
+	return journal, err
+}
+
+func (s clusterShelf) list(ctx context.Context, namespace string) ([]*Journal, error) {
+	stored, err := s.client.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: state.JournalLabel})
+	if err != nil {
+		return nil, err
+	}
+	var journals []*Journal
+	for i := range stored.Items {
+		if journal := listed(fromConfigMap(&stored.Items[i])); journal != nil {
+			journals = append(journals, journal)
+		}
+	}
+	return journals, nil
+}
+
+func (s clusterShelf) get(ctx context.Context, name state.Name) (*Journal, error) {
+	stored, err := s.client.CoreV1().ConfigMaps(name.Namespace).Get(ctx, journalPrefix+name.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, errNoJournal
+	} else if err != nil {
+		return nil, err
+	}
+	return fromConfigMap(stored)
+}
+
+func (s clusterShelf) create(ctx context.Context, journal *Journal) error {
+	text, err := json.Marshal(journal)
+	if err != nil {
+		return err
+	}
+	maps, name := s.client.CoreV1().ConfigMaps(journal.Name.Namespace), journalPrefix+journal.Name.Name
+	stored, err := maps.Create(ctx, &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{state.JournalLabel: journal.Kind, kube.ManagedByLabel: kube.FieldManager}},
+		Data:       map[string]string{state.JournalKey: string(text)},
+	}, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) { // an earlier try arrived, and its reply did not
+		stored, err = maps.Get(ctx, name, metav1.GetOptions{})
+	}
+	if err == nil {
+		journal.uid, journal.resourceVersion = stored.UID, stored.ResourceVersion
+	}
+	return err
+}
+
+type configMapPatch struct {
+	Metadata struct {
+		ResourceVersion string            `json:"resourceVersion,omitempty"`
+		Annotations     map[string]string `json:"annotations,omitempty"`
+	} `json:"metadata"`
+	Data map[string]string `json:"data,omitempty"`
+}
+
+func (s clusterShelf) patch(ctx context.Context, name state.Name, patch configMapPatch) (*corev1.ConfigMap, error) {
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := s.client.CoreV1().ConfigMaps(name.Namespace).Patch(ctx, journalPrefix+name.Name, types.MergePatchType, body, metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, errNoJournal
+	}
+	return stored, err
+}
+
+func (s clusterShelf) save(ctx context.Context, journal *Journal) (string, error) {
+	text, err := json.Marshal(journal)
+	if err != nil {
+		return "", err
+	}
+	patch := configMapPatch{Data: map[string]string{state.JournalKey: string(text)}}
+	patch.Metadata.ResourceVersion = journal.resourceVersion
+	stored, err := s.patch(ctx, journal.Name, patch)
+	if err != nil {
+		return "", err
+	}
+	journal.resourceVersion = stored.ResourceVersion
+	return state.Clean(stored.Annotations[cancelAnnotation]), nil
+}
+
+func (s clusterShelf) askToCancel(ctx context.Context, name state.Name) error {
+	var patch configMapPatch
+	patch.Metadata.Annotations = map[string]string{cancelAnnotation: kube.Person()}
+	_, err := s.patch(ctx, name, patch)
+	return err
+}
+
+func (s clusterShelf) remove(ctx context.Context, name state.Name) error {
+	return s.client.CoreV1().ConfigMaps(name.Namespace).Delete(ctx, journalPrefix+name.Name, metav1.DeleteOptions{})
+}
+
+func (s clusterShelf) lock(ctx context.Context, workload state.Name, purpose string, waiting func(*kube.HeldError)) (heldLock, error) {
+	workload.Name = lockName(workload.Name)
+	if waiting == nil {
+		return s.locker.Try(ctx, workload, purpose)
+	}
+	return s.locker.Acquire(ctx, workload, purpose, waiting)
+}

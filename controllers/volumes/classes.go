@@ -1,0 +1,167 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+// classEvery is how often a storage class is read again. They are cluster-wide, and a watch
+// would mark every row as in doubt for someone with rights in one namespace.
+const classEvery = time.Minute
+
+// classes holds the storage classes that could be read; nil marks one that does not exist.
+type classes map[string]*storagev1.StorageClass
+
+// whyFixed says why a claim cannot grow. Where its class may not be read, only trying tells.
+func (known classes) whyFixed(c *claim) string {
+	name := namedClass(c)
+	class, read := known[name]
+	switch {
+	case name == "":
+		return "it has no storage class"
+	case read && class == nil:
+		return fmt.Sprintf("its class %s does not exist", name)
+	case read && !*cmp.Or(class.AllowVolumeExpansion, new(bool)):
+		return fmt.Sprintf("class %s does not allow expansion", name)
+	}
+	return ""
+}
+
+// obstacle says why a bound claim cannot reach a goal.
+func (known classes) obstacle(c *claim, g goal) string {
+	switch {
+	case c.DeletionTimestamp != nil:
+		return "it is being deleted"
+	case g.shrinks(c) && driverRefuses(c):
+		return fmt.Sprintf("its request can only be lowered to a size above the %s that it has", capacityOf(c))
+	case g.shrinks(c):
+		return fmt.Sprintf("it is %s already, and a volume cannot shrink to %s", requestOf(c), &g.Size)
+	case g.raises(c) && known.whyFixed(c) != "":
+		return "it cannot grow: " + known.whyFixed(c)
+	case g.changesClass(c):
+		return known.classObstacle(effectiveClass(c), g.Class)
+	}
+	return ""
+}
+
+func (known classes) classObstacle(from, to string) string {
+	if from == "" {
+		return "it has no storage class to change from"
+	}
+	for _, name := range []string{to, from} {
+		if class, read := known[name]; !read {
+			return fmt.Sprintf("class %s may not be read, and a class change needs its parameters", name)
+		} else if class == nil {
+			return fmt.Sprintf("class %s does not exist", name)
+		}
+	}
+	switch provisioner := known[to].Provisioner; {
+	case known[from].Provisioner != provisioner:
+		return fmt.Sprintf("class %s is served by %s and %s by %s, so the data would have to be copied", from, known[from].Provisioner, to, provisioner)
+	case !hasModifier(provisioner):
+		return fmt.Sprintf("nothing can change the class of a %s volume; use --attributes-class if its driver has them", provisioner)
+	}
+	return ""
+}
+
+// readClasses leaves out the classes that may not be read.
+func readClasses(ctx context.Context, client *kube.Client, names ...string) (classes, error) {
+	known := classes{}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		if name == "" {
+			continue
+		}
+		switch class, err := client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{}); {
+		case err == nil:
+			known[name] = class
+		case apierrors.IsNotFound(err):
+			known[name] = nil
+		case !apierrors.IsForbidden(err):
+			return nil, fmt.Errorf("cannot read storage class %s: %w", name, err)
+		}
+	}
+	return known, nil
+}
+
+// classCache is for rows alone, since it may answer from the mirror.
+type classCache struct {
+	env     *system.Env
+	changed func()
+	reads   *worker.Queue[string]
+
+	mu sync.Mutex
+	// known is replaced, never changed.
+	known classes
+	asked map[string]bool
+}
+
+func newClassCache(env *system.Env, changed func()) *classCache {
+	k := &classCache{env: env, changed: changed, known: classes{}, asked: map[string]bool{}}
+	k.reads = worker.NewQueue(env.Workers, "storage classes", 1, k.read)
+	return k
+}
+
+// get gives the classes read so far, and has those that are named read.
+func (k *classCache) get(names ...string) classes {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, name := range names {
+		if name != "" && !k.asked[name] {
+			k.asked[name] = true
+			k.reads.Add(name)
+		}
+	}
+	return k.known
+}
+
+// fetch leaves out a forbidden class.
+func (k *classCache) fetch(ctx context.Context, name string) (classes, error) {
+	object, _, err := k.env.Mirror.Fetch(ctx, k.env.Client, storagev1.SchemeGroupVersion.WithResource("storageclasses"), state.Name{Name: name})
+	switch {
+	case apierrors.IsNotFound(err):
+		return classes{name: nil}, nil
+	case apierrors.IsForbidden(err):
+		return classes{}, nil
+	case err != nil:
+		return nil, fmt.Errorf("cannot read storage class %s: %w", name, err)
+	}
+	class := &storagev1.StorageClass{}
+	return classes{name: class}, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, class)
+}
+
+func (k *classCache) read(ctx context.Context, name string) (time.Duration, error) {
+	fetched, err := k.fetch(ctx, name)
+	if err != nil && k.env.Client.Link.State().State == state.Offline {
+		return 5 * time.Second, nil
+	} else if err != nil {
+		return 0, err
+	}
+	class, readable := fetched[name]
+	k.mu.Lock()
+	last, known := k.known[name]
+	changed := readable && (!known || (last == nil) != (class == nil) || class != nil && class.ResourceVersion != last.ResourceVersion)
+	if changed {
+		k.known = maps.Clone(k.known)
+		k.known[name] = class
+	}
+	k.mu.Unlock()
+	if changed {
+		k.changed()
+	}
+	return classEvery, nil
+}

@@ -1,0 +1,234 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/volumes/tidb"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+const (
+	// undoTimeout fits in the grace period of a stop.
+	undoTimeout = 15 * time.Second
+	// stallTimeout is how long a store's leaders may stay put, as they do on a full disk.
+	stallTimeout = 10 * time.Minute
+	// returnTimeout bounds the wait for a store to take leaders again.
+	returnTimeout = 5 * time.Minute
+)
+
+// eviction is in the journal from before it begins until after it is undone.
+type eviction struct {
+	Pod   string    `json:"pod"`
+	Store string    `json:"store"`
+	Since time.Time `json:"since"`
+	// ByOperator means by annotation, rather than by PD's API.
+	ByOperator bool `json:"byOperator,omitempty"`
+}
+
+// leaderControl is one way to move leaders.
+type leaderControl interface {
+	storeOf(ctx context.Context, pod string) (store tidb.Store, found bool, err error)
+	storesDown(ctx context.Context) ([]string, error)
+	// evict can be repeated, and must be while the eviction is to last.
+	evict(ctx context.Context, e eviction, store tidb.Store) error
+	restore(ctx context.Context, e eviction) error
+	close()
+}
+
+func (s *System) draftEviction(ctx context.Context, d *draft, cluster *tidb.Cluster) error {
+	p := d.plan.Tidb
+	if ptr.Deref(d.set.Spec.Replicas, 1) < 2 {
+		return fmt.Errorf("tc/%s has one TiKV store, so its leaders have nowhere to go: drop --evict-leaders", cluster.Name)
+	}
+	p.Evict, p.EvictTimeout = true, cluster.EvictLeaderTimeout()
+	if p.Watch {
+		d.warn("The operator sets the pace, and may reach a later pod before its leaders have left.")
+		if err := s.env.Client.Require(ctx, cluster.Namespace, kube.Right{Verb: "get", Resource: "pods"}, kube.Right{Verb: "patch", Resource: "pods"}); err != nil {
+			return err
+		}
+	}
+	control, err := s.leaderControl(ctx, d.request.Target, p.Watch)
+	if err == nil {
+		defer control.close()
+		err = requireStoresUp(ctx, control)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot evict leaders: %w; fix that, or drop --evict-leaders", err)
+	}
+	d.say("Move the leaders off each store first, waiting up to %s (spec.tikv.evictLeaderTimeout), and let them back after.", state.Span(p.EvictTimeout))
+	return nil
+}
+
+// requireStoresUp is needed since the operator begins no eviction while a store is down, and
+// without it the leaders may have nowhere to go.
+func requireStoresUp(ctx context.Context, control leaderControl) error {
+	down, err := control.storesDown(ctx)
+	if len(down) > 0 {
+		return fmt.Errorf("the store of %s", state.Some(down, 3))
+	}
+	return err
+}
+
+// leaderCount notices leaders that have stopped leaving a store.
+type leaderCount struct {
+	pod    string
+	lowest int
+	since  time.Time
+}
+
+func (c *leaderCount) stalled(pod string, leaders int, now time.Time) bool {
+	if pod != c.pod || leaders < c.lowest {
+		*c = leaderCount{pod, leaders, now}
+	}
+	return now.Sub(c.since) > stallTimeout
+}
+
+// evictor keeps the leaders off one store at a time.
+type evictor struct {
+	*job
+	control    leaderControl
+	byOperator bool
+	// passed holds the pods whose leaders are no longer waited for.
+	passed map[string]bool
+	count  leaderCount
+}
+
+func (e *evictor) open(ctx context.Context, byOperator bool) (err error) {
+	if e.control != nil && e.byOperator == byOperator {
+		return nil
+	}
+	if e.control != nil {
+		e.control.close()
+	}
+	e.byOperator = byOperator
+	e.control, err = e.leaderControl(ctx, e.target, byOperator)
+	return err
+}
+
+// clear says what it is waiting for until the pod's volume may change.
+func (e *evictor) clear(ctx context.Context, pod string, needed bool) (waiting string, err error) {
+	if current := e.saved.Eviction; current != nil && current.Pod != pod {
+		if err := e.restore(ctx); err != nil {
+			return "", err
+		}
+	}
+	current := e.saved.Eviction
+	if current == nil && (!needed || e.passed[pod]) {
+		return "", nil
+	}
+	if err := e.open(ctx, current == nil && e.plan.watches() || current != nil && current.ByOperator); err != nil {
+		return "", err
+	}
+	if !e.passed[pod] {
+		if err := requireStoresUp(ctx, e.control); err != nil {
+			return "", fmt.Errorf("cannot evict the leaders of %s: %w; fix that, or drop --evict-leaders", pod, err)
+		}
+	}
+	store, found, err := e.control.storeOf(ctx, pod)
+	switch {
+	case err != nil:
+		return "", err
+	case current == nil && (!found || !store.Up):
+		return e.pass(pod, "it has no store that is up, so no leaders were evicted"), nil
+	case current == nil && store.Evicting:
+		return e.pass(pod, "someone else is evicting its leaders, which was left as it is"), nil
+	case current == nil:
+		current = &eviction{Pod: pod, Store: store.ID, Since: time.Now().UTC(), ByOperator: e.byOperator}
+		e.saved.Eviction = current
+		if err := e.reach(ctx, "evicting the leaders of "+pod, false); err != nil {
+			return "", err
+		}
+	}
+	if err := e.control.evict(ctx, *current, store); err != nil {
+		return "", err
+	}
+	switch {
+	case e.passed[pod] || !found || store.Evicting && store.Leaders == 0:
+		return e.pass(pod, ""), nil
+	case time.Since(current.Since) > e.plan.Tidb.EvictTimeout:
+		return e.pass(pod, fmt.Sprintf("%s had not left when the timeout ran out", state.Count(store.Leaders, "leader"))), nil
+	case e.count.stalled(pod, store.Leaders, time.Now()):
+		return "", fmt.Errorf("no leader has left %s for %s, with %d to go; if a disk is full, run the command without --evict-leaders", pod, state.Span(stallTimeout), store.Leaders)
+	}
+	return fmt.Sprintf("evicting leaders from %s, %d left", pod, store.Leaders), nil
+}
+
+func (e *evictor) pass(pod, note string) (waiting string) {
+	if e.passed == nil {
+		e.passed = map[string]bool{}
+	}
+	if e.passed[pod] = true; note != "" {
+		e.notes[pod] = note
+	}
+	return ""
+}
+
+// restore undoes the eviction, and waits for the store, so that two are never without leaders.
+func (e *evictor) restore(ctx context.Context) error {
+	current := e.saved.Eviction
+	if current == nil {
+		return nil
+	}
+	if err := e.undo(ctx); err != nil {
+		return err
+	}
+	for began := time.Now(); !e.run.CancelAsked(); {
+		store, found, err := e.control.storeOf(ctx, current.Pod)
+		if err != nil || !found || store.Up && !store.Evicting {
+			return err
+		}
+		if time.Since(began) > returnTimeout {
+			return runner.Unfinished(fmt.Errorf("the store of %s is not back after %s; look at it before going on", current.Pod, state.Span(returnTimeout)))
+		}
+		progress := e.run.Journal().Progress
+		progress.Detail = "waiting for the store of " + current.Pod + " to take leaders again"
+		e.run.Progress(progress)
+		if err := e.pause(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *evictor) undo(ctx context.Context) error {
+	current := *e.saved.Eviction
+	err := e.open(ctx, current.ByOperator)
+	if err == nil {
+		err = e.control.restore(ctx, current)
+	}
+	if err != nil {
+		return fmt.Errorf("the leaders of %s are still evicted: %w", current.Pod, err)
+	}
+	e.saved.Eviction = nil
+	return e.reach(ctx, stepClaims, false)
+}
+
+// leave undoes an eviction however the run ended. If it cannot, the operation stays open.
+func (e *evictor) leave(ctx context.Context, ended error) error {
+	defer func() {
+		if e.control != nil {
+			e.control.close()
+		}
+	}()
+	// Without the lock, the eviction may be another process's by now.
+	if e.saved.Eviction == nil || e.run.Held() != nil {
+		return ended
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	err := e.undo(ctx)
+	switch {
+	case err == nil:
+		return ended
+	case errors.Is(ended, runner.ErrCancelled):
+		return runner.Unfinished(err)
+	}
+	return runner.Unfinished(errors.Join(ended, err))
+}

@@ -1,0 +1,250 @@
+package volumes
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// recreation replaces a StatefulSet. It goes by what it observes: the old one is saved and
+// deleted, a missing one is created, and the new one is left alone.
+type recreation struct {
+	client *kube.Client
+	set    state.Name
+	volume string
+	goal   goal
+	// uid is the only StatefulSet that may be deleted.
+	uid types.UID
+	// forced deletes it even if something else manages it.
+	forced bool
+	// seal is that of the only saved copy that may be used; empty until the delete is under way.
+	seal string
+	// beforeDelete stores the seal, and must succeed first.
+	beforeDelete func(ctx context.Context, seal string) error
+
+	// standing is true when the last step saw the StatefulSet there and left it so; replaced,
+	// when that was the new one.
+	standing, replaced bool
+	// leftTo is set when the last step left the old one to what has come to manage it.
+	leftTo *manager
+	// note is something that the result must say.
+	note string
+}
+
+func recreationRights(set manifest) []kube.Right {
+	rights := []kube.Right{
+		{Verb: "delete", Group: "apps", Resource: "statefulsets"}, {Verb: "create", Group: "apps", Resource: "statefulsets"},
+		{Verb: "get", Group: "apps", Resource: "controllerrevisions"},
+		{Verb: "create", Resource: "secrets"}, {Verb: "get", Resource: "secrets"}, {Verb: "delete", Resource: "secrets"},
+	}
+	if isApplied(set) {
+		rights = append(rights, kube.Right{Verb: "patch", Group: "apps", Resource: "statefulsets"})
+	}
+	return rights
+}
+
+// isApplied reports whether a tool keeps the set by server-side apply, and so needs its fields back.
+func isApplied(set manifest) bool {
+	return slices.ContainsFunc(set.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Operation == metav1.ManagedFieldsOperationApply
+	})
+}
+
+func (r *recreation) sets() dynamic.ResourceInterface {
+	return r.client.Dynamic.Resource(appsv1.SchemeGroupVersion.WithResource("statefulsets")).Namespace(r.set.Namespace)
+}
+
+func (r *recreation) read(ctx context.Context) (manifest, error) {
+	whole, err := r.sets().Get(ctx, r.set.Name, metav1.GetOptions{})
+	if err != nil {
+		return manifest{}, err
+	}
+	return manifestOf(whole)
+}
+
+func (r *recreation) step(ctx context.Context) (waiting string, err error) {
+	r.standing = false
+	live, err := r.read(ctx)
+	switch {
+	case apierrors.IsNotFound(err) && r.seal == "":
+		return "", fmt.Errorf("sts/%s is not found: something else has deleted it, so it stays deleted", r.set.Name)
+	case apierrors.IsNotFound(err):
+		return "creating it again", r.create(ctx)
+	case err != nil:
+		return "", err
+	case live.DeletionTimestamp != nil:
+		return "waiting for its pods and claims to be let go", nil
+	}
+	r.standing = true
+	template := templateOf(live.StatefulSet, r.volume)
+	switch {
+	case template == nil:
+		return "", fmt.Errorf("sts/%s no longer has the claim template %s", r.set.Name, r.volume)
+	case !r.goal.changesTemplate(template):
+		r.replaced = true
+		return r.finish(ctx, live)
+	case live.UID != r.uid:
+		return "", fmt.Errorf("something else has created sts/%s again with the old template: change the size in its source, then run the command again", r.set.Name)
+	case !r.forced && managerOf(live.StatefulSet) != nil:
+		r.leftTo = managerOf(live.StatefulSet)
+		return "", nil
+	}
+	switch why, err := r.unsteady(ctx, live.StatefulSet); {
+	case why.endless:
+		return "", fmt.Errorf("sts/%s keeps its old template: %s, then run the command again", r.set.Name, why.reason)
+	case why.reason != "" || err != nil:
+		return why.reason, err
+	}
+	if err := r.rehearse(ctx, live); err != nil {
+		return "", err
+	}
+	return "deleting it, but not its pods or claims", r.delete(ctx, live)
+}
+
+// rehearse finds out, while the StatefulSet still exists, whether it could be created again.
+func (r *recreation) rehearse(ctx context.Context, live manifest) error {
+	next, err := live.successor(r.volume, r.goal)
+	if err != nil {
+		return err
+	}
+	if len(live.Finalizers) > 0 {
+		return fmt.Errorf("sts/%s has the finalizer %s, whose owner may clean up after a delete; resize its claims one by one with pvc/NAME", r.set.Name, live.Finalizers[0])
+	}
+	dryRun := []string{metav1.DryRunAll}
+	if err = r.verify(ctx, live); err == nil {
+		err = r.sets().Delete(ctx, r.set.Name, metav1.DeleteOptions{DryRun: dryRun, PropagationPolicy: new(metav1.DeletePropagationOrphan)})
+	}
+	if err == nil {
+		// The name is checked last, so this answer means that all else has passed.
+		if _, err = r.sets().Create(ctx, next, metav1.CreateOptions{DryRun: dryRun}); apierrors.IsAlreadyExists(err) {
+			err = r.checkAdmitted(ctx, live, next)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("sts/%s could not be re-created, so it is left alone: %w; fix that, or resize its claims one by one with pvc/NAME", r.set.Name, err)
+	}
+	return nil
+}
+
+// checkAdmitted looks at what admission would make of the new StatefulSet. The server shows that
+// only for a free name, so a policy that goes by the name is not seen.
+func (r *recreation) checkAdmitted(ctx context.Context, live manifest, next *unstructured.Unstructured) error {
+	trial := next.DeepCopy()
+	trial.SetName("")
+	trial.SetGenerateName(r.set.Name + "-")
+	whole, err := r.sets().Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if kube.IsTransient(err) || ctx.Err() != nil {
+		return err
+	} else if err != nil {
+		return nil // the real name has passed, so only the borrowed one is refused
+	}
+	admitted, err := manifestOf(whole)
+	if err != nil {
+		return err
+	}
+	return live.survives(admitted)
+}
+
+func (r *recreation) verify(ctx context.Context, m manifest) error {
+	revision, err := r.client.AppsV1().ControllerRevisions(r.set.Namespace).Get(ctx, m.Status.UpdateRevision, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	return m.matches(revision)
+}
+
+func (r *recreation) delete(ctx context.Context, live manifest) error {
+	if err := r.save(ctx, live); err != nil {
+		return fmt.Errorf("cannot save sts/%s, so it is left alone: %w", r.set.Name, err)
+	}
+	if err := r.beforeDelete(ctx, live.seal()); err != nil {
+		return err
+	}
+	r.seal = live.seal()
+	err := r.sets().Delete(ctx, r.set.Name, metav1.DeleteOptions{
+		// Any other policy deletes the pods, and under whenDeleted: Delete the data.
+		PropagationPolicy: new(metav1.DeletePropagationOrphan),
+		Preconditions:     &metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion},
+	})
+	r.standing = apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+	if err != nil && !apierrors.IsConflict(err) {
+		return fmt.Errorf("cannot delete sts/%s to re-create it: %w", r.set.Name, err)
+	}
+	return nil
+}
+
+func (r *recreation) create(ctx context.Context) error {
+	saved, err := r.load(ctx)
+	if err == nil && saved.seal() != r.seal {
+		err = fmt.Errorf("secret/%s was changed after it was saved", r.secretName())
+	}
+	if err == nil {
+		err = r.verify(ctx, saved)
+	}
+	var next *unstructured.Unstructured
+	if err == nil {
+		next, err = saved.successor(r.volume, r.goal)
+	}
+	if err == nil {
+		_, err = r.sets().Create(ctx, next, metav1.CreateOptions{})
+	}
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("cannot create sts/%s again: %w; its pods and claims are untouched: fix that, or apply its own manifest with the new size", r.set.Name, err)
+	}
+	return nil
+}
+
+func (r *recreation) finish(ctx context.Context, live manifest) (waiting string, err error) {
+	saved, err := r.load(ctx)
+	switch {
+	case errors.Is(err, errNoCopy), errors.Is(err, errForeignCopy):
+		return "", nil // an earlier entry has finished, or there is nothing to hand back
+	case err != nil:
+		return "", runner.Unfinished(fmt.Errorf("sts/%s is back, but its saved copy cannot be read: %w", r.set.Name, err))
+	case live.Status.ObservedGeneration == 0:
+		return "waiting for it to adopt its pods", nil
+	}
+	if err := r.restoreManagers(ctx, saved, live); apierrors.IsForbidden(err) && !isApplied(saved) {
+		r.note = "its field managers were not restored, since you may not patch it"
+	} else if err != nil {
+		return "", runner.Unfinished(fmt.Errorf("sts/%s is back, but its field managers are not, so the next server-side apply would conflict: %w", r.set.Name, err))
+	}
+	if err := r.discard(ctx); err != nil {
+		return "", runner.Unfinished(err)
+	}
+	return "", nil
+}
+
+// restoreManagers hands each field back to the tool that owned it. A create makes every field
+// ballast's, and the next server-side apply by Helm or Flux would conflict.
+func (r *recreation) restoreManagers(ctx context.Context, saved, live manifest) error {
+	createdHere := slices.ContainsFunc(live.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == kube.FieldManager })
+	if !createdHere || live.Generation != 1 || len(saved.ManagedFields) == 0 {
+		return nil
+	}
+	var patch struct {
+		Metadata struct {
+			UID           types.UID                   `json:"uid"`
+			ManagedFields []metav1.ManagedFieldsEntry `json:"managedFields"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.UID, patch.Metadata.ManagedFields = live.UID, saved.ManagedFields
+	body, err := json.Marshal(patch)
+	if err == nil {
+		_, err = r.sets().Patch(ctx, r.set.Name, types.MergePatchType, body, metav1.PatchOptions{})
+	}
+	return err
+}

@@ -1,0 +1,251 @@
+package volumes
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+const (
+	stepClaims   = "changing the claims"
+	stepRecreate = "re-creating the StatefulSet"
+	stepTidy     = "finishing"
+
+	// bindPatience is how long a claim that a scale-up has just made is waited for.
+	bindPatience = 10 * time.Second
+)
+
+// checkpoint is what cannot be told from the cluster afterwards.
+type checkpoint struct {
+	// Seal is that of the saved StatefulSet.
+	Seal     string    `json:"seal,omitempty"`
+	Eviction *eviction `json:"eviction,omitempty"`
+}
+
+// job is one entry into a resize operation.
+type job struct {
+	*System
+	run    *runner.Run
+	plan   plan
+	target state.Ref
+	saved  checkpoint
+	steps  *stepper
+	// leaders is nil unless leaders are to be evicted.
+	leaders *evictor
+
+	edited bool
+	// total counts the claims, and notes says of some why they are not finished.
+	total int
+	notes map[string]string
+	// movedAt is the time of the last progress, from which polling slows down.
+	movedAt time.Time
+}
+
+func (s *System) resize(ctx context.Context, run *runner.Run, p plan) (outcome state.Outcome, err error) {
+	j := &job{System: s, run: run, plan: p, target: run.Journal().Target, steps: newStepper(s.env.Client, p.Goal), notes: map[string]string{}, movedAt: time.Now()}
+	if err := run.Checkpoint(&j.saved); err != nil {
+		return outcome, runner.Unfinished(err)
+	}
+	if p.Tidb != nil && p.Tidb.Evict {
+		j.leaders = &evictor{job: j}
+		defer func() { err = j.leaders.leave(ctx, err) }()
+	}
+	if p.Restore != nil && run.Journal().Step == "" {
+		j.saved.Seal = p.Restore.Seal
+		if err := j.reach(ctx, stepRecreate, true); err != nil {
+			return outcome, err
+		}
+	}
+	if p.Recreate || p.Discard {
+		defer func() { err = j.discardCopy(ctx, err) }()
+	}
+	if !j.pastReturn() {
+		if err := j.changeClaims(ctx); err != nil {
+			return outcome, err
+		}
+	}
+	if j.plan.Recreate {
+		if err := j.recreate(ctx); err != nil {
+			return outcome, err
+		}
+		// A scale-up meanwhile has made its claims from the old template.
+		if err := j.growAll(ctx); err != nil {
+			return outcome, err
+		}
+	}
+	return j.result(ctx)
+}
+
+// pastReturn reports whether the StatefulSet has been deleted, or is about to be.
+func (j *job) pastReturn() bool {
+	journal := j.run.Journal()
+	return journal.Critical || journal.Step == stepTidy
+}
+
+func (j *job) changeClaims(ctx context.Context) error {
+	if j.run.CancelAsked() {
+		return j.cancelled()
+	}
+	for _, stage := range []func(context.Context) error{j.yieldToOperator, j.checkSet, j.growAll, j.editCluster, j.yieldToOperator} {
+		if err := stage(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *job) cancelled() error {
+	return fmt.Errorf("%w; claims that were asked to change will still do so", runner.ErrCancelled)
+}
+
+func (j *job) reach(ctx context.Context, step string, critical bool) error {
+	return j.run.Reach(ctx, runner.Step{Name: step, Critical: critical, Checkpoint: j.saved})
+}
+
+// checkSet makes sure that the StatefulSet is the one that was planned for, or its successor.
+func (j *job) checkSet(ctx context.Context) error {
+	if j.plan.Set == "" || j.plan.watches() {
+		return nil
+	}
+	set, err := j.env.Client.AppsV1().StatefulSets(j.target.Namespace).Get(ctx, j.plan.Set, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("cannot read sts/%s: %w", j.plan.Set, err)
+	}
+	if template := templateOf(set, j.plan.Volume); set.UID != j.plan.UID && (template == nil || j.plan.Goal.changesTemplate(template)) {
+		return fmt.Errorf("sts/%s has been replaced since the plan was made; run the command again for a new plan", j.plan.Set)
+	}
+	return nil
+}
+
+func (j *job) listClaims(ctx context.Context) ([]*claim, error) {
+	if j.plan.Claim == "" {
+		claims, err := ClaimsOf(ctx, j.env.Client, state.Name{Namespace: j.target.Namespace, Name: j.plan.Set}, j.plan.Volume)
+		return slices.DeleteFunc(claims, func(c *claim) bool { return !j.plan.covers(c.Name) }), err
+	}
+	c, err := j.readClaim(ctx, j.plan.Claim)
+	return []*claim{c}, err
+}
+
+func (j *job) readClaim(ctx context.Context, name string) (*claim, error) {
+	c, err := j.env.Client.CoreV1().PersistentVolumeClaims(j.target.Namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("cannot read pvc/%s: %w", name, err)
+	}
+	if j.plan.Claim != "" && c.UID != j.plan.UID {
+		return nil, fmt.Errorf("pvc/%s has been replaced since the plan was made; run the command again for a new plan", name)
+	}
+	return c, nil
+}
+
+// growAll keeps the first few unfinished claims moving until none is left.
+func (j *job) growAll(ctx context.Context) error {
+	claims, err := j.listClaims(ctx)
+	if err != nil {
+		return err
+	}
+	j.total = len(claims)
+	var left []string
+	for _, c := range claims {
+		j.steps.mounters[c.Name] = j.plan.podOf(c.Name)
+		delete(j.notes, c.Name)
+		if !isBound(c) || outstanding(c, j.plan.Goal) {
+			left = append(left, c.Name)
+		}
+	}
+	if j.run.Journal().Step == "" {
+		if err := j.reach(ctx, stepClaims, false); err != nil {
+			return err
+		}
+	}
+	for len(left) > 0 {
+		// Once the template is new, stopping would mislead unless a claim is really stuck.
+		if j.run.CancelAsked() && (!j.pastReturn() || time.Since(j.movedAt) > 5*time.Second) {
+			return j.cancelled()
+		}
+		before, detail := len(left), ""
+		for _, name := range slices.Clone(left[:min(len(left), max(j.plan.Parallel, 1))]) {
+			now, err := j.advance(ctx, name)
+			if err != nil {
+				return err
+			}
+			if now.settled() {
+				left, j.movedAt = slices.DeleteFunc(left, func(other string) bool { return other == name }), time.Now()
+			} else if detail == "" {
+				detail = name + ": " + now.reason
+			}
+		}
+		if len(left) == before {
+			j.report(j.total-len(left), detail)
+			if err := j.pause(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	j.report(j.total, "")
+	if j.leaders != nil {
+		return j.leaders.restore(ctx) // an earlier entry may have ended just short of this
+	}
+	return nil
+}
+
+func (j *job) report(done int, detail string) {
+	j.run.Progress(state.Progress{Done: int64(done), Total: int64(j.total), Unit: "claims", Detail: detail})
+}
+
+// pause is short while things move, and grows to two seconds in a long wait.
+func (j *job) pause(ctx context.Context) error {
+	return worker.Sleep(ctx, min(max(time.Since(j.movedAt)/30, 100*time.Millisecond), 2*time.Second))
+}
+
+func (j *job) advance(ctx context.Context, name string) (now standing, err error) {
+	c, err := j.readClaim(ctx, name)
+	if apierrors.IsNotFound(err) && j.plan.Claim == "" {
+		j.notes[name] = "deleted meanwhile"
+		return standing{parked: true}, nil
+	} else if err != nil {
+		return now, err
+	}
+	if j.leaders != nil && isBound(c) {
+		if waiting, err := j.leaders.clear(ctx, j.plan.podOf(name), outstanding(c, j.plan.Goal)); waiting != "" || err != nil {
+			return standing{reason: waiting}, err
+		}
+	}
+	if err := j.run.Held(); err != nil {
+		return now, err
+	}
+	if err := j.editCluster(ctx); err != nil {
+		return now, err
+	}
+	switch g := j.plan.Goal; {
+	case !j.plan.watches():
+		now, err = j.steps.step(ctx, c)
+	case isBound(c) && (g.changesRequest(c) || g.changesClass(c) || g.changesAttributes(c)):
+		now, err = j.awaitOperator(ctx, c)
+	default:
+		now, err = j.steps.observe(ctx, c)
+	}
+	switch {
+	case err != nil:
+		return now, err
+	case now.failed() && infeasible(c):
+		return now, fmt.Errorf("pvc/%s: %s; %s", name, now.reason, lowerHint(c))
+	case now.failed() && isBound(c):
+		return now, fmt.Errorf("pvc/%s: %s", name, now.reason)
+	case !isBound(c) && !c.CreationTimestamp.Time.Before(j.run.Journal().Started.Truncate(time.Second)) && time.Since(j.movedAt) < bindPatience:
+		now.parked = false
+	case now.failed() || now.parked:
+		now.parked, j.notes[name] = true, now.reason
+	}
+	if now.settled() && j.leaders != nil {
+		err = j.leaders.restore(ctx)
+	}
+	return now, err
+}

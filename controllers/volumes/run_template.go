@@ -1,0 +1,117 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/internal/kube"
+)
+
+// outlast gives a context that ends with stop, or in a critical step after the grace period, so
+// that neither Ctrl-C nor a dropped terminal leaves the pods without their StatefulSet.
+func (j *job) outlast(stop context.Context) (context.Context, func()) {
+	graced, release := j.run.WithGrace(stop)
+	ctx, cancel := context.WithCancelCause(graced)
+	forget := context.AfterFunc(stop, func() {
+		if !j.run.Journal().Critical {
+			cancel(context.Cause(stop))
+		}
+	})
+	return ctx, func() { forget(); cancel(nil); release() }
+}
+
+// recreate is critical from just before the delete until the StatefulSet is seen standing again.
+func (j *job) recreate(stop context.Context) error {
+	ctx, release := j.outlast(stop)
+	defer release()
+	r := j.recreationOf(j.target.Namespace, j.plan)
+	r.seal = j.saved.Seal
+	r.beforeDelete = func(ctx context.Context, seal string) error {
+		j.saved.Seal = seal
+		return j.reach(ctx, stepRecreate, true)
+	}
+	for j.movedAt = time.Now(); ; {
+		if j.run.CancelAsked() && !j.pastReturn() && !r.replaced {
+			return j.cancelled()
+		}
+		if stop.Err() != nil && !j.pastReturn() {
+			return stop.Err()
+		}
+		if err := j.run.Held(); err != nil {
+			return err
+		}
+		waiting, err := j.stepRecreation(ctx, r)
+		if err != nil {
+			return err
+		}
+		if waiting == "" {
+			j.noteRecreation(r)
+			return nil
+		}
+		if stop.Err() != nil {
+			waiting += "; stopping once it is back"
+		}
+		j.report(j.total, "sts/"+j.plan.Set+": "+waiting)
+		if err := j.pause(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func (j *job) stepRecreation(ctx context.Context, r *recreation) (waiting string, err error) {
+	waiting, err = r.step(ctx)
+	if r.standing && j.run.Journal().Critical && !kube.IsTransient(err) && ctx.Err() == nil {
+		step := stepClaims
+		if r.replaced {
+			step = stepTidy
+		}
+		j.saved.Seal, r.seal = "", ""
+		err = errors.Join(err, j.reach(ctx, step, false))
+	}
+	// While the pods have no StatefulSet, no failure of the link or the server is a reason to leave.
+	switch {
+	case !j.run.Journal().Critical || ctx.Err() != nil:
+	case kube.IsTransient(err):
+		return "waiting for the link: " + kube.Briefly(err), nil
+	case kube.IsOutage(err):
+		return "trying again: " + kube.Briefly(err), nil
+	}
+	return waiting, err
+}
+
+func (j *job) noteRecreation(r *recreation) {
+	if r.note != "" {
+		j.notes["sts/"+j.plan.Set] = r.note
+	}
+	if r.leftTo != nil {
+		j.plan.Recreate = false
+		j.plan.Remains = strings.TrimSuffix(strings.Join(r.leftTo.remains(j.target, "", j.plan), " "), ".")
+	}
+}
+
+// discardCopy removes the saved StatefulSet when the operation ends, however it ends.
+func (j *job) discardCopy(ctx context.Context, ended error) error {
+	if j.run.Journal().Critical || kube.IsTransient(ended) || j.run.Held() != nil {
+		return ended
+	}
+	if runner.IsUnfinished(ended) {
+		if !j.run.CancelAsked() {
+			return ended
+		}
+		ended = fmt.Errorf("%w; %s", runner.ErrCancelled, ended.Error())
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	err := j.recreationOf(j.target.Namespace, j.plan).discard(ctx)
+	switch {
+	case err == nil:
+		return ended
+	case ended == nil:
+		return runner.Unfinished(err)
+	}
+	return fmt.Errorf("%w; %w", ended, err)
+}

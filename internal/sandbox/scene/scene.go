@@ -1,0 +1,74 @@
+// Package scene sets up the demo's databases and keeps them lively.
+package scene
+
+import (
+	"context"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/ballast-ops/ballast/internal/sandbox/loop"
+	"github.com/ballast-ops/ballast/internal/sandbox/workload"
+)
+
+// Seed fills a namespace, and returns once all in it is ready. What keeps running does so in group.
+func Seed(ctx context.Context, group *loop.Group, cluster *loop.Cluster, namespace string, withRedis bool) error {
+	parts, ctx := errgroup.WithContext(ctx)
+	start := func(part func() error) { parts.Go(func() error { return loop.Guarded(part) }) }
+	if withRedis {
+		start(func() error { return seedCarts(ctx, group, cluster.Client, namespace) })
+	}
+	start(func() error { return seedOrders(ctx, group, cluster, namespace) })
+	start(func() error { return seedLedger(ctx, cluster.Client, namespace) })
+	start(func() error {
+		_, err := workload.Create(ctx, cluster.Client, database(namespace, "archive", "clickhouse:25.8", 2, "50Gi", "fixed"))
+		return err
+	})
+	return parts.Wait()
+}
+
+func database(namespace, name, image string, replicas int32, size, class string) *appsv1.StatefulSet {
+	set := workload.StatefulSet(namespace, name, replicas, workload.Claim{Name: "data", Size: size, Class: class})
+	container := &set.Spec.Template.Spec.Containers[0]
+	container.Name, container.Image, container.Args = "db", image, nil
+	return set
+}
+
+func seedOrders(ctx context.Context, group *loop.Group, cluster *loop.Cluster, namespace string) error {
+	set := database(namespace, "orders-db", "mysql:8.4", 3, "10Gi", "standard")
+	set.Annotations = map[string]string{"ballast.ops/roles": leader + "," + follower}
+	if _, err := workload.Create(ctx, cluster.Client, set); err != nil {
+		return err
+	}
+	return startMembers(ctx, group, cluster, set)
+}
+
+// seedLedger labels its pods as Zalando's Postgres operator does.
+func seedLedger(ctx context.Context, client kubernetes.Interface, namespace string) error {
+	set := database(namespace, "ledger", "spilo-17:4.0", 2, "20Gi", "fast")
+	labels := set.Spec.Template.Labels
+	labels["application"], labels["cluster-name"], labels["spilo-role"] = "spilo", set.Name, "replica"
+	if _, err := workload.Create(ctx, client, set); err != nil {
+		return err
+	}
+	_, err := client.CoreV1().Pods(namespace).Patch(ctx, "ledger-0", types.MergePatchType,
+		[]byte(`{"metadata":{"labels":{"spilo-role":"master"}}}`), metav1.PatchOptions{})
+	if err != nil {
+		return fmt.Errorf("label ledger's primary: %w", err)
+	}
+	return nil
+}
+
+func seedCarts(ctx context.Context, group *loop.Group, client kubernetes.Interface, namespace string) error {
+	carts, err := workload.CreateRedis(ctx, client, namespace, "carts", workload.RedisSpec{
+		Slots: []int{9000, 5000, 2384}, Replicas: 1, Keys: cartCount,
+	})
+	if err == nil {
+		group.Go("shoppers", func(ctx context.Context) { shop(ctx, carts) })
+	}
+	return err
+}

@@ -1,0 +1,103 @@
+package sandboxtest
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/ballast-ops/ballast/internal/sandbox/workload"
+)
+
+// Claim is a claim template, mounted at /Name. An empty Class means the default.
+type Claim = workload.Claim
+
+// StatefulSetSpec describes idle BusyBox pods, labelled app=NAME, whose
+// container "main" has a readiness probe.
+type StatefulSetSpec struct {
+	Replicas int32
+	Claims   []Claim
+	Mutate   func(*appsv1.StatefulSet) // Runs before the creation.
+}
+
+// StatefulSet creates one on any cluster, and returns it once all its pods are ready.
+func StatefulSet(t testing.TB, client kubernetes.Interface, namespace, name string, spec StatefulSetSpec) *appsv1.StatefulSet {
+	t.Helper()
+	set := workload.StatefulSet(namespace, name, spec.Replicas, spec.Claims...)
+	if spec.Mutate != nil {
+		spec.Mutate(set)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	set, err := workload.Create(ctx, client, set)
+	must(t, err)
+	return set
+}
+
+// RedisSpec gives Slots for each master (adding up to 16384; 0 is allowed),
+// Replicas for each master and Keys; optionally Image, NodeTimeout and Mutate.
+type RedisSpec = workload.RedisSpec
+
+// Redis is a formed Redis Cluster, with fields Namespace, Name and Password.
+// Its first pods are the masters; with m of them, pod i replicates pod (i+1)%m.
+type Redis struct {
+	*workload.RedisCluster
+	keys int
+}
+
+// RedisCluster creates a plain StatefulSet in the sandbox, with a password and
+// claims, and forms it into a cluster whose replicas are in sync.
+func RedisCluster(t testing.TB, client kubernetes.Interface, namespace, name string, spec RedisSpec) Redis {
+	t.Helper()
+	NeedRedis(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	defer cancel()
+	cluster, err := workload.CreateRedis(ctx, client, namespace, name, spec)
+	must(t, err)
+	return Redis{cluster, spec.Keys}
+}
+
+// Node connects to one pod, at its present address, until the test ends.
+func (r Redis) Node(t testing.TB, ordinal int) *redis.Client {
+	t.Helper()
+	client, err := r.DialNode(t.Context(), ordinal)
+	must(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// Client connects to the whole cluster until the test ends.
+func (r Redis) Client(t testing.TB) *redis.ClusterClient {
+	t.Helper()
+	client, err := r.Dial(t.Context())
+	must(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// CheckKeys reads back every key that the cluster was created with.
+func (r Redis) CheckKeys(ctx context.Context) error {
+	client, err := r.Dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = client.Close() }()
+	const batchSize = 5000
+	for first := 0; first < r.keys; first += batchSize {
+		batch := client.Pipeline()
+		var replies []*redis.StringCmd
+		for i := first; i < min(first+batchSize, r.keys); i++ {
+			replies = append(replies, batch.Get(ctx, workload.Key(i)))
+		}
+		_, _ = batch.Exec(ctx) // Each reply carries its own error.
+		for i, reply := range replies {
+			if value, err := reply.Result(); value != workload.Value(first+i) {
+				return fmt.Errorf("key %s reads %q, with error %w", workload.Key(first+i), value, err)
+			}
+		}
+	}
+	return nil
+}
