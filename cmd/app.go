@@ -79,8 +79,8 @@ func (a *app) loadConfig(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// place is a context with its settings and namespaces. target is nil when there is no cluster.
-type place struct {
+// clusterConfig is a context with its settings and namespaces. target is nil when there is no cluster.
+type clusterConfig struct {
 	target  *kube.Target
 	options config.Options
 	scope   kube.Scope
@@ -90,24 +90,24 @@ type place struct {
 	hints   state.Hints
 }
 
-// here resolves the place that the flags name.
-func (a *app) here() (place, error) {
+// resolveCluster resolves the place that the flags name.
+func (a *app) resolveCluster() (clusterConfig, error) {
 	p, err := a.resolve("", *a.kubeFlags.Namespace, a.allNamespaces)
 	a.hints = p.hints
 	return p, err
 }
 
-func (a *app) resolve(context, namespaces string, all bool) (place, error) {
+func (a *app) resolve(context, namespaces string, all bool) (clusterConfig, error) {
 	// The -n flag may be a list, which the kubeconfig loader must not see.
 	given := a.kubeFlags.Namespace
 	a.kubeFlags.Namespace = new(string)
 	target, err := kube.Resolve(a.kubeFlags, context)
 	if a.kubeFlags.Namespace = given; err != nil {
-		return place{}, err
+		return clusterConfig{}, err
 	}
 	options, err := a.file.Resolve(target.Context, a.flags)
 	if err != nil {
-		return place{}, err
+		return clusterConfig{}, err
 	}
 	if options.RedisDial == "auto" {
 		options.RedisDial = "port-forward"
@@ -115,16 +115,16 @@ func (a *app) resolve(context, namespaces string, all bool) (place, error) {
 			options.RedisDial = "direct"
 		}
 	}
-	p := place{target: target, options: options, scope: kube.Scope{Home: target.Namespace}}
+	p := clusterConfig{target: target, options: options, scope: kube.Scope{Home: target.Namespace}}
 	warning, readOnly := a.file.UnknownContexts(target.Context, target.Contexts)
-	p.warning = state.Clean(warning)
+	p.warning = state.Sanitize(warning)
 	p.options.ReadOnly = options.ReadOnly || readOnly && !a.flags.Changed("readonly")
 	if p.plugin = a.plugins.Adopt(target.Config); p.plugin != nil {
 		target.PluginFailure = p.plugin.Failure
 	}
 	for namespace := range strings.SplitSeq(cmp.Or(namespaces, target.Namespace), ",") {
 		if namespace = strings.TrimSpace(namespace); len(validation.IsDNS1123Label(namespace)) > 0 {
-			return place{}, state.Refuse("%q is not a namespace's name: use lower-case letters, digits and -, with commas between names", namespace)
+			return clusterConfig{}, state.Refuse("%q is not a namespace's name: use lower-case letters, digits and -, with commas between names", namespace)
 		}
 		if !all && !slices.Contains(p.scope.Namespaces, namespace) {
 			p.scope.Namespaces = append(p.scope.Namespaces, namespace)
@@ -134,14 +134,14 @@ func (a *app) resolve(context, namespaces string, all bool) (place, error) {
 	return p, nil
 }
 
-// nowhere is the place of a Redis given by address.
-func (a *app) nowhere() (place, error) {
+// withoutCluster is the place of a Redis given by address.
+func (a *app) withoutCluster() (clusterConfig, error) {
 	options, err := a.file.Resolve("", a.flags)
-	return place{options: options}, err
+	return clusterConfig{options: options}, err
 }
 
 // namespace is the one namespace that a target's name is looked up in.
-func (p place) namespace() (string, error) {
+func (p clusterConfig) namespace() (string, error) {
 	if len(p.scope.Namespaces) != 1 {
 		return "", state.Refuse("this command works in one namespace: name it with -n, and drop -A")
 	}
@@ -149,7 +149,7 @@ func (p place) namespace() (string, error) {
 }
 
 // ref reads a target of one of the kinds.
-func (p place) ref(text string, kinds ...string) (state.Ref, error) {
+func (p clusterConfig) ref(text string, kinds ...string) (state.Ref, error) {
 	namespace, err := p.namespace()
 	if err != nil {
 		return state.Ref{}, err
@@ -157,7 +157,7 @@ func (p place) ref(text string, kinds ...string) (state.Ref, error) {
 	return state.ParseRef(text, namespace, kinds...)
 }
 
-func (a *app) engine(p place, process state.Process) (*controllers.Engine, error) {
+func (a *app) engine(p clusterConfig, process state.Process) (*controllers.Engine, error) {
 	if a.log == nil {
 		a.log = startLogging(p.options, process)
 	}

@@ -29,7 +29,7 @@ that none is applied. It stays in the foreground while a fault lasts, and Ctrl-C
 	command.Flags().BoolVar(&detach, "detach", false, "return once the faults are in place, and leave them running")
 	command.Flags().BoolVar(&acceptLoss, "accept-loss", false, "allow a fault that restarts a Redis master with no persistence, which can lose its keys")
 	_ = command.MarkFlagRequired("filename")
-	return a.writeCommand(command, func(p place, _ []string) (state.Request, error) {
+	return a.writeCommand(command, func(p clusterConfig, _ []string) (state.Request, error) {
 		namespace, err := p.namespace()
 		if err != nil {
 			return nil, err
@@ -46,8 +46,8 @@ that none is applied. It stays in the foreground while a fault lasts, and Ctrl-C
 	})
 }
 
-// placeOf moves a place to the namespaces that manifests name, since an engine works only where it watches.
-func (a *app) placeOf(request state.ApplyRequest, p place) place {
+// scopeToManifests moves a place to the namespaces that manifests name, since an engine works only where it watches.
+func (a *app) scopeToManifests(request state.ApplyRequest, p clusterConfig) clusterConfig {
 	homes, aimedAt := controllers.NamespacesOf(request)
 	if len(homes) == 0 {
 		return p

@@ -21,7 +21,7 @@ Whatever could not be read is listed as unchecked. Offline, it judges the mirror
 		Example: "  ballast check -A\n  ballast check -o json",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			p, err := a.here()
+			p, err := a.resolveCluster()
 			if err != nil {
 				return err
 			}

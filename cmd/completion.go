@@ -19,8 +19,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// completionPatience is how long a shell may stand still at a Tab.
-const completionPatience = 2 * time.Second
+// completionTimeout is how long a shell may stand still at a Tab.
+const completionTimeout = 2 * time.Second
 
 // targetKinds lists what each command's argument can name.
 var targetKinds = map[string][]string{
@@ -77,7 +77,7 @@ func completeChoices(command *cobra.Command) {
 func offer(prefix, typed string, names []string) ([]string, cobra.ShellCompDirective) {
 	var words []string
 	for _, name := range names {
-		if word := prefix + state.Clean(name); strings.HasPrefix(word, typed) {
+		if word := prefix + state.Sanitize(name); strings.HasPrefix(word, typed) {
 			words = append(words, word)
 		}
 	}
@@ -91,7 +91,7 @@ func (a *app) completeContext(_ *cobra.Command, _ []string, typed string) ([]str
 
 func (a *app) completeNamespace(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 	earlier := typed[:strings.LastIndex(typed, ",")+1]
-	return offer(earlier, typed, a.ask(command, func(ctx context.Context, p place) []string { return namesOf(ctx, p, state.KindNamespace) }))
+	return offer(earlier, typed, a.ask(command, func(ctx context.Context, p clusterConfig) []string { return namesOf(ctx, p, state.KindNamespace) }))
 }
 
 func (a *app) completeTarget(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
@@ -100,7 +100,7 @@ func (a *app) completeTarget(command *cobra.Command, args []string, typed string
 	}
 	kinds := targetKinds[command.Name()]
 	if kind, _, found := strings.Cut(typed, "/"); found && slices.Contains(kinds, kind) {
-		return offer(kind+"/", typed, a.ask(command, func(ctx context.Context, p place) []string { return namesOf(ctx, p, kind) }))
+		return offer(kind+"/", typed, a.ask(command, func(ctx context.Context, p clusterConfig) []string { return namesOf(ctx, p, kind) }))
 	}
 	var prefixes []string
 	for _, kind := range kinds {
@@ -114,7 +114,7 @@ func (a *app) completeOperation(command *cobra.Command, args []string, typed str
 	if len(args) > 0 {
 		return offer("", typed, nil)
 	}
-	return offer("", typed, a.ask(command, func(ctx context.Context, p place) (names []string) {
+	return offer("", typed, a.ask(command, func(ctx context.Context, p clusterConfig) (names []string) {
 		engine, err := a.read(ctx, p, "operations")
 		if err != nil {
 			return nil
@@ -130,19 +130,19 @@ func (a *app) completeOperation(command *cobra.Command, args []string, typed str
 }
 
 // ask gives what list finds in time. It fails in silence, since any word would land in the user's prompt.
-func (a *app) ask(command *cobra.Command, list func(context.Context, place) []string) []string {
+func (a *app) ask(command *cobra.Command, list func(context.Context, clusterConfig) []string) []string {
 	a.log = slog.New(slog.DiscardHandler)
 	quietLibraries(a.log)
 	if a.loadConfig(command.Flags()) != nil {
 		return nil
 	}
-	p, err := a.here()
+	p, err := a.resolveCluster()
 	if err != nil {
 		return nil
 	}
 	a.plugins.TakeTerminal()
 	p.target.KeepPluginOffStdin()
-	ctx, cancel := context.WithTimeout(context.Background(), completionPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), completionTimeout)
 	defer cancel()
 	// A credential plugin can block a request past its context.
 	found := make(chan []string, 1)
@@ -155,7 +155,7 @@ func (a *app) ask(command *cobra.Command, list func(context.Context, place) []st
 	}
 }
 
-func namesOf(ctx context.Context, p place, kind string) (names []string) {
+func namesOf(ctx context.Context, p clusterConfig, kind string) (names []string) {
 	namespace, err := p.namespace()
 	if kind == state.KindNamespace || kind == state.KindNode {
 		namespace, err = "", nil

@@ -32,7 +32,7 @@ func needTerminal() error {
 }
 
 func (a *app) runRoot(ctx context.Context, extras console) error {
-	p, err := a.here()
+	p, err := a.resolveCluster()
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 	return err
 }
 
-func (a *app) session(p place) (*ui.Session, error) {
+func (a *app) session(p clusterConfig) (*ui.Session, error) {
 	theme, err := themes.Load(p.options.Theme, filepath.Join(config.Dir(), "themes"), os.Getenv)
 	if err != nil {
 		return nil, state.Refuse("%w", err)

@@ -48,7 +48,7 @@ func (a *app) runDemo(ctx context.Context, system string) error {
 	if err := sandbox.RunsOn(system); err != nil {
 		return state.Refuse("cannot start the demo: %w", err)
 	}
-	settings, err := a.nowhere()
+	settings, err := a.withoutCluster()
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (a *app) runDemo(ctx context.Context, system string) error {
 		}
 	}
 	quietLibraries(slog.New(slog.DiscardHandler))
-	say := func(line string) { fmt.Fprintln(os.Stderr, state.Clean(line)) }
+	say := func(line string) { fmt.Fprintln(os.Stderr, state.Sanitize(line)) }
 	box, err := sandbox.Start(ctx, sandbox.Options{Progress: say})
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func (a *app) runDemo(ctx context.Context, system string) error {
 }
 
 // enterSandbox points every setting that could reach elsewhere at the sandbox.
-func (a *app) enterSandbox(box *sandbox.Sandbox) (place, error) {
+func (a *app) enterSandbox(box *sandbox.Sandbox) (clusterConfig, error) {
 	a.kubeFlags = newApp().kubeFlags
 	a.file.DropContexts()
 	a.kubeFlags.KubeConfig = new(box.Kubeconfig())
@@ -102,13 +102,13 @@ func (a *app) enterSandbox(box *sandbox.Sandbox) (place, error) {
 	}
 	for name, value := range overrides {
 		if err := a.flags.Set(name, value); err != nil {
-			return place{}, err
+			return clusterConfig{}, err
 		}
 	}
-	return a.here()
+	return a.resolveCluster()
 }
 
-func (a *app) setScene(ctx context.Context, p place) error {
+func (a *app) setScene(ctx context.Context, p clusterConfig) error {
 	p.options.ReadOnly, p.options.Manage = false, []string{state.SystemRoles}
 	defer func() { a.log = nil }() // the log of what follows may go elsewhere
 	engine, err := a.engine(p, state.Console)

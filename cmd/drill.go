@@ -31,7 +31,7 @@ Exits 1 unless another pod took over in time. It needs no CRD.`,
 	command.Flags().BoolVar(&request.AcceptLoss, "accept-loss", false, "allow a drill that restarts a Redis master with no persistence, which can lose its keys")
 	command.Flags().VarP(config.Choice(&output, "text", "json", "markdown"), "output", "o", "the report as text, json or markdown")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		p, err := a.here()
+		p, err := a.resolveCluster()
 		if err != nil {
 			return err
 		}
@@ -63,7 +63,7 @@ func printReport(report *state.DrillReport, output string) error {
 		cell := strings.NewReplacer("|", `\|`, "<", "&lt;", "[", `\[`, "@", "&#64;")
 		fmt.Printf("### Failover drill: %s\n\n| | |\n|---|---|\n", report.Target)
 		for _, fact := range report.Facts() {
-			fmt.Printf("| %s | %s |\n", fact[0], cell.Replace(state.Clean(fact[1])))
+			fmt.Printf("| %s | %s |\n", fact[0], cell.Replace(state.Sanitize(fact[1])))
 		}
 	default:
 		fmt.Println(strings.Join(report.Lines(), "\n"))

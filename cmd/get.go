@@ -44,10 +44,10 @@ func (a *app) getCommand() *cobra.Command {
 		Example:   "  ballast get roles -A\n  ballast get redis -o json\n  ballast get timeline --since 1h",
 		ValidArgs: names, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: func(command *cobra.Command, args []string) error {
-			p, err := a.here()
+			p, err := a.resolveCluster()
 			if err != nil && args[0] == "operations" && a.noClusterNamed() {
-				fmt.Fprintf(os.Stderr, "warning: only operations in the state folder are listed: %s\n", state.Clean(err.Error()))
-				p, err = a.nowhere()
+				fmt.Fprintf(os.Stderr, "warning: only operations in the state folder are listed: %s\n", state.Sanitize(err.Error()))
+				p, err = a.withoutCluster()
 			}
 			if err != nil {
 				return err
@@ -73,10 +73,10 @@ func (a *app) noClusterNamed() bool {
 	return *a.kubeFlags.Context == "" && *a.kubeFlags.KubeConfig == ""
 }
 
-func (g *getter) print(ctx context.Context, engine *controllers.Engine, name string, p place) error {
+func (g *getter) print(ctx context.Context, engine *controllers.Engine, name string, p clusterConfig) error {
 	store := engine.Store()
-	bell, hangUp := store.Bell()
-	defer hangUp()
+	changes, unsubscribe := store.Subscribe()
+	defer unsubscribe()
 	var last printed
 	for {
 		list, status := g.lists()[name](store, p.hints), store.Status()
@@ -93,7 +93,7 @@ func (g *getter) print(ctx context.Context, engine *controllers.Engine, name str
 			return err
 		}
 		select {
-		case <-bell:
+		case <-changes:
 			_ = worker.Sleep(ctx, 50*time.Millisecond)
 		case <-ctx.Done():
 			return nil
@@ -103,18 +103,18 @@ func (g *getter) print(ctx context.Context, engine *controllers.Engine, name str
 
 // printed is what the last round of --watch showed.
 type printed struct {
-	started bool
-	content string
-	rows    map[string][]string
-	doubts  string
+	started  bool
+	content  string
+	rows     map[string][]string
+	unsynced string
 }
 
 func (g *getter) printChanges(name string, list listing, status state.Status, last *printed) error {
 	first := !last.started
 	last.started = true
-	if summary := fmt.Sprint(status.Link.State, status.Notable(), status.Queued); summary != last.doubts {
-		last.doubts = summary
-		warnOfDoubts(status)
+	if summary := fmt.Sprint(status.Link.State, status.Notable(), status.Queued); summary != last.unsynced {
+		last.unsynced = summary
+		warnOfUnsynced(status)
 	}
 	if g.output == "json" || g.output == "yaml" {
 		doc := newDocument(list.items, status)

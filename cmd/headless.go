@@ -16,7 +16,7 @@ import (
 )
 
 // runHeadless reconciles until a signal. It calls ready once everything has been read.
-func (a *app) runHeadless(ctx context.Context, p place, ready func()) error {
+func (a *app) runHeadless(ctx context.Context, p clusterConfig, ready func()) error {
 	engine, err := a.engine(p, state.Headless)
 	if err != nil {
 		return err
@@ -48,8 +48,8 @@ func (a *app) runHeadless(ctx context.Context, p place, ready func()) error {
 }
 
 func (a *app) followStatus(ctx context.Context, engine *controllers.Engine, ready func()) error {
-	bell, hangUp := engine.Store().Bell()
-	defer hangUp()
+	changes, unsubscribe := engine.Store().Subscribe()
+	defer unsubscribe()
 	for last := (state.Status{}); ; {
 		status := engine.Store().Status()
 		a.logStatus(last, status)
@@ -58,7 +58,7 @@ func (a *app) followStatus(ctx context.Context, engine *controllers.Engine, read
 		}
 		last = status
 		select {
-		case <-bell:
+		case <-changes:
 		case <-ctx.Done():
 			a.log.Info("stopping", "reason", context.Cause(ctx))
 			return nil

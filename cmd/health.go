@@ -19,7 +19,7 @@ func notReady(status state.Status) string {
 	if status.Link.State != state.Online {
 		return strings.TrimSuffix(fmt.Sprintf("link %s: %s", status.Link.State, status.Link.Reason), ": ")
 	}
-	for _, source := range status.Doubts() {
+	for _, source := range status.UnsyncedSources() {
 		// Without pods nothing can be done; any other right may be withheld on purpose.
 		if source.State == state.Syncing || source.State == state.Stale || source.Resource == "pods" && source.Namespace != "" {
 			return source.String()

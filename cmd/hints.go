@@ -18,12 +18,12 @@ func (a *app) hintsFor(target *kube.Target, scope kube.Scope) (hints state.Hints
 			if name == "server" {
 				value = kube.WithoutLogin(value)
 			}
-			hints.Flags += " --" + name + " " + state.ShellWord(state.Clean(value))
+			hints.Flags += " --" + name + " " + state.ShellWord(state.Sanitize(value))
 		}
 	}
 	repeat("kubeconfig")
 	if slices.Contains(target.Contexts, target.Context) {
-		hints.Flags += " --context " + state.ShellWord(state.Clean(target.Context))
+		hints.Flags += " --context " + state.ShellWord(state.Sanitize(target.Context))
 	}
 	if !target.Switched {
 		repeat("cluster")

@@ -58,7 +58,7 @@ func listChaos(store *state.Store, hints state.Hints) listing {
 		}
 		return []string{
 			e.Namespace, e.Ref().String(), e.Action, e.State, injected, e.Reason,
-			e.DesiredPhase, clock(e.Deadline), e.AskedBy, state.Some(records, 5),
+			e.DesiredPhase, clock(e.Deadline), e.AskedBy, state.JoinMax(records, 5),
 		}
 	})
 }

@@ -24,11 +24,11 @@ const logLimit = 4 << 20
 func startLogging(options config.Options, process state.Process) *slog.Logger {
 	var out io.Writer = &logFile{path: filepath.Join(options.StateDir, "ballast.log")}
 	if process == state.Headless {
-		out = newSpillway(os.Stderr)
+		out = newNonBlockingWriter(os.Stderr)
 	}
 	settings := &slog.HandlerOptions{ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
 		if kind := attr.Value.Kind(); attr.Key != slog.LevelKey && (kind == slog.KindString || kind == slog.KindAny) {
-			attr.Value = slog.StringValue(state.Clean(attr.Value.String()))
+			attr.Value = slog.StringValue(state.Sanitize(attr.Value.String()))
 		}
 		return attr
 	}}

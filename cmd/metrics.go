@@ -42,7 +42,7 @@ func (m metrics) Collect(out chan<- prometheus.Metric) {
 	store := m.engine.Store()
 	status := store.Status()
 	emit(prometheus.GaugeValue, "link_up", "Whether the API server answers.", flag(status.Link.State == state.Online), nil)
-	emit(prometheus.GaugeValue, "unchecked_sources", "Resources that could not be read, so that findings may be missing.", float64(len(status.Doubts())), nil)
+	emit(prometheus.GaugeValue, "unchecked_sources", "Resources that could not be read, so that findings may be missing.", float64(len(status.UnsyncedSources())), nil)
 	emit(prometheus.GaugeValue, "problems", "Findings that would fail `ballast check`.", float64(store.Findings.Troubled()), nil)
 	for _, queue := range m.engine.Queues() {
 		labels := prometheus.Labels{"queue": queue.Name}

@@ -26,7 +26,7 @@ type document struct {
 }
 
 func newDocument(items any, status state.Status) document {
-	doc := document{Items: items, AsOf: time.Now().UTC(), Unread: status.Doubts(), Queued: status.Queued}
+	doc := document{Items: items, AsOf: time.Now().UTC(), Unread: status.UnsyncedSources(), Queued: status.Queued}
 	doc.Stale = status.Link.State == state.Offline || slices.ContainsFunc(doc.Unread, func(s state.Source) bool { return s.State == state.Stale })
 	if asOf := status.AsOf(); !asOf.IsZero() {
 		doc.AsOf = asOf.UTC()
@@ -60,7 +60,7 @@ func printTable(rows [][]string) error {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = state.Clean(cell); cell == "" {
+			if cells[i] = state.Sanitize(cell); cell == "" {
 				cells[i] = "-"
 			}
 		}

@@ -37,7 +37,7 @@ turns the Events into labels on StatefulSets annotated ballast.ops/roles.`,
 			} else if every < 50*time.Millisecond || limit <= 0 {
 				return state.Refuse("--interval must be at least 50ms, and --timeout above 0")
 			}
-			p, err := a.here()
+			p, err := a.resolveCluster()
 			if err != nil {
 				return err
 			}

@@ -13,7 +13,7 @@ import (
 const readTimeout = 2 * time.Minute
 
 // read starts an engine that only looks, and waits until it has read the lists.
-func (a *app) read(ctx context.Context, p place, lists ...string) (*controllers.Engine, error) {
+func (a *app) read(ctx context.Context, p clusterConfig, lists ...string) (*controllers.Engine, error) {
 	engine, err := a.engine(p, state.Looking)
 	if err != nil {
 		return nil, err
@@ -34,7 +34,7 @@ func (a *app) read(ctx context.Context, p place, lists ...string) (*controllers.
 
 func sendQueued(ctx context.Context, engine *controllers.Engine) {
 	for _, outcome := range engine.SendQueued(ctx) {
-		fmt.Fprintln(os.Stderr, state.Clean(outcome))
+		fmt.Fprintln(os.Stderr, state.Sanitize(outcome))
 	}
 }
 

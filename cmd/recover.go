@@ -23,7 +23,7 @@ is gone, and exits 0 only when nothing is left that can inject.`,
 	}
 	command.Flags().BoolVar(&request.All, "all", false, "every fault in the namespaces")
 	command.Flags().BoolVar(&request.Delete, "delete", false, "then delete the experiment too")
-	return a.writeCommand(command, func(p place, args []string) (_ state.Request, err error) {
+	return a.writeCommand(command, func(p clusterConfig, args []string) (_ state.Request, err error) {
 		if request.All == (len(args) == 1) {
 			return nil, errors.New("name one experiment, such as podchaos/NAME, or pass --all; `ballast get chaos` lists them")
 		}

@@ -102,10 +102,10 @@ func (a *app) redisCommand(command *cobra.Command, build func(state.Ref) (state.
 	return command
 }
 
-func (a *app) redisTarget(text string, login state.RedisLogin) (p place, target state.Ref, err error) {
+func (a *app) redisTarget(text string, login state.RedisLogin) (p clusterConfig, target state.Ref, err error) {
 	if strings.ContainsAny(text, ":@") {
 		if target, err = parseRedisAddress(text, &login); err == nil {
-			p, err = a.nowhere()
+			p, err = a.withoutCluster()
 		}
 		p.options.RedisLogin = login
 		return p, target, err
@@ -113,7 +113,7 @@ func (a *app) redisTarget(text string, login state.RedisLogin) (p place, target 
 	if login != (state.RedisLogin{}) {
 		return p, target, errors.New("--redis-user and the TLS flags are for an address; a pod's login comes from its spec, or from the Secret in its annotation ballast.ops/redis-login")
 	}
-	if p, err = a.here(); err == nil {
+	if p, err = a.resolveCluster(); err == nil {
 		target, err = p.ref(text, state.KindStatefulSet, state.KindPod, state.KindRedis)
 	}
 	return p, target, err
@@ -161,7 +161,7 @@ nodes out of the cluster and shrinks. On empty pods it forms a new cluster.`,
 	command.Flags().IntVar(&shards, "shards", 0, "how many masters serve slots afterwards")
 	_ = command.MarkFlagRequired("shards") // the flag exists
 	addRiskFlags(command, &risks)
-	return a.writeCommand(command, func(p place, args []string) (state.Request, error) {
+	return a.writeCommand(command, func(p clusterConfig, args []string) (state.Request, error) {
 		if strings.Contains(args[0], ":") {
 			return nil, errors.New("scale adds and removes pods, so its target is sts/NAME or redis/NAME; for an address, use `ballast rebalance --weight`")
 		}
@@ -174,7 +174,7 @@ func (a *app) switchoverCommand() *cobra.Command {
 	return a.writeCommand(&cobra.Command{
 		Use: "switchover pod/NAME|node/NAME", Short: "Hand Redis masters over to their replicas, with no lost write", Args: cobra.ExactArgs(1),
 		Example: "  ballast switchover pod/carts-0\n  ballast switchover node/worker-2 -A   # before kubectl drain",
-	}, func(p place, args []string) (state.Request, error) {
+	}, func(p clusterConfig, args []string) (state.Request, error) {
 		if strings.Contains(args[0], ":") {
 			return nil, errors.New("the target of switchover is pod/NAME or node/NAME")
 		}

@@ -33,13 +33,13 @@ func (a *app) operationCommand(command *cobra.Command, cancel bool) *cobra.Comma
 		if err != nil {
 			return err
 		}
-		p, err := a.nowhere()
+		p, err := a.withoutCluster()
 		if err != nil {
 			return err
 		}
 		// An operation on a Redis given by address is in the state folder, and needs no cluster.
 		if _, missing := os.Stat(filepath.Join(p.options.StateDir, "operations", ref.Name+".json")); missing != nil {
-			if p, err = a.here(); err != nil {
+			if p, err = a.resolveCluster(); err != nil {
 				return err
 			}
 			if ref, err = p.ref(name, "operation"); err != nil {

@@ -37,7 +37,7 @@ only, behind TLS and a token that is in FILE alone.`,
 			if err := checkReplaceable(path); err != nil {
 				return err
 			}
-			p, err := a.here()
+			p, err := a.resolveCluster()
 			if err != nil {
 				return err
 			}
@@ -59,7 +59,7 @@ only, behind TLS and a token that is in FILE alone.`,
 				if err := atomicfile.Write(path, written); err != nil {
 					return state.Refuse("cannot write %s: %w; name a file in a folder that you may write to", path, err)
 				}
-				fmt.Printf("Serving %s on %s until Ctrl-C. Use it with:\n  export KUBECONFIG=%s\n", state.Clean(p.target.Context), address, state.ShellWord(absolute(path)))
+				fmt.Printf("Serving %s on %s until Ctrl-C. Use it with:\n  export KUBECONFIG=%s\n", state.Sanitize(p.target.Context), address, state.ShellWord(absolute(path)))
 				return nil
 			})
 		},
@@ -107,8 +107,8 @@ func checkAbandoned(path string, kubeconfig []byte) error {
 
 // narrateServing says each change of the link and of the mirror, and sends what waited for the link.
 func narrateServing(ctx context.Context, engine *controllers.Engine) {
-	bell, hangUp := engine.Store().Bell()
-	defer hangUp()
+	changes, unsubscribe := engine.Store().Subscribe()
+	defer unsubscribe()
 	last := state.Status{Link: state.Link{State: state.Connecting}}
 	for {
 		status := engine.Store().Status()
@@ -123,7 +123,7 @@ func narrateServing(ctx context.Context, engine *controllers.Engine) {
 		}
 		last = status
 		select {
-		case <-bell:
+		case <-changes:
 		case <-ctx.Done():
 			return
 		}

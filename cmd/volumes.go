@@ -42,7 +42,7 @@ func (a *app) resizeCommand() *cobra.Command {
 	flags.BoolVar(&request.EvictLeaders, "evict-leaders", false, "for TiKV: move the leaders off each store while its volume changes")
 	flags.BoolVar(&request.Recreate, "recreate", false, "re-create a StatefulSet that Flux, Argo CD or an operator manages, once its source has the new size")
 	flags.BoolVar(&request.AllowSlower, "allow-slower", false, "with --class, accept lower IOPS or throughput than the disk has")
-	return a.writeCommand(command, func(p place, args []string) (_ state.Request, err error) {
+	return a.writeCommand(command, func(p clusterConfig, args []string) (_ state.Request, err error) {
 		if request.Target, err = p.ref(args[0], state.KindStatefulSet, state.KindClaim, state.KindTidb, state.KindRedis); err != nil {
 			return nil, err
 		}

@@ -30,10 +30,10 @@ func addWriteFlags(command *cobra.Command) *writeFlags {
 }
 
 // writeCommand gives a command the write flags, and makes it plan, ask and carry out its request.
-func (a *app) writeCommand(command *cobra.Command, build func(p place, args []string) (state.Request, error)) *cobra.Command {
+func (a *app) writeCommand(command *cobra.Command, build func(p clusterConfig, args []string) (state.Request, error)) *cobra.Command {
 	w := addWriteFlags(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		p, err := a.here()
+		p, err := a.resolveCluster()
 		if err != nil {
 			return err
 		}
@@ -48,13 +48,13 @@ func (a *app) writeCommand(command *cobra.Command, build func(p place, args []st
 }
 
 // write plans a request, asks, and does the work with progress.
-func (a *app) write(ctx context.Context, p place, w *writeFlags, request state.Request) (outcome state.Outcome, err error) {
+func (a *app) write(ctx context.Context, p clusterConfig, w *writeFlags, request state.Request) (outcome state.Outcome, err error) {
 	// A command does its own work and nobody else's, whatever the config file has it manage elsewhere.
 	if !a.flags.Changed("manage") {
 		p.options.Manage = nil
 	}
 	if apply, applies := request.(state.ApplyRequest); applies {
-		p = a.placeOf(apply, p)
+		p = a.scopeToManifests(apply, p)
 	}
 	engine, err := a.engine(p, state.Command)
 	if err != nil {

@@ -30,10 +30,10 @@ func (e *Engine) Describe(ctx context.Context, ref state.Ref) ([]string, error) 
 	lines := strings.Split(strings.TrimRight(text.String(), "\n"), "\n")
 	for i, line := range lines {
 		rest := strings.TrimLeft(line, " ")
-		lines[i] = line[:len(line)-len(rest)] + state.Clean(rest)
+		lines[i] = line[:len(line)-len(rest)] + state.Sanitize(rest)
 	}
 	if !asOf.IsZero() {
-		lines = slices.Insert(lines, 0, "# From the mirror, "+state.Span(time.Since(asOf))+" old. It keeps only some fields.")
+		lines = slices.Insert(lines, 0, "# From the mirror, "+state.FormatDuration(time.Since(asOf))+" old. It keeps only some fields.")
 	}
 	return lines, nil
 }

@@ -40,7 +40,7 @@ func New(target *kube.Target, scope kube.Scope, settings state.Settings, log *sl
 	status := state.Status{Namespaces: scope.Namespaces, ReadOnly: settings.ReadOnly, Link: state.Link{State: state.Connecting}}
 	ownDir := settings.StateDir
 	if target != nil {
-		status.Context, ownDir = state.Clean(target.Context), filepath.Join(settings.StateDir, "clusters", target.ID())
+		status.Context, ownDir = state.Sanitize(target.Context), filepath.Join(settings.StateDir, "clusters", target.ID())
 	}
 	env.Store, env.Confirmed = state.NewStore(status), confirmed.Open(ownDir, log)
 	if target != nil {

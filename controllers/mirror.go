@@ -46,11 +46,11 @@ func (e *Engine) FlushMirror(ctx context.Context) { e.env.Mirror.Flush(ctx) }
 // closeMirror gives `get` the time to store a large cluster, which it has printed by now. All else
 // may have been told to be gone soon.
 func (e *Engine) closeMirror() {
-	patience := 2 * time.Second
+	timeout := 2 * time.Second
 	if e.env.Settings.Process == state.Looking {
-		patience = 30 * time.Second
+		timeout = 30 * time.Second
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	e.env.Mirror.Close(ctx)
 }

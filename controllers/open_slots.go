@@ -37,7 +37,7 @@ func refuseOpenSlots(env *system.Env, servers *redis.System) chaos.TargetCheck {
 			if open := target.Cluster.Open().Union(target.Cluster.InJobs()); open.Count() > 0 {
 				return nil, fmt.Errorf("%s has %s open, and a failover of %s would split their keys; let the move end, or run `ballast repair %s`", target.Name, open.Brief(), pod.Name, ref.Args())
 			}
-			if silent := target.Cluster.Silent; len(silent) > 0 {
+			if silent := target.Cluster.Unreachable; len(silent) > 0 {
 				unchecked = fmt.Errorf("%s does not answer: %w", silent[0].Name, silent[0].Err)
 			}
 		}
@@ -45,7 +45,7 @@ func refuseOpenSlots(env *system.Env, servers *redis.System) chaos.TargetCheck {
 		journals, err := env.Operations.List(ctx, pod.Namespace)
 		for _, journal := range journals {
 			if journal.System == state.SystemRedis && !journal.State.Final() && slices.Contains(journal.Workloads, workload) {
-				return nil, fmt.Errorf("%s is unfinished, and may open slots of %s at any moment; finish it with %s", state.Clean(journal.Command), pod.Name, journal.Hint("resume"))
+				return nil, fmt.Errorf("%s is unfinished, and may open slots of %s at any moment; finish it with %s", state.Sanitize(journal.Command), pod.Name, journal.Hint("resume"))
 			}
 		}
 		for _, row := range env.Store.Redis.Of(state.Name{Namespace: pod.Namespace, Name: workload}) {

@@ -32,7 +32,7 @@ func (e *Engine) Plan(ctx context.Context, request state.Request) (*state.Propos
 		plan.Context = e.env.Store.Status().Context
 	}
 	return &state.Proposal{
-		Plan: plan.Cleaned(),
+		Plan: plan.Sanitized(),
 		Execute: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
 			return e.execute(ctx, request, proposal, report)
 		},
@@ -99,7 +99,7 @@ func (e *Engine) continueOrPropose(ctx context.Context, request state.Request) (
 		return proposal, err
 	}
 	if namespace := proposal.Operation.Request.Subject().Namespace; namespace != "" {
-		if err := e.env.Client.Require(ctx, namespace, runner.Rights()...); err != nil {
+		if err := e.env.Client.Require(ctx, namespace, runner.Permissions()...); err != nil {
 			return nil, fmt.Errorf("cannot keep the journal of %s: %w", request.Command(), err)
 		}
 	}
@@ -134,6 +134,6 @@ func (e *Engine) execute(ctx context.Context, request state.Request, proposal *s
 		return outcome, state.Refuse("ballast is stopping")
 	}
 	<-finished
-	outcome.Message = state.Clean(outcome.Message)
+	outcome.Message = state.Sanitize(outcome.Message)
 	return outcome, err
 }

@@ -79,7 +79,7 @@ func (e *Engine) proposeCancel(ctx context.Context, journal *runner.Journal) (*s
 }
 
 func historyOf(journal *runner.Journal) []string {
-	lines := []string{fmt.Sprintf("%s asked for it %s ago.", journal.AskedBy, state.Span(time.Since(journal.Started)))}
+	lines := []string{fmt.Sprintf("%s asked for it %s ago.", journal.AskedBy, state.FormatDuration(time.Since(journal.Started)))}
 	if journal.Step != "" {
 		lines = append(lines, "It has reached: "+journal.Step+".")
 	}

@@ -126,7 +126,7 @@ func (m *model) offerManage(snap *state.Snapshot) (*form, error) {
 		}
 		plan := &state.Plan{Title: "Reconcile only what you confirm", Context: context}
 		if len(managed) > 0 {
-			plan.Title = "Reconcile everything of: " + state.Some(managed, len(managed))
+			plan.Title = "Reconcile everything of: " + state.JoinMax(managed, len(managed))
 			plan.Warnings = []string{"What others have put in the cluster, experiments included, will be carried out with your rights and with no further question."}
 			plan.Steps = []string{"ballast still stands back where it sees the system's own operator running."}
 		}

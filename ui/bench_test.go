@@ -51,7 +51,7 @@ func openCrowd(b *testing.B, size int) (*crowd, *model) {
 	engine.Watch()
 	store := engine.Store()
 	if err := engine.Settle(b.Context()); err != nil || store.Roles.Len() != size || store.Volumes.Len() != size {
-		b.Fatalf("%d roles and %d volumes, %v: %v", store.Roles.Len(), store.Volumes.Len(), err, store.Status().Doubts())
+		b.Fatalf("%d roles and %d volumes, %v: %v", store.Roles.Len(), store.Volumes.Len(), err, store.Status().UnsyncedSources())
 	}
 	engine.FlushMirror(b.Context())
 	return server, m
@@ -71,12 +71,12 @@ func benchmarkConsole(b *testing.B, size int) {
 	})
 	b.Run("change", func(b *testing.B) {
 		press("g")
-		bell, hangUp := store.Bell()
-		defer hangUp()
+		changes, unsubscribe := store.Subscribe()
+		defer unsubscribe()
 		for b.Loop() {
 			want := server.restart(0)
 			for row, _ := store.Roles.Get("pod-0"); row.Restarts != want; row, _ = store.Roles.Get("pod-0") {
-				<-bell
+				<-changes
 			}
 			last := m.View()
 			if m.Update(stepMsg(func() tea.Cmd { return nil })); m.View() == last {

@@ -32,7 +32,7 @@ func (m *model) command(verb, argument string) tea.Cmd {
 		if slices.Contains(m.session.Contexts, argument) {
 			return m.switchTo(argument, "")
 		} else if argument != "" {
-			m.say(fmt.Sprintf("%q is not in the kubeconfig. It has %s.", argument, state.Some(m.session.Contexts, 8)), themes.Warn)
+			m.say(fmt.Sprintf("%q is not in the kubeconfig. It has %s.", argument, state.JoinMax(m.session.Contexts, 8)), themes.Warn)
 			return nil
 		}
 		m.chooseContext(status.Context)

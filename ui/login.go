@@ -22,7 +22,7 @@ func (m *model) needsLogin() bool {
 
 // overhear shows a line, unless a failing plugin is only repeating itself.
 func (m *model) overhear(line string) {
-	if line = state.Clean(line); line != m.overheard || !m.needsLogin() {
+	if line = state.Sanitize(line); line != m.overheard || !m.needsLogin() {
 		m.overheard = line
 		m.say(line, themes.Warn)
 	}

@@ -31,10 +31,10 @@ type model struct {
 	work   *work
 	out    *display
 
-	session *Session
-	bell    <-chan struct{}
-	hangUp  func()
-	left    chan struct{}
+	session     *Session
+	changes     <-chan struct{}
+	unsubscribe func()
+	left        chan struct{}
 
 	view    state.View
 	queries map[state.View]*state.Query
@@ -66,12 +66,12 @@ func newModel(ctx context.Context, config Config, out *display) *model {
 // enter puts a session on screen.
 func (m *model) enter(session *Session) {
 	if m.session != nil {
-		m.hangUp()
+		m.unsubscribe()
 		close(m.left)
 		m.session.Engine.Look(state.ViewNone)
 	}
 	m.session, m.left = session, make(chan struct{})
-	m.bell, m.hangUp = session.Engine.Store().Bell()
+	m.changes, m.unsubscribe = session.Engine.Store().Subscribe()
 	m.screen.Theme, m.screen.Hints = &session.Theme, session.Hints
 	m.queries, m.moved = map[state.View]*state.Query{}, map[state.View]bool{}
 	for _, view := range state.Views() {
@@ -96,10 +96,10 @@ func (m *model) awaitMessage() tea.Msg {
 }
 
 func (m *model) awaitChange() tea.Cmd {
-	session, bell, left, last := m.session, m.bell, m.left, time.Now()
+	session, changes, left, last := m.session, m.changes, m.left, time.Now()
 	return func() tea.Msg {
 		select {
-		case <-bell:
+		case <-changes:
 		case <-m.work.changed:
 		case <-left:
 			return nil
@@ -219,7 +219,7 @@ func (m *model) announce(e ending) {
 }
 
 func (m *model) say(text string, tone themes.Tone) {
-	m.screen.Notice = views.Notice{Text: m.hints().Text(state.Clean(text)), Tone: tone}
+	m.screen.Notice = views.Notice{Text: m.hints().Text(state.Sanitize(text)), Tone: tone}
 	m.noticeUntil = time.Now().Add(noticeLifetime)
 }
 

@@ -54,7 +54,7 @@ func (m *model) await(title string, read func(context.Context) func()) tea.Cmd {
 
 func (m *model) plan(request state.Request, from *form) tea.Cmd {
 	session := m.session
-	return m.await(state.Clean(request.Command()), func(ctx context.Context) func() {
+	return m.await(state.Sanitize(request.Command()), func(ctx context.Context) func() {
 		proposal, err := session.Engine.Plan(ctx, request)
 		return func() {
 			switch {

@@ -65,7 +65,7 @@ func Run(ctx context.Context, config Config, in, out *os.File) (lastWords []stri
 	select {
 	case err = <-ended:
 		notice := time.AfterFunc(time.Second, func() {
-			_, _ = fmt.Fprintf(out, "Waiting up to %s for work to reach a safe point.\n", state.Span(worker.GracePeriod))
+			_, _ = fmt.Fprintf(out, "Waiting up to %s for work to reach a safe point.\n", state.FormatDuration(worker.GracePeriod))
 		})
 		lastWords = m.work.stop()
 		notice.Stop()

@@ -49,15 +49,15 @@ func experimentState(e state.Experiment) span {
 func timeLeft(c canvas, e state.Experiment) span {
 	switch {
 	case !e.NextRun.IsZero():
-		return plain("next in " + state.Span(e.NextRun.Sub(c.now)))
+		return plain("next in " + state.FormatDuration(e.NextRun.Sub(c.now)))
 	case !e.InForce:
 		return faint("-")
 	case e.Deadline.IsZero():
 		return warn("no end")
 	case c.now.After(e.Deadline):
-		return bad(state.Span(c.now.Sub(e.Deadline)) + " over")
+		return bad(state.FormatDuration(c.now.Sub(e.Deadline)) + " over")
 	}
-	return plain(state.Span(e.Deadline.Sub(c.now)) + " left")
+	return plain(state.FormatDuration(e.Deadline.Sub(c.now)) + " left")
 }
 
 func recordPhase(record state.Record) span {

@@ -144,14 +144,14 @@ func emptyText(snap *state.Snapshot, b body) string {
 	if b.unfiltered > 0 {
 		return fmt.Sprintf("No row matches /%s. Press esc to clear the filter.", snap.Query.Filter)
 	}
-	doubts := snap.Status.Doubts(b.resources...)
+	unsynced := snap.Status.UnsyncedSources(b.resources...)
 	switch {
-	case snap.Status.Link.State == state.Offline && slices.ContainsFunc(doubts, state.Source.NeverSynced):
+	case snap.Status.Link.State == state.Offline && slices.ContainsFunc(unsynced, state.Source.NeverSynced):
 		return "Never synced, so nothing is known. ballast keeps trying; :ctx opens another context."
-	case len(doubts) > 0 && doubts[0].State == state.Stale && !doubts[0].NeverSynced():
+	case len(unsynced) > 0 && unsynced[0].State == state.Stale && !unsynced[0].NeverSynced():
 		return "There was nothing here when it was last read."
-	case len(doubts) > 0:
-		return doubts[0].String()
+	case len(unsynced) > 0:
+		return unsynced[0].String()
 	}
 	return b.empty
 }

@@ -21,9 +21,9 @@ func header(c canvas, snap *state.Snapshot, b body) []line {
 		lines = append(lines, banner[:min(len(banner), 2)]...)
 	}
 	for _, ref := range status.Queued[:min(len(status.Queued), 1)] {
-		text := " queued until the link is back: recover " + state.Clean(ref.String())
+		text := " queued until the link is back: recover " + state.Sanitize(ref.String())
 		if status.ReadOnly {
-			text = " queued, for a run that is not read-only: recover " + state.Clean(ref.String())
+			text = " queued, for a run that is not read-only: recover " + state.Sanitize(ref.String())
 		}
 		if more := len(status.Queued) - 1; more > 0 {
 			text += fmt.Sprintf(" and %d more", more)
@@ -33,16 +33,16 @@ func header(c canvas, snap *state.Snapshot, b body) []line {
 	if status.Mirror != "" {
 		lines = append(lines, lineOf(warn(" "+status.Mirror)))
 	}
-	doubts := slices.DeleteFunc(status.Notable(b.resources...), func(s state.Source) bool {
+	unsynced := slices.DeleteFunc(status.Notable(b.resources...), func(s state.Source) bool {
 		if status.Link.State == state.Offline {
 			return len(b.list) == 0
 		}
 		return s.State == state.Syncing || s.Catching
 	})
-	if len(doubts) > 0 && (len(b.list) > 0 || len(doubts) > 1) {
-		text := doubts[0].String()
-		if len(doubts) > 1 {
-			text = fmt.Sprintf("%d sources are not live (press %s); %s", len(doubts), c.keyOf("findings"), text)
+	if len(unsynced) > 0 && (len(b.list) > 0 || len(unsynced) > 1) {
+		text := unsynced[0].String()
+		if len(unsynced) > 1 {
+			text = fmt.Sprintf("%d sources are not live (press %s); %s", len(unsynced), c.keyOf("findings"), text)
 		}
 		lines = append(lines, lineOf(warn(" "+text)))
 	}
@@ -127,7 +127,7 @@ func findingCount(snap *state.Snapshot) span {
 	switch {
 	case snap.Problems > 0:
 		return bad(state.Count(snap.Problems, "problem"))
-	case len(snap.Status.Doubts()) > 0:
+	case len(snap.Status.UnsyncedSources()) > 0:
 		return faint("unchecked")
 	case snap.Warnings > 0:
 		return warn(state.Count(snap.Warnings, "warning"))

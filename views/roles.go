@@ -38,7 +38,7 @@ func roleFacts(c canvas, role state.Role, related state.Related) []line {
 		}
 	}
 	workload := related.Workload
-	fact("workload", plain(fmt.Sprintf("%s, %d/%d ready, primary: %s", role.Workload, workload.Ready, workload.Desired, orDash(state.Some(workload.Primaries, 4)))))
+	fact("workload", plain(fmt.Sprintf("%s, %d/%d ready, primary: %s", role.Workload, workload.Ready, workload.Desired, orDash(state.JoinMax(workload.Primaries, 4)))))
 	if role.Source != "" {
 		origin := orDash(role.Role) + ", from " + role.Source
 		if !role.Since.IsZero() {

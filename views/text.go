@@ -141,7 +141,7 @@ func (c canvas) drawable(text string) string {
 	var out strings.Builder
 	for _, r := range text {
 		switch character := string(r); {
-		case r >= ' ' && r <= '~', c.theme.Unicode && state.Clean(character) == character:
+		case r >= ' ' && r <= '~', c.theme.Unicode && state.Sanitize(character) == character:
 			out.WriteRune(r)
 		default:
 			out.WriteString(strings.Repeat("?", max(1, ansi.StringWidth(character))))
@@ -215,7 +215,7 @@ func (c canvas) age(since time.Time) string {
 	case elapsed < time.Minute:
 		return "<1m"
 	}
-	return state.Span(elapsed.Truncate(time.Minute))
+	return state.FormatDuration(elapsed.Truncate(time.Minute))
 }
 
 func orDash(text string) string {

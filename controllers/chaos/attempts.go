@@ -141,10 +141,10 @@ func (t *tracker) finish(key string, outcome result) (last bool) {
 	}
 	switch {
 	case errors.As(outcome.err, new(*kube.HeldError)):
-		a.notBefore = outcome.at.Add(system.RetryTurn)
+		a.notBefore = outcome.at.Add(system.RetryLease)
 		return t.running == 0
 	case fault.IsPending(outcome.err) && outcome.at.Sub(a.first) > limit:
-		outcome.err = fmt.Errorf("after %s: %v", state.Span(limit), outcome.err) //nolint:errorlint // it must no longer count as pending
+		outcome.err = fmt.Errorf("after %s: %v", state.FormatDuration(limit), outcome.err) //nolint:errorlint // it must no longer count as pending
 	case fault.IsPending(outcome.err):
 		wait = min(time.Duration(a.tries)*100*time.Millisecond, 500*time.Millisecond)
 	}

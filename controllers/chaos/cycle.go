@@ -98,7 +98,7 @@ func advance(o *object, results map[string]result, chosen *selection, now time.T
 	return s
 }
 
-func clip(text string) string { return fmt.Sprintf("%.500s", state.Clean(text)) }
+func clip(text string) string { return fmt.Sprintf("%.500s", state.Sanitize(text)) }
 
 func (s *step) workRecords(results map[string]result, desired string) {
 	records, tally := s.records(), map[string][]string{}
@@ -119,7 +119,7 @@ func (s *step) workRecords(results map[string]result, desired string) {
 		r.Events = r.Events[max(0, len(r.Events)-limit):]
 	}
 	for _, reason := range slices.Sorted(maps.Keys(tally)) {
-		s.notices = append(s.notices, notice{reason, s.action() + ": " + state.Some(tally[reason], 5)})
+		s.notices = append(s.notices, notice{reason, s.action() + ": " + state.JoinMax(tally[reason], 5)})
 	}
 }
 
@@ -242,7 +242,7 @@ func (s *step) setFinalizer() {
 	case has && !wants:
 		s.Finalizers = slices.DeleteFunc(slices.Clone(s.Finalizers), func(name string) bool { return name == finalizer })
 		if s.inForce() {
-			s.notices = append(s.notices, notice{"Failed", "forced clean-up: may still be injected: " + state.Some(s.unrecovered(), 10)})
+			s.notices = append(s.notices, notice{"Failed", "forced clean-up: may still be injected: " + state.JoinMax(s.unrecovered(), 10)})
 		} else {
 			// Chaos Mesh gives a removal this reason too.
 			s.notices = append(s.notices, notice{"FinalizerInited", "finalizer removed"})

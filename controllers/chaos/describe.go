@@ -49,10 +49,10 @@ func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft
 				plan.Table = append(plan.Table, []string{d.meta.Name, d.action(), fmt.Sprintf("and %d more", more), "", ""})
 			}
 			if len(p.absent) > 0 {
-				plan.Warnings = append(plan.Warnings, "Named in selector.pods, but not found: "+state.Some(p.absent, 5)+".")
+				plan.Warnings = append(plan.Warnings, "Named in selector.pods, but not found: "+state.JoinMax(p.absent, 5)+".")
 			}
 			if len(p.spared) > 0 {
-				plan.Steps = append(plan.Steps, "Spared, as protected: "+state.Some(p.spared, 5)+".")
+				plan.Steps = append(plan.Steps, "Spared, as protected: "+state.JoinMax(p.spared, 5)+".")
 			}
 		}
 		steps, warnings := explain(d, operator == "")
@@ -68,7 +68,7 @@ func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft
 		if plan.TypedName = primaries[0]; len(primaries) > 1 {
 			plan.TypedName = drafts[0].meta.Name
 		}
-		plan.Warnings = slices.Insert(plan.Warnings, 0, "It "+verb+" a primary: "+state.Some(primaries, 5)+".")
+		plan.Warnings = slices.Insert(plan.Warnings, 0, "It "+verb+" a primary: "+state.JoinMax(primaries, 5)+".")
 	}
 	plan.Warnings = unique(slices.Concat(plan.Warnings, Impact(ctx, s.env, down), whoInjects(operator)))
 	plan.Steps = unique(plan.Steps)

@@ -44,7 +44,7 @@ func workloadImpact(related state.Related, name string, hit []string) (warnings 
 		}
 	}
 	if missing := members - len(related.Roles); len(down)+missing > 0 {
-		warnings = append(warnings, fmt.Sprintf("%s is already degraded: %d of %d pods are not ready. %s", name, len(down)+missing, members, state.Some(down, 3)))
+		warnings = append(warnings, fmt.Sprintf("%s is already degraded: %d of %d pods are not ready. %s", name, len(down)+missing, members, state.JoinMax(down, 3)))
 	}
 	sharded := slices.ContainsFunc(related.Redis, func(c state.RedisCluster) bool { return c.Mode == state.RedisClusterMode })
 	if left*2 <= members && (!sharded || left == 0) {

@@ -106,5 +106,5 @@ func (r *recovery) noteLost(o *object) {
 }
 
 func endedEarlyOn(ids []string) string {
-	return "the fault ended early on " + state.Some(ids, 5) + " (pod replaced or gone)"
+	return "the fault ended early on " + state.JoinMax(ids, 5) + " (pod replaced or gone)"
 }

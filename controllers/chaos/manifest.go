@@ -81,8 +81,8 @@ func AimedAt(document system.Document) (namespaces []string) {
 	return namespaces
 }
 
-// readDocument checks one document. With standsBack, Chaos Mesh will carry it out.
-func (s *System) readDocument(document system.Document, standsBack bool) (*draft, error) {
+// readDocument checks one document. With defersToOperator, Chaos Mesh will carry it out.
+func (s *System) readDocument(document system.Document, defersToOperator bool) (*draft, error) {
 	var envelope struct {
 		APIVersion string            `json:"apiVersion"`
 		Kind       string            `json:"kind"`
@@ -114,7 +114,7 @@ func (s *System) readDocument(document system.Document, standsBack bool) (*draft
 	}
 	var err error
 	switch {
-	case standsBack && node != nil && !spec.CarriesOut(d.kind) && !spec.CarriesOut(childKind):
+	case defersToOperator && node != nil && !spec.CarriesOut(d.kind) && !spec.CarriesOut(childKind):
 		err = yamlfile.Decode(node, &d.foreign)
 	case d.kind == spec.KindSchedule:
 		if d.schedule, err = spec.DecodeSchedule(d.meta.Namespace, node); err == nil {
@@ -126,10 +126,10 @@ func (s *System) readDocument(document system.Document, standsBack bool) (*draft
 	if err != nil {
 		return nil, err
 	}
-	return d, s.checkDraft(d, standsBack)
+	return d, s.checkDraft(d, defersToOperator)
 }
 
-func (s *System) checkDraft(d *draft, standsBack bool) error {
+func (s *System) checkDraft(d *draft, defersToOperator bool) error {
 	text, err := json.Marshal(d.body())
 	if err != nil {
 		return err
@@ -144,9 +144,9 @@ func (s *System) checkDraft(d *draft, standsBack bool) error {
 		return errors.New("metadata.name: a Schedule's name may have at most 56 characters")
 	case d.schedule == nil && d.meta.Annotations[pauseAnnotation] == "true":
 		return fmt.Errorf("the annotation %s is no dry run, and a kill fires despite it; remove it and use --dry-run", pauseAnnotation)
-	case e.Unsupported() != nil && (!standsBack || e.Stress != nil && e.Stress.StressngStressors != "" || e.Common().RemoteCluster != ""):
+	case e.Unsupported() != nil && (!defersToOperator || e.Stress != nil && e.Stress.StressngStressors != "" || e.Common().RemoteCluster != ""):
 		return e.Unsupported()
-	case !standsBack && e.NeedsHelper() && s.env.Settings.ChaosImage == "":
+	case !defersToOperator && e.NeedsHelper() && s.env.Settings.ChaosImage == "":
 		return fault.ErrNoHelperImage
 	}
 	return nil
@@ -160,7 +160,7 @@ func (s *System) aim(ctx context.Context, d *draft) (notes []string, err error) 
 	}
 	common := d.experiment.Common()
 	if common.Duration == "" && !spec.IsOneShot(d.action()) {
-		common.Duration = state.Span(spec.DefaultDuration)
+		common.Duration = state.FormatDuration(spec.DefaultDuration)
 		notes = append(notes, fmt.Sprintf("%s names no duration, so it gets the default of %s.", d.meta.Name, common.Duration))
 	}
 	d.picks, err = s.pickAll(ctx, d.meta.Namespace, d.experiment, d.schedule == nil)
@@ -190,7 +190,7 @@ func (s *System) aim(ctx context.Context, d *draft) (notes []string, err error) 
 		for _, peer := range peers {
 			addresses = append(addresses, strings.TrimSuffix(fmt.Sprintf("%s:%d", peer.Prefix, peer.Port), ":0"))
 		}
-		notes = append(notes, "External targets, as resolved from here: "+state.Some(addresses, 8)+".")
+		notes = append(notes, "External targets, as resolved from here: "+state.JoinMax(addresses, 8)+".")
 	}
 	return notes, nil
 }

@@ -57,7 +57,7 @@ func (s *System) onlyDeletionStops(ctx context.Context, o *object) (bool, error)
 	if !o.oneShot() || o.chosenByUs() || !unfired || o.DeletionTimestamp != nil {
 		return false, nil
 	}
-	if operator, err := s.standsBack(ctx, o.Namespace); err != nil || operator != "" {
+	if operator, err := s.defersToOperator(ctx, o.Namespace); err != nil || operator != "" {
 		return err == nil, err
 	}
 	// Under its own CRDs, Chaos Mesh may only be down for now.

@@ -106,7 +106,7 @@ func (s *System) answerQuestion(ctx context.Context, name state.Name) (time.Dura
 	if !found || question.Spec.HolderIdentity != nil || !s.pods.Live(name.Namespace) {
 		return 0, nil
 	}
-	if err := s.env.Client.Require(ctx, name.Namespace, kube.Right{Verb: "patch", Resource: "pods"}); state.IsRefusal(err) {
+	if err := s.env.Client.Require(ctx, name.Namespace, kube.Permission{Verb: "patch", Resource: "pods"}); state.IsRefusal(err) {
 		return 0, nil
 	} else if err != nil {
 		return 0, err

@@ -23,13 +23,13 @@ import (
 
 // ProposeApply plans experiments and Schedules.
 func (s *System) ProposeApply(ctx context.Context, documents []system.Document, request state.ApplyRequest) (*system.Proposal, error) {
-	operator, err := s.standsBack(ctx, documents[0].Name.Namespace)
+	operator, err := s.defersToOperator(ctx, documents[0].Name.Namespace)
 	if err != nil {
 		return nil, err
 	}
 	drafts := make([]*draft, len(documents))
 	for i, document := range documents {
-		if other, err := s.standsBack(ctx, document.Name.Namespace); err != nil || other != operator {
+		if other, err := s.defersToOperator(ctx, document.Name.Namespace); err != nil || other != operator {
 			return nil, document.Wrap(cmp.Or(err, errors.New("Chaos Mesh serves only some of these namespaces; apply each by itself"))) //nolint:staticcheck // it begins with a name
 		}
 		if drafts[i], err = s.readDocument(document, operator != ""); err != nil {
@@ -64,7 +64,7 @@ func (s *System) ProposeFault(ctx context.Context, request state.FaultRequest) (
 		kind: e.Kind(), experiment: e, wrap: func(err error) error { return err },
 		meta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: name, Annotations: map[string]string{}},
 	}
-	operator, err := s.standsBack(ctx, pod.Namespace)
+	operator, err := s.defersToOperator(ctx, pod.Namespace)
 	if err == nil {
 		err = s.checkDraft(d, operator != "")
 	}
@@ -147,7 +147,7 @@ func (s *System) checkDrafts(ctx context.Context, drafts []*draft, acceptLoss bo
 }
 
 // prepare sets a draft beside what the cluster has, and has the server check it.
-func (s *System) prepare(ctx context.Context, d *draft, standsBack bool) (notes []string, wanted bool, err error) {
+func (s *System) prepare(ctx context.Context, d *draft, defersToOperator bool) (notes []string, wanted bool, err error) {
 	ref := d.ref()
 	if _, err := s.api(ref).List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsNotFound(err) {
 		return nil, false, fmt.Errorf("the CRD of %s is not installed: run `ballast install` (a drill needs none)", d.kind)
@@ -173,14 +173,14 @@ func (s *System) prepare(ctx context.Context, d *draft, standsBack bool) (notes 
 				d.picks, _ = s.pickAll(ctx, ref.Namespace, e, false) // the reconciler reports a failure to select
 			}
 		}
-		return []string{fmt.Sprintf("%s exists: go on with it as it is stored. %s", ref, state.Some(old.unrecovered(), 5))}, true, nil
+		return []string{fmt.Sprintf("%s exists: go on with it as it is stored. %s", ref, state.JoinMax(old.unrecovered(), 5))}, true, nil
 	}
 	if notes, err = s.aim(ctx, d); errors.Is(err, spec.ErrDrewNone) {
 		return []string{fmt.Sprintf("%s: %v.", ref, err)}, false, nil
 	} else if err != nil {
 		return nil, false, err
 	}
-	if !standsBack && d.foreign == nil {
+	if !defersToOperator && d.foreign == nil {
 		if err := s.requireRights(ctx, d); err != nil {
 			return nil, false, err
 		}
@@ -194,7 +194,7 @@ func ranWithoutEffect(o *object) bool {
 }
 
 func (s *System) requireRights(ctx context.Context, d *draft) error {
-	rights := []kube.Right{
+	rights := []kube.Permission{
 		{Verb: "patch", Group: resourceOf(d.kind).Group, Resource: resourceOf(d.kind).Resource},
 		{Verb: "watch", Group: resourceOf(d.kind).Group, Resource: resourceOf(d.kind).Resource},
 		{Verb: "create", Group: "coordination.k8s.io", Resource: "leases"},
@@ -204,7 +204,7 @@ func (s *System) requireRights(ctx context.Context, d *draft) error {
 	}
 	for _, choice := range d.experiment.Choices() {
 		for _, namespace := range choice.Selector.Scope() {
-			if err := s.env.Client.Require(ctx, namespace, PodRights(d.action())...); err != nil {
+			if err := s.env.Client.Require(ctx, namespace, PodPermissions(d.action())...); err != nil {
 				return err
 			}
 		}
@@ -212,17 +212,17 @@ func (s *System) requireRights(ctx context.Context, d *draft) error {
 	return nil
 }
 
-// PodRights are what an action needs on its pods, to be applied and recovered.
-func PodRights(action string) []kube.Right {
+// PodPermissions are what an action needs on its pods, to be applied and recovered.
+func PodPermissions(action string) []kube.Permission {
 	switch action {
 	case spec.PodKill:
-		return []kube.Right{{Verb: "delete", Resource: "pods"}}
+		return []kube.Permission{{Verb: "delete", Resource: "pods"}}
 	case spec.ContainerKill:
-		return []kube.Right{{Verb: "create", Resource: "pods"}, {Verb: "delete", Resource: "pods"}}
+		return []kube.Permission{{Verb: "create", Resource: "pods"}, {Verb: "delete", Resource: "pods"}}
 	case spec.PodFailure:
-		return []kube.Right{{Verb: "patch", Resource: "pods"}}
+		return []kube.Permission{{Verb: "patch", Resource: "pods"}}
 	}
-	return []kube.Right{{Verb: "patch", Resource: "pods"}, {Verb: "patch", Resource: "pods/ephemeralcontainers"}}
+	return []kube.Permission{{Verb: "patch", Resource: "pods"}, {Verb: "patch", Resource: "pods/ephemeralcontainers"}}
 }
 
 // checkOverlap refuses a second pod-failure on one pod.

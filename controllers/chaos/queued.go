@@ -99,8 +99,8 @@ func (s *System) ProposeQueuedRecover(request state.RecoverRequest) (*system.Pro
 		plan.Steps = append(plan.Steps, "Then delete it.")
 	}
 	if request.All {
-		plan.Title += " in " + cmp.Or(state.Some(status.Namespaces, 5), "every namespace")
-		plan.Warnings = append(plan.Warnings, fmt.Sprintf("This is what was in force %s ago. Run it again once the link is back, for what began since.", state.Span(time.Since(status.AsOf()))))
+		plan.Title += " in " + cmp.Or(state.JoinMax(status.Namespaces, 5), "every namespace")
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("This is what was in force %s ago. Run it again once the link is back, for what began since.", state.FormatDuration(time.Since(status.AsOf()))))
 	}
 	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
 		return s.enqueue(ctx, request, orders, report)

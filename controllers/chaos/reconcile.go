@@ -50,7 +50,7 @@ func (s *System) reconcile(ctx context.Context, ref state.Ref) (time.Duration, e
 	again, err := pass(ctx, o, t)
 	switch {
 	case errors.As(err, new(*kube.HeldError)):
-		return system.RetryTurn, nil
+		return system.RetryLease, nil
 	case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
 		return gather, nil
 	}
@@ -114,7 +114,7 @@ func (s *System) isMine(ctx context.Context, o *object, t *tracker) (mine bool, 
 	}
 	// Beside Chaos Mesh, ballast only ends what it injected itself.
 	desired, _ := o.desire(time.Now())
-	if operator, err := s.standsBack(ctx, o.Namespace); err != nil || operator != "" && (!o.chosenByUs() || desired == state.DesireRun) {
+	if operator, err := s.defersToOperator(ctx, o.Namespace); err != nil || operator != "" && (!o.chosenByUs() || desired == state.DesireRun) {
 		return false, sooner(15*time.Second, time.Until(o.deadline())+time.Millisecond), err
 	}
 	lasting := handed && process >= state.Console

@@ -96,7 +96,7 @@ func (s *System) CleanUpContext(ctx context.Context) (context.Context, context.C
 		for worker.Sleep(cleanUp, time.Second) == nil {
 			offline := ctx.Err() != nil && !errors.Is(context.Cause(ctx), state.ErrStoppedByUser) && s.env.Client.Link.State().State != state.Online
 			if spent := time.Since(began); spent >= worker.GracePeriod || offline && spent >= 4*time.Second {
-				cancel(errors.New(state.Span(spent.Round(time.Second)) + " passed"))
+				cancel(errors.New(state.FormatDuration(spent.Round(time.Second)) + " passed"))
 			}
 		}
 	}()
@@ -107,7 +107,7 @@ func withLimit(ctx context.Context, limit time.Duration) (context.Context, conte
 	if _, bounded := ctx.Deadline(); bounded {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeoutCause(ctx, limit, errors.New(state.Span(limit)+" passed"))
+	return context.WithTimeoutCause(ctx, limit, errors.New(state.FormatDuration(limit)+" passed"))
 }
 
 func (s *System) runningScheduleOf(ctx context.Context, child *object) (ref state.Ref, running bool) {

@@ -23,8 +23,8 @@ import (
 const (
 	// stallLimit is how long an experiment may wait or fail before apply gives it up.
 	stallLimit = 45 * time.Second
-	// watcherPatience is how long --detach waits for a lasting reconciler to show itself.
-	watcherPatience = 1500 * time.Millisecond
+	// watcherTimeout is how long --detach waits for a lasting reconciler to show itself.
+	watcherTimeout = 1500 * time.Millisecond
 )
 
 // store creates a draft, or replaces the spec of its Schedule.
@@ -129,7 +129,7 @@ func namesOf(objects []*object) string {
 			names[i] += " in " + o.Namespace
 		}
 	}
-	return state.Some(names, 3)
+	return state.JoinMax(names, 3)
 }
 
 func byNumber(objects []*object, one, several string) string {
@@ -176,8 +176,8 @@ func (r *recovery) readBack(ctx context.Context, objects []*object) error {
 // follow waits on the rows, and gives the rest of a sentence that begins with their names.
 func (s *System) follow(ctx context.Context, objects []*object, detach bool, report func(state.Progress)) (string, error) {
 	store := s.env.Store
-	bell, hangUp := store.Bell()
-	defer hangUp()
+	changes, unsubscribe := store.Subscribe()
+	defer unsubscribe()
 	seen, started, healthyAt := map[string]bool{}, time.Now(), time.Now()
 	for {
 		var rows []state.Experiment
@@ -201,14 +201,14 @@ func (s *System) follow(ctx context.Context, objects []*object, detach bool, rep
 		case err != nil:
 			return "", err
 		case time.Since(healthyAt) > stallLimit:
-			return "", errors.Join(errors.New("it made no progress in "+state.Span(stallLimit)), stalled)
+			return "", errors.Join(errors.New("it made no progress in "+state.FormatDuration(stallLimit)), stalled)
 		case all(state.Experiment.Over):
 			return ending(rows)
 		case detach && all(func(row state.Experiment) bool { return row.Over() || row.State == state.ChaosActive || row.Cron != "" }):
-			operator, _ := s.standsBack(ctx, objects[0].Namespace) // if it cannot be told, warn
+			operator, _ := s.defersToOperator(ctx, objects[0].Namespace) // if it cannot be told, warn
 			if operator != "" || all(func(row state.Experiment) bool { return row.Over() || row.Watcher != "" }) {
 				return " left in place, for another reconciler to end", nil
-			} else if time.Since(started) > watcherPatience {
+			} else if time.Since(started) > watcherTimeout {
 				if slices.ContainsFunc(rows, func(row state.Experiment) bool { return row.Cron != "" }) {
 					return " stored. Warning: no other reconciler is there, so " + byNumber(objects, "it has", "a Schedule has") + " no runs until `ballast --no-ui` starts", nil
 				}
@@ -219,7 +219,7 @@ func (s *System) follow(ctx context.Context, objects []*object, detach bool, rep
 			}
 		}
 		select {
-		case <-bell:
+		case <-changes:
 			_ = worker.Sleep(ctx, 10*time.Millisecond)
 		case <-time.After(time.Second):
 		case <-ctx.Done():
@@ -273,7 +273,7 @@ func ending(rows []state.Experiment) (string, error) {
 		case finished && nowhere:
 			return "", fmt.Errorf("%s reached its deadline before anything was injected: %s", row.Ref(), cmp.Or(row.Reason, "no target showed the fault in time; give it a longer duration"))
 		case finished && len(missed) > 0:
-			return "", fmt.Errorf("%s reached its deadline before its fault showed on %s; give it a longer duration", row.Ref(), state.Some(missed, 5))
+			return "", fmt.Errorf("%s reached its deadline before its fault showed on %s; give it a longer duration", row.Ref(), state.JoinMax(missed, 5))
 		case nowhere:
 			return "", fmt.Errorf("%s was stopped before anything was injected", row.Ref())
 		}

@@ -91,7 +91,7 @@ func (s *System) candidates(ctx context.Context, home string, selector *spec.Sel
 		}
 	}
 	if len(pods) == 0 && len(spared) > 0 {
-		return nil, nil, fmt.Errorf("every matching pod is labelled %s=true: %s", fault.ProtectedLabel, state.Some(spared, 5))
+		return nil, nil, fmt.Errorf("every matching pod is labelled %s=true: %s", fault.ProtectedLabel, state.JoinMax(spared, 5))
 	} else if len(pods) == 0 {
 		return nil, nil, fmt.Errorf("%w %s; check it with kubectl get pods --show-labels", errNoMatch, selector)
 	}
@@ -222,7 +222,7 @@ func recordsFor(e spec.Experiment, picks []pick) *selection {
 		}
 	}
 	if len(chosen.records) == 0 {
-		chosen.err = fmt.Errorf("no chosen pod has a container named %s; check containerNames", state.Some(names, 5))
+		chosen.err = fmt.Errorf("no chosen pod has a container named %s; check containerNames", state.JoinMax(names, 5))
 	} else if len(chosen.records) > maxRecords {
 		chosen.err = fmt.Errorf("it has %d targets, and the limit is %d; narrow the selector", len(chosen.records), maxRecords)
 	}

@@ -192,7 +192,7 @@ func (s *System) markStopped(ctx context.Context, o *object) (*object, error) {
 // recoverForMesh makes one round over an experiment whose records, if it has any, are Chaos Mesh's.
 // told is false if the experiment could not be changed.
 func (p *stopper) recoverForMesh(ctx context.Context, o *object, told bool) error {
-	operator, err := p.standsBack(ctx, o.Namespace)
+	operator, err := p.defersToOperator(ctx, o.Namespace)
 	restorable := o.action() == spec.PodFailure && o.brief.RemoteCluster == ""
 	switch {
 	case err != nil:

@@ -23,7 +23,7 @@ func (s *System) proposeStopAll(ctx context.Context, remove bool) (*system.Propo
 	// An all-clear for one namespace must not read as one for the cluster.
 	where, elsewhere := "the cluster", ""
 	if namespaces := s.env.Cache.Scope.Namespaces; len(namespaces) > 0 {
-		where, elsewhere = state.Some(namespaces, 5), " Other namespaces were not looked at."
+		where, elsewhere = state.JoinMax(namespaces, 5), " Other namespaces were not looked at."
 	}
 	if v.empty() && (!remove || len(v.idle) == 0) {
 		if len(v.unread) > 0 {

@@ -35,7 +35,7 @@ type System struct {
 	pods      *kube.Informer[*corev1.Pod]
 	rows      *worker.Queue[state.Ref]
 	work      *worker.Queue[state.Ref]
-	turns     *system.Turns
+	turns     *system.NamespaceLeases
 	// slots bounds the attempts under way.
 	slots   chan struct{}
 	uptimes fault.Uptimes
@@ -70,7 +70,7 @@ func (s *System) Watch() { s.watching.Do(s.watch) }
 
 func (s *System) watch() {
 	env := s.env
-	s.pods, s.turns = env.Cache.Pods(), system.NewTurns(env, state.SystemChaos, 1500*time.Millisecond)
+	s.pods, s.turns = env.Cache.Pods(), system.NewNamespaceLeases(env, state.SystemChaos, 1500*time.Millisecond)
 	s.informers = map[string]*kube.Informer[*unstructured.Unstructured]{}
 	for _, kind := range state.ChaosKinds() {
 		s.informers[kind] = env.Cache.Custom(resourceOf(kind), nil)
@@ -108,7 +108,7 @@ func (s *System) watch() {
 	env.Workers.Go("looking for Chaos Mesh", func(ctx context.Context) {
 		// The header names it even while there is no work, where its CRDs are there.
 		if informer := s.informers["podchaos"]; env.Settings.Process >= state.Console && informer.WaitSynced(ctx) == nil && env.Store.Status().Installed("podchaos") {
-			_, _ = s.standsBack(ctx, env.Cache.Scope.Home) // an error shows when there is work
+			_, _ = s.defersToOperator(ctx, env.Cache.Scope.Home) // an error shows when there is work
 		}
 	})
 }
@@ -141,17 +141,17 @@ func (s *System) queueAll() {
 }
 
 func (s *System) setMode(operator string) {
-	s.env.Store.SetMode(state.Mode{System: state.SystemChaos, Reconciling: s.env.Policy.Handed(state.SystemChaos), Operator: operator})
+	s.env.Store.SetMode(state.Mode{System: state.SystemChaos, Reconciling: s.env.Policy.ReconcilesOptedIn(state.SystemChaos), Operator: operator})
 }
 
-// standsBack names Chaos Mesh if it is to do the work in a namespace, and is empty otherwise.
-func (s *System) standsBack(ctx context.Context, namespace string) (string, error) {
+// defersToOperator names Chaos Mesh if it is to do the work in a namespace, and is empty otherwise.
+func (s *System) defersToOperator(ctx context.Context, namespace string) (string, error) {
 	presence, err := s.operator.PresenceIn(ctx, namespace)
 	if err != nil {
 		return "", err
 	}
 	operator := ""
-	if s.env.Policy.StandsBack(state.SystemChaos, presence) {
+	if s.env.Policy.DefersToOperator(state.SystemChaos, presence) {
 		operator = presence.Describe("Chaos Mesh")
 	}
 	s.setMode(operator)
@@ -174,7 +174,7 @@ func meshNamespace(controller *appsv1.Deployment) string {
 
 // handed reports whether this process reconciles an object whoever made it.
 func (s *System) handed(ctx context.Context, o *object) (bool, error) {
-	if policy := s.env.Policy; policy.Manages(state.SystemChaos) || !policy.Handed(state.SystemChaos) {
+	if policy := s.env.Policy; policy.Manages(state.SystemChaos) || !policy.ReconcilesOptedIn(state.SystemChaos) {
 		return policy.Manages(state.SystemChaos), nil
 	}
 	return s.ownsCRD(ctx, o.Kind)

@@ -81,7 +81,7 @@ func PlanInstall(ctx context.Context, env *system.Env) (*system.Proposal, error)
 	if len(writes) == 0 {
 		return system.Nothing("Every CRD is already there, installed by someone else; ballast works with them as they are."), nil
 	}
-	if err := env.Client.Require(ctx, "", kube.Right{Verb: "create", Group: kube.CRDResource.Group, Resource: kube.CRDResource.Resource}); err != nil {
+	if err := env.Client.Require(ctx, "", kube.Permission{Verb: "create", Group: kube.CRDResource.Group, Resource: kube.CRDResource.Resource}); err != nil {
 		return nil, err
 	}
 	plan.Steps = []string{"Nothing else is installed: no Deployment, webhook or daemon."}

@@ -42,7 +42,7 @@ func (w *watcher) orphans(r *report, set state.Name, related state.Related) {
 			wayBack = fixWith("operations", "ballast resume %s -n %s", op.Name, op.Namespace)
 		}
 	}
-	r.about(ref, []state.Name{set}).add(state.Problem, "missing-statefulset", wayBack, "it does not exist, so nothing would replace %s", state.Some(names, 3))
+	r.about(ref, []state.Name{set}).add(state.Problem, "missing-statefulset", wayBack, "it does not exist, so nothing would replace %s", state.JoinMax(names, 3))
 }
 
 // resizeFlags name a pod's first claim template, with the size that its claim has.

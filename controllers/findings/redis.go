@@ -32,7 +32,7 @@ func (r *report) redis(c state.RedisCluster) {
 		}
 	}
 	if len(c.StaleAddresses) > 0 && !c.Busy {
-		a.add(state.Problem, "stale-addresses", repair, "the cluster is %s and still looks for %s at old addresses", c.State, state.Some(c.StaleAddresses, 3))
+		a.add(state.Problem, "stale-addresses", repair, "the cluster is %s and still looks for %s at old addresses", c.State, state.JoinMax(c.StaleAddresses, 3))
 	} else if uncovered := state.CountSlots(c.Uncovered); uncovered > 0 && (!c.Busy || c.State != state.RedisUnformed && uncovered < state.RedisSlots) {
 		a.add(state.Problem, "uncovered-slots", repair, "%s have no master that answers", state.Count(uncovered, "slot"))
 	}
@@ -48,7 +48,7 @@ func (r *report) redis(c state.RedisCluster) {
 		a.add(state.Problem, "open-slots", repair, "a move was left half done in %s, the first being %d", state.Count(state.CountSlots(c.Open), "slot"), c.Open[0][0])
 	}
 	if len(c.Disagreeing) > 0 {
-		a.add(state.Problem, "nodes-disagree", repair, "%s see other slot owners than the rest", state.Some(c.Disagreeing, 3))
+		a.add(state.Problem, "nodes-disagree", repair, "%s see other slot owners than the rest", state.JoinMax(c.Disagreeing, 3))
 	}
 	if len(c.NotJoined) > 0 {
 		join := repair
@@ -56,10 +56,10 @@ func (r *report) redis(c state.RedisCluster) {
 		if c.Target.Kind == state.KindRedis && c.Unfinished == "" && len(c.WithoutReplica)+len(c.Uncovered)+len(c.DeadEntries) == 0 && len(c.NotJoined)%2 == 0 {
 			join = fixWith("scale", "ballast scale %s --shards %d", c.Target.Args(), c.Shards+len(c.NotJoined)/2)
 		}
-		a.add(state.Problem, "not-joined", join, "not part of the cluster: %s", state.Some(c.NotJoined, 3))
+		a.add(state.Problem, "not-joined", join, "not part of the cluster: %s", state.JoinMax(c.NotJoined, 3))
 	}
 	if len(c.WithoutReplica) > 0 {
-		a.add(state.Problem, "no-replica", repair, "no working replica for %s", state.Some(c.WithoutReplica, 3))
+		a.add(state.Problem, "no-replica", repair, "no working replica for %s", state.JoinMax(c.WithoutReplica, 3))
 	}
 	if len(c.DeadEntries) > 0 {
 		a.add(state.Warning, "dead-entries", repair, "the cluster lists %s that no pod accounts for", state.Count(len(c.DeadEntries), "failed node"))
@@ -87,6 +87,6 @@ func (a about) layout(c state.RedisCluster) {
 	}
 	if len(together) > 0 {
 		a.add(state.Warning, "same-host", fixWith("", "give its pods anti-affinity; `kubectl get pods -o wide -n %s` shows where they run", c.Namespace),
-			"a master shares its host with its replica: %s", state.Some(together, 3))
+			"a master shares its host with its replica: %s", state.JoinMax(together, 3))
 	}
 }

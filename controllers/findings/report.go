@@ -41,7 +41,7 @@ func fixWith(action, format string, args ...any) fix {
 func (a about) add(severity state.Severity, check string, f fix, format string, args ...any) {
 	a.report.findings = append(a.report.findings, state.Finding{
 		Severity: severity, Check: check, Namespace: a.object.Namespace, Workload: a.workload, Object: a.object.String(),
-		Evidence: state.Clean(strings.TrimSpace(fmt.Sprintf(format, args...))), Fix: state.Clean(f.command), Action: f.action,
+		Evidence: state.Sanitize(strings.TrimSpace(fmt.Sprintf(format, args...))), Fix: state.Sanitize(f.command), Action: f.action,
 	})
 }
 

@@ -45,11 +45,11 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 	if slices.ContainsFunc(related.Roles, func(role state.Role) bool { return role.Elects }) && w.Desired > 0 {
 		switch {
 		case len(w.Primaries) == 0 && len(labelled) > 0:
-			a.add(state.Problem, "no-primary", look, "no primary: %s is not ready, and none has taken over", state.Some(labelled, 3))
+			a.add(state.Problem, "no-primary", look, "no primary: %s is not ready, and none has taken over", state.JoinMax(labelled, 3))
 		case len(w.Primaries) == 0:
 			a.add(state.Problem, "no-primary", look, "no primary among %s", state.Count(len(related.Roles), "pod"))
 		case len(labelled) > 1:
-			a.add(state.Problem, "two-primaries", lookAt(w, labelled), "%d pods claim to be primary: %s", len(labelled), state.Some(labelled, 4))
+			a.add(state.Problem, "two-primaries", lookAt(w, labelled), "%d pods claim to be primary: %s", len(labelled), state.JoinMax(labelled, 4))
 		}
 	}
 	if w.Desired > 0 && w.Ready*2 <= w.Desired && w.Ready < w.Desired {
@@ -63,7 +63,7 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 	}
 	// Each shard of a Redis Cluster may well change once, as when a node is drained.
 	if changes >= flapChanges*max(1, len(w.Primaries)) {
-		a.add(state.Problem, "flapping", fixWith("", "ballast get timeline --since 10m -n %s", w.Namespace), "its primary changed %d times in %s", changes, state.Span(flapWindow))
+		a.add(state.Problem, "flapping", fixWith("", "ballast get timeline --since 10m -n %s", w.Namespace), "its primary changed %d times in %s", changes, state.FormatDuration(flapWindow))
 	}
 }
 

@@ -40,7 +40,7 @@ func (r *report) volume(v state.Volume) {
 		a.add(state.Problem, "resize-failed", describe, "its change to %s failed: %s", v.Requested, v.Reason)
 	// A claim that nothing mounts rightly waits for its next mount.
 	case v.Phase == state.VolumeModifying && v.Pod != "" && !v.Since.IsZero() && r.past(v.Since.Add(resizeGrace)):
-		a.add(state.Problem, "resize-stuck", describe, "it has been going from %s to %s for over %s: %s", v.Capacity, v.Requested, state.Span(resizeGrace), v.Reason)
+		a.add(state.Problem, "resize-stuck", describe, "it has been going from %s to %s for over %s: %s", v.Capacity, v.Requested, state.FormatDuration(resizeGrace), v.Reason)
 	}
 	if v.TotalBytes > 0 && float64(v.UsedBytes) >= nearlyFull*float64(v.TotalBytes) {
 		target := claim

@@ -169,7 +169,7 @@ func (w *watcher) knowsPods(namespace string) bool {
 	if source != state.Stale {
 		return source != state.Syncing && source != state.Forbidden
 	}
-	for _, doubt := range w.store.Status().Doubts("pods") {
+	for _, doubt := range w.store.Status().UnsyncedSources("pods") {
 		if doubt.NeverSynced() && (doubt.Namespace == "" || doubt.Namespace == namespace) {
 			return false
 		}
@@ -235,9 +235,9 @@ func (w *watcher) isOwned(pod *corev1.Pod, note fault.Paused) bool {
 	owner, status := note.Owner, w.store.Status()
 	if owner.Kind == fault.OwnerDrill {
 		op, found := w.store.Operations.Get(state.Name{Namespace: owner.Namespace, Name: owner.Name}.String())
-		return found && op.State == state.Running || len(status.Doubts("configmaps", "leases")) > 0
+		return found && op.State == state.Running || len(status.UnsyncedSources("configmaps", "leases")) > 0
 	}
-	if len(status.Doubts("podchaos")) > 0 || owner.UID != "" && !(kube.Scope{Namespaces: status.Namespaces}).Covers(owner.Namespace) {
+	if len(status.UnsyncedSources("podchaos")) > 0 || owner.UID != "" && !(kube.Scope{Namespaces: status.Namespaces}).Covers(owner.Namespace) {
 		return true
 	}
 	if owner.UID != "" {

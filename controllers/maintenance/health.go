@@ -12,8 +12,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// healthPatience outlasts the kubelet's longest back-off.
-const healthPatience = 6 * time.Minute
+// healthTimeout outlasts the kubelet's longest back-off.
+const healthTimeout = 6 * time.Minute
 
 // awaitHealth returns why the workload is not back in full health, if it does not get there.
 func (d *drill) awaitHealth(ctx context.Context) error {
@@ -34,8 +34,8 @@ func (d *drill) awaitHealth(ctx context.Context) error {
 		d.run.Progress(state.Progress{Detail: "waiting for full health: " + unwell.Error()})
 		if fault.IsPermanent(unwell) {
 			return false, unwell
-		} else if time.Since(recovered) > healthPatience {
-			return false, fmt.Errorf("it is not back in full health after %s: %w", state.Span(healthPatience), unwell)
+		} else if time.Since(recovered) > healthTimeout {
+			return false, fmt.Errorf("it is not back in full health after %s: %w", state.FormatDuration(healthTimeout), unwell)
 		}
 		return false, nil
 	})

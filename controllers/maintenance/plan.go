@@ -79,7 +79,7 @@ func (s *System) Propose(ctx context.Context, request state.DrillRequest) (*syst
 	p := plan{Fault: request.Fault, ExpectWithin: request.ExpectWithin, Redis: c.redis != nil, Writes: request.Writes}
 	pod, err := s.aim(ctx, c, named, &p)
 	if err == nil {
-		err = s.env.Client.Require(ctx, target.Namespace, chaos.PodRights(action)...)
+		err = s.env.Client.Require(ctx, target.Namespace, chaos.PodPermissions(action)...)
 	}
 	var described state.Plan
 	if err == nil {
@@ -179,10 +179,10 @@ func describe(p plan, c cast, impact []string) state.Plan {
 	described := state.Plan{
 		Title: fmt.Sprintf("Drill: %s the primary %s and time the failover", p.Fault, p.Primary), TypedName: p.Primary,
 		Table:    [][]string{{"POD", "ROLE", "PART"}},
-		Warnings: append([]string{fmt.Sprintf("This is a real outage: writes fail until a standby takes over, for up to %s if none does.", state.Span(p.ExpectWithin))}, impact...),
+		Warnings: append([]string{fmt.Sprintf("This is a real outage: writes fail until a standby takes over, for up to %s if none does.", state.FormatDuration(p.ExpectWithin))}, impact...),
 		Steps: []string{
 			fmt.Sprintf(how[p.Fault], p.Primary),
-			fmt.Sprintf("Wait up to %s for a new primary; then recover, and wait for full health.", state.Span(p.ExpectWithin)),
+			fmt.Sprintf("Wait up to %s for a new primary; then recover, and wait for full health.", state.FormatDuration(p.ExpectWithin)),
 		},
 	}
 	for _, pod := range append([]string{p.Primary}, p.Standbys...) {

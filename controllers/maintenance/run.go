@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// helperPatience is how long a fault may take to come into place.
-	helperPatience = time.Minute
+	// helperTimeout is how long a fault may take to come into place.
+	helperTimeout  = time.Minute
 	stepFault      = "fault in place"
 	stepRecovering = "recovering"
 	// partitionMargin covers the time between a partition's start and its confirmation.
@@ -102,7 +102,7 @@ func (s *System) newDrill(run *runner.Run, p plan) *drill {
 		injection: fault.Injection{
 			Owner:  fault.Owner{Kind: fault.OwnerDrill, Namespace: namespace, Name: journal.Name.Name, UID: run.Owner().UID},
 			Target: fault.Target{Namespace: namespace, Pod: p.Primary, UID: p.PrimaryUID},
-			Until:  time.Now().Add(helperPatience + p.ExpectWithin), For: p.ExpectWithin,
+			Until:  time.Now().Add(helperTimeout + p.ExpectWithin), For: p.ExpectWithin,
 		},
 		report: state.DrillReport{
 			Context: s.env.Client.Context, Namespace: namespace, Target: journal.Target.String(), Fault: p.Fault, AskedBy: journal.AskedBy,
@@ -169,8 +169,8 @@ func (d *drill) fault() fault.Fault {
 
 // await calls done on each change of the rows, and a few times a second, until it says so.
 func (d *drill) await(ctx context.Context, done func() (bool, error)) error {
-	bell, hangUp := d.env.Store.Bell()
-	defer hangUp()
+	changes, unsubscribe := d.env.Store.Subscribe()
+	defer unsubscribe()
 	for {
 		if d.run.CancelAsked() {
 			return errAborted
@@ -178,7 +178,7 @@ func (d *drill) await(ctx context.Context, done func() (bool, error)) error {
 			return err
 		}
 		select {
-		case <-bell:
+		case <-changes:
 		case <-d.run.Cancelled():
 		case <-time.After(100 * time.Millisecond):
 		case <-ctx.Done():
@@ -202,7 +202,7 @@ func (d *drill) failOver(ctx context.Context) error {
 				d.faultAt = lastTry
 			}
 		}
-		if d.faultAt.IsZero() && time.Since(began) > helperPatience {
+		if d.faultAt.IsZero() && time.Since(began) > helperTimeout {
 			return false, fmt.Errorf("the fault did not come into place: still %w", waitingFor)
 		} else if d.faultAt.IsZero() {
 			d.run.Progress(state.Progress{Detail: waitingFor.Error()})

@@ -27,7 +27,7 @@ type writer struct {
 }
 
 func newWriter(ctx context.Context, clients []*goredis.Client, c cast, d *drill) (*writer, error) {
-	w := &writer{clients: clients, key: "ballast:drill:" + d.journal.Name.Name, ttl: helperPatience + d.ExpectWithin + healthPatience}
+	w := &writer{clients: clients, key: "ballast:drill:" + d.journal.Name.Name, ttl: helperTimeout + d.ExpectWithin + healthTimeout}
 	// In a cluster, only some names fall in this shard; the server says which by MOVED.
 	for tries, stem := 0, w.key; ; tries++ {
 		err := w.write(ctx, clients[0])

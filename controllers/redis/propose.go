@@ -14,8 +14,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// gossipPatience is how long news may take to reach every node of a sound cluster.
-const gossipPatience = 3 * time.Second
+// gossipTimeout is how long news may take to reach every node of a sound cluster.
+const gossipTimeout = 3 * time.Second
 
 func (t *Target) spec(kind string, request state.Request, plan any) *runner.Spec {
 	return &runner.Spec{Kind: kind, System: state.SystemRedis, Request: request, TargetUID: t.uid, Workloads: t.lockNames(), Plan: plan}
@@ -23,8 +23,8 @@ func (t *Target) spec(kind string, request state.Request, plan any) *runner.Spec
 
 // awaitGossip gives nodes that merely lag behind a moment to agree.
 func (t *Target) awaitGossip(ctx context.Context) {
-	if t.Cluster.Serving() == nil && t.Cluster.Still() == nil && t.Cluster.Agreed() != nil {
-		if cluster, _ := t.nodes.Await(ctx, gossipPatience, (*topology.Cluster).Settled); cluster != nil {
+	if t.Cluster.Serving() == nil && t.Cluster.CheckNoMigration() == nil && t.Cluster.Agreed() != nil {
+		if cluster, _ := t.nodes.Await(ctx, gossipTimeout, (*topology.Cluster).Settled); cluster != nil {
 			t.Cluster = cluster
 		}
 	}
@@ -33,13 +33,13 @@ func (t *Target) awaitGossip(ctx context.Context) {
 // requireSound refuses a cluster that is failing or that something else is resharding.
 func (t *Target) requireSound(ctx context.Context, verb string) (err error) {
 	t.awaitGossip(ctx)
-	if err := t.Cluster.Still(); err != nil {
+	if err := t.Cluster.CheckNoMigration(); err != nil {
 		return fmt.Errorf("cannot %s %s: %w, so something else may be resharding it; if nothing is, run `ballast repair %s`", verb, t.Ref, err, t.Ref.Args())
 	}
 	if err = t.Cluster.Settled(); err == nil && len(t.Cluster.Missing()) > 0 {
 		err = fmt.Errorf("%s has failed", t.Cluster.Describe(t.Cluster.Missing()[0]))
 	}
-	if err != nil && len(t.Cluster.Misplaced()) > 0 {
+	if err != nil && len(t.Cluster.WithStaleAddress()) > 0 {
 		// Waiting does not help once every pod has moved.
 		return fmt.Errorf("cannot %s %s: %w; run `ballast repair %s` first", verb, t.Ref, err, t.Ref.Args())
 	}
@@ -51,10 +51,10 @@ func (t *Target) requireSound(ctx context.Context, verb string) (err error) {
 
 // joinHint names the pods that are outside a cluster, and the command that joins them.
 func joinHint(ref state.Ref, cluster *topology.Cluster) string {
-	if len(cluster.Outsiders) == 0 {
+	if len(cluster.Unjoined) == 0 {
 		return ""
 	}
-	hint := "; not in the cluster, and so left out: " + state.Some(namesOf(cluster.Outsiders), 4)
+	hint := "; not in the cluster, and so left out: " + state.JoinMax(namesOf(cluster.Unjoined), 4)
 	if shards := len(cluster.Owners()); ref.Kind != state.KindPod && shards > 0 {
 		// As many shards as the pods make, at the present number of replicas.
 		hint += fmt.Sprintf(" (`ballast scale %s --shards %d` joins pods)", ref.Args(), max(shards, shards*len(cluster.Servers())/len(cluster.Members)))
@@ -107,7 +107,7 @@ func (t *Target) describeSafeguards(plan *state.Plan, risks state.MoveRisks) {
 		plan.Steps = append(plan.Steps, "Have both ends take a snapshot afterwards, as they have no AOF.")
 	}
 	if bare := topology.Filter(masters, func(m *topology.Member) bool { return m.Persistence() == "none" }); len(bare) > 0 {
-		plan.Warnings = append(plan.Warnings, fmt.Sprintf("No persistence on %s: a master that restarts comes back empty.", state.Some(namesOf(bare), 3)))
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("No persistence on %s: a master that restarts comes back empty.", state.JoinMax(namesOf(bare), 3)))
 	}
 	if risks.AcceptFewerCopies {
 		plan.Warnings = append(plan.Warnings, "--accept-fewer-copies: moved keys may end on a single server, and are lost if it fails.")

@@ -141,7 +141,7 @@ func outcomeOf(cluster *topology.Cluster, moves []mover.Move) string {
 	for _, m := range cluster.Masters() {
 		shares = append(shares, fmt.Sprintf("%s %d", m.Name, m.Slots.Count()+change[m.ID]))
 	}
-	return state.Some(shares, 8)
+	return state.JoinMax(shares, 8)
 }
 
 func (s *System) runRebalance(ctx context.Context, run *runner.Run, plan rebalancePlan) (state.Outcome, error) {

@@ -66,7 +66,7 @@ func (s *System) proposeRepair(ctx context.Context, request state.RepairRequest)
 		if unsearched != nil {
 			return nil, fmt.Errorf("cannot tell whether %s needs a repair: %w; try again", target.Ref, unsearched)
 		}
-		if silent := target.Cluster.Silent; len(silent) > 0 {
+		if silent := target.Cluster.Unreachable; len(silent) > 0 {
 			return system.Nothing(fmt.Sprintf("%s needs no repair, but %s does not answer: %v", target.Name, silent[0].Name, silent[0].Err)), nil
 		}
 		return system.Nothing(target.Name + " needs no repair" + joinHint(target.Ref, target.Cluster)), nil
@@ -96,7 +96,7 @@ func (s *System) proposeRepair(ctx context.Context, request state.RepairRequest)
 
 // requireNoMover refuses while the open slots keep changing: another tool is moving them.
 func (t *Target) requireNoMover(ctx context.Context) error {
-	if t.Cluster.Still() == nil {
+	if t.Cluster.CheckNoMigration() == nil {
 		return nil
 	}
 	if err := worker.Sleep(ctx, stuckAfter); err != nil {
@@ -128,8 +128,8 @@ func explainStrays(holders []*topology.Member, target state.Ref) []string {
 		"so MIGRATE any that you need to their master, between CLUSTER SETSLOT SLOT IMPORTING MASTER-ID and CLUSTER SETSLOT SLOT STABLE, and delete the rest with `ballast repair %s --drop-stray-keys`", holdOrHolds(holders), target.Args())}
 }
 
-// repairPatience bounds the wait for a node to be marked failed or for gossip to spread.
-const repairPatience = time.Minute
+// repairTimeout bounds the wait for a node to be marked failed or for gossip to spread.
+const repairTimeout = time.Minute
 
 func (s *System) runRepair(ctx context.Context, run *runner.Run, plan repairPlan) (state.Outcome, error) {
 	return s.operate(ctx, run, plan.Place, plan.Takeover.Record, func(ctx context.Context, j *job) (string, error) {
@@ -159,7 +159,7 @@ func (s *System) runRepair(ctx context.Context, run *runner.Run, plan repairPlan
 
 // repair returns the faults that it has left.
 func (j *job) repair(ctx context.Context, plan repairPlan) ([]string, error) {
-	j.Patience = repairPatience
+	j.Timeout = repairTimeout
 	cluster, err := j.Nodes.Survey(ctx)
 	if err != nil {
 		return nil, err

@@ -25,33 +25,33 @@ func rangesOf(slots topology.Slots) []state.SlotRange {
 func namesOf(members []*topology.Member) []string {
 	var names []string
 	for _, m := range members {
-		names = append(names, state.Clean(m.Name))
+		names = append(names, state.Sanitize(m.Name))
 	}
 	return names
 }
 
 func rowOf(namespace string, family pods.Family, target state.Ref) state.RedisCluster {
 	row := state.RedisCluster{
-		ID: namespace + "/" + family.Workloads[0], Namespace: namespace, Name: state.Clean(family.Name),
+		ID: namespace + "/" + family.Workloads[0], Namespace: namespace, Name: state.Sanitize(family.Name),
 		Target: target, Operator: family.Operator,
 	}
 	for _, workload := range family.Workloads {
 		row.Members = append(row.Members, state.Name{Namespace: namespace, Name: workload})
 	}
 	cluster := topology.Assemble(family.Servers)
-	if answered := slices.Concat(cluster.Members, cluster.Outsiders); len(answered) > 0 {
-		row.Server = state.Clean(answered[0].Info.Server())
+	if answered := slices.Concat(cluster.Members, cluster.Unjoined); len(answered) > 0 {
+		row.Server = state.Sanitize(answered[0].Info.Server())
 	}
 	switch {
 	case len(cluster.Members) > 0:
 		describeCluster(&row, cluster)
-	case len(cluster.Outsiders) > 0:
+	case len(cluster.Unjoined) > 0:
 		describePlain(&row, cluster)
 	default:
-		if row.State = state.RedisDown; slices.ContainsFunc(cluster.Silent, unreached) {
+		if row.State = state.RedisDown; slices.ContainsFunc(cluster.Unreachable, unreached) {
 			row.State = state.RedisUnreachable
 		}
-		for _, m := range cluster.Silent {
+		for _, m := range cluster.Unreachable {
 			row.Nodes = append(row.Nodes, nodeOf(m, nil))
 		}
 		row.Reason = cluster.Serving().Error()
@@ -61,21 +61,21 @@ func rowOf(namespace string, family pods.Family, target state.Ref) state.RedisCl
 			row.Keys, row.MemoryBytes = row.Keys+node.Keys, row.MemoryBytes+node.MemoryBytes
 		}
 	}
-	row.Reason, row.Troubled = state.Clean(row.Reason), row.State != state.RedisOK
+	row.Reason, row.Troubled = state.Sanitize(row.Reason), row.State != state.RedisOK
 	return row
 }
 
 func nodeOf(m, master *topology.Member) state.RedisNode {
-	node := state.RedisNode{ID: state.Clean(m.ID), Pod: m.Name, Address: m.Address, Host: m.Host}
+	node := state.RedisNode{ID: state.Sanitize(m.ID), Pod: m.Name, Address: m.Address, Host: m.Host}
 	if m.Err != nil {
-		node.Down, node.Problem = true, state.Clean(m.Err.Error())
+		node.Down, node.Problem = true, state.Sanitize(m.Err.Error())
 		return node
 	}
 	node.Role, node.Slots, node.Ranges = state.RedisMaster, m.Slots.Count(), rangesOf(m.Slots)
 	node.Keys, node.MemoryBytes, node.MemoryLimit = m.Info.Keys, m.Info.UsedMemory, m.MemoryLimit
 	node.Persistence = m.Persistence()
 	if !m.IsMaster() {
-		node.Role, node.MasterID, node.InSync = state.RedisReplica, state.Clean(m.MasterID), m.InSync()
+		node.Role, node.MasterID, node.InSync = state.RedisReplica, state.Sanitize(m.MasterID), m.InSync()
 		if !node.InSync {
 			node.Problem = "not in sync"
 		} else if master != nil {
@@ -88,8 +88,8 @@ func nodeOf(m, master *topology.Member) state.RedisNode {
 // describePlain fills in a lone server, or primaries with their replicas.
 func describePlain(row *state.RedisCluster, cluster *topology.Cluster) {
 	row.Mode, row.State = state.RedisStandalone, state.RedisOK
-	rest := slices.Clone(cluster.Outsiders)
-	for _, master := range topology.Filter(cluster.Outsiders, (*topology.Member).IsMaster) {
+	rest := slices.Clone(cluster.Unjoined)
+	for _, master := range topology.Filter(cluster.Unjoined, (*topology.Member).IsMaster) {
 		row.Shards++
 		row.Nodes = append(row.Nodes, nodeOf(master, nil))
 		rest = slices.DeleteFunc(rest, func(m *topology.Member) bool {
@@ -100,7 +100,7 @@ func describePlain(row *state.RedisCluster, cluster *topology.Cluster) {
 			return follows || m == master
 		})
 	}
-	for _, m := range slices.Concat(rest, cluster.Silent) {
+	for _, m := range slices.Concat(rest, cluster.Unreachable) {
 		row.Nodes = append(row.Nodes, nodeOf(m, nil))
 	}
 	for _, node := range row.Nodes {
@@ -119,8 +119,8 @@ func describePlain(row *state.RedisCluster, cluster *topology.Cluster) {
 func describeCluster(row *state.RedisCluster, cluster *topology.Cluster) {
 	row.Mode, row.Nodes = state.RedisClusterMode, clusterNodes(cluster)
 	row.Uncovered, row.Open, row.Moving = rangesOf(cluster.Uncovered()), rangesOf(cluster.Open()), rangesOf(cluster.InJobs())
-	row.Disagreeing, row.StaleAddresses = namesOf(cluster.Dissenters()), namesOf(cluster.Misplaced())
-	row.NotJoined = namesOf(cluster.Outsiders)
+	row.Disagreeing, row.StaleAddresses = namesOf(cluster.Disagreeing()), namesOf(cluster.WithStaleAddress())
+	row.NotJoined = namesOf(cluster.Unjoined)
 	for _, node := range row.Nodes {
 		if node.Slots > 0 {
 			row.Shards++
@@ -142,7 +142,7 @@ func verdict(row *state.RedisCluster, cluster *topology.Cluster) (word, reason s
 	case row.Shards == 0:
 		return state.RedisUnformed, "no node has a slot: the pods have not been joined into a cluster"
 	case cluster.OnlySlow():
-		return state.RedisUnreachable, fmt.Sprintf("no answer in time from %s, though the other nodes see no failure", state.Some(namesOf(cluster.Silent), 3))
+		return state.RedisUnreachable, fmt.Sprintf("no answer in time from %s, though the other nodes see no failure", state.JoinMax(namesOf(cluster.Unreachable), 3))
 	case len(row.Uncovered) > 0 || stateFails:
 		return state.RedisDown, serving.Error()
 	}
@@ -156,7 +156,7 @@ func verdict(row *state.RedisCluster, cluster *topology.Cluster) (word, reason s
 	}
 	// A cluster with no replica at all was built that way.
 	if lacking := len(row.WithoutReplica); lacking > 0 && lacking < row.Shards {
-		return state.RedisDegraded, fmt.Sprintf("no replica follows %s", state.Some(row.WithoutReplica, 3))
+		return state.RedisDegraded, fmt.Sprintf("no replica follows %s", state.JoinMax(row.WithoutReplica, 3))
 	}
 	return state.RedisOK, ""
 }
@@ -167,10 +167,10 @@ func clusterNodes(cluster *topology.Cluster) []state.RedisNode {
 	for _, m := range cluster.Members {
 		nodes = append(nodes, nodeOf(m, cluster.Member(m.MasterID)))
 	}
-	silent := slices.Clone(cluster.Silent)
+	silent := slices.Clone(cluster.Unreachable)
 	missing := cluster.Missing()
 	for _, line := range missing {
-		node := state.RedisNode{Address: state.Clean(line.Address()), Down: true, Problem: "no pod has this id"}
+		node := state.RedisNode{Address: state.Sanitize(line.Address()), Down: true, Problem: "no pod has this id"}
 		i := slices.IndexFunc(silent, func(m *topology.Member) bool { return m.Address == line.Address() })
 		if i < 0 && len(missing) == 1 && len(silent) == 1 {
 			i = 0
@@ -179,7 +179,7 @@ func clusterNodes(cluster *topology.Cluster) []state.RedisNode {
 			node = nodeOf(silent[i], nil)
 			silent = slices.Delete(silent, i, i+1)
 		}
-		node.ID, node.MasterID = state.Clean(line.ID), state.Clean(line.MasterID)
+		node.ID, node.MasterID = state.Sanitize(line.ID), state.Sanitize(line.MasterID)
 		node.Slots, node.Ranges = line.Slots.Count(), rangesOf(line.Slots)
 		// A failed master that has lost its slots will return as a replica.
 		if node.Slots > 0 {
@@ -199,7 +199,7 @@ func clusterNodes(cluster *topology.Cluster) []state.RedisNode {
 		first, second := leader(a), leader(b)
 		return cmp.Or(cmp.Compare(roleless(first), roleless(second)), state.CompareNames(first.Pod, second.Pod), cmp.Compare(first.ID, second.ID), len(a.MasterID)-len(b.MasterID))
 	})
-	for _, m := range cluster.Outsiders {
+	for _, m := range cluster.Unjoined {
 		node := nodeOf(m, nil)
 		node.Role, node.Slots, node.Ranges, node.Problem = "", 0, nil, "not joined to the cluster"
 		ordered = append(ordered, node)

@@ -84,12 +84,12 @@ func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (
 	if pods.Count(set) == stored.pods() && decision.Idle() && len(decision.Left) == 0 && earlier == nil {
 		return system.Nothing(fmt.Sprintf("%s already has %d even shards", target.Name, request.Shards)), nil
 	}
-	if outsiders := topology.Filter(target.Cluster.Outsiders, func(m *topology.Member) bool { return m.Info.Keys > 0 }); len(outsiders) > 0 {
+	if outsiders := topology.Filter(target.Cluster.Unjoined, func(m *topology.Member) bool { return m.Info.Keys > 0 }); len(outsiders) > 0 {
 		return nil, fmt.Errorf("cannot scale %s: %s is outside the cluster but holds %d keys; if they are not needed, empty it with FLUSHALL and CLUSTER RESET", target.Ref, outsiders[0].Name, outsiders[0].Info.Keys)
 	}
-	needs := []kube.Right{{Verb: "patch", Group: "apps", Resource: "statefulsets"}}
+	needs := []kube.Permission{{Verb: "patch", Group: "apps", Resource: "statefulsets"}}
 	if stored.UpdateStrategy != nil {
-		needs = append(needs, kube.Right{Verb: "delete", Resource: "pods"})
+		needs = append(needs, kube.Permission{Verb: "delete", Resource: "pods"})
 	}
 	if err := s.env.Client.Require(ctx, set.Namespace, needs...); err != nil {
 		return nil, err
@@ -207,7 +207,7 @@ func (s *System) runScale(ctx context.Context, run *runner.Run, plan scalePlan) 
 			if len(cluster.Servers()) < plan.pods() {
 				return admin.Decision{Wait: errors.New("the new pods do not exist yet")}
 			}
-			leaving = topology.Filter(cluster.Outsiders, func(m *topology.Member) bool { return shape.Leaving(m.Name) })
+			leaving = topology.Filter(cluster.Unjoined, func(m *topology.Member) bool { return shape.Leaving(m.Name) })
 			return admin.Reshape(cluster, shape)
 		})
 		if err != nil {

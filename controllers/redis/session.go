@@ -18,11 +18,11 @@ import (
 )
 
 const (
-	// reachPatience covers pods that are restarting as an operation resumes.
-	reachPatience = 15 * time.Second
-	// ownLockPatience outlasts the lock of an earlier attempt whose link froze.
-	ownLockPatience = 25 * time.Second
-	maxNotes        = 4
+	// reachTimeout covers pods that are restarting as an operation resumes.
+	reachTimeout = 15 * time.Second
+	// ownLockTimeout outlasts the lock of an earlier attempt whose link froze.
+	ownLockTimeout = 25 * time.Second
+	maxNotes       = 4
 )
 
 // checkpoint is what a Redis operation stores as it goes.
@@ -173,9 +173,9 @@ func (s *System) inSession(stop context.Context, j *job, at place, body func(con
 
 func lockFor(ctx context.Context, nodes *pool.Pool, run *runner.Run) (*pool.Lock, error) {
 	name := run.Journal().Name.Name
-	for deadline := time.Now().Add(ownLockPatience); ; {
-		cluster, err := nodes.Await(ctx, reachPatience, func(c *topology.Cluster) error {
-			if len(c.Members) == 0 && (len(c.Silent) == 0 || !errors.Is(c.Silent[0].Err, pool.ErrAuth)) {
+	for deadline := time.Now().Add(ownLockTimeout); ; {
+		cluster, err := nodes.Await(ctx, reachTimeout, func(c *topology.Cluster) error {
+			if len(c.Members) == 0 && (len(c.Unreachable) == 0 || !errors.Is(c.Unreachable[0].Err, pool.ErrAuth)) {
 				return c.Serving()
 			}
 			return nil

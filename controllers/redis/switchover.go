@@ -92,7 +92,7 @@ func (s *System) proposeVacate(ctx context.Context, node string) (*system.Propos
 	slices.SortFunc(here, func(a, b *corev1.Pod) int { return state.CompareNames(a.Namespace+"/"+a.Name, b.Namespace+"/"+b.Name) })
 	var proposals []*system.Proposal
 	var warnings []string
-	for _, unread := range s.env.Store.Status().Doubts("pods") {
+	for _, unread := range s.env.Store.Status().UnsyncedSources("pods") {
 		warnings = append(warnings, fmt.Sprintf("Masters that could not be listed stay on %s: %s.", node, unread))
 	}
 	seen := map[state.Name]bool{}
@@ -160,10 +160,10 @@ func (s *System) vacate(ctx context.Context, target *Target, node string) (_ *sy
 
 func (s *System) runSwitchover(ctx context.Context, run *runner.Run, plan switchoverPlan) (state.Outcome, error) {
 	return s.operate(ctx, run, plan.Place, nil, func(ctx context.Context, session *job) (string, error) {
-		session.Patience = repairPatience
+		session.Timeout = repairTimeout
 		if _, err := session.Converge(ctx, plan.decide); err != nil {
 			return "", final(err)
 		}
-		return "no master is left in " + state.Some(plan.Pods, 4), nil
+		return "no master is left in " + state.JoinMax(plan.Pods, 4), nil
 	})
 }

@@ -138,7 +138,7 @@ func (s *System) openCluster(ctx context.Context, ref state.Ref) (*Target, error
 }
 
 func loginHint(target *Target) string {
-	switch silent := target.Cluster.Silent; {
+	switch silent := target.Cluster.Unreachable; {
 	case len(silent) == 0:
 		return ""
 	case target.Ref.Kind == state.KindAddress && errors.Is(silent[0].Err, pool.ErrAuth):

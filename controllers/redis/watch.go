@@ -201,7 +201,7 @@ func (s *System) addFailedResources(namespace string, rows []state.RedisCluster)
 		}
 		rows[i].Loss = loss
 		if row := &rows[i]; row.State == "" || row.State == state.RedisOK {
-			if row.State, row.Reason, row.Troubled = state.RedisDegraded, state.Clean(why), true; refused {
+			if row.State, row.Reason, row.Troubled = state.RedisDegraded, state.Sanitize(why), true; refused {
 				row.State = state.RedisRefused
 			}
 		}

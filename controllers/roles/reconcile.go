@@ -20,7 +20,7 @@ import (
 
 func (s *System) reconcile(ctx context.Context, workload state.Name) (again time.Duration, err error) {
 	policy, p := s.env.Policy, s.parentOf(workload)
-	if p == nil || !policy.Manages(state.SystemRoles) && (!p.handed || !policy.Handed(state.SystemRoles)) {
+	if p == nil || !policy.Manages(state.SystemRoles) && (!p.handed || !policy.ReconcilesOptedIn(state.SystemRoles)) {
 		return 0, nil
 	}
 	pods := s.members.Get(workload)
@@ -42,14 +42,14 @@ func (s *System) reconcile(ctx context.Context, workload state.Name) (again time
 	if err != nil {
 		return 0, err
 	}
-	if policy.StandsBack(state.SystemRoles, presence) {
+	if policy.DefersToOperator(state.SystemRoles, presence) {
 		s.setMode(presence.Describe("KubeBlocks"))
 		return 15 * time.Second, nil
 	}
 	s.setMode("")
 	err = s.turns.Do(ctx, workload.Namespace, func(ctx context.Context) error { return s.write(ctx, p, d) })
 	if errors.As(err, new(*kube.HeldError)) || apierrors.IsConflict(err) {
-		return system.RetryTurn, nil
+		return system.RetryLease, nil
 	}
 	return again, err
 }

@@ -89,7 +89,7 @@ var followerNames = []string{"follower", "secondary", "slave", "replica", "learn
 func podRow(workload state.Name, pod *corev1.Pod) state.Role {
 	row := state.Role{
 		UID: string(pod.UID), Namespace: pod.Namespace, Workload: workload.Name, Pod: pod.Name,
-		Ready: kube.PodReady(pod), Status: state.Clean(kube.PodStatus(pod)), Restarts: kube.PodRestarts(pod), Node: pod.Spec.NodeName,
+		Ready: kube.PodReady(pod), Status: state.Sanitize(kube.PodStatus(pod)), Restarts: kube.PodRestarts(pod), Node: pod.Spec.NodeName,
 	}
 	if len(pod.Spec.Containers) > 0 {
 		row.Container = pod.Spec.Containers[0].Name
@@ -111,7 +111,7 @@ func addReports(rows []state.Role, p *parent, d decision, now time.Time) (again 
 		label := m.pod.Labels[roleLabel]
 		declared, _ := p.find(label)
 		row.Role, row.LabelRole, row.Primary, row.Elects, row.Source = label, label, declared.primary, elects, ""
-		row.BadReport = state.Clean(m.badReport)
+		row.BadReport = state.Sanitize(m.badReport)
 		if label != "" {
 			row.Source = roleLabel
 		}

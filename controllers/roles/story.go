@@ -130,7 +130,7 @@ func pastHandovers(p *parent, events []*corev1.Event, until time.Time) (handover
 		if i > 0 && claim.pod != claims[i-1].pod {
 			handovers = append(handovers, state.Event{
 				ID: fmt.Sprint("handover/", claim.uid, claim.pod, claim.stamp.At), Time: time.UnixMicro(claim.stamp.At),
-				Object: "pod/" + state.Clean(claim.pod), NewPrimary: true, Text: fmt.Sprintf("new primary: %s, by its own report", claim.pod),
+				Object: "pod/" + state.Sanitize(claim.pod), NewPrimary: true, Text: fmt.Sprintf("new primary: %s, by its own report", claim.pod),
 			})
 		}
 	}

@@ -35,7 +35,7 @@ type System struct {
 	rows, labels *worker.Queue[state.Name]
 	// stories belongs to the one worker of rows.
 	stories  map[state.Name]*story
-	turns    *system.Turns
+	turns    *system.NamespaceLeases
 	operator *kube.Detector
 	// patched maps a pod's UID to the version that a write of ours has left behind.
 	patched sync.Map
@@ -65,7 +65,7 @@ func (s *System) Watch() {
 	s.operator = kube.NewDetector(env.Client, kube.Signs{
 		Lease: "001c317f.kubeblocks.io", Deployment: "app.kubernetes.io/name=kubeblocks,app.kubernetes.io/component=apps",
 	})
-	s.turns = system.NewTurns(env, state.SystemRoles, 20*time.Second)
+	s.turns = system.NewNamespaceLeases(env, state.SystemRoles, 20*time.Second)
 	s.pods, s.sets = env.Cache.Pods(), env.Cache.StatefulSets()
 	s.members = kube.GroupBy(s.pods, func(pod *corev1.Pod) []state.Name {
 		if group := s.groupOf(pod); group.Name != "" {
@@ -123,13 +123,13 @@ func (s *System) queue(workload state.Name) {
 		return
 	}
 	s.rows.Add(workload)
-	if s.env.Policy.Handed(state.SystemRoles) {
+	if s.env.Policy.ReconcilesOptedIn(state.SystemRoles) {
 		s.labels.Add(workload)
 	}
 }
 
 func (s *System) reconcileAll() {
-	if !s.env.Policy.Handed(state.SystemRoles) {
+	if !s.env.Policy.ReconcilesOptedIn(state.SystemRoles) {
 		return
 	}
 	for _, set := range s.sets.List("") {
@@ -143,7 +143,7 @@ func (s *System) reconcileAll() {
 }
 
 func (s *System) setMode(operator string) {
-	s.env.Store.SetMode(state.Mode{System: state.SystemRoles, Reconciling: s.env.Policy.Handed(state.SystemRoles), Operator: operator})
+	s.env.Store.SetMode(state.Mode{System: state.SystemRoles, Reconciling: s.env.Policy.ReconcilesOptedIn(state.SystemRoles), Operator: operator})
 }
 
 func (s *System) parentOf(workload state.Name) *parent {

@@ -21,9 +21,9 @@ const (
 	cancelAnnotation = "ballast.ops/cancelled-by"
 )
 
-// Rights are what any operation needs in its namespace.
-func Rights() []kube.Right {
-	return []kube.Right{
+// Permissions are what any operation needs in its namespace.
+func Permissions() []kube.Permission {
+	return []kube.Permission{
 		{Verb: "list", Resource: "configmaps"}, {Verb: "get", Resource: "configmaps"},
 		{Verb: "create", Resource: "configmaps"}, {Verb: "patch", Resource: "configmaps"},
 		{Verb: "get", Group: "coordination.k8s.io", Resource: "leases"},
@@ -32,8 +32,8 @@ func Rights() []kube.Right {
 	}
 }
 
-// clusterShelf keeps each journal in a ConfigMap beside its target, and locks with Leases.
-type clusterShelf struct {
+// configMapStore keeps each journal in a ConfigMap beside its target, and locks with Leases.
+type configMapStore struct {
 	client *kube.Client
 	locker *kube.Locker
 }
@@ -52,13 +52,13 @@ func journalName(stored *corev1.ConfigMap) state.Name {
 func fromConfigMap(stored *corev1.ConfigMap) (*Journal, error) {
 	journal, err := decodeJournal(journalName(stored), []byte(stored.Data[state.JournalKey]))
 	if err == nil {
-		journal.uid, journal.cancelledBy = stored.UID, state.Clean(stored.Annotations[cancelAnnotation])
+		journal.uid, journal.cancelledBy = stored.UID, state.Sanitize(stored.Annotations[cancelAnnotation])
 		journal.resourceVersion = stored.ResourceVersion
 	}
 	return journal, err
 }
 
-func (s clusterShelf) list(ctx context.Context, namespace string) ([]*Journal, error) {
+func (s configMapStore) list(ctx context.Context, namespace string) ([]*Journal, error) {
 	stored, err := s.client.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: state.JournalLabel})
 	if err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func (s clusterShelf) list(ctx context.Context, namespace string) ([]*Journal, e
 	return journals, nil
 }
 
-func (s clusterShelf) get(ctx context.Context, name state.Name) (*Journal, error) {
+func (s configMapStore) get(ctx context.Context, name state.Name) (*Journal, error) {
 	stored, err := s.client.CoreV1().ConfigMaps(name.Namespace).Get(ctx, journalPrefix+name.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, errNoJournal
@@ -82,7 +82,7 @@ func (s clusterShelf) get(ctx context.Context, name state.Name) (*Journal, error
 	return fromConfigMap(stored)
 }
 
-func (s clusterShelf) create(ctx context.Context, journal *Journal) error {
+func (s configMapStore) create(ctx context.Context, journal *Journal) error {
 	text, err := json.Marshal(journal)
 	if err != nil {
 		return err
@@ -109,7 +109,7 @@ type configMapPatch struct {
 	Data map[string]string `json:"data,omitempty"`
 }
 
-func (s clusterShelf) patch(ctx context.Context, name state.Name, patch configMapPatch) (*corev1.ConfigMap, error) {
+func (s configMapStore) patch(ctx context.Context, name state.Name, patch configMapPatch) (*corev1.ConfigMap, error) {
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return nil, err
@@ -121,7 +121,7 @@ func (s clusterShelf) patch(ctx context.Context, name state.Name, patch configMa
 	return stored, err
 }
 
-func (s clusterShelf) save(ctx context.Context, journal *Journal) (string, error) {
+func (s configMapStore) save(ctx context.Context, journal *Journal) (string, error) {
 	text, err := json.Marshal(journal)
 	if err != nil {
 		return "", err
@@ -133,21 +133,21 @@ func (s clusterShelf) save(ctx context.Context, journal *Journal) (string, error
 		return "", err
 	}
 	journal.resourceVersion = stored.ResourceVersion
-	return state.Clean(stored.Annotations[cancelAnnotation]), nil
+	return state.Sanitize(stored.Annotations[cancelAnnotation]), nil
 }
 
-func (s clusterShelf) askToCancel(ctx context.Context, name state.Name) error {
+func (s configMapStore) askToCancel(ctx context.Context, name state.Name) error {
 	var patch configMapPatch
 	patch.Metadata.Annotations = map[string]string{cancelAnnotation: kube.Person()}
 	_, err := s.patch(ctx, name, patch)
 	return err
 }
 
-func (s clusterShelf) remove(ctx context.Context, name state.Name) error {
+func (s configMapStore) remove(ctx context.Context, name state.Name) error {
 	return s.client.CoreV1().ConfigMaps(name.Namespace).Delete(ctx, journalPrefix+name.Name, metav1.DeleteOptions{})
 }
 
-func (s clusterShelf) lock(ctx context.Context, workload state.Name, purpose string, waiting func(*kube.HeldError)) (heldLock, error) {
+func (s configMapStore) lock(ctx context.Context, workload state.Name, purpose string, waiting func(*kube.HeldError)) (heldLock, error) {
 	workload.Name = lockName(workload.Name)
 	if waiting == nil {
 		return s.locker.Try(ctx, workload, purpose)

@@ -89,7 +89,7 @@ func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, repo
 	}
 	if journal.Critical {
 		return outcome, fmt.Errorf("%s is interrupted while %s, which must not stay half done: %w; continue it now with %s",
-			journal.Name.Name, state.Clean(journal.Step), err, journal.Hint("resume"))
+			journal.Name.Name, state.Sanitize(journal.Step), err, journal.Hint("resume"))
 	}
 	return outcome, fmt.Errorf("%s is interrupted: %w; continue it with %s", journal.Name.Name, err, journal.Hint("resume"))
 }
@@ -97,7 +97,7 @@ func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, repo
 // awaitTurn watches for as long as another process works on the operation. It returns with the
 // journal read afresh, and holds the locks unless that is final.
 func (m *Manager) awaitTurn(ctx context.Context, journal *Journal, report func(state.Progress)) (Locks, error) {
-	from, name := m.shelfFor(journal.Name.Namespace), journal.Name
+	from, name := m.storeFor(journal.Name.Namespace), journal.Name
 	for {
 		locks, err := lockAll(ctx, from, name.Namespace, journal.Workloads, purposeOf(journal), nil)
 		var held *kube.HeldError
@@ -119,7 +119,7 @@ func (m *Manager) awaitTurn(ctx context.Context, journal *Journal, report func(s
 			return nil, state.Refuse("cannot continue %s: %w; wait for that to end", name.Name, held)
 		}
 		progress := journal.Progress
-		progress.Detail = state.Clean(fmt.Sprintf("held by %s; taking over if it stops renewing. %s", held.Holder, progress.Detail))
+		progress.Detail = state.Sanitize(fmt.Sprintf("held by %s; taking over if it stops renewing. %s", held.Holder, progress.Detail))
 		report(progress)
 		if err := worker.Sleep(ctx, 400*time.Millisecond); err != nil {
 			return nil, err
@@ -129,7 +129,7 @@ func (m *Manager) awaitTurn(ctx context.Context, journal *Journal, report func(s
 
 // attempt enters the runner once, and stores how that ended in journal.
 func (m *Manager) attempt(ctx context.Context, journal *Journal, locks Locks, justConfirmed bool, report func(state.Progress)) (state.Outcome, error) {
-	run := &Run{shelf: m.shelfFor(journal.Name.Namespace), locks: locks, journal: *journal, cancelled: make(chan struct{})}
+	run := &Run{journalStore: m.storeFor(journal.Name.Namespace), locks: locks, journal: *journal, cancelled: make(chan struct{})}
 	run.plan = journal.Plan
 	if !justConfirmed {
 		run.plan, _ = m.continuedPlan(journal)
@@ -156,7 +156,7 @@ func (m *Manager) attempt(ctx context.Context, journal *Journal, locks Locks, ju
 	store := func() error {
 		saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 		defer cancel()
-		return run.save(saving, func(j *Journal) { j.State, j.Message = end, state.Clean(message) })
+		return run.save(saving, func(j *Journal) { j.State, j.Message = end, state.Sanitize(message) })
 	}
 	var saveErr error
 	if end == state.Done || end == state.Cancelled {

@@ -18,14 +18,14 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// folderShelf serves targets that are in no Kubernetes cluster.
-type folderShelf struct{ dir string }
+// folderStore serves targets that are in no Kubernetes cluster.
+type folderStore struct{ dir string }
 
-func (s folderShelf) path(name state.Name, extension string) string {
+func (s folderStore) path(name state.Name, extension string) string {
 	return filepath.Join(s.dir, filepath.Base(name.Name)+extension)
 }
 
-func (s folderShelf) list(ctx context.Context, _ string) ([]*Journal, error) {
+func (s folderStore) list(ctx context.Context, _ string) ([]*Journal, error) {
 	files, err := os.ReadDir(s.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -41,7 +41,7 @@ func (s folderShelf) list(ctx context.Context, _ string) ([]*Journal, error) {
 	return journals, nil
 }
 
-func (s folderShelf) get(_ context.Context, name state.Name) (*Journal, error) {
+func (s folderStore) get(_ context.Context, name state.Name) (*Journal, error) {
 	text, err := os.ReadFile(s.path(name, ".json"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errNoJournal
@@ -55,17 +55,17 @@ func (s folderShelf) get(_ context.Context, name state.Name) (*Journal, error) {
 	return journal, err
 }
 
-func (s folderShelf) cancelledBy(name state.Name) string {
+func (s folderStore) cancelledBy(name state.Name) string {
 	who, _ := os.ReadFile(s.path(name, ".cancel")) // no file, no request
-	return state.Clean(string(who))
+	return state.Sanitize(string(who))
 }
 
-func (s folderShelf) create(ctx context.Context, journal *Journal) error {
+func (s folderStore) create(ctx context.Context, journal *Journal) error {
 	_, err := s.save(ctx, journal)
 	return err
 }
 
-func (s folderShelf) save(_ context.Context, journal *Journal) (string, error) {
+func (s folderStore) save(_ context.Context, journal *Journal) (string, error) {
 	text, err := json.Marshal(journal)
 	if err != nil {
 		return "", err
@@ -74,20 +74,20 @@ func (s folderShelf) save(_ context.Context, journal *Journal) (string, error) {
 	return s.cancelledBy(journal.Name), err
 }
 
-func (s folderShelf) askToCancel(_ context.Context, name state.Name) error {
+func (s folderStore) askToCancel(_ context.Context, name state.Name) error {
 	return os.WriteFile(s.path(name, ".cancel"), []byte(kube.Person()), 0o600)
 }
 
-func (s folderShelf) remove(_ context.Context, name state.Name) error {
+func (s folderStore) remove(_ context.Context, name state.Name) error {
 	_ = os.Remove(s.path(name, ".cancel"))
 	return os.Remove(s.path(name, ".json"))
 }
 
-func (s folderShelf) lockPath(workload string) string {
+func (s folderStore) lockPath(workload string) string {
 	return filepath.Join(s.dir, fmt.Sprintf("%.12x.lock", sha256.Sum256([]byte(workload))))
 }
 
-func (s folderShelf) lock(_ context.Context, workload state.Name, purpose string, _ func(*kube.HeldError)) (heldLock, error) {
+func (s folderStore) lock(_ context.Context, workload state.Name, purpose string, _ func(*kube.HeldError)) (heldLock, error) {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot keep the journal in the state folder: %w; choose another with --state-dir", err)
 	}
@@ -104,14 +104,14 @@ func (s folderShelf) lock(_ context.Context, workload state.Name, purpose string
 	return fileLock{file}, nil
 }
 
-func (s folderShelf) holder(workload string) *kube.HeldError {
+func (s folderStore) holder(workload string) *kube.HeldError {
 	note, _ := os.ReadFile(s.lockPath(workload))
 	holder, purpose, _ := strings.Cut(string(note), "\n")
-	return &kube.HeldError{Holder: state.Clean(holder), Purpose: state.Clean(purpose), Renewing: true}
+	return &kube.HeldError{Holder: state.Sanitize(holder), Purpose: state.Sanitize(purpose), Renewing: true}
 }
 
 // workedBy names the process that is running the operation, if one is.
-func (s folderShelf) workedBy(journal *Journal) string {
+func (s folderStore) workedBy(journal *Journal) string {
 	file := flock.New(s.lockPath(journal.Workloads[0]))
 	if free, err := file.TryRLock(); free || err != nil {
 		_ = file.Unlock()

@@ -20,7 +20,7 @@ func FuzzDecodeJournal(f *testing.F) {
 			t.Fatalf("it accepts %+v", journal)
 		}
 		row := rowOf(journal, "")
-		if shown := strings.Join([]string{row.Kind, row.Target, row.Command, string(row.State), row.Step, row.Message, row.AskedBy, row.Progress.Detail}, ""); shown != state.Clean(shown) {
+		if shown := strings.Join([]string{row.Kind, row.Target, row.Command, string(row.State), row.Step, row.Message, row.AskedBy, row.Progress.Detail}, ""); shown != state.Sanitize(shown) {
 			t.Fatalf("its row shows %q", shown)
 		}
 	})

@@ -37,7 +37,7 @@ type Config struct {
 // Manager starts, continues and cancels operations.
 type Manager struct {
 	Config
-	folder  folderShelf
+	folder  folderStore
 	runners map[string]func(context.Context, *Run) (state.Outcome, error)
 	// reviewers and consents are by kind.
 	reviewers map[string]Reviewer
@@ -52,7 +52,7 @@ type Manager struct {
 // NewManager makes a manager with no runners.
 func NewManager(config Config) *Manager {
 	return &Manager{
-		Config: config, folder: folderShelf{filepath.Join(config.StateDir, "operations")},
+		Config: config, folder: folderStore{filepath.Join(config.StateDir, "operations")},
 		runners: map[string]func(context.Context, *Run) (state.Outcome, error){}, running: map[state.Name]*Run{},
 		reviewers: map[string]Reviewer{}, consents: map[string]Consent{},
 	}
@@ -71,17 +71,17 @@ func Register[P any](m *Manager, kind string, runner func(ctx context.Context, r
 	}
 }
 
-// shelfFor chooses by namespace: only a target given by address has none.
-func (m *Manager) shelfFor(namespace string) shelf {
+// storeFor chooses by namespace: only a target given by address has none.
+func (m *Manager) storeFor(namespace string) journalStore {
 	if namespace == "" || m.Client == nil {
 		return m.folder
 	}
-	return clusterShelf{m.Client, m.Locker}
+	return configMapStore{m.Client, m.Locker}
 }
 
 // List reads the journals of a namespace live, the newest first.
 func (m *Manager) List(ctx context.Context, namespace string) ([]*Journal, error) {
-	journals, err := m.shelfFor(namespace).list(ctx, namespace)
+	journals, err := m.storeFor(namespace).list(ctx, namespace)
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the operations in %s: %w", namespace, err)
 	}
@@ -91,7 +91,7 @@ func (m *Manager) List(ctx context.Context, namespace string) ([]*Journal, error
 
 // ListInCluster is List where an empty namespace means all of them, not the state folder.
 func (m *Manager) ListInCluster(ctx context.Context, namespace string) ([]*Journal, error) {
-	return clusterShelf{m.Client, m.Locker}.list(ctx, namespace)
+	return configMapStore{m.Client, m.Locker}.list(ctx, namespace)
 }
 
 // Find gives the unfinished operation that the same command began, or nil. One that accepted a loss
@@ -111,7 +111,7 @@ func (m *Manager) Find(ctx context.Context, request state.Request) (*Journal, er
 func (m *Manager) Get(ctx context.Context, name state.Name) (*Journal, error) {
 	journal, err := m.folder.get(ctx, state.Name{Name: name.Name})
 	if errors.Is(err, errNoJournal) {
-		journal, err = m.shelfFor(name.Namespace).get(ctx, name)
+		journal, err = m.storeFor(name.Namespace).get(ctx, name)
 	}
 	if errors.Is(err, errNoJournal) {
 		return nil, state.Refuse("operation %q not found in namespace %q: `ballast get operations -A` lists them", name.Name, name.Namespace)
@@ -123,7 +123,7 @@ func (m *Manager) Get(ctx context.Context, name state.Name) (*Journal, error) {
 // while one is taken, or while an unfinished operation has left a workload in a critical step.
 func (m *Manager) TryLock(ctx context.Context, namespace string, workloads []string, purpose string) (Locks, error) {
 	wanted := &Journal{Workloads: slices.Compact(slices.Sorted(slices.Values(workloads)))}
-	locks, err := lockAll(ctx, m.shelfFor(namespace), namespace, wanted.Workloads, purpose, nil)
+	locks, err := lockAll(ctx, m.storeFor(namespace), namespace, wanted.Workloads, purpose, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -173,7 +173,7 @@ func (m *Manager) inTheWay(ctx context.Context, other, journal *Journal) error {
 }
 
 func purposeOf(journal *Journal) string {
-	return state.Clean(fmt.Sprintf("%s (%s)", journal.Name.Name, journal.Command))
+	return state.Sanitize(fmt.Sprintf("%s (%s)", journal.Name.Name, journal.Command))
 }
 
 // Start takes the locks, writes the journal and runs the operation to its end. If another
@@ -213,7 +213,7 @@ func (m *Manager) open(ctx context.Context, journal *Journal, spec Spec, report 
 			return nil, nil, state.Refuse("cannot %s: %w; wait for that to end", journal.Command, held)
 		}
 		if err = m.clearWay(ctx, journal, spec.Supersedes); err == nil {
-			err = m.shelfFor(journal.Name.Namespace).create(ctx, journal)
+			err = m.storeFor(journal.Name.Namespace).create(ctx, journal)
 		}
 		if err == nil {
 			return locks, nil, nil
@@ -224,7 +224,7 @@ func (m *Manager) open(ctx context.Context, journal *Journal, spec Spec, report 
 }
 
 func (m *Manager) lock(ctx context.Context, journal *Journal, report func(state.Progress)) (Locks, error) {
-	return lockAll(ctx, m.shelfFor(journal.Name.Namespace), journal.Name.Namespace, journal.Workloads, purposeOf(journal), func(held *kube.HeldError) {
+	return lockAll(ctx, m.storeFor(journal.Name.Namespace), journal.Name.Namespace, journal.Workloads, purposeOf(journal), func(held *kube.HeldError) {
 		report(state.Progress{Detail: fmt.Sprintf("%s; waiting up to %s to see whether it is still there", held, kube.LeaseDuration)})
 	})
 }
@@ -240,7 +240,7 @@ func (m *Manager) clearWay(ctx context.Context, journal *Journal, supersedes []s
 			return m.inTheWay(ctx, other, journal)
 		}
 	}
-	kept, from := 0, m.shelfFor(journal.Name.Namespace)
+	kept, from := 0, m.storeFor(journal.Name.Namespace)
 	for _, other := range journals {
 		if other.State.Final() {
 			if kept++; kept >= finishedKept {
@@ -287,7 +287,7 @@ func (m *Manager) Close(ctx context.Context, journal *Journal, why string, repor
 	defer locks.Release()
 	if !journal.State.Final() {
 		journal.State, journal.Message, journal.Updated = state.Cancelled, why, time.Now().UTC()
-		_, err = m.shelfFor(journal.Name.Namespace).save(ctx, journal)
+		_, err = m.storeFor(journal.Name.Namespace).save(ctx, journal)
 	}
 	return state.Outcome{Message: fmt.Sprintf("%s was %s: %s", journal.Name.Name, journal.State, journal.Message)}, err
 }
@@ -297,7 +297,7 @@ func (m *Manager) AskToCancel(ctx context.Context, name state.Name) error {
 	if run := m.local(name); run != nil {
 		run.noteCancel(kube.Person())
 	}
-	return m.shelfFor(name.Namespace).askToCancel(ctx, name)
+	return m.storeFor(name.Namespace).askToCancel(ctx, name)
 }
 
 func (m *Manager) local(name state.Name) *Run {

@@ -72,7 +72,7 @@ func TestALateWriteDoesNotOverwriteAnotherProcess(t *testing.T) {
 	a.await("another's write", func() bool {
 		theirs := a.newest()
 		theirs.State, theirs.Message, theirs.Updated = state.Done, "done elsewhere", theirs.Updated.Add(1)
-		_, err := a.shelfFor(a.namespace).save(t.Context(), theirs)
+		_, err := a.storeFor(a.namespace).save(t.Context(), theirs)
 		return err == nil
 	})
 	a.end <- errors.New("stale failure")
@@ -84,7 +84,7 @@ func TestAJournalDeletedMeanwhileIsNotOfferedForResume(t *testing.T) {
 	a := first(t)
 	result := a.start(t.Context(), "work")
 	a.awaitEntry()
-	if err := a.shelfFor(a.namespace).remove(t.Context(), a.newest().Name); err != nil {
+	if err := a.storeFor(a.namespace).remove(t.Context(), a.newest().Name); err != nil {
 		t.Fatal(err)
 	}
 	a.end <- nil

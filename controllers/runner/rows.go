@@ -95,7 +95,7 @@ func (m *Manager) refresh(name state.Name) {
 
 // leasesAsOf keeps a Lease whose renewals cannot be seen from seeming to have lapsed.
 func (l *lister) leasesAsOf() time.Time {
-	if asOf := (state.Status{Sources: l.Store.Status().Doubts("leases")}).AsOf(); !asOf.IsZero() {
+	if asOf := (state.Status{Sources: l.Store.Status().UnsyncedSources("leases")}).AsOf(); !asOf.IsZero() {
 		return asOf
 	}
 	return time.Now()
@@ -131,7 +131,7 @@ func (l *lister) publish(ctx context.Context, name state.Name) (time.Duration, e
 		l.resumed.Delete(name)
 		return 0, nil
 	} else if err != nil {
-		l.Store.Operations.Put(state.Operation{Namespace: name.Namespace, Name: name.Name, Kind: "unknown", State: state.Interrupted, Message: state.Clean(err.Error())})
+		l.Store.Operations.Put(state.Operation{Namespace: name.Namespace, Name: name.Name, Kind: "unknown", State: state.Interrupted, Message: state.Sanitize(err.Error())})
 		return 0, nil
 	}
 	row := rowOf(journal, holder)
@@ -185,12 +185,12 @@ func (l *lister) shouldResume(journal *Journal) bool {
 
 func rowOf(journal *Journal, holder string) state.Operation {
 	row := state.Operation{
-		Namespace: journal.Name.Namespace, Name: journal.Name.Name, Kind: state.Clean(journal.Kind),
-		Target: state.Clean(journal.Target.String()), Command: state.Clean(journal.Command), State: journal.State,
-		Step: state.Clean(journal.Step), Message: state.Clean(journal.Message), AskedBy: state.Clean(journal.AskedBy),
+		Namespace: journal.Name.Namespace, Name: journal.Name.Name, Kind: state.Sanitize(journal.Kind),
+		Target: state.Sanitize(journal.Target.String()), Command: state.Sanitize(journal.Command), State: journal.State,
+		Step: state.Sanitize(journal.Step), Message: state.Sanitize(journal.Message), AskedBy: state.Sanitize(journal.AskedBy),
 		Progress: journal.Progress, Started: journal.Started, Updated: journal.Updated,
 	}
-	row.Progress.Detail, row.Progress.Unit = state.Clean(row.Progress.Detail), state.Clean(row.Progress.Unit)
+	row.Progress.Detail, row.Progress.Unit = state.Sanitize(row.Progress.Detail), state.Sanitize(row.Progress.Unit)
 	if !row.Finished() {
 		if row.State = state.Interrupted; holder != "" {
 			row.State, row.Holder = state.Running, holder
@@ -198,7 +198,7 @@ func rowOf(journal *Journal, holder string) state.Operation {
 	}
 	if row.Namespace != "" {
 		for _, workload := range journal.Workloads {
-			row.Touches = append(row.Touches, state.Name{Namespace: row.Namespace, Name: state.Clean(workload)})
+			row.Touches = append(row.Touches, state.Name{Namespace: row.Namespace, Name: state.Sanitize(workload)})
 		}
 	}
 	return row
@@ -206,7 +206,7 @@ func rowOf(journal *Journal, holder string) state.Operation {
 
 func (l *lister) record(row state.Operation, system string) {
 	event := state.Event{
-		ID: row.Key().ID + "/started", Time: row.Started, Namespace: row.Namespace, System: state.Clean(system), Object: row.Target,
+		ID: row.Key().ID + "/started", Time: row.Started, Namespace: row.Namespace, System: state.Sanitize(system), Object: row.Target,
 		Text: fmt.Sprintf("%s asked: %s", row.AskedBy, row.Command),
 	}
 	if len(row.Touches) > 0 {

@@ -32,10 +32,10 @@ func IsUnfinished(err error) bool { return errors.As(err, new(unfinished)) }
 
 // Run is a runner's handle on its operation. It is safe for concurrent use.
 type Run struct {
-	shelf  shelf
-	locks  Locks
-	report func(state.Progress)
-	log    *slog.Logger
+	journalStore journalStore
+	locks        Locks
+	report       func(state.Progress)
+	log          *slog.Logger
 	// plan is what the runner is handed.
 	plan json.RawMessage
 
@@ -111,7 +111,7 @@ func (r *Run) Checkpoint(into any) error {
 
 // Progress shows at once in this process, and within a second in others. It does not block.
 func (r *Run) Progress(progress state.Progress) {
-	progress.Detail = state.Clean(progress.Detail)
+	progress.Detail = state.Sanitize(progress.Detail)
 	r.mu.Lock()
 	changed := r.journal.Progress != progress
 	r.journal.Progress, r.unsaved = progress, r.unsaved || changed
@@ -183,11 +183,11 @@ var errTakenOver = errors.New("another process has taken the operation over")
 // reply was lost, also causes a conflict.
 func (r *Run) write(ctx context.Context, journal *Journal) (cancelledBy string, err error) {
 	for {
-		cancelledBy, err = r.shelf.save(ctx, journal)
+		cancelledBy, err = r.journalStore.save(ctx, journal)
 		if !apierrors.IsConflict(err) {
 			return cancelledBy, err
 		}
-		stored, err := r.shelf.get(ctx, journal.Name)
+		stored, err := r.journalStore.get(ctx, journal.Name)
 		if err != nil {
 			return "", err
 		}
@@ -210,7 +210,7 @@ func (r *Run) heartbeat(ctx context.Context) {
 			saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 			_ = r.save(saving, func(*Journal) {})
 			cancel()
-		} else if stored, err := r.shelf.get(ctx, name); err == nil {
+		} else if stored, err := r.journalStore.get(ctx, name); err == nil {
 			r.noteCancel(stored.cancelledBy)
 		}
 	}

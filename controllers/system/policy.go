@@ -26,9 +26,9 @@ func NewPolicy(settings state.Settings) *Policy {
 // Writes is false in a process that only looks.
 func (p *Policy) Writes() bool { return !p.readOnly && p.process != state.Looking }
 
-// Handed reports whether the process reconciles what was handed to ballast: resources under our
+// ReconcilesOptedIn reports whether the process reconciles what was handed to ballast: resources under our
 // CRDs, and annotated StatefulSets.
-func (p *Policy) Handed(system string) bool {
+func (p *Policy) ReconcilesOptedIn(system string) bool {
 	return p.Manages(system) && p.process >= state.Console || p.Writes() && p.process == state.Headless
 }
 
@@ -39,8 +39,8 @@ func (p *Policy) Manages(system string) bool {
 	return p.Writes() && slices.Contains(p.managed, system)
 }
 
-// StandsBack reports whether the system's own operator is to do the work.
-func (p *Policy) StandsBack(system string, presence kube.Presence) bool {
+// DefersToOperator reports whether the system's own operator is to do the work.
+func (p *Policy) DefersToOperator(system string, presence kube.Presence) bool {
 	return presence == kube.OperatorRunning || presence == kube.OperatorUnknown && !p.Manages(system)
 }
 

@@ -12,11 +12,11 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// RetryTurn is how soon a pass should run again after a *kube.HeldError.
-const RetryTurn = 400 * time.Millisecond
+// RetryLease is how soon a pass should run again after a *kube.HeldError.
+const RetryLease = 400 * time.Millisecond
 
-// Turns gives a system's reconciler one Lease for each namespace, held only while there is work.
-type Turns struct {
+// NamespaceLeases gives a system's reconciler one Lease for each namespace, held only while there is work.
+type NamespaceLeases struct {
 	env    *Env
 	system string
 	linger time.Duration
@@ -32,9 +32,9 @@ type turn struct {
 	idle  *time.Timer
 }
 
-// NewTurns makes the Leases of a system. Each is kept for linger after its last use.
-func NewTurns(env *Env, system string, linger time.Duration) *Turns {
-	t := &Turns{env: env, system: system, linger: linger, turns: map[string]*turn{}}
+// NewNamespaceLeases makes the Leases of a system. Each is kept for linger after its last use.
+func NewNamespaceLeases(env *Env, system string, linger time.Duration) *NamespaceLeases {
+	t := &NamespaceLeases{env: env, system: system, linger: linger, turns: map[string]*turn{}}
 	env.Workers.GoSupport(system+" leases", func(ctx context.Context) {
 		<-ctx.Done()
 		t.mu.Lock()
@@ -51,7 +51,7 @@ func NewTurns(env *Env, system string, linger time.Duration) *Turns {
 // Do runs work under the namespace's Lease, with a context that ends if the Lease is lost. While
 // another process has it, Do returns a *kube.HeldError at once. Call it only when there is
 // something to write.
-func (t *Turns) Do(ctx context.Context, namespace string, work func(context.Context) error) error {
+func (t *NamespaceLeases) Do(ctx context.Context, namespace string, work func(context.Context) error) error {
 	defer t.env.Workers.Writing()()
 	t.mu.Lock()
 	current := t.turns[namespace]
@@ -78,16 +78,16 @@ func (t *Turns) Do(ctx context.Context, namespace string, work func(context.Cont
 }
 
 // Taken reports whether some process has a namespace's Lease. It is fit only for display.
-func (t *Turns) Taken(ctx context.Context, namespace string) bool {
+func (t *NamespaceLeases) Taken(ctx context.Context, namespace string) bool {
 	lease, err := t.env.Client.CoordinationV1().Leases(namespace).Get(ctx, t.lease(namespace).Name, metav1.GetOptions{})
 	return err == nil && time.Now().Before(kube.DescribeLock(lease).Expires)
 }
 
-func (t *Turns) lease(namespace string) state.Name {
+func (t *NamespaceLeases) lease(namespace string) state.Name {
 	return state.Name{Namespace: namespace, Name: "ballast-" + t.system}
 }
 
-func (t *Turns) enter(ctx context.Context, namespace string, current *turn) (*kube.Lock, error) {
+func (t *NamespaceLeases) enter(ctx context.Context, namespace string, current *turn) (*kube.Lock, error) {
 	current.mu.Lock()
 	defer current.mu.Unlock()
 	if current.lock != nil && current.lock.Err() != nil {

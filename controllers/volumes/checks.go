@@ -94,9 +94,9 @@ func (s *System) attributesDriver(ctx context.Context, name string) (string, err
 // checkWrites makes sure, before the first write, that the last will be accepted.
 func (s *System) checkWrites(ctx context.Context, d *draft) error {
 	client, namespace := s.env.Client, d.request.Target.Namespace
-	rights := []kube.Right{{Verb: "get", Resource: "persistentvolumeclaims"}}
+	rights := []kube.Permission{{Verb: "get", Resource: "persistentvolumeclaims"}}
 	if !d.plan.watches() {
-		rights = append(rights, kube.Right{Verb: "patch", Resource: "persistentvolumeclaims"})
+		rights = append(rights, kube.Permission{Verb: "patch", Resource: "persistentvolumeclaims"})
 	}
 	if d.plan.Recreate {
 		rights = append(rights, recreationRights(d.set)...)

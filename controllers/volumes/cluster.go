@@ -74,7 +74,7 @@ func (s *System) draftCluster(ctx context.Context, d *draft, follows bool) error
 	}
 	g := d.plan.Goal
 	d.target = cluster
-	d.plan.Tidb = &tidbPlan{Member: volume.Member, From: volume.Size, Follows: follows, Watch: s.env.Policy.StandsBack(state.SystemVolumes, presence)}
+	d.plan.Tidb = &tidbPlan{Member: volume.Member, From: volume.Size, Follows: follows, Watch: s.env.Policy.DefersToOperator(state.SystemVolumes, presence)}
 	if !d.plan.watches() {
 		d.draftTemplate(gitOpsOf(cluster))
 	}

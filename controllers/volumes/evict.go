@@ -50,7 +50,7 @@ func (s *System) draftEviction(ctx context.Context, d *draft, cluster *tidb.Clus
 	p.Evict, p.EvictTimeout = true, cluster.EvictLeaderTimeout()
 	if p.Watch {
 		d.warn("The operator sets the pace, and may reach a later pod before its leaders have left.")
-		if err := s.env.Client.Require(ctx, cluster.Namespace, kube.Right{Verb: "get", Resource: "pods"}, kube.Right{Verb: "patch", Resource: "pods"}); err != nil {
+		if err := s.env.Client.Require(ctx, cluster.Namespace, kube.Permission{Verb: "get", Resource: "pods"}, kube.Permission{Verb: "patch", Resource: "pods"}); err != nil {
 			return err
 		}
 	}
@@ -62,7 +62,7 @@ func (s *System) draftEviction(ctx context.Context, d *draft, cluster *tidb.Clus
 	if err != nil {
 		return fmt.Errorf("cannot evict leaders: %w; fix that, or drop --evict-leaders", err)
 	}
-	d.say("Move the leaders off each store first, waiting up to %s (spec.tikv.evictLeaderTimeout), and let them back after.", state.Span(p.EvictTimeout))
+	d.say("Move the leaders off each store first, waiting up to %s (spec.tikv.evictLeaderTimeout), and let them back after.", state.FormatDuration(p.EvictTimeout))
 	return nil
 }
 
@@ -71,7 +71,7 @@ func (s *System) draftEviction(ctx context.Context, d *draft, cluster *tidb.Clus
 func requireStoresUp(ctx context.Context, control leaderControl) error {
 	down, err := control.storesDown(ctx)
 	if len(down) > 0 {
-		return fmt.Errorf("the store of %s", state.Some(down, 3))
+		return fmt.Errorf("the store of %s", state.JoinMax(down, 3))
 	}
 	return err
 }
@@ -155,7 +155,7 @@ func (e *evictor) clear(ctx context.Context, pod string, needed bool) (waiting s
 	case time.Since(current.Since) > e.plan.Tidb.EvictTimeout:
 		return e.pass(pod, fmt.Sprintf("%s had not left when the timeout ran out", state.Count(store.Leaders, "leader"))), nil
 	case e.count.stalled(pod, store.Leaders, time.Now()):
-		return "", fmt.Errorf("no leader has left %s for %s, with %d to go; if a disk is full, run the command without --evict-leaders", pod, state.Span(stallTimeout), store.Leaders)
+		return "", fmt.Errorf("no leader has left %s for %s, with %d to go; if a disk is full, run the command without --evict-leaders", pod, state.FormatDuration(stallTimeout), store.Leaders)
 	}
 	return fmt.Sprintf("evicting leaders from %s, %d left", pod, store.Leaders), nil
 }
@@ -185,7 +185,7 @@ func (e *evictor) restore(ctx context.Context) error {
 			return err
 		}
 		if time.Since(began) > returnTimeout {
-			return runner.Unfinished(fmt.Errorf("the store of %s is not back after %s; look at it before going on", current.Pod, state.Span(returnTimeout)))
+			return runner.Unfinished(fmt.Errorf("the store of %s is not back after %s; look at it before going on", current.Pod, state.FormatDuration(returnTimeout)))
 		}
 		progress := e.run.Journal().Progress
 		progress.Detail = "waiting for the store of " + current.Pod + " to take leaders again"

@@ -28,7 +28,7 @@ const (
 // follower carries out edits of TidbClusters under --manage volumes, each as an operation.
 type follower struct {
 	*lister
-	turns *system.Turns
+	turns *system.NamespaceLeases
 	queue *worker.Queue[state.Name]
 
 	mu sync.Mutex
@@ -44,7 +44,7 @@ type attempt struct {
 
 func startFollower(s *System, l *lister) {
 	f := &follower{
-		lister: l, turns: system.NewTurns(s.env, state.SystemVolumes, time.Second),
+		lister: l, turns: system.NewNamespaceLeases(s.env, state.SystemVolumes, time.Second),
 		busy: map[state.Name]bool{}, notBefore: map[attempt]time.Time{},
 	}
 	f.queue = worker.NewQueue(s.env.Workers, "tidbclusters", 1, f.pass)

@@ -44,7 +44,7 @@ func (s *System) draftOperator(ctx context.Context, d *draft, cluster *tidb.Clus
 		}
 	}
 	if len(d.plan.Skip) > 0 {
-		d.remains = append(d.remains, fmt.Sprintf("Not changed: %s, %s.", state.Some(d.plan.Skip, 5), leftByScaleIn))
+		d.remains = append(d.remains, fmt.Sprintf("Not changed: %s, %s.", state.JoinMax(d.plan.Skip, 5), leftByScaleIn))
 	}
 	d.claims = slices.DeleteFunc(d.claims, func(c *claim) bool { return !d.plan.covers(c.Name) })
 	return nil
@@ -130,7 +130,7 @@ func operatorStanding(cluster *tidb.Cluster, member, claimName string, waited ti
 	case cluster.Spec.Paused:
 		return standing{}, runner.Unfinished(pausedError(cluster))
 	case waited > operatorTimeout:
-		return standing{}, runner.Unfinished(fmt.Errorf("pvc/%s has not changed after %s of %s; the operator's log says why", claimName, state.Span(operatorTimeout), reason))
+		return standing{}, runner.Unfinished(fmt.Errorf("pvc/%s has not changed after %s of %s; the operator's log says why", claimName, state.FormatDuration(operatorTimeout), reason))
 	}
 	return standing{reason: reason}, nil
 }

@@ -112,10 +112,10 @@ func repeats(p plan, claims []*claim, journals []*runner.Journal, now time.Time)
 			slices.ContainsFunc(claims, func(c *claim) bool { return earlier.covers(c.Name) }) {
 			if journal.State != state.Done {
 				return fmt.Sprintf("%s was begun by %s, which stopped short of %s %s ago. To finish that, give --size %s; to add %s on top, --size %s",
-					p.Asked, journal.Name.Name, &earlier.Goal.Size, state.Span(ago), &earlier.Goal.Size, p.Asked, &p.Goal.Size)
+					p.Asked, journal.Name.Name, &earlier.Goal.Size, state.FormatDuration(ago), &earlier.Goal.Size, p.Asked, &p.Goal.Size)
 			}
 			return fmt.Sprintf("%s was applied %s ago by %s, for %s. To grow it again, give the absolute size: --size %s",
-				p.Asked, state.Span(ago), journal.Name.Name, &earlier.Goal.Size, &p.Goal.Size)
+				p.Asked, state.FormatDuration(ago), journal.Name.Name, &earlier.Goal.Size, &p.Goal.Size)
 		}
 	}
 	return ""

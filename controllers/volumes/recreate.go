@@ -44,14 +44,14 @@ type recreation struct {
 	note string
 }
 
-func recreationRights(set manifest) []kube.Right {
-	rights := []kube.Right{
+func recreationRights(set manifest) []kube.Permission {
+	rights := []kube.Permission{
 		{Verb: "delete", Group: "apps", Resource: "statefulsets"}, {Verb: "create", Group: "apps", Resource: "statefulsets"},
 		{Verb: "get", Group: "apps", Resource: "controllerrevisions"},
 		{Verb: "create", Resource: "secrets"}, {Verb: "get", Resource: "secrets"}, {Verb: "delete", Resource: "secrets"},
 	}
 	if isApplied(set) {
-		rights = append(rights, kube.Right{Verb: "patch", Group: "apps", Resource: "statefulsets"})
+		rights = append(rights, kube.Permission{Verb: "patch", Group: "apps", Resource: "statefulsets"})
 	}
 	return rights
 }

@@ -41,7 +41,7 @@ func (s *System) draftRestore(ctx context.Context, d *draft) (err error) {
 	}
 	still, adoption := "", "None of its pods is left, so it starts new ones on the claims."
 	if len(orphans) > 0 {
-		still, adoption = ", though "+state.Some(orphans, 3)+" still run", "It adopts "+state.Some(orphans, 3)+"."
+		still, adoption = ", though "+state.JoinMax(orphans, 3)+" still run", "It adopts "+state.JoinMax(orphans, 3)+"."
 	}
 	if err != nil {
 		return fmt.Errorf("%s not found%s, and ballast cannot bring it back: %w; apply its own manifest, with the size that its claims have, then run this command again", target, still, err)
@@ -75,7 +75,7 @@ func (s *System) draftDiscard(ctx context.Context, d *draft) error {
 	case kube.IsTransient(err):
 		return err
 	case err != nil: // there is none, or this user may not see it
-	case s.env.Client.Require(ctx, r.set.Namespace, kube.Right{Verb: "delete", Resource: "secrets"}) != nil:
+	case s.env.Client.Require(ctx, r.set.Namespace, kube.Permission{Verb: "delete", Resource: "secrets"}) != nil:
 		d.remains = append(d.remains, fmt.Sprintf("An earlier resize left secret/%s, which you may not delete.", r.secretName()))
 	default:
 		d.plan.Discard = true

@@ -33,7 +33,7 @@ func (j *job) result(ctx context.Context) (state.Outcome, error) {
 		}
 	}
 	if len(short) > 0 {
-		return state.Outcome{}, fmt.Errorf("%s; see to %s, then run the command again", j.summary(), state.Some(short, 3))
+		return state.Outcome{}, fmt.Errorf("%s; see to %s, then run the command again", j.summary(), state.JoinMax(short, 3))
 	}
 	return state.Outcome{Message: j.summary()}, nil
 }

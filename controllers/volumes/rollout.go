@@ -79,11 +79,11 @@ func explainUnsteady(set *appsv1.StatefulSet, pods []corev1.Pod) unsteady {
 	switch {
 	case rollsOut(set) && len(held) > 0:
 		return unsteady{endless: true, reason: fmt.Sprintf("%s, and its partition of %d keeps %s on the old template, so waiting will not end it: finish or revert the rollout",
-			reason, partition, state.Some(held, 3))}
+			reason, partition, state.JoinMax(held, 3))}
 	case len(surplus) > 0:
-		reason = "a scale-down is under way, with " + state.Some(surplus, 3) + " still to go"
+		reason = "a scale-down is under way, with " + state.JoinMax(surplus, 3) + " still to go"
 	case len(outdated) > 0:
-		reason += ", with " + state.Some(outdated, 3) + " still to be replaced"
+		reason += ", with " + state.JoinMax(outdated, 3) + " still to be replaced"
 	}
 	if len(unready) > 0 {
 		return unsteady{reason: fmt.Sprintf("%s; waiting ends only once %s is Ready, and `kubectl describe pod %[2]s` says why it is not", reason, unready[0])}

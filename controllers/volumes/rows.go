@@ -147,7 +147,7 @@ func (l *lister) publish(_ context.Context, name state.Name) (again time.Duratio
 func (l *lister) rowOf(c *claim, now time.Time) (row state.Volume, changesAt time.Time) {
 	row = state.Volume{
 		UID: string(c.UID), Namespace: c.Namespace, Claim: c.Name, Requested: requestOf(c).String(),
-		Class: state.Clean(effectiveClass(c)), AttributesClass: state.Clean(attributesOf(c)),
+		Class: state.Sanitize(effectiveClass(c)), AttributesClass: state.Sanitize(attributesOf(c)),
 	}
 	if !capacityOf(c).IsZero() {
 		row.Capacity = capacityOf(c).String()
@@ -178,10 +178,10 @@ func (l *lister) rowOf(c *claim, now time.Time) (row state.Volume, changesAt tim
 	if w != nil && w.goal.changesRequest(c) {
 		row.Desired = w.goal.Size.String()
 	}
-	if row.Fixed = state.Clean(known.whyFixed(c)); row.Fixed != "" && s.phase == state.VolumeModified {
+	if row.Fixed = state.Sanitize(known.whyFixed(c)); row.Fixed != "" && s.phase == state.VolumeModified {
 		s.reason = "cannot grow: " + row.Fixed
 	}
-	row.Phase, row.Reason, row.Since, row.Failed = s.phase, state.Clean(s.reason), s.since, s.failed()
+	row.Phase, row.Reason, row.Since, row.Failed = s.phase, state.Sanitize(s.reason), s.since, s.failed()
 	return row, s.changesAt
 }
 
@@ -194,7 +194,7 @@ func (l *lister) place(c *claim, row *state.Volume) (w *wish, invalid error) {
 	if sets := l.setsByStem.Get(stem); len(sets) > 0 {
 		template := templateWithStem(sets[0], stem.Name)
 		row.Workload, row.Template, row.TemplateSize = sets[0].Name, template.Name, requestOf(template).String()
-		row.Redis, row.ManagedBy = state.Clean(redisOf(sets[0])), state.Clean(managerName(sets[0]))
+		row.Redis, row.ManagedBy = state.Sanitize(redisOf(sets[0])), state.Sanitize(managerName(sets[0]))
 	}
 	return l.wishes.of(c, stem, row)
 }

@@ -19,8 +19,8 @@ const (
 	stepRecreate = "re-creating the StatefulSet"
 	stepTidy     = "finishing"
 
-	// bindPatience is how long a claim that a scale-up has just made is waited for.
-	bindPatience = 10 * time.Second
+	// bindTimeout is how long a claim that a scale-up has just made is waited for.
+	bindTimeout = 10 * time.Second
 )
 
 // checkpoint is what cannot be told from the cluster afterwards.
@@ -239,7 +239,7 @@ func (j *job) advance(ctx context.Context, name string) (now standing, err error
 		return now, fmt.Errorf("pvc/%s: %s; %s", name, now.reason, lowerHint(c))
 	case now.failed() && isBound(c):
 		return now, fmt.Errorf("pvc/%s: %s", name, now.reason)
-	case !isBound(c) && !c.CreationTimestamp.Time.Before(j.run.Journal().Started.Truncate(time.Second)) && time.Since(j.movedAt) < bindPatience:
+	case !isBound(c) && !c.CreationTimestamp.Time.Before(j.run.Journal().Started.Truncate(time.Second)) && time.Since(j.movedAt) < bindTimeout:
 		now.parked = false
 	case now.failed() || now.parked:
 		now.parked, j.notes[name] = true, now.reason

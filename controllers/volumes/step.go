@@ -152,7 +152,7 @@ func (s *stepper) changeClass(ctx context.Context, c *claim) (*claim, error) {
 	case kube.IsTransient(err) || ctx.Err() != nil:
 		return c, err
 	case err != nil:
-		problem = state.Clean(err.Error())
+		problem = state.Sanitize(err.Error())
 	case progress.Done:
 		return s.write(ctx, c, s.goal.ask(c, annotate(annotations{statusClass: &s.goal.Class, cloudWait: nil, cloudError: nil})))
 	default:

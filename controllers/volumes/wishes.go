@@ -109,7 +109,7 @@ func (all *wishes) of(c *claim, stem state.Name, row *state.Volume) (w *wish, in
 			continue
 		}
 		if r.Set != "" { // it may be between its delete and its create
-			row.Workload, row.Template = state.Clean(r.Set), state.Clean(r.Volume)
+			row.Workload, row.Template = state.Sanitize(r.Set), state.Sanitize(r.Volume)
 		}
 		if w, invalid = nil, nil; r.Goal.unasked(c) {
 			w = &wish{goal: r.Goal, reason: fmt.Sprintf("queued for %s, %s", r.Goal, r.pace()), since: r.started}

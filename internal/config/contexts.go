@@ -31,7 +31,7 @@ func (f *File) UnknownContexts(current string, contexts []string) (warning strin
 	if meant := yamlfile.Nearest(current, guarded, typoEdits); meant != "" && !hasSection {
 		return fmt.Sprintf("the config file sets readonly for the context %q, which does not exist, so %q is read-only: correct the name, or give %[2]q a section of its own", meant, current), true
 	}
-	return fmt.Sprintf("the config file has a section for a context that is not in the kubeconfig: %s; correct or remove it", state.Some(unknown, 3)), false
+	return fmt.Sprintf("the config file has a section for a context that is not in the kubeconfig: %s; correct or remove it", state.JoinMax(unknown, 3)), false
 }
 
 // DropContexts forgets the sections for contexts, where the user's kubeconfig is not in use.

@@ -111,7 +111,7 @@ func (p *Plugin) run(ctx context.Context, s setting) ([]byte, error) {
 	defer stop(nil)
 	defer p.keeper.endIfSlowAtExit(ctx)()
 	started := time.Now()
-	limit := time.AfterFunc(s.silence, func() { stop(fmt.Errorf("no answer in %s", state.Span(time.Since(started)))) })
+	limit := time.AfterFunc(s.silence, func() { stop(fmt.Errorf("no answer in %s", state.FormatDuration(time.Since(started)))) })
 	defer limit.Stop()
 	slow := time.AfterFunc(slowAfter, func() {
 		if s.stdin != nil {
@@ -188,5 +188,5 @@ func (s *speech) lastLine() string {
 	if text == "" {
 		return ""
 	}
-	return " (" + state.Clean(text[strings.LastIndexByte(text, '\n')+1:]) + ")"
+	return " (" + state.Sanitize(text[strings.LastIndexByte(text, '\n')+1:]) + ")"
 }

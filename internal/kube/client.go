@@ -75,5 +75,5 @@ func Connect(target *Target, readOnly bool, log *slog.Logger) (*Client, error) {
 type warningLogger struct{ log *slog.Logger }
 
 func (w warningLogger) HandleWarningHeader(_ int, _, text string) {
-	w.log.Debug("API server warning", "text", state.Clean(text))
+	w.log.Debug("API server warning", "text", state.Sanitize(text))
 }

@@ -51,7 +51,7 @@ func Briefly(err error) string {
 	} else if status := (*apierrors.StatusError)(nil); errors.As(err, &status) {
 		err = status
 	}
-	return state.Clean(strings.TrimPrefix(err.Error(), "failed to list <unspecified>: "))
+	return state.Sanitize(strings.TrimPrefix(err.Error(), "failed to list <unspecified>: "))
 }
 
 // ReadError words the failure to read a request's target. hint is a command that lists the choices.

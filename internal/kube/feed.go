@@ -88,7 +88,7 @@ func (f *feed[T]) set(source state.SourceState, detail string) {
 func (f *feed[T]) withRecollection(source state.Source) state.Source {
 	switch f.recalled.State {
 	case state.Live:
-		source.Catching, source.State, source.Only = source.State == state.Syncing, state.Stale, state.Some(f.recalled.Only, 3)
+		source.Catching, source.State, source.Only = source.State == state.Syncing, state.Stale, state.JoinMax(f.recalled.Only, 3)
 	case state.NotInstalled:
 		source.State, source.Detail = state.NotInstalled, ""
 	case state.Forbidden:

@@ -109,7 +109,7 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 			l.dialer.CloseAll()
 		}
 	}
-	for patience := loginLimit; ctx.Err() == nil; patience = silenceLimit {
+	for timeout := loginLimit; ctx.Err() == nil; timeout = silenceLimit {
 		attempt, giveUp := context.WithCancel(ctx)
 		p := l.startProbe(attempt)
 		// A credential plugin blocks every request, past any context, so it is timed from outside.
@@ -124,7 +124,7 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 				waiting = false
 			case <-ctx.Done():
 				waiting = false
-			case <-time.After(patience):
+			case <-time.After(timeout):
 				set(verdict{reason: "the kubeconfig's credential plugin has not finished; one that hangs is ended and run again"})
 			}
 		}
@@ -186,14 +186,14 @@ func (l *Link) explain(err error) string {
 	case apierrors.IsUnauthorized(err):
 		return l.host + " rejects the credentials; log in again"
 	case strings.Contains(err.Error(), "getting credentials"):
-		return state.Clean(fmt.Sprintf("the kubeconfig's credential plugin failed: %v; log in again", errors.Unwrap(err)))
+		return state.Sanitize(fmt.Sprintf("the kubeconfig's credential plugin failed: %v; log in again", errors.Unwrap(err)))
 	case errors.As(err, &transport):
 		err = transport.Err
 		if failed := (*net.OpError)(nil); errors.As(err, &failed) {
 			err = failed.Err // the rest repeats the address
 		}
 	}
-	return state.Clean(fmt.Sprintf("cannot reach %s: %v; check the network and the context", l.host, err))
+	return state.Sanitize(fmt.Sprintf("cannot reach %s: %v; check the network and the context", l.host, err))
 }
 
 func (l *Link) set(v verdict) (changed bool) {

@@ -51,7 +51,7 @@ type LockInfo struct {
 // DescribeLock reads a Lease. A holder known to be dead has expired.
 func DescribeLock(lease *coordinationv1.Lease) LockInfo {
 	identity := ptr.Deref(lease.Spec.HolderIdentity, "")
-	info := LockInfo{Holder: holderName(identity), Purpose: state.Clean(lease.Annotations[purposeAnnotation])}
+	info := LockInfo{Holder: holderName(identity), Purpose: state.Sanitize(lease.Annotations[purposeAnnotation])}
 	if lease.Spec.RenewTime != nil && identity != "" && !knownDead(identity) {
 		info.Expires = lease.Spec.RenewTime.Add(LeaseDuration)
 	}

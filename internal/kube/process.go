@@ -24,7 +24,7 @@ var Person = sync.OnceValue(func() string {
 		name = fmt.Sprint(os.Getuid())
 	}
 	host, _ := os.Hostname()
-	return state.Clean(strings.ReplaceAll(name+"@"+host, " ", "_"))
+	return state.Sanitize(strings.ReplaceAll(name+"@"+host, " ", "_"))
 })
 
 // processTable names the set of process ids that this process can see; empty where unknown.
@@ -47,7 +47,7 @@ func holderName(identity string) string {
 	if words := strings.Fields(identity); len(words) == 4 {
 		identity = strings.Join(words[:3], " ")
 	}
-	return state.Clean(identity)
+	return state.Sanitize(identity)
 }
 
 // knownDead reports whether the holder ran on this machine and has ended, so that nobody need

@@ -11,11 +11,11 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// Right is one verb on one resource, such as {"create", "", "pods/portforward"}.
-type Right struct{ Verb, Group, Resource string }
+// Permission is one verb on one resource, such as {"create", "", "pods/portforward"}.
+type Permission struct{ Verb, Group, Resource string }
 
 // Require refuses unless the user has every right in the namespace, and names those missing.
-func (c *Client) Require(ctx context.Context, namespace string, rights ...Right) error {
+func (c *Client) Require(ctx context.Context, namespace string, rights ...Permission) error {
 	type answer struct {
 		allowed bool
 		err     error

@@ -84,9 +84,9 @@ func checkContext(target *Target, known bool, server string) error {
 	case len(target.Contexts) == 0:
 		return state.Refuse("no kubeconfig found: set KUBECONFIG or pass --kubeconfig, or try `ballast demo`, which needs no cluster")
 	case target.Context == "":
-		return state.Refuse("the kubeconfig has no current context: pass --context with one of %s", state.Some(target.Contexts, 8))
+		return state.Refuse("the kubeconfig has no current context: pass --context with one of %s", state.JoinMax(target.Contexts, 8))
 	}
-	return state.Refuse("context %q is not in the kubeconfig: pass --context with one of %s", target.Context, state.Some(target.Contexts, 8))
+	return state.Refuse("context %q is not in the kubeconfig: pass --context with one of %s", target.Context, state.JoinMax(target.Contexts, 8))
 }
 
 // checkCluster refuses what client-go would take for http://localhost:8080.

@@ -97,7 +97,7 @@ func (r *DrillReport) Facts() [][2]string {
 func (r *DrillReport) Lines() []string {
 	var lines []string
 	for _, fact := range r.Facts() {
-		lines = append(lines, Clean(fmt.Sprintf("%-14s %s", fact[0], fact[1])))
+		lines = append(lines, Sanitize(fmt.Sprintf("%-14s %s", fact[0], fact[1])))
 	}
 	return lines
 }

@@ -23,4 +23,4 @@ func Refuse(format string, args ...any) error { return refusal{fmt.Errorf(format
 func IsRefusal(err error) bool { return errors.As(err, new(refusal)) }
 
 // ErrorText is an error as it is shown: clean, and short even if it repeats a huge input.
-func ErrorText(err error) string { return Shorten(Clean(err.Error()), 2000) }
+func ErrorText(err error) string { return Shorten(Sanitize(err.Error()), 2000) }

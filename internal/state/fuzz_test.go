@@ -76,7 +76,7 @@ func FuzzFilter(f *testing.F) {
 func FuzzClean(f *testing.F) {
 	f.Add("\x1b]0;title\a\x1b[2J\r\b\u009b31m\u202e\xff日本")
 	f.Fuzz(func(t *testing.T, text string) {
-		if cleaned := Clean(text); strings.ContainsFunc(cleaned, func(r rune) bool { return r < ' ' || r >= 0x7f && r < 0xa0 || r == '\u202e' }) || Clean(cleaned) != cleaned {
+		if cleaned := Sanitize(text); strings.ContainsFunc(cleaned, func(r rune) bool { return r < ' ' || r >= 0x7f && r < 0xa0 || r == '\u202e' }) || Sanitize(cleaned) != cleaned {
 			t.Errorf("%q is not clean", cleaned)
 		}
 	})

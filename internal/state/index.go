@@ -68,7 +68,7 @@ type Index[T Row] struct {
 	matches  func(string) bool
 	filtered *btree.BTreeG[*entry[T]]
 
-	ring      func()
+	notify    func()
 	listeners []func(before, after *T)
 }
 
@@ -77,9 +77,9 @@ func newTree[T Row]() *btree.BTreeG[*entry[T]] {
 	return btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})
 }
 
-func newIndex[T Row](ring func()) *Index[T] {
+func newIndex[T Row](notify func()) *Index[T] {
 	return &Index[T]{
-		ordered: newTree[T](), ring: ring,
+		ordered: newTree[T](), notify: notify,
 		byID: map[string]*entry[T]{}, byWorkload: map[Name][]*entry[T]{}, sets: map[string][]string{},
 	}
 }
@@ -143,7 +143,7 @@ func (x *Index[T]) edit(apply func() []change[T]) {
 		}
 	}
 	if len(changes) > 0 {
-		x.ring()
+		x.notify()
 	}
 }
 

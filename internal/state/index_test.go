@@ -47,15 +47,15 @@ func TestPagesAgreeWithASortedList(t *testing.T) {
 
 func TestOnlyARealChangeRingsTheBell(t *testing.T) {
 	store := NewStore(Status{})
-	bell, hangUp := store.Bell()
-	defer hangUp()
+	changes, unsubscribe := store.Subscribe()
+	defer unsubscribe()
 	store.Roles.Replace("db", Role{UID: "a"}, Role{UID: "b"})
-	<-bell
-	if store.Roles.Replace("db", Role{UID: "b"}, Role{UID: "a"}); len(bell) > 0 {
+	<-changes
+	if store.Roles.Replace("db", Role{UID: "b"}, Role{UID: "a"}); len(changes) > 0 {
 		t.Error("the same rows rang it")
 	}
 	store.Roles.Replace("other", Role{UID: "a"})
-	if store.Roles.Replace("db"); len(bell) != 1 || store.Roles.Len() != 1 {
+	if store.Roles.Replace("db"); len(changes) != 1 || store.Roles.Len() != 1 {
 		t.Errorf("a row that moved to another set: %v", store.Roles.All())
 	}
 }

@@ -31,21 +31,21 @@ type Plan struct {
 	Nothing bool
 }
 
-// Cleaned gives a copy that is safe to print.
-func (p Plan) Cleaned() Plan {
-	p.Title, p.NeedsPerson, p.TypedName = Clean(p.Title), Clean(p.NeedsPerson), Clean(p.TypedName)
-	p.Target = Ref{Clean(p.Target.Kind), Clean(p.Target.Namespace), Clean(p.Target.Name)}
-	p.Steps, p.Warnings, p.Table = cleanAll(p.Steps), cleanAll(p.Warnings), slices.Clone(p.Table)
+// Sanitized gives a copy that is safe to print.
+func (p Plan) Sanitized() Plan {
+	p.Title, p.NeedsPerson, p.TypedName = Sanitize(p.Title), Sanitize(p.NeedsPerson), Sanitize(p.TypedName)
+	p.Target = Ref{Sanitize(p.Target.Kind), Sanitize(p.Target.Namespace), Sanitize(p.Target.Name)}
+	p.Steps, p.Warnings, p.Table = sanitizeAll(p.Steps), sanitizeAll(p.Warnings), slices.Clone(p.Table)
 	for i, row := range p.Table {
-		p.Table[i] = cleanAll(row)
+		p.Table[i] = sanitizeAll(row)
 	}
 	return p
 }
 
-func cleanAll(texts []string) []string {
+func sanitizeAll(texts []string) []string {
 	cleaned := make([]string, len(texts))
 	for i, text := range texts {
-		cleaned[i] = Clean(text)
+		cleaned[i] = Sanitize(text)
 	}
 	return cleaned
 }

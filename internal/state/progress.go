@@ -25,9 +25,9 @@ func (p Progress) String() string {
 		parts = append(parts, p.Detail)
 	}
 	if p.Left > 0 {
-		parts = append(parts, Span(p.Left)+" left")
+		parts = append(parts, FormatDuration(p.Left)+" left")
 	}
-	return Clean(strings.Join(parts, "  "))
+	return Sanitize(strings.Join(parts, "  "))
 }
 
 // Outcome is the end of a piece of work that did not fail.

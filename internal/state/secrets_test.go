@@ -15,7 +15,7 @@ func TestCleanHidesSecrets(t *testing.T) {
 		"yaml: unknown anchor 'hunter2' referenced":  "yaml: a value that begins with * names no anchor, so put it in quotes",
 		"oncall@bastion asked https://api:6443 a=b":  "oncall@bastion asked https://api:6443 a=b",
 	} {
-		if got := Clean(text); got != want || Clean(got) != got {
+		if got := Sanitize(text); got != want || Sanitize(got) != got {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

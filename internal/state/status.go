@@ -106,24 +106,24 @@ func (s Status) AsOf() (oldest time.Time) {
 	return oldest
 }
 
-// Notable is Doubts less those that only repeat that the link is down.
+// Notable is UnsyncedSources less those that only repeat that the link is down.
 func (s Status) Notable(resources ...string) []Source {
-	return slices.DeleteFunc(s.Doubts(resources...), func(source Source) bool {
+	return slices.DeleteFunc(s.UnsyncedSources(resources...), func(source Source) bool {
 		return s.Link.State == Offline && source.State == Stale && !source.NeverSynced() && source.Only == ""
 	})
 }
 
-// Doubts lists the sources of those resources, or of any if none is named, that are not live.
+// UnsyncedSources lists the sources of those resources, or of any if none is named, that are not live.
 // A resource that is not installed leaves no doubt: it has no objects.
-func (s Status) Doubts(resources ...string) []Source {
-	var doubts []Source
+func (s Status) UnsyncedSources(resources ...string) []Source {
+	var unsynced []Source
 	for _, source := range s.Sources {
 		named := len(resources) == 0 || slices.Contains(resources, source.Resource)
 		if named && source.State != Live && source.State != NotInstalled {
-			doubts = append(doubts, source)
+			unsynced = append(unsynced, source)
 		}
 	}
-	return doubts
+	return unsynced
 }
 
 // Installed reports whether a resource is served, as far as is known.
@@ -168,7 +168,7 @@ func (s Status) Unchecked() []Finding {
 	}
 	for _, ref := range s.Queued {
 		findings = append(findings, Finding{
-			Severity: Warning, Check: "queued-recover", Namespace: ref.Namespace, Object: Clean(ref.String()),
+			Severity: Warning, Check: "queued-recover", Namespace: ref.Namespace, Object: Sanitize(ref.String()),
 			Evidence: "a recover is queued and has not been sent", Fix: "run ballast, without --readonly, once the link is back",
 		})
 	}

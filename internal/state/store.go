@@ -24,45 +24,45 @@ type Store struct {
 	// witness tells the events seen here from those of other processes.
 	witness string
 
-	mu       sync.Mutex
-	status   Status
-	bells    []chan struct{}
-	onSource []func(Source)
+	mu          sync.Mutex
+	status      Status
+	subscribers []chan struct{}
+	onSource    []func(Source)
 }
 
 // NewStore makes an empty store.
 func NewStore(status Status) *Store {
 	s := &Store{status: status, witness: rand.Text()[:8]}
-	s.Workloads = newIndex[Workload](s.ring)
-	s.Roles = newIndex[Role](s.ring)
-	s.Chaos = newIndex[Experiment](s.ring)
-	s.Volumes = newIndex[Volume](s.ring)
-	s.Redis = newIndex[RedisCluster](s.ring)
-	s.Operations = newIndex[Operation](s.ring)
-	s.Findings = newIndex[Finding](s.ring)
-	s.Timeline = newIndex[Event](s.ring)
+	s.Workloads = newIndex[Workload](s.notify)
+	s.Roles = newIndex[Role](s.notify)
+	s.Chaos = newIndex[Experiment](s.notify)
+	s.Volumes = newIndex[Volume](s.notify)
+	s.Redis = newIndex[RedisCluster](s.notify)
+	s.Operations = newIndex[Operation](s.notify)
+	s.Findings = newIndex[Finding](s.notify)
+	s.Timeline = newIndex[Event](s.notify)
 	return s
 }
 
-// Bell gives a one-slot channel that is rung by every change, and a function that hangs it up.
-func (s *Store) Bell() (<-chan struct{}, func()) {
-	bell := make(chan struct{}, 1)
+// Subscribe gives a one-slot channel that is rung by every change, and a function that hangs it up.
+func (s *Store) Subscribe() (<-chan struct{}, func()) {
+	changes := make(chan struct{}, 1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.bells = append(s.bells, bell)
-	return bell, func() {
+	s.subscribers = append(s.subscribers, changes)
+	return changes, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.bells = slices.DeleteFunc(s.bells, func(other chan struct{}) bool { return other == bell })
+		s.subscribers = slices.DeleteFunc(s.subscribers, func(other chan struct{}) bool { return other == changes })
 	}
 }
 
-func (s *Store) ring() {
+func (s *Store) notify() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, bell := range s.bells {
+	for _, changes := range s.subscribers {
 		select {
-		case bell <- struct{}{}:
+		case changes <- struct{}{}:
 		default:
 		}
 	}
@@ -71,7 +71,7 @@ func (s *Store) ring() {
 // Record adds to the timeline. An event with the ID of an earlier one replaces it, and a change of
 // role that two processes saw stands once.
 func (s *Store) Record(event Event) {
-	event.Text = Clean(event.Text)
+	event.Text = Sanitize(event.Text)
 	if event.ID == "" {
 		event.ID = event.Time.String() + event.Namespace + event.Object + event.Text
 	}
@@ -107,15 +107,15 @@ func (s *Store) SetLink(link Link) {
 	s.mu.Lock()
 	s.status.Link = link
 	s.mu.Unlock()
-	s.ring()
+	s.notify()
 }
 
 // SetMirror publishes what is wrong with the mirror, or "" once nothing is.
 func (s *Store) SetMirror(problem string) {
 	s.mu.Lock()
-	s.status.Mirror = Clean(problem)
+	s.status.Mirror = Sanitize(problem)
 	s.mu.Unlock()
-	s.ring()
+	s.notify()
 }
 
 // SetQueued publishes the recovers that wait for the link.
@@ -125,13 +125,13 @@ func (s *Store) SetQueued(queued []Ref) {
 	s.status.Queued = queued
 	s.mu.Unlock()
 	if !same {
-		s.ring()
+		s.notify()
 	}
 }
 
 // SetSource publishes the state of one resource in one namespace.
 func (s *Store) SetSource(source Source) {
-	source.Detail = Clean(source.Detail)
+	source.Detail = Sanitize(source.Detail)
 	setListed(s, &s.status.Sources, source, func(other Source) bool {
 		return other.Resource == source.Resource && other.Namespace == source.Namespace
 	})
@@ -168,6 +168,6 @@ func setListed[T comparable](s *Store, list *[]T, item T, same func(T) bool) {
 	}
 	s.mu.Unlock()
 	if changed {
-		s.ring()
+		s.notify()
 	}
 }

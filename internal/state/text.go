@@ -11,8 +11,8 @@ import (
 	"unicode/utf8"
 )
 
-// Clean makes text from outside safe to print on one line of a terminal, and hides its secrets.
-func Clean(text string) string { return HideSecrets(printable(text)) }
+// Sanitize makes text from outside safe to print on one line of a terminal, and hides its secrets.
+func Sanitize(text string) string { return HideSecrets(printable(text)) }
 
 func printable(text string) string {
 	if utf8.ValidString(text) && !strings.ContainsFunc(text, unprintable) {
@@ -51,8 +51,8 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// Span writes a duration in its one or two largest units.
-func Span(d time.Duration) string {
+// FormatDuration writes a duration in its one or two largest units.
+func FormatDuration(d time.Duration) string {
 	seconds := int(max(d, 0).Round(time.Second).Seconds())
 	switch {
 	case seconds < 60:
@@ -67,8 +67,8 @@ func Span(d time.Duration) string {
 	return fmt.Sprintf("%dd", seconds/86400)
 }
 
-// Some lists the first few names and counts the rest.
-func Some(names []string, most int) string {
+// JoinMax lists the first few names and counts the rest.
+func JoinMax(names []string, most int) string {
 	if len(names) <= most {
 		return strings.Join(names, ", ")
 	}

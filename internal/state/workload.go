@@ -31,5 +31,5 @@ func (w Workload) Workloads() []Name { return named(w.Namespace, w.Name) }
 
 // SearchText implements Row.
 func (w Workload) SearchText() string {
-	return w.Name + " " + w.Namespace + " " + string(w.VolumePhase) + " " + Some(w.Faults, len(w.Faults))
+	return w.Name + " " + w.Namespace + " " + string(w.VolumePhase) + " " + JoinMax(w.Faults, len(w.Faults))
 }

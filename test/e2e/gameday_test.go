@@ -66,7 +66,7 @@ func TestGameDay(t *testing.T) {
 			lost := witness.lost()
 			t.Logf("%d mishaps; %d of %d writes confirmed, %d lost", g.mishaps, len(witness.confirmed), witness.tried, len(lost))
 			if g.mishaps == 0 || len(witness.confirmed) < witness.tried/4+1 || len(lost) > 0 {
-				t.Errorf("lost: %s", state.Some(lost, 10))
+				t.Errorf("lost: %s", state.JoinMax(lost, 10))
 			}
 			g.checkKeys()
 		})

@@ -42,11 +42,11 @@ func TestProxyBreaksAndMendsItsLink(t *testing.T) {
 		t.Errorf("a frozen link gave %v", err)
 	}
 	proxy.Mend()
-	must(t, get(patience))
+	must(t, get(timeout))
 
 	proxy.Delay(200 * time.Millisecond)
 	start := time.Now()
-	must(t, get(patience))
+	must(t, get(timeout))
 	if took := time.Since(start); took < 200*time.Millisecond {
 		t.Errorf("a delayed request took %s", took)
 	}
@@ -54,11 +54,11 @@ func TestProxyBreaksAndMendsItsLink(t *testing.T) {
 	proxy.Cut()
 	for range changes.ResultChan() { // The cut ends the watch.
 	}
-	if err := get(patience); !errors.Is(err, syscall.ECONNREFUSED) {
+	if err := get(timeout); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("a cut link gave %v", err)
 	}
 	proxy.Mend()
-	must(t, get(patience))
+	must(t, get(timeout))
 }
 
 func TestProxyCutsAfterAWriteIsApplied(t *testing.T) {

@@ -23,8 +23,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/sandbox/loop"
 )
 
-// patience bounds every wait. It is generous because test machines are busy.
-const patience = 90 * time.Second
+// timeout bounds every wait. It is generous because test machines are busy.
+const timeout = 90 * time.Second
 
 var shared struct {
 	inMain  bool
@@ -142,7 +142,7 @@ func NamespaceOn(t testing.TB, client kubernetes.Interface) string {
 // Eventually waits until check returns nil, or fails the test with its last error.
 func Eventually(t testing.TB, what string, check func() error) {
 	t.Helper()
-	ctx, cancel := context.WithTimeoutCause(context.Background(), patience, fmt.Errorf("gave up after %s", patience))
+	ctx, cancel := context.WithTimeoutCause(context.Background(), timeout, fmt.Errorf("gave up after %s", timeout))
 	defer cancel()
 	must(t, loop.Until(ctx, what, check))
 }

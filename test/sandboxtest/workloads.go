@@ -30,7 +30,7 @@ func StatefulSet(t testing.TB, client kubernetes.Interface, namespace, name stri
 	if spec.Mutate != nil {
 		spec.Mutate(set)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
 	set, err := workload.Create(ctx, client, set)
 	must(t, err)
@@ -53,7 +53,7 @@ type Redis struct {
 func RedisCluster(t testing.TB, client kubernetes.Interface, namespace, name string, spec RedisSpec) Redis {
 	t.Helper()
 	NeedRedis(t)
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*timeout)
 	defer cancel()
 	cluster, err := workload.CreateRedis(ctx, client, namespace, name, spec)
 	must(t, err)

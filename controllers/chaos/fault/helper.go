@@ -48,7 +48,7 @@ func HelpersOf(pod *corev1.Pod) []Helper {
 	for key, text := range pod.Annotations {
 		var note Helper
 		if id, ok := strings.CutPrefix(key, helperPrefix); ok && json.Unmarshal([]byte(text), &note) == nil && note.Version == tagVersion {
-			note.id, note.Owner.Kind, note.Owner.Name = id, state.Clean(note.Owner.Kind), state.Clean(note.Owner.Name)
+			note.id, note.Owner.Kind, note.Owner.Name = id, state.Sanitize(note.Owner.Kind), state.Sanitize(note.Owner.Name)
 			helpers = append(helpers, note)
 		}
 	}
@@ -224,7 +224,7 @@ func helperOutcome(status corev1.ContainerStatus) error {
 	case ended != nil && ended.ExitCode == 0:
 		return nil
 	case ended != nil:
-		return Permanent(fmt.Errorf("the helper failed with exit code %d: %.400s", ended.ExitCode, state.Clean(strings.TrimSpace(ended.Message))))
+		return Permanent(fmt.Errorf("the helper failed with exit code %d: %.400s", ended.ExitCode, state.Sanitize(strings.TrimSpace(ended.Message))))
 	case waiting != nil && (strings.Contains(waiting.Reason, "Image") || strings.Contains(waiting.Reason, "Error")):
 		return Permanent(fmt.Errorf("the helper cannot start: %s: %.300s; check --chaos-image", waiting.Reason, waiting.Message))
 	}

@@ -47,7 +47,7 @@ type savedImage struct {
 func PauseOf(pod *corev1.Pod) (Paused, bool) {
 	var note Paused
 	if text := pod.Annotations[pauseAnnotation]; text != "" && json.Unmarshal([]byte(text), &note) == nil && note.Version == tagVersion {
-		note.Owner.Kind, note.Owner.Name = state.Clean(note.Owner.Kind), state.Clean(note.Owner.Name)
+		note.Owner.Kind, note.Owner.Name = state.Sanitize(note.Owner.Kind), state.Sanitize(note.Owner.Name)
 		return note, true
 	}
 	note = Paused{}

@@ -31,7 +31,7 @@ type Restarting struct {
 // RestartingOf reads the note of a pod that has its images back, and was not yet seen running them.
 func RestartingOf(pod *corev1.Pod) (note Restarting, found bool) {
 	found = json.Unmarshal([]byte(pod.Annotations[restartingAnnotation]), &note) == nil && note.Version == tagVersion
-	note.Owner.Kind, note.Owner.Name = state.Clean(note.Owner.Kind), state.Clean(note.Owner.Name)
+	note.Owner.Kind, note.Owner.Name = state.Sanitize(note.Owner.Kind), state.Sanitize(note.Owner.Name)
 	return note, found
 }
 
@@ -58,7 +58,7 @@ func (note Restarting) Check(pod *corev1.Pod) error {
 }
 
 func (saved savedImage) notStarted(pod *corev1.Pod, why error) error {
-	return notStarted{fmt.Errorf("pod %s has its images back, but container %s %w", pod.Name, state.Clean(saved.Name), why)}
+	return notStarted{fmt.Errorf("pod %s has its images back, but container %s %w", pod.Name, state.Sanitize(saved.Name), why)}
 }
 
 func (note Restarting) checkContainer(pod *corev1.Pod, saved savedImage) error {
@@ -79,12 +79,12 @@ func (note Restarting) checkContainer(pod *corev1.Pod, saved savedImage) error {
 	case !lasting || saved.Idle:
 		return nil
 	case waiting != nil && strings.Contains(waiting.Reason, "Image") && note.isAboutPause(waiting.Message, saved):
-		return pending{"waits for the node to get over its failed pull of the pause image " + state.Clean(note.Image) + "; check --pause-image"}
+		return pending{"waits for the node to get over its failed pull of the pause image " + state.Sanitize(note.Image) + "; check --pause-image"}
 	case waiting != nil && strings.Contains(waiting.Reason, "Image"):
-		return fmt.Errorf("cannot pull %s: %s: %.200s; make that image available to node %s", state.Clean(saved.Image), state.Clean(waiting.Reason), state.Clean(waiting.Message), pod.Spec.NodeName)
+		return fmt.Errorf("cannot pull %s: %s: %.200s; make that image available to node %s", state.Sanitize(saved.Image), state.Sanitize(waiting.Reason), state.Sanitize(waiting.Message), pod.Spec.NodeName)
 	case waiting != nil:
 		reason, _, _ := strings.Cut(waiting.Message, " restarting failed container")
-		return pending{strings.TrimSuffix(fmt.Sprintf("%sis in %s: %.200s", crashed, state.Clean(waiting.Reason), state.Clean(reason)), ": ")}
+		return pending{strings.TrimSuffix(fmt.Sprintf("%sis in %s: %.200s", crashed, state.Sanitize(waiting.Reason), state.Sanitize(reason)), ": ")}
 	case status.State.Running == nil:
 		return pending{crashed + "has not started again"}
 	case counted && status.RestartCount > saved.Restarts:

@@ -30,12 +30,12 @@ func (c Cluster) CheckRestoreJob(ctx context.Context, namespace string) error {
 	if c.KubectlImage == "" {
 		return errNoKubectlImage
 	}
-	rights := []kube.Right{
+	rights := []kube.Permission{
 		{Verb: "create", Resource: "serviceaccounts"},
 		{Verb: "create", Group: rbacv1.GroupName, Resource: "roles"}, {Verb: "create", Group: rbacv1.GroupName, Resource: "rolebindings"},
 	}
 	for _, verb := range []string{"create", "get", "list", "watch", "patch", "delete"} {
-		rights = append(rights, kube.Right{Verb: verb, Group: batchv1.GroupName, Resource: "jobs"})
+		rights = append(rights, kube.Permission{Verb: verb, Group: batchv1.GroupName, Resource: "jobs"})
 	}
 	return c.Client.Require(ctx, namespace, rights...)
 }
@@ -135,9 +135,9 @@ func (c Cluster) restoreJobRuns(ctx context.Context, job *batchv1.Job) error {
 		}
 		for _, status := range pod.Status.InitContainerStatuses {
 			if ended := status.State.Terminated; ended != nil && ended.ExitCode != 0 {
-				outcome = Permanent(fmt.Errorf("kubectl failed in pod %s: %.300s", pod.Name, state.Clean(strings.TrimSpace(ended.Message))))
+				outcome = Permanent(fmt.Errorf("kubectl failed in pod %s: %.300s", pod.Name, state.Sanitize(strings.TrimSpace(ended.Message))))
 			} else if waiting := status.State.Waiting; waiting != nil && strings.Contains(waiting.Reason, "Image") {
-				outcome = Permanent(fmt.Errorf("%s for --kubectl-image %s", state.Clean(waiting.Reason), c.KubectlImage))
+				outcome = Permanent(fmt.Errorf("%s for --kubectl-image %s", state.Sanitize(waiting.Reason), c.KubectlImage))
 			}
 		}
 	}
@@ -147,7 +147,7 @@ func (c Cluster) restoreJobRuns(ctx context.Context, job *batchv1.Job) error {
 	// A quota or an admission policy that refuses the pod shows only in an Event.
 	events, err := c.Client.CoreV1().Events(job.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=FailedCreate,involvedObject.uid=" + string(job.UID)})
 	if err == nil && len(events.Items) > 0 && !strings.Contains(events.Items[0].Message, "error looking up service account") {
-		return Permanent(fmt.Errorf("%.300s", state.Clean(events.Items[0].Message)))
+		return Permanent(fmt.Errorf("%.300s", state.Sanitize(events.Items[0].Message)))
 	}
 	return outcome
 }

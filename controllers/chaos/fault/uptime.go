@@ -70,7 +70,7 @@ func (note Restarting) checkUp(pod *corev1.Pod, uptimes *Uptimes, now time.Time)
 		}
 		switch up, crash := uptimes.of(pod, status, now), saved.crashIn(status); {
 		case crash != nil && up < proofAfter(crash):
-			why := fmt.Sprintf("%s, and has yet to stay up for %s", describeCrash(crash), state.Span(proofAfter(crash)))
+			why := fmt.Sprintf("%s, and has yet to stay up for %s", describeCrash(crash), state.FormatDuration(proofAfter(crash)))
 			crashed = cmp.Or(crashed, saved.notStarted(pod, pending{why}))
 		case up < settleTime:
 			settling = cmp.Or(settling, saved.notStarted(pod, errSettling))
@@ -83,7 +83,7 @@ func (note Restarting) checkUp(pod *corev1.Pod, uptimes *Uptimes, now time.Time)
 func (note Restarting) Crash(pod *corev1.Pod) string {
 	for _, saved := range note.Containers {
 		if crash := saved.crashIn(StatusOf(pod, saved.Name)); crash != nil && !saved.Idle {
-			return "container " + state.Clean(saved.Name) + " " + describeCrash(crash)
+			return "container " + state.Sanitize(saved.Name) + " " + describeCrash(crash)
 		}
 	}
 	return ""

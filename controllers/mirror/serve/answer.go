@@ -52,11 +52,11 @@ func (s *server) answer(w http.ResponseWriter, c *call, why string) {
 	objects, known, status := s.recall(c.Context(), c)
 	if !known.asOf.IsZero() {
 		text := fmt.Sprintf("%s: this is ballast's mirror as of %s, %s ago, which lacks environment values, arguments and ConfigMap data",
-			why, known.asOf.Local().Format(time.DateTime), state.Span(time.Since(known.asOf)))
+			why, known.asOf.Local().Format(time.DateTime), state.FormatDuration(time.Since(known.asOf)))
 		if len(known.only) > 0 {
-			text += "; only these namespaces were synced: " + state.Some(known.only, 5)
+			text += "; only these namespaces were synced: " + state.JoinMax(known.only, 5)
 		}
-		warning, _ := utilnet.NewWarningHeader(299, "-", state.Clean(text)) // Clean leaves nothing that it refuses
+		warning, _ := utilnet.NewWarningHeader(299, "-", state.Sanitize(text)) // Sanitize leaves nothing that it refuses
 		w.Header().Set("Warning", warning)
 	}
 	for _, object := range objects {

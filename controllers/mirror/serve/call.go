@@ -94,7 +94,7 @@ func reply(w http.ResponseWriter, code int, body any) {
 func failure(code int, reason metav1.StatusReason, format string, args ...any) *metav1.Status {
 	return &metav1.Status{
 		TypeMeta: metav1.TypeMeta{Kind: "Status", APIVersion: "v1"}, Status: metav1.StatusFailure,
-		Code: int32(code), Reason: reason, Message: state.Clean(fmt.Sprintf(format, args...)),
+		Code: int32(code), Reason: reason, Message: state.Sanitize(fmt.Sprintf(format, args...)),
 	}
 }
 

@@ -9,12 +9,14 @@ import (
 )
 
 // gone reports whether the nodes that have failed are known never to come back.
-func (r Rules) gone(cluster *topology.Cluster) bool { return r.AllPods && len(cluster.Silent) == 0 }
+func (r Rules) gone(cluster *topology.Cluster) bool {
+	return r.AllPods && len(cluster.Unreachable) == 0
+}
 
 // unplacedKeys explains a server whose keys no master accounts for, or returns "". They may be
 // the last copy of any slot, so no slot is served empty meanwhile.
 func unplacedKeys(cluster *topology.Cluster) string {
-	for _, m := range topology.Filter(cluster.Outsiders, (*topology.Member).HoldsKeys) {
+	for _, m := range topology.Filter(cluster.Unjoined, (*topology.Member).HoldsKeys) {
 		return fmt.Sprintf("%s is outside the cluster and holds %d keys; give it back its nodes.conf or, if they are not needed, empty it with FLUSHALL and CLUSTER RESET", m.Name, m.Info.Keys)
 	}
 	for _, m := range cluster.Members {
@@ -46,7 +48,7 @@ func (d *Decision) accountForMissing(cluster *topology.Cluster, rules Rules) (de
 		case !node.Failed() && !node.Has("fail?"):
 			d.Wait = fmt.Errorf("%s does not answer ballast, and the other nodes have not marked it failed", name)
 		case rules.AllPods && !rules.gone(cluster):
-			d.leave("%s has failed, and %s may come back as it; repair again once every pod runs", name, topology.Names(cluster.Silent))
+			d.leave("%s has failed, and %s may come back as it; repair again once every pod runs", name, topology.Names(cluster.Unreachable))
 		case len(node.Slots) > 0:
 			d.replaceOwner(cluster, rules, node, replicas)
 		case slices.ContainsFunc(replicas, (*topology.Member).HoldsKeys):

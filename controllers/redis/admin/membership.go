@@ -38,7 +38,7 @@ func (s *Session) meet(ctx context.Context, cluster *topology.Cluster, nodes []*
 		}
 	}
 	return s.await(ctx, func(now *topology.Cluster) error {
-		apart := slices.Concat(strangers(now), now.Misplaced())
+		apart := slices.Concat(strangers(now), now.WithStaleAddress())
 		for _, m := range nodes {
 			if now.Member(m.ID) == nil {
 				apart = append(apart, m)
@@ -182,7 +182,7 @@ func (s *Session) Empty(ctx context.Context, cluster *topology.Cluster, replica 
 	if err != nil {
 		return err
 	}
-	return s.Seal(ctx, topology.Filter(now.Outsiders, func(m *topology.Member) bool { return m.Name == replica.Name }))
+	return s.Seal(ctx, topology.Filter(now.Unjoined, func(m *topology.Member) bool { return m.Name == replica.Name }))
 }
 
 // Seal makes the files of blank nodes as empty as the nodes are. A reset does not

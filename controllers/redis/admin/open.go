@@ -55,14 +55,14 @@ func endsOf(cluster *topology.Cluster, owner *topology.Member, slot int) (ends, 
 
 // closeSlots ends abandoned moves, at their target where that is safe.
 func (d *Decision) closeSlots(cluster *topology.Cluster, rules Rules) {
-	if cluster.Still() == nil {
+	if cluster.CheckNoMigration() == nil {
 		return
 	}
-	if err := cluster.Serving(); err != nil && len(cluster.Uncovered()) == 0 && len(cluster.Silent) == 0 {
+	if err := cluster.Serving(); err != nil && len(cluster.Uncovered()) == 0 && len(cluster.Unreachable) == 0 {
 		d.Wait = err
 		return
 	} else if err != nil {
-		d.leave("%v, which cannot be finished while %v", cluster.Still(), err)
+		d.leave("%v, which cannot be finished while %v", cluster.CheckNoMigration(), err)
 		return
 	}
 	for _, m := range cluster.Masters() {

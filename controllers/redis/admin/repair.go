@@ -40,7 +40,7 @@ func Repair(cluster *topology.Cluster, rules Rules) Decision {
 		return d
 	}
 	d.restoreReplicas(cluster)
-	for _, m := range cluster.Outsiders {
+	for _, m := range cluster.Unjoined {
 		if !m.Blank() {
 			d.leave("%s is outside the cluster but %s; if its data is not needed, empty it with FLUSHALL and CLUSTER RESET", m.Name, baggage(m))
 		}
@@ -105,7 +105,7 @@ func describeIDs(ids []string) string {
 }
 
 func (d *Decision) restoreAddresses(cluster *topology.Cluster) {
-	misplaced, unknown := cluster.Misplaced(), strangers(cluster)
+	misplaced, unknown := cluster.WithStaleAddress(), strangers(cluster)
 	apart := topology.Filter(cluster.Members, func(m *topology.Member) bool { return slices.Contains(misplaced, m) || slices.Contains(unknown, m) })
 	if len(apart) > 0 {
 		d.add(gossipTime, func(ctx context.Context, s *Session) error { return s.meet(ctx, cluster, apart) },
@@ -135,7 +135,7 @@ func describePairs(pairs []pairing) string {
 
 // announce ends a disagreement in favour of what each master says of itself.
 func (d *Decision) announce(cluster *topology.Cluster) {
-	dissenters := cluster.Dissenters()
+	dissenters := cluster.Disagreeing()
 	unheard := topology.Filter(cluster.Owners(), func(owner *topology.Member) bool {
 		return slices.ContainsFunc(dissenters, func(m *topology.Member) bool {
 			line, known := m.View.Find(owner.ID)
@@ -169,7 +169,7 @@ func (d *Decision) restoreReplicas(cluster *topology.Cluster) {
 	if len(needy) == 0 {
 		return
 	}
-	if blanks := topology.Filter(cluster.Outsiders, (*topology.Member).Blank); len(blanks) > 0 {
+	if blanks := topology.Filter(cluster.Unjoined, (*topology.Member).Blank); len(blanks) > 0 {
 		pairs := pairUp(needy, blanks)
 		d.add(gossipTime, func(ctx context.Context, s *Session) error {
 			var joining []*topology.Member

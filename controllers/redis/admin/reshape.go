@@ -35,10 +35,10 @@ func Reshape(cluster *topology.Cluster, shape Shape) Decision {
 	if r.Decision = mend(cluster, shape.Rules, r.forming); !r.Idle() {
 		return r.Decision
 	}
-	if silent := topology.Filter(cluster.Silent, r.stays); len(silent) > 0 {
+	if silent := topology.Filter(cluster.Unreachable, r.stays); len(silent) > 0 {
 		return Decision{Wait: fmt.Errorf("%s: %w", silent[0].Name, silent[0].Err)}
 	}
-	if len(cluster.Silent) > 0 && len(r.Left) > 0 {
+	if len(cluster.Unreachable) > 0 && len(r.Left) > 0 {
 		return Decision{Wait: errors.New(r.Left[0])}
 	}
 	for _, stage := range []func(){r.admit, r.choose, r.form, r.dismissDrained, r.replicate, r.handOver, r.move, r.dismiss} {
@@ -67,7 +67,7 @@ func (r *reshaping) stayingReplicas(master *topology.Member) []*topology.Member 
 }
 
 func (r *reshaping) admit() {
-	outsiders := topology.Filter(r.cluster.Outsiders, r.stays)
+	outsiders := topology.Filter(r.cluster.Unjoined, r.stays)
 	for _, m := range outsiders {
 		switch {
 		case m.Info.Loading:

@@ -48,9 +48,9 @@ func PlanMoves(cluster *topology.Cluster, weights map[string]float64, plan func(
 // Step is one change, with the words that explain it.
 type Step struct {
 	Text string
-	// Linger is how long the fault must last, unchanged, before it is acted on. A
+	// MinAge is how long the fault must last, unchanged, before it is acted on. A
 	// survey is not one instant, and gossip or another tool may be about to end it.
-	Linger time.Duration
+	MinAge time.Duration
 	// GivesUp has the slots whose keys are lost, and that the step has served without them.
 	GivesUp topology.Slots
 	run     func(context.Context, *Session) error
@@ -70,7 +70,7 @@ type Decision struct {
 func (d Decision) Idle() bool { return len(d.Steps) == 0 && d.Wait == nil }
 
 func (d *Decision) add(linger time.Duration, run func(context.Context, *Session) error, format string, args ...any) {
-	d.Steps = append(d.Steps, Step{Text: fmt.Sprintf(format, args...), Linger: linger, run: run})
+	d.Steps = append(d.Steps, Step{Text: fmt.Sprintf(format, args...), MinAge: linger, run: run})
 }
 
 // givingUp marks the step that was added last.
@@ -80,23 +80,23 @@ func (d *Decision) leave(format string, args ...any) {
 	d.Left = append(d.Left, fmt.Sprintf(format, args...))
 }
 
-// Patience remembers since when a step has been the next one.
-type Patience struct {
+// Debouncer remembers since when a step has been the next one.
+type Debouncer struct {
 	text  string
 	since time.Time
 }
 
-// Ripe returns the decision's first step once that has lingered long enough.
-func (p *Patience) Ripe(decision Decision, now time.Time) (Step, bool) {
+// Due returns the decision's first step once that has lingered long enough.
+func (p *Debouncer) Due(decision Decision, now time.Time) (Step, bool) {
 	if len(decision.Steps) == 0 {
-		*p = Patience{}
+		*p = Debouncer{}
 		return Step{}, false
 	}
 	step := decision.Steps[0]
 	if step.Text != p.text {
-		*p = Patience{step.Text, now}
+		*p = Debouncer{step.Text, now}
 	}
-	return step, now.Sub(p.since) >= step.Linger
+	return step, now.Sub(p.since) >= step.MinAge
 }
 
 // Take carries out one step, and waits for the cluster to show its effect.
@@ -119,9 +119,9 @@ func (s *Session) giveUp(ctx context.Context, slots topology.Slots) error {
 
 const (
 	// A full sync of a large replica is the longest wait that is still progress.
-	convergePatience = 10 * time.Minute
-	stepPatience     = 30 * time.Second
-	maxRepeats       = 3
+	convergeTimeout = 10 * time.Minute
+	stepTimeout     = 30 * time.Second
+	maxRepeats      = 3
 )
 
 // Converge takes steps until a survey calls for none, and returns that last decision.
@@ -130,12 +130,12 @@ func (s *Session) Converge(ctx context.Context, decide func(*topology.Cluster) D
 	for {
 		var decision Decision
 		var step Step
-		var patience Patience
+		var debouncer Debouncer
 		var halt error
-		_, err := s.Nodes.Await(ctx, cmp.Or(s.Patience, convergePatience), func(cluster *topology.Cluster) error {
+		_, err := s.Nodes.Await(ctx, cmp.Or(s.Timeout, convergeTimeout), func(cluster *topology.Cluster) error {
 			var ripe bool
 			decision = decide(cluster)
-			step, ripe = patience.Ripe(decision, time.Now())
+			step, ripe = debouncer.Due(decision, time.Now())
 			if halt = s.halted(cluster); halt != nil || ripe || decision.Idle() {
 				return nil
 			}
@@ -165,7 +165,7 @@ func (s *Session) Converge(ctx context.Context, decide func(*topology.Cluster) D
 func (s *Session) halted(cluster *topology.Cluster) error {
 	select {
 	case <-s.Stop:
-		if cluster.Still() == nil {
+		if cluster.CheckNoMigration() == nil {
 			return mover.ErrStopped
 		}
 		if err := cluster.Serving(); err != nil {
@@ -191,7 +191,7 @@ func (s *Session) do(ctx context.Context, m *topology.Member, args ...any) error
 }
 
 func (s *Session) await(ctx context.Context, ready func(*topology.Cluster) error) error {
-	_, err := s.Nodes.Await(ctx, stepPatience, ready)
+	_, err := s.Nodes.Await(ctx, stepTimeout, ready)
 	return err
 }
 

@@ -27,8 +27,8 @@ func (d *Decision) cover(cluster *topology.Cluster) {
 	case len(cluster.Owners()) == 0:
 		d.leave("no node serves a slot, so there is no cluster to repair; `ballast scale` forms one from empty pods")
 		return
-	case len(cluster.Silent) > 0:
-		d.leave("no master serves %s, and %s, which does not answer, may hold its keys", slots.Brief(), cluster.Silent[0].Name)
+	case len(cluster.Unreachable) > 0:
+		d.leave("no master serves %s, and %s, which does not answer, may hold its keys", slots.Brief(), cluster.Unreachable[0].Name)
 		return
 	case unplacedKeys(cluster) != "":
 		d.leave("no master serves %s, and %s", slots.Brief(), unplacedKeys(cluster))

@@ -203,7 +203,7 @@ func knowsOwners(c *topology.Cluster, m *topology.Member) bool {
 // hungMaster returns a source that was replaced without dying. When it wakes it runs the
 // MIGRATE that it had in hand, which would revive any of those keys that has been deleted since.
 func (r *run) hungMaster(c *topology.Cluster, move Move) (topology.Node, bool) {
-	if len(c.Silent) == 0 {
+	if len(c.Unreachable) == 0 {
 		return topology.Node{}, false
 	}
 	s := r.shardOf(move.From)

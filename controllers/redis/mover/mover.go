@@ -49,8 +49,8 @@ type Options struct {
 	Progress func(Progress)
 	// Note tells of something that the user should know, such as a fallback.
 	Note func(string)
-	// Patience is how long a cluster in trouble is waited for. The default is a minute.
-	Patience time.Duration
+	// Timeout is how long a cluster in trouble is waited for. The default is a minute.
+	Timeout time.Duration
 	// CallerReplacesReplicas ends the run when a target loses a replica, as none would come while it waits.
 	CallerReplacesReplicas bool
 	// Record is carried from one run to the next, and Save stores it after each change.
@@ -117,7 +117,7 @@ type run struct {
 }
 
 func newRun(nodes *pool.Pool, moves []Move, options Options) *run {
-	options.Patience = cmp.Or(options.Patience, time.Minute)
+	options.Timeout = cmp.Or(options.Timeout, time.Minute)
 	options.Record = cmp.Or(options.Record, &Record{})
 	moves = options.Record.Current(moves)
 	r := &run{

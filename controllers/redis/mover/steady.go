@@ -19,7 +19,7 @@ func (r *run) steady(ctx context.Context) (*topology.Cluster, []leg, error) {
 	var fatal error
 	began := time.Now()
 	nudgeAt := began.Add(nudgeAfter)
-	cluster, err := r.nodes.Await(ctx, r.Patience, func(c *topology.Cluster) (err error) {
+	cluster, err := r.nodes.Await(ctx, r.Timeout, func(c *topology.Cluster) (err error) {
 		if fatal = r.fence(); fatal != nil {
 			return nil
 		}
@@ -38,7 +38,7 @@ func (r *run) steady(ctx context.Context) (*topology.Cluster, []leg, error) {
 			return nil
 		case errors.As(err, new(*Refusal)), errors.As(err, new(fenceError)):
 			fatal = err
-		case r.stopping() && c.Still() == nil && r.allAnswer(c):
+		case r.stopping() && c.CheckNoMigration() == nil && r.allAnswer(c):
 			fatal = ErrStopped
 		case r.CallerReplacesReplicas && errors.Is(err, ErrFewerCopies):
 			fatal = fmt.Errorf("%w: %w", errGaveUp, err)
@@ -69,7 +69,7 @@ func (r *run) ready(c *topology.Cluster) ([]leg, error) {
 		return nil, errors.New("the masters have not settled their epochs")
 	}
 	legs, err := remaining(c, r.moves)
-	if err != nil || c.Still() != nil || r.onlyOpen || len(r.Record.Reloaded) > 0 {
+	if err != nil || c.CheckNoMigration() != nil || r.onlyOpen || len(r.Record.Reloaded) > 0 {
 		return legs, err
 	}
 	for _, l := range nextRound(legs, nil) {
@@ -146,7 +146,7 @@ func (r *run) nudge(ctx context.Context, cluster *topology.Cluster) {
 		if target == nil {
 			continue
 		}
-		for _, m := range cluster.Dissenters() {
+		for _, m := range cluster.Disagreeing() {
 			if line, _ := m.View.Find(target.ID); len(move.Slots.Intersect(target.Slots).Without(line.Slots)) > 0 {
 				// A failure shows as a disagreement that lasts.
 				_ = r.nodes.Do(ctx, target, "cluster", "bumpepoch")

@@ -35,7 +35,7 @@ func (rules Rules) Vet(ctx context.Context, nodes *pool.Pool, cluster *topology.
 			return err
 		})
 	}
-	if cluster.Still() == nil { // Otherwise keys on their way look like strays.
+	if cluster.CheckNoMigration() == nil { // Otherwise keys on their way look like strays.
 		for m, slots := range unwanted {
 			asking.Go(func() error { return checkStrays(ctx, nodes, m, slots) })
 		}

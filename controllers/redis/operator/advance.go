@@ -73,7 +73,7 @@ func (t *tending) ripe() bool {
 	if t.verdict.step != nil {
 		decision.Steps = []admin.Step{*t.verdict.step}
 	}
-	_, ripe := t.patience.Ripe(decision, time.Now())
+	_, ripe := t.debouncer.Due(decision, time.Now())
 	return ripe || t.verdict.write != nil
 }
 
@@ -93,7 +93,7 @@ func (t *tending) work(ctx context.Context, locks runner.Locks, unfinished error
 		}
 		var waiting notYet
 		if err := t.act(ctx, locks); errors.As(err, &waiting) {
-			t.report(state.Progress{Detail: state.Clean(t.verdict.text + ": " + string(waiting))})
+			t.report(state.Progress{Detail: state.Sanitize(t.verdict.text + ": " + string(waiting))})
 			return nil
 		} else if err != nil {
 			return t.failed(ctx, err)
@@ -210,7 +210,7 @@ func (t *tending) look(ctx context.Context) error {
 	if t.stuck.generation == t.resource.Generation && t.stuck.step == t.verdict.text && time.Now().Before(t.stuck.retry) {
 		t.verdict = verdict{phase: phaseFailed, text: t.stuck.why, cluster: cluster}
 	}
-	t.report(state.Progress{Detail: state.Clean(t.verdict.text)})
+	t.report(state.Progress{Detail: state.Sanitize(t.verdict.text)})
 	return nil
 }
 

@@ -146,8 +146,8 @@ func (s situation) outdated() []*corev1.Pod {
 
 func (s situation) reshape(v verdict) verdict {
 	if !s.isCluster() {
-		if len(s.cluster.Silent) > 0 {
-			return v.waitingFor("%s: %v", s.cluster.Silent[0].Name, s.cluster.Silent[0].Err)
+		if len(s.cluster.Unreachable) > 0 {
+			return v.waitingFor("%s: %v", s.cluster.Unreachable[0].Name, s.cluster.Unreachable[0].Err)
 		}
 		v.shaped = true
 		return v
@@ -185,7 +185,7 @@ func (v verdict) following(decision admin.Decision) verdict {
 
 // shrink removes pods that are out of the cluster already.
 func (s situation) shrink(set *appsv1.StatefulSet) admin.Step {
-	leaving := topology.Filter(s.cluster.Outsiders, func(m *topology.Member) bool { return s.leaving(m.Name) })
+	leaving := topology.Filter(s.cluster.Unjoined, func(m *topology.Member) bool { return s.leaving(m.Name) })
 	return admin.NewStep(fmt.Sprintf("Shrink StatefulSet %s to %d pods", set.Name, s.size()), func(ctx context.Context, session *admin.Session) error {
 		if err := session.Seal(ctx, leaving); err != nil {
 			return err
@@ -286,7 +286,7 @@ func (s situation) startInParallel() *write {
 // that old and new pods replicate from each other while they are replaced.
 func (s situation) spreadPassword(v verdict) verdict {
 	old, rotating := s.rotating()
-	untold := topology.Filter(slices.Concat(s.cluster.Members, s.cluster.Outsiders), func(m *topology.Member) bool {
+	untold := topology.Filter(slices.Concat(s.cluster.Members, s.cluster.Unjoined), func(m *topology.Member) bool {
 		known, told := s.told[m.Info.RunID]
 		return !told || known != s.current()
 	})

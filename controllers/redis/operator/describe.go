@@ -39,7 +39,7 @@ func addStep(plan *state.Plan, format string, args ...any) {
 
 func describeCreation(plan *state.Plan, r *redisResource) {
 	plan.Title = fmt.Sprintf("Create redis/%s: one server of %s", r.Name, r.Spec.Global.Image)
-	addStep(plan, "Create its Secrets, Services and StatefulSets (%s).", state.Some(r.workloads(), 2))
+	addStep(plan, "Create its Secrets, Services and StatefulSets (%s).", state.JoinMax(r.workloads(), 2))
 	if r.isCluster() {
 		plan.Title = fmt.Sprintf("Create redis/%s: %d shards of %s, each with a replica", r.Name, r.size(), r.Spec.Global.Image)
 		addStep(plan, "Join the %d pods into a cluster, and add a PodDisruptionBudget.", 2*r.size())
@@ -130,7 +130,7 @@ func (o *Operator) describeHandEdits(ctx context.Context, plan *state.Plan, live
 			return fmt.Errorf("cannot tell which edits of sts/%s would be dropped: %w", r.workload(role), err)
 		}
 		if len(dropped) > 0 {
-			plan.Warnings = append(plan.Warnings, fmt.Sprintf("Hand edits to the pod template of sts/%s are dropped, and its pods restart without them: %s.", r.workload(role), state.Some(dropped, 12)))
+			plan.Warnings = append(plan.Warnings, fmt.Sprintf("Hand edits to the pod template of sts/%s are dropped, and its pods restart without them: %s.", r.workload(role), state.JoinMax(dropped, 12)))
 		}
 	}
 	return nil

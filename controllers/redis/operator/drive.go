@@ -52,7 +52,7 @@ func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, 
 		case isHeld(err):
 			narrator.held(err)
 		case kube.IsTransient(err) || o.env.Client.Link.State().State == state.Offline:
-			narrator.say(state.Progress{Detail: state.Clean(fmt.Sprintf("%s: %v", cmp.Or(v.text, "Read redis/"+name.Name), err))})
+			narrator.say(state.Progress{Detail: state.Sanitize(fmt.Sprintf("%s: %v", cmp.Or(v.text, "Read redis/"+name.Name), err))})
 		case errors.Is(err, errGone) || errors.Is(err, errEdited) || apierrors.IsForbidden(err) || failures == maxDriveErrors:
 			return state.Outcome{}, fmt.Errorf("redis/%s is not finished: %w", name.Name, err)
 		default:
@@ -96,7 +96,7 @@ func (o *Operator) watchOther(ctx context.Context, name state.Name, report func(
 		if err != nil && ctx.Err() == nil && !kube.IsTransient(err) {
 			return state.Outcome{}, err
 		}
-		report(state.Progress{Detail: state.Clean("waiting for its operator; the phase is " + cmp.Or(phase, "not set"))})
+		report(state.Progress{Detail: state.Sanitize("waiting for its operator; the phase is " + cmp.Or(phase, "not set"))})
 		if err := worker.Sleep(ctx, time.Second); err != nil {
 			return state.Outcome{}, fmt.Errorf("redis/%s is written, but its operator has not finished: %w", name.Name, err)
 		}

@@ -39,7 +39,7 @@ func (g growth) repeats(recorded string) string {
 		return ""
 	}
 	return fmt.Sprintf("%s was applied %s ago, for %s. To see that through, give --size %[3]s; to add %[1]s on top, --size %[4]s",
-		g.Asked, state.Span(g.At.Sub(earlier.At)), &earlier.To, &g.To)
+		g.Asked, state.FormatDuration(g.At.Sub(earlier.At)), &earlier.To, &g.To)
 }
 
 // ProposeStorage plans a larger storage request.

@@ -25,7 +25,7 @@ const (
 func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, error) {
 	key := chargeKey{Name: name, healed: true}
 	set, found := o.env.Cache.StatefulSets().Get(name.Namespace, name.Name)
-	if !found || o.finder.Off() || set.Annotations[healAnnotation] != "true" || !o.env.Policy.Handed(state.SystemRedis) {
+	if !found || o.finder.Off() || set.Annotations[healAnnotation] != "true" || !o.env.Policy.ReconcilesOptedIn(state.SystemRedis) {
 		return o.drop(key), nil
 	}
 	if o.mirrored() {
@@ -39,7 +39,7 @@ func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, er
 	}
 	rules := admin.Rules{AllPods: true, OpenFor: abandonedAfter}
 	decision := admin.Repair(cluster, rules)
-	if _, ripe := c.patience.Ripe(decision, time.Now()); !ripe {
+	if _, ripe := c.debouncer.Due(decision, time.Now()); !ripe {
 		if len(decision.Steps) > 0 {
 			return 2 * whileBusy, nil
 		}
@@ -50,7 +50,7 @@ func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, er
 			return err
 		}
 		rules.OnlyAddresses = unfinished != nil
-		if step, ripe := c.patience.Ripe(admin.Repair(cluster, rules), time.Now()); ripe {
+		if step, ripe := c.debouncer.Due(admin.Repair(cluster, rules), time.Now()); ripe {
 			return o.take(ctx, name, c, cluster, step, "repairing", locks, mover.Options{})
 		}
 		return unfinished

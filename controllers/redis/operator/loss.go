@@ -28,7 +28,7 @@ func (r *redisResource) loss() state.RedisLoss {
 	if c.Status != "True" || r.Annotations[state.RedisLossAnnotation] == c.LastUpdateTime {
 		return state.RedisLoss{}
 	}
-	return state.RedisLoss{Time: state.Clean(c.LastUpdateTime), Message: state.Clean(c.Message)}
+	return state.RedisLoss{Time: state.Sanitize(c.LastUpdateTime), Message: state.Sanitize(c.Message)}
 }
 
 // RecordLoss puts it into a resource's status, and into an Event, that slots are about to be served without their keys.

@@ -32,6 +32,6 @@ func (n *narrator) held(holder error) {
 	defer n.mu.Unlock()
 	if !n.toldHeld {
 		n.toldHeld = true
-		n.report(state.Progress{Detail: state.Clean("Waiting and watching: " + holder.Error())})
+		n.report(state.Progress{Detail: state.Sanitize("Waiting and watching: " + holder.Error())})
 	}
 }

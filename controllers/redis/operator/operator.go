@@ -48,7 +48,7 @@ type Operator struct {
 	env      *system.Env
 	finder   *pods.Finder
 	activity Activity
-	turns    *system.Turns
+	turns    *system.NamespaceLeases
 	original *kube.Detector
 
 	mu      sync.Mutex
@@ -69,7 +69,7 @@ type charge struct {
 	nodes      *pool.Pool
 	workloads  []string
 	found      time.Time
-	patience   admin.Patience
+	debouncer  admin.Debouncer
 	stuck      stuck
 	recorded   string // the last step that went into the log
 	told       map[string]string
@@ -85,7 +85,7 @@ type charge struct {
 func New(env *system.Env, finder *pods.Finder, activity Activity) *Operator {
 	o := &Operator{
 		env: env, finder: finder, activity: activity, charges: map[chargeKey]*charge{},
-		turns:    system.NewTurns(env, state.SystemRedis, 2*time.Second),
+		turns:    system.NewNamespaceLeases(env, state.SystemRedis, 2*time.Second),
 		original: kube.NewDetector(env.Client, kube.Signs{Lease: originalLease, Deployment: "app=redis-operator"}),
 	}
 	env.Workers.GoSupport("redis operator connections", func(ctx context.Context) {
@@ -177,7 +177,7 @@ func Unfinished(object *unstructured.Unstructured) string {
 	if doingIn[r.Status.Phase] == "" {
 		return ""
 	}
-	return state.Clean(strings.TrimSuffix(r.Status.Phase+": "+r.Status.condition(conditionReady).Message, ": "))
+	return state.Sanitize(strings.TrimSuffix(r.Status.Phase+": "+r.Status.condition(conditionReady).Message, ": "))
 }
 
 // Watch starts the reconcilers. The policy decides, at each pass, what they may touch.
@@ -200,7 +200,7 @@ func (o *Operator) Watch() {
 		}
 	})
 	review := func() {
-		o.env.Store.SetMode(state.Mode{System: state.SystemRedis, Reconciling: o.env.Policy.Handed(state.SystemRedis)})
+		o.env.Store.SetMode(state.Mode{System: state.SystemRedis, Reconciling: o.env.Policy.ReconcilesOptedIn(state.SystemRedis)})
 		for _, object := range resources.List("") {
 			queue.Add(kube.NameOf(object))
 		}
@@ -214,8 +214,8 @@ func (o *Operator) Watch() {
 	review()
 }
 
-// standsBack returns why the work is another operator's, or "".
-func (o *Operator) standsBack(ctx context.Context) (string, error) {
+// defersToOperator returns why the work is another operator's, or "".
+func (o *Operator) defersToOperator(ctx context.Context) (string, error) {
 	o.mu.Lock()
 	owns, fresh := o.ownsCRD, time.Since(o.crdRead) < 30*time.Second
 	o.mu.Unlock()
@@ -255,7 +255,7 @@ func confirmedID(object metav1.Object) confirmed.ID {
 
 func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, error) {
 	object, found := o.Resources().Get(name.Namespace, name.Name)
-	handed := o.env.Policy.Handed(state.SystemRedis)
+	handed := o.env.Policy.ReconcilesOptedIn(state.SystemRedis)
 	if !found || o.finder.Off() || !o.env.Policy.Writes() || !handed && !o.env.Confirmed.Here(confirmedID(object)) {
 		return o.drop(chargeKey{Name: name}), nil
 	}
@@ -265,7 +265,7 @@ func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, er
 	if o.tend(name, nil, nil).driven.Load() > 0 {
 		return time.Second, nil
 	}
-	why, err := o.standsBack(ctx)
+	why, err := o.defersToOperator(ctx)
 	if err != nil {
 		return 0, err
 	}

@@ -106,7 +106,7 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 	if err != nil {
 		return nil, err
 	}
-	why, err := o.standsBack(ctx)
+	why, err := o.defersToOperator(ctx)
 	if err != nil {
 		return nil, err
 	}

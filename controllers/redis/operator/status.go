@@ -77,7 +77,7 @@ func statusOf(r *redisResource, v verdict, now time.Time) status {
 	next := status{Phase: v.phase, PodSize: r.Status.PodSize, ClusterSize: r.Status.ClusterSize, Nodes: r.Status.Nodes}
 	if v.cluster != nil {
 		next.Nodes = nodeStatuses(r.Namespace, v.cluster)
-		if !v.refused && len(v.cluster.Silent) == 0 && len(v.cluster.Servers()) == int(r.size())*len(r.roles()) {
+		if !v.refused && len(v.cluster.Unreachable) == 0 && len(v.cluster.Servers()) == int(r.size())*len(r.roles()) {
 			next.PodSize = r.size()
 		}
 	}
@@ -103,7 +103,7 @@ func statusOf(r *redisResource, v verdict, now time.Time) status {
 			fresh.Status = "True"
 		}
 		if c.holds || c.kind == conditionReady {
-			fresh.Reason, fresh.Message = reason, state.Clean(v.text)
+			fresh.Reason, fresh.Message = reason, state.Sanitize(v.text)
 		}
 		if fresh != old {
 			fresh.LastUpdateTime = stamp
@@ -150,7 +150,7 @@ func nodeStatuses(namespace string, cluster *topology.Cluster) []nodeStatus {
 		}
 		nodes = append(nodes, node)
 	}
-	for _, m := range slices.Concat(cluster.Members, cluster.Outsiders) {
+	for _, m := range slices.Concat(cluster.Members, cluster.Unjoined) {
 		add(m.Name, m.Address, m.Node, m.IsMaster(), true)
 	}
 	for _, line := range cluster.Missing() {

@@ -54,7 +54,7 @@ type Lock struct {
 // Lock takes the cluster for holder, or returns a *BusyError.
 func (p *Pool) Lock(ctx context.Context, cluster *topology.Cluster, holder string) (*Lock, error) {
 	for attempt := 1; ; attempt++ {
-		lock, err := p.tryLock(ctx, slices.Concat(cluster.Members, cluster.Outsiders), holder)
+		lock, err := p.tryLock(ctx, slices.Concat(cluster.Members, cluster.Unjoined), holder)
 		var busy *BusyError
 		if !errors.As(err, &busy) || attempt == 3 {
 			return lock, err

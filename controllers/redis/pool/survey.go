@@ -228,8 +228,8 @@ func (p *Pool) atomicOf(ctx context.Context, n *node, info topology.Info) (topol
 
 // Await surveys until ready returns nil. When patience runs out it returns the
 // last survey with ready's last complaint.
-func (p *Pool) Await(ctx context.Context, patience time.Duration, ready func(*topology.Cluster) error) (*topology.Cluster, error) {
-	deadline := time.Now().Add(patience)
+func (p *Pool) Await(ctx context.Context, timeout time.Duration, ready func(*topology.Cluster) error) (*topology.Cluster, error) {
+	deadline := time.Now().Add(timeout)
 	for pause := 5 * time.Millisecond; ; pause = min(pause*3/2, 250*time.Millisecond) {
 		cluster, err := p.Survey(ctx)
 		if err != nil {

@@ -14,9 +14,9 @@ type Cluster struct {
 	// Members answered and are linked by knowing, or being known to, one another.
 	Members []*Member
 	// Outsiders answered but belong to no cluster, or to another.
-	Outsiders []*Member
+	Unjoined []*Member
 	// Silent could not be read. Unknown is not empty: one may be any missing node.
-	Silent []*Member
+	Unreachable []*Member
 }
 
 // Assemble sorts servers into the cluster and the rest. Where they form several
@@ -31,9 +31,9 @@ func Assemble(servers []*Member) *Cluster {
 	}
 	for _, server := range servers {
 		if server.Err != nil {
-			cluster.Silent = append(cluster.Silent, server)
+			cluster.Unreachable = append(cluster.Unreachable, server)
 		} else if !slices.Contains(cluster.Members, server) {
-			cluster.Outsiders = append(cluster.Outsiders, server)
+			cluster.Unjoined = append(cluster.Unjoined, server)
 		}
 	}
 	return cluster
@@ -78,7 +78,7 @@ func Names(members []*Member) string {
 }
 
 // Servers returns members, outsiders and silent servers together.
-func (c *Cluster) Servers() []*Member { return slices.Concat(c.Members, c.Outsiders, c.Silent) }
+func (c *Cluster) Servers() []*Member { return slices.Concat(c.Members, c.Unjoined, c.Unreachable) }
 
 // Member returns the member with a node id, or nil.
 func (c *Cluster) Member(id string) *Member {
@@ -198,9 +198,9 @@ func (c *Cluster) Missing() []Node {
 	return missing
 }
 
-// Dissenters returns the members whose table differs from what another member
+// Disagreeing returns the members whose table differs from what another member
 // says of itself: that it exists, whom it follows or which slots it serves.
-func (c *Cluster) Dissenters() []*Member {
+func (c *Cluster) Disagreeing() []*Member {
 	return Filter(c.Members, func(m *Member) bool {
 		return slices.ContainsFunc(c.Members, func(peer *Member) bool {
 			line, known := m.View.Find(peer.ID)
@@ -209,8 +209,8 @@ func (c *Cluster) Dissenters() []*Member {
 	})
 }
 
-// Misplaced returns the members that a peer cannot reach because it holds an old address.
-func (c *Cluster) Misplaced() []*Member {
+// WithStaleAddress returns the members that a peer cannot reach because it holds an old address.
+func (c *Cluster) WithStaleAddress() []*Member {
 	return Filter(c.Members, func(peer *Member) bool {
 		ip, port, _ := peer.MeetAddress()
 		return slices.ContainsFunc(c.Members, func(m *Member) bool {

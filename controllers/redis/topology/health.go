@@ -32,7 +32,7 @@ func (c *Cluster) serving(counts func(Node) bool) error {
 	if uncovered := c.Uncovered(); len(uncovered) > 0 {
 		return fmt.Errorf("no master serves %s", uncovered.Brief())
 	}
-	if misplaced := c.Misplaced(); len(misplaced) > 0 {
+	if misplaced := c.WithStaleAddress(); len(misplaced) > 0 {
 		return fmt.Errorf("the cluster holds old addresses for %s", Names(misplaced))
 	}
 	if suspected := Filter(c.suspected(), func(m *Member) bool { return counts(m.Node) }); len(suspected) > 0 {
@@ -46,10 +46,10 @@ func (c *Cluster) serving(counts func(Node) bool) error {
 
 func (c *Cluster) whyNoMembers() error {
 	switch {
-	case len(c.Silent) > 0:
-		return fmt.Errorf("%s: %w", c.Silent[0].Name, c.Silent[0].Err)
-	case len(c.Outsiders) > 0:
-		return fmt.Errorf("%s does not run in cluster mode", c.Outsiders[0].Name)
+	case len(c.Unreachable) > 0:
+		return fmt.Errorf("%s: %w", c.Unreachable[0].Name, c.Unreachable[0].Err)
+	case len(c.Unjoined) > 0:
+		return fmt.Errorf("%s does not run in cluster mode", c.Unjoined[0].Name)
 	}
 	return errors.New("it has no running pod")
 }
@@ -59,14 +59,14 @@ func (c *Cluster) Agreed() error {
 	if contested := c.Contested(); len(contested) > 0 {
 		return fmt.Errorf("several masters claim %s", contested.Brief())
 	}
-	if dissenters := c.Dissenters(); len(dissenters) > 0 {
+	if dissenters := c.Disagreeing(); len(dissenters) > 0 {
 		return fmt.Errorf("%s and the other nodes disagree about slots or roles", Names(dissenters))
 	}
 	return nil
 }
 
-// Still returns which slots are on the move, or nil.
-func (c *Cluster) Still() error {
+// CheckNoMigration returns which slots are on the move, or nil.
+func (c *Cluster) CheckNoMigration() error {
 	if open := c.Open(); len(open) > 0 {
 		return fmt.Errorf("a move is open on %s", open.Brief())
 	}
@@ -81,7 +81,7 @@ func (c *Cluster) Settled() error {
 	if err := c.Serving(); err != nil {
 		return err
 	}
-	if err := c.Still(); err != nil {
+	if err := c.CheckNoMigration(); err != nil {
 		return err
 	}
 	return c.Agreed()
@@ -89,7 +89,7 @@ func (c *Cluster) Settled() error {
 
 // Describe names a missing node, with the reason for its silence where that is known.
 func (c *Cluster) Describe(node Node) string {
-	for _, m := range c.Silent {
+	for _, m := range c.Unreachable {
 		if m.Address == node.Address() {
 			return fmt.Sprintf("%s (%v)", m.Name, m.Err)
 		}
@@ -162,6 +162,6 @@ func (c *Cluster) OnlySlow() bool {
 	}
 	suspected := func(n Node) bool { return !n.Linked || n.Failed() || n.Has("fail?") }
 	missing := c.Missing()
-	return len(c.Silent) > 0 && len(missing) > 0 && !slices.ContainsFunc(c.Silent, refuses) && !slices.ContainsFunc(missing, suspected) &&
+	return len(c.Unreachable) > 0 && len(missing) > 0 && !slices.ContainsFunc(c.Unreachable, refuses) && !slices.ContainsFunc(missing, suspected) &&
 		!slices.ContainsFunc(c.Members, func(m *Member) bool { return !m.StateOK })
 }

@@ -21,7 +21,7 @@ func TestAServerIsOnlySlowWhileItsPeersVouchForIt(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		cluster := &Cluster{Members: []*Member{{Node: view.Self(), View: view, StateOK: true}}, Silent: []*Member{{Name: "b", Err: c.err}}}
+		cluster := &Cluster{Members: []*Member{{Node: view.Self(), View: view, StateOK: true}}, Unreachable: []*Member{{Name: "b", Err: c.err}}}
 		if got := cluster.OnlySlow(); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}

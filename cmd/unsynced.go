@@ -14,7 +14,7 @@ func unlistable(name, needs string, status state.Status) error {
 	if name == "redis" {
 		needed = append(needed, state.SourceRedis)
 	}
-	for _, source := range status.Doubts(needed...) {
+	for _, source := range status.UnsyncedSources(needed...) {
 		switch {
 		case source.NeverSynced() && status.Link.State == state.Offline:
 			return state.Refuse("offline, and the mirror cannot list %s (%s): %s", name, source, status.Link.Reason)
@@ -25,16 +25,16 @@ func unlistable(name, needs string, status state.Status) error {
 	return nil
 }
 
-func warnOfDoubts(status state.Status) {
+func warnOfUnsynced(status state.Status) {
 	if asOf := status.AsOf(); !asOf.IsZero() && status.Link.State == state.Offline {
-		fmt.Fprintf(os.Stderr, "warning: offline, so this is the mirror as of %s, %s ago: %s\n", clock(asOf), state.Span(time.Since(asOf)), status.Link.Reason)
+		fmt.Fprintf(os.Stderr, "warning: offline, so this is the mirror as of %s, %s ago: %s\n", clock(asOf), state.FormatDuration(time.Since(asOf)), status.Link.Reason)
 	} else if !asOf.IsZero() {
-		fmt.Fprintf(os.Stderr, "warning: some of this is as of %s, %s ago\n", clock(asOf), state.Span(time.Since(asOf)))
+		fmt.Fprintf(os.Stderr, "warning: some of this is as of %s, %s ago\n", clock(asOf), state.FormatDuration(time.Since(asOf)))
 	}
 	for _, source := range status.Notable() {
 		fmt.Fprintln(os.Stderr, "warning:", source)
 	}
 	for _, ref := range status.Queued {
-		fmt.Fprintf(os.Stderr, "warning: a recover of %s is queued, and will be sent by the next run that reaches the server and is not read-only\n", state.Clean(ref.Args()))
+		fmt.Fprintf(os.Stderr, "warning: a recover of %s is queued, and will be sent by the next run that reaches the server and is not read-only\n", state.Sanitize(ref.Args()))
 	}
 }

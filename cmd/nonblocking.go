@@ -8,26 +8,26 @@ import (
 )
 
 const (
-	spillwayLines = 4096
+	queuedLines = 4096
 	// stallAfter is how long one write may take before its reader counts as stalled.
 	stallAfter = 250 * time.Millisecond
 )
 
-// spillway keeps a terminal or pipe that has stopped reading from stalling whoever logs. While the
+// nonBlockingWriter keeps a terminal or pipe that has stopped reading from stalling whoever logs. While the
 // reader keeps up, Write returns once the line is out, so none is lost at exit. While it does not,
 // lines wait in a queue, and those that do not fit are dropped.
-type spillway struct {
-	queue   chan spilt
+type nonBlockingWriter struct {
+	queue   chan queuedLine
 	stalled atomic.Bool
 }
 
-type spilt struct {
+type queuedLine struct {
 	line    []byte
 	written chan struct{}
 }
 
-func newSpillway(out io.Writer) *spillway {
-	s := &spillway{queue: make(chan spilt, spillwayLines)}
+func newNonBlockingWriter(out io.Writer) *nonBlockingWriter {
+	s := &nonBlockingWriter{queue: make(chan queuedLine, queuedLines)}
 	go func() {
 		for next := range s.queue {
 			_, _ = out.Write(next.line)
@@ -40,8 +40,8 @@ func newSpillway(out io.Writer) *spillway {
 	return s
 }
 
-func (s *spillway) Write(line []byte) (int, error) {
-	next := spilt{bytes.Clone(line), make(chan struct{})}
+func (s *nonBlockingWriter) Write(line []byte) (int, error) {
+	next := queuedLine{bytes.Clone(line), make(chan struct{})}
 	select {
 	case s.queue <- next:
 	default:

@@ -9,8 +9,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// shelf is where journals and their locks are kept: the cluster, or the state folder.
-type shelf interface {
+// journalStore is where journals and their locks are kept: the cluster, or the state folder.
+type journalStore interface {
 	// list passes over damaged journals, and gives newer ones in outline.
 	list(ctx context.Context, namespace string) ([]*Journal, error)
 	get(ctx context.Context, name state.Name) (*Journal, error)
@@ -35,7 +35,7 @@ type heldLock interface {
 // Locks are the held locks of some workloads.
 type Locks []heldLock
 
-func lockAll(ctx context.Context, from shelf, namespace string, workloads []string, purpose string, waiting func(*kube.HeldError)) (Locks, error) {
+func lockAll(ctx context.Context, from journalStore, namespace string, workloads []string, purpose string, waiting func(*kube.HeldError)) (Locks, error) {
 	var locks Locks
 	for _, workload := range workloads {
 		lock, err := from.lock(ctx, state.Name{Namespace: namespace, Name: workload}, purpose, waiting)
