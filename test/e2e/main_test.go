@@ -1,3 +1,5 @@
+//go:build e2e
+
 // Package e2e tests ballast on a cluster with a real node, named by BALLAST_E2E_KUBECONFIG alone.
 package e2e
 

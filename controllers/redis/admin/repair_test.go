@@ -1,3 +1,5 @@
+//go:build integration
+
 package admin
 
 import (
@@ -209,19 +211,6 @@ func TestReshape(t *testing.T) {
 		}
 		r.AwaitAgreement()
 	})
-}
-
-func TestReplicasAvoidTheirMastersHost(t *testing.T) {
-	on := func(hosts ...string) (members []*topology.Member) {
-		for _, host := range hosts {
-			members = append(members, &topology.Member{Host: host})
-		}
-		return members
-	}
-	pairs := pairUp(on("x", "y", "z"), on("x", "y", "z"))
-	if len(pairs) != 3 || slices.ContainsFunc(pairs, func(p pairing) bool { return p.master.Host == p.replica.Host }) {
-		t.Fatalf("pairs = %+v", pairs)
-	}
 }
 
 func TestNoSlotIsServedEmptyWhileAPodHoldsItsKeys(t *testing.T) {

@@ -1,3 +1,5 @@
+//go:build integration
+
 // Package chaos tests experiments, Schedules and recovery through the command line, on the sandbox.
 package chaos
 

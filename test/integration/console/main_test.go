@@ -1,3 +1,5 @@
+//go:build integration
+
 // Package console tests the console by its keys and its screen, and the program's edges.
 package console
 

@@ -1,3 +1,5 @@
+//go:build integration
+
 // Package install tests what comes before and after everyday use. Its sandbox is its own, since
 // it deletes CRDs.
 package install

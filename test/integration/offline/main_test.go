@@ -1,3 +1,5 @@
+//go:build integration
+
 // Package offline tests the mirror, queued recovers and `serve` through a link that fails.
 package offline
 

@@ -1,3 +1,5 @@
+//go:build integration
+
 // Package redis_test runs the engine against real Redis servers in the sandbox.
 package redis_test
 

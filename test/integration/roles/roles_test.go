@@ -1,3 +1,5 @@
+//go:build integration
+
 // Package roles tests role labels, findings and drills through the command line, on the sandbox.
 package roles
 

@@ -1,3 +1,5 @@
+//go:build integration
+
 // Package slots_test moves slots between real Redis servers, which it gives to ballast by address.
 package slots_test
 

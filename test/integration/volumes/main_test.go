@@ -1,3 +1,5 @@
+//go:build integration
+
 // Package volumes tests resizing through the whole program, on the sandbox.
 package volumes
 
