@@ -25,8 +25,8 @@ type keeper struct {
 	reached map[kube.Subset]string
 }
 
-func newKeeper(mirror *mirror.Mirror) *keeper {
-	return &keeper{mirror: mirror, unfinished: map[string]*mirror.List{}, reached: map[kube.Subset]string{}}
+func newKeeper(into *mirror.Mirror) *keeper {
+	return &keeper{mirror: into, unfinished: map[string]*mirror.List{}, reached: map[kube.Subset]string{}}
 }
 
 // envelope is an object, a list or a table.
