@@ -14,6 +14,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/ballast-ops/ballast/controllers"
+	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/config"
 	"github.com/ballast-ops/ballast/internal/credential"
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -22,6 +23,7 @@ import (
 
 // app holds what all commands share.
 type app struct {
+	actions       []action.Action
 	kubeFlags     *genericclioptions.ConfigFlags
 	allNamespaces bool
 	configPath    string
@@ -40,7 +42,7 @@ type app struct {
 func newApp() *app {
 	flags := genericclioptions.NewConfigFlags(false)
 	flags.CacheDir = nil
-	return &app{kubeFlags: flags, plugins: credential.NewKeeper()}
+	return &app{actions: controllers.Actions(), kubeFlags: flags, plugins: credential.NewKeeper()}
 }
 
 func (a *app) addFlags(root *cobra.Command) {
@@ -138,23 +140,6 @@ func (a *app) resolve(context, namespaces string, all bool) (clusterConfig, erro
 func (a *app) withoutCluster() (clusterConfig, error) {
 	options, err := a.file.Resolve("", a.flags)
 	return clusterConfig{options: options}, err
-}
-
-// namespace is the one namespace that a target's name is looked up in.
-func (p clusterConfig) namespace() (string, error) {
-	if len(p.scope.Namespaces) != 1 {
-		return "", state.Refuse("this command works in one namespace: name it with -n, and drop -A")
-	}
-	return p.scope.Namespaces[0], nil
-}
-
-// ref reads a target of one of the kinds.
-func (p clusterConfig) ref(text string, kinds ...string) (state.Ref, error) {
-	namespace, err := p.namespace()
-	if err != nil {
-		return state.Ref{}, err
-	}
-	return state.ParseRef(text, namespace, kinds...)
 }
 
 func (a *app) engine(p clusterConfig, process state.Process) (*controllers.Engine, error) {

@@ -22,17 +22,6 @@ import (
 // completionTimeout is how long a shell may stand still at a Tab.
 const completionTimeout = 2 * time.Second
 
-// targetKinds lists what each command's argument can name.
-var targetKinds = map[string][]string{
-	"resize":     {state.KindStatefulSet, state.KindClaim, state.KindTidb, state.KindRedis},
-	"rebalance":  {state.KindStatefulSet, state.KindPod, state.KindRedis},
-	"repair":     {state.KindStatefulSet, state.KindPod, state.KindRedis},
-	"scale":      {state.KindStatefulSet, state.KindRedis},
-	"switchover": {state.KindPod, state.KindNode},
-	"drill":      {state.KindStatefulSet, state.KindPod},
-	"recover":    {"podchaos", "networkchaos", "stresschaos", "schedule"},
-}
-
 // completionArgs drops the program's name. kubectl completes a plugin by running a file of this name.
 func completionArgs(args []string) []string {
 	if strings.HasPrefix(filepath.Base(args[0]), "kubectl_complete-") {
@@ -48,12 +37,7 @@ func (a *app) addCompletion(root *cobra.Command) {
 	completeChoices(root)
 	for _, command := range root.Commands() {
 		completeChoices(command)
-		switch name := command.Name(); {
-		case targetKinds[name] != nil:
-			command.ValidArgsFunction = a.completeTarget
-		case name == "resume" || name == "cancel":
-			command.ValidArgsFunction = a.completeOperation
-		case name == "completion":
+		if command.Name() == "completion" {
 			command.Example = "  source <(ballast completion bash)"
 			for _, shell := range command.Commands() {
 				shell.Example = "  ballast completion " + shell.Name()
@@ -94,39 +78,39 @@ func (a *app) completeNamespace(command *cobra.Command, _ []string, typed string
 	return offer(earlier, typed, a.ask(command, func(ctx context.Context, p clusterConfig) []string { return namesOf(ctx, p, state.KindNamespace) }))
 }
 
-func (a *app) completeTarget(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	if len(args) > 0 {
-		return offer("", typed, nil)
+// completeTarget offers first the kinds, then the names of that kind. An operation is named with no kind.
+func (a *app) completeTarget(kinds []string) cobra.CompletionFunc {
+	return func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		kind, _, hasKind := strings.Cut(typed, "/")
+		switch {
+		case len(args) > 0:
+			return offer("", typed, nil)
+		case slices.Contains(kinds, state.KindOperation):
+			return offer("", typed, a.ask(command, a.unfinishedOperations))
+		case hasKind && slices.Contains(kinds, kind):
+			return offer(kind+"/", typed, a.ask(command, func(ctx context.Context, p clusterConfig) []string { return namesOf(ctx, p, kind) }))
+		}
+		var prefixes []string
+		for _, kind := range kinds {
+			prefixes = append(prefixes, kind+"/")
+		}
+		words, directive := offer("", typed, prefixes)
+		return words, directive | cobra.ShellCompDirectiveNoSpace
 	}
-	kinds := targetKinds[command.Name()]
-	if kind, _, found := strings.Cut(typed, "/"); found && slices.Contains(kinds, kind) {
-		return offer(kind+"/", typed, a.ask(command, func(ctx context.Context, p clusterConfig) []string { return namesOf(ctx, p, kind) }))
-	}
-	var prefixes []string
-	for _, kind := range kinds {
-		prefixes = append(prefixes, kind+"/")
-	}
-	words, directive := offer("", typed, prefixes)
-	return words, directive | cobra.ShellCompDirectiveNoSpace
 }
 
-func (a *app) completeOperation(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	if len(args) > 0 {
-		return offer("", typed, nil)
+func (a *app) unfinishedOperations(ctx context.Context, p clusterConfig) (names []string) {
+	engine, err := a.read(ctx, p, "operations")
+	if err != nil {
+		return nil
 	}
-	return offer("", typed, a.ask(command, func(ctx context.Context, p clusterConfig) (names []string) {
-		engine, err := a.read(ctx, p, "operations")
-		if err != nil {
-			return nil
+	defer engine.Stop()
+	for _, operation := range engine.Store().Operations.All() {
+		if !operation.Finished() {
+			names = append(names, operation.Name)
 		}
-		defer engine.Stop()
-		for _, operation := range engine.Store().Operations.All() {
-			if !operation.Finished() {
-				names = append(names, operation.Name)
-			}
-		}
-		return names
-	}))
+	}
+	return names
 }
 
 // ask gives what list finds in time. It fails in silence, since any word would land in the user's prompt.
@@ -156,7 +140,7 @@ func (a *app) ask(command *cobra.Command, list func(context.Context, clusterConf
 }
 
 func namesOf(ctx context.Context, p clusterConfig, kind string) (names []string) {
-	namespace, err := p.namespace()
+	namespace, err := state.OnlyNamespace(p.scope.Namespaces)
 	if kind == state.KindNamespace || kind == state.KindNode {
 		namespace, err = "", nil
 	}

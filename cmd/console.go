@@ -42,7 +42,7 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 	if a.flags.Changed("listen") || a.flags.Changed("adopt") {
 		return state.Refuse("--listen and --adopt go with --no-ui: add it, or drop them")
 	}
-	keys, err := keymap.New(p.options.Keys)
+	keys, err := keymap.New(a.actions, p.options.Keys)
 	if err != nil {
 		return state.Refuse("config file: %w", err)
 	}
@@ -68,7 +68,7 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 	p.target.KeepPluginOffStdin()
 	first := p.target.Context
 	lastWords, err := ui.Run(ctx, ui.Config{
-		Session: session, Keys: keys, View: state.View(p.options.View), Select: extras.selectRow, Welcome: extras.welcome,
+		Session: session, Actions: a.actions, Keys: keys, View: state.View(p.options.View), Select: extras.selectRow, Welcome: extras.welcome,
 		Messages: stderr.capture(), Guard: worker.NewGroup(a.log).Guard,
 		Open: func(context, namespaces string) (*ui.Session, error) {
 			all := namespaces == "all"

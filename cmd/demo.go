@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ballast-ops/ballast/controllers/crds"
 	"github.com/ballast-ops/ballast/internal/sandbox"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -80,7 +81,7 @@ func (a *app) runDemo(ctx context.Context, system string) error {
 			say("The sandbox is up. Paste those lines into another shell; Ctrl-C here removes it.")
 		})
 	}
-	keys, _ := keymap.New(p.options.Keys) // The console refuses bad bindings.
+	keys, _ := keymap.New(a.actions, p.options.Keys) // The console refuses bad bindings.
 	welcome := fmt.Sprintf("Try it: %s fails a primary, %s recovers it, %s grows volumes", keys.Key("apply"), keys.Key("recover"), keys.Key("resize"))
 	extras := console{selectRow: sandbox.SceneNamespace + "/carts", welcome: welcome + ", " + keys.Key("rebalance") + " evens out slots."}
 	if !box.HasRedis() {
@@ -117,7 +118,7 @@ func (a *app) setScene(ctx context.Context, p clusterConfig) error {
 	}
 	defer engine.Stop()
 	for _, request := range []state.Request{
-		state.InstallRequest{},
+		crds.InstallRequest{},
 		state.ApplyRequest{Namespace: sandbox.SceneNamespace, Manifests: []state.Manifest{{Source: "demo", Text: []byte(pastExperiment)}}},
 	} {
 		proposal, err := engine.Plan(ctx, request)

@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -75,5 +76,33 @@ func (g *getter) listTimeline(store *state.Store, hints state.Hints) listing {
 	slices.Reverse(events)
 	return tabulate(hints, events, "pods", "NAMESPACE TIME SYSTEM OBJECT WHAT | WORKLOAD", func(e state.Event) []string {
 		return []string{e.Namespace, clock(e.Time), e.System, e.Object, e.Text, e.Workload}
+	})
+}
+
+func listRedis(store *state.Store, hints state.Hints) listing {
+	return tabulate(hints, store.Redis.All(), "pods", "NAMESPACE NAME STATE SHARDS KEYS MEMORY SLOTS REASON | TARGET MODE SERVER MASTERS", func(c state.RedisCluster) []string {
+		var masters []string
+		for _, node := range c.Nodes {
+			if name := cmp.Or(node.Pod, node.Address); node.Slots > 0 {
+				masters = append(masters, fmt.Sprintf("%s=%d", name, node.Slots))
+			} else if node.Role == state.RedisMaster {
+				masters = append(masters, name)
+			}
+		}
+		return []string{
+			c.Namespace, c.Name, c.State, fmt.Sprint(c.Shards), fmt.Sprint(c.Keys), state.MemorySize(c.MemoryBytes), c.Coverage(), c.Reason,
+			c.Target.String(), c.Mode, c.Server, strings.Join(masters, ","),
+		}
+	})
+}
+
+func listVolumes(store *state.Store, hints state.Hints) listing {
+	heading := "NAMESPACE CLAIM PHASE REQUESTED CAPACITY REASON | WORKLOAD CLASS USED POD SINCE"
+	return tabulate(hints, store.Volumes.All(), "persistentvolumeclaims", heading, func(v state.Volume) []string {
+		used := ""
+		if v.TotalBytes > 0 {
+			used = fmt.Sprintf("%d%%", v.UsedPercent())
+		}
+		return []string{v.Namespace, v.Claim, string(v.Phase), v.Requested, v.Capacity, v.Reason, v.Workload, v.Class, used, v.Pod, clock(v.Since)}
 	})
 }

@@ -56,10 +56,11 @@ func (m *meter) run() {
 		case <-time.After(every):
 		}
 		progress := m.latest.Load()
-		if progress == nil {
+		if progress == nil || progress.String() == "" {
 			continue
 		}
 		compared := *progress
+		compared.Operation = shown.Operation
 		if compared.Left = compared.Left.Round(time.Second); !inPlace {
 			compared.Left = 0
 		}

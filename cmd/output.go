@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/views"
 )
 
 // document is what -o json and -o yaml print.
@@ -67,4 +68,20 @@ func printTable(rows [][]string) error {
 		_, _ = fmt.Fprintln(out, strings.Join(cells, "\t"))
 	}
 	return out.Flush()
+}
+
+func printReport(report state.Report, output string) error {
+	switch output {
+	case "json":
+		return encode(report, output, false)
+	case "markdown":
+		cell := strings.NewReplacer("|", `\|`, "<", "&lt;", "[", `\[`, "@", "&#64;")
+		fmt.Printf("### %s\n\n| | |\n|---|---|\n", report.Heading())
+		for _, fact := range report.Facts() {
+			fmt.Printf("| %s | %s |\n", fact[0], cell.Replace(state.Sanitize(fact[1])))
+		}
+	default:
+		fmt.Println(strings.Join(views.ReportLines(report), "\n"))
+	}
+	return nil
 }

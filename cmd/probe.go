@@ -41,8 +41,12 @@ turns the Events into labels on StatefulSets annotated ballast.ops/roles.`,
 			if err != nil {
 				return err
 			}
+			namespace, err := state.OnlyNamespace(p.scope.Namespaces)
+			if err != nil {
+				return err
+			}
 			host, _ := os.Hostname()
-			ref, err := p.ref("pod/"+cmp.Or(pod, os.Getenv("POD_NAME"), host), state.KindPod)
+			ref, err := state.ParseRef("pod/"+cmp.Or(pod, os.Getenv("POD_NAME"), host), namespace, state.KindPod)
 			if err != nil {
 				return err
 			}

@@ -57,7 +57,7 @@ func TestTheCommandReferenceIsCurrent(t *testing.T) {
 }
 
 func TestTheKeyReferenceIsCurrent(t *testing.T) {
-	keys, err := keymap.New(nil)
+	keys, err := keymap.New(newApp().actions, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

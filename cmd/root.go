@@ -108,26 +108,12 @@ every Redis slot lives, and fixes them from the keyboard. With no command it ope
 		RunE: func(command *cobra.Command, _ []string) error { return a.runRoot(command.Context(), console{}) },
 	}
 	a.addFlags(root)
-	root.AddCommand(
-		a.demoCommand(),
-		a.getCommand(),
-		a.checkCommand(),
-		a.applyCommand(),
-		a.recoverCommand(),
-		a.resizeCommand(),
-		a.rebalanceCommand(),
-		a.repairCommand(),
-		a.scaleCommand(),
-		a.switchoverCommand(),
-		a.drillCommand(),
-		a.resumeCommand(),
-		a.cancelCommand(),
-		a.probeCommand(),
-		a.serveCommand(),
-		a.installCommand(),
-		a.uninstallCommand(),
-		versionCommand(),
-	)
+	root.AddCommand(a.demoCommand(), a.getCommand(), a.checkCommand(), a.probeCommand(), a.serveCommand(), versionCommand())
+	for _, declared := range a.actions {
+		if declared.Subcommand != nil {
+			root.AddCommand(a.actionCommand(declared))
+		}
+	}
 	a.addCompletion(root)
 	return root
 }

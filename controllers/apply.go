@@ -15,9 +15,9 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// NamespacesOf gives the namespaces of a request's resources, and the others that its experiments
+// namespacesOf gives the namespaces of a request's resources, and the others that its experiments
 // aim at. An engine must watch them. Both are empty for manifests that its plan will refuse.
-func NamespacesOf(request state.ApplyRequest) (homes, aimedAt []string) {
+func namespacesOf(request state.ApplyRequest) (homes, aimedAt []string) {
 	documents, _ := system.Documents(request)
 	homes = homesOf(documents)
 	for _, document := range documents {
@@ -79,7 +79,7 @@ func (e *Engine) proposeApply(ctx context.Context, request state.ApplyRequest) (
 	return merged, nil
 }
 
-func (e *Engine) proposeInstall(ctx context.Context, request state.InstallRequest) (*system.Proposal, error) {
+func (e *Engine) proposeInstall(ctx context.Context, request crds.InstallRequest) (*system.Proposal, error) {
 	if !request.Remove {
 		return crds.PlanInstall(ctx, e.env)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/chaos"
 	"github.com/ballast-ops/ballast/controllers/mirror"
 	"github.com/ballast-ops/ballast/controllers/mirror/serve"
 	"github.com/ballast-ops/ballast/controllers/system"
@@ -98,8 +99,8 @@ func (e *Engine) awaitLiveRows(ctx context.Context, namespace string) error {
 }
 
 // proposeQueuedRecover plans from what was last seen.
-func (e *Engine) proposeQueuedRecover(ctx context.Context, request state.RecoverRequest) (*system.Proposal, error) {
-	if e.env.Settings.Process == state.Command {
+func (e *Engine) proposeQueuedRecover(ctx context.Context, request chaos.RecoverRequest) (*system.Proposal, error) {
+	if e.env.Settings.Process == state.Subcommand {
 		e.env.Cache.Recall(kube.RecallOffline)
 		e.Watch("chaos", "operations")
 		if err := e.Settle(ctx); err != nil {

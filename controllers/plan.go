@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ballast-ops/ballast/controllers/chaos"
+	"github.com/ballast-ops/ballast/controllers/crds"
 	"github.com/ballast-ops/ballast/controllers/mirror"
 	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/controllers/system"
@@ -26,7 +28,7 @@ func (e *Engine) Plan(ctx context.Context, request state.Request) (*state.Propos
 	}
 	plan := proposal.Plan
 	if plan.Target == (state.Ref{}) {
-		plan.Target = request.Subject()
+		plan.Target = request.Command().Target
 	}
 	if plan.Target.Kind != state.KindAddress {
 		plan.Context = e.env.Store.Status().Context
@@ -40,7 +42,7 @@ func (e *Engine) Plan(ctx context.Context, request state.Request) (*state.Propos
 }
 
 func kindOf(request state.Request) mirror.Kind {
-	if _, recovers := request.(state.RecoverRequest); recovers {
+	if _, recovers := request.(chaos.RecoverRequest); recovers {
 		return mirror.Recover
 	}
 	return mirror.Write
@@ -59,7 +61,7 @@ func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *sys
 	}
 	if e.env.Client != nil {
 		if err := e.Connected(ctx); e.routeOf(request) == mirror.Queued {
-			return e.proposeQueuedRecover(ctx, request.(state.RecoverRequest))
+			return e.proposeQueuedRecover(ctx, request.(chaos.RecoverRequest))
 		} else if err != nil {
 			return nil, fmt.Errorf("%w; nothing was changed", err)
 		}
@@ -70,12 +72,12 @@ func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *sys
 	err = e.env.Workers.Guard("planning", func() (err error) {
 		// A recover reads all that it needs live, and waits for nothing.
 		if kindOf(request) != mirror.Recover {
-			if err := e.awaitLiveRows(ctx, request.Subject().Namespace); err != nil {
+			if err := e.awaitLiveRows(ctx, request.Command().Target.Namespace); err != nil {
 				return err
 			}
 		}
 		proposal, err = e.continueOrPropose(ctx, request)
-		if _, installs := request.(state.InstallRequest); err == nil && proposal.Plan.Nothing && !installs {
+		if _, installs := request.(crds.InstallRequest); err == nil && proposal.Plan.Nothing && !installs {
 			err = e.CheckNamespaces(ctx)
 		}
 		return err
@@ -88,7 +90,7 @@ func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *sys
 
 // continueOrPropose looks for the journal first, since an interrupted operation's target may be gone.
 func (e *Engine) continueOrPropose(ctx context.Context, request state.Request) (*system.Proposal, error) {
-	if request.Subject().Name != "" {
+	if request.Command().Target.Name != "" {
 		// If journals cannot be listed, Check below says so for the requests that need one.
 		if journal, _ := e.env.Operations.Find(ctx, request); journal != nil {
 			return e.proposeContinue(ctx, journal)
@@ -98,7 +100,7 @@ func (e *Engine) continueOrPropose(ctx context.Context, request state.Request) (
 	if err != nil || proposal.Operation == nil {
 		return proposal, err
 	}
-	if namespace := proposal.Operation.Request.Subject().Namespace; namespace != "" {
+	if namespace := proposal.Operation.Request.Command().Target.Namespace; namespace != "" {
 		if err := e.env.Client.Require(ctx, namespace, runner.Permissions()...); err != nil {
 			return nil, fmt.Errorf("cannot keep the journal of %s: %w", request.Command(), err)
 		}
@@ -117,11 +119,11 @@ func (e *Engine) execute(ctx context.Context, request state.Request, proposal *s
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	finished := make(chan struct{})
-	started := e.env.Workers.Go(request.Command(), func(engine context.Context) {
+	started := e.env.Workers.Go(request.Command().String(), func(engine context.Context) {
 		defer close(finished)
 		defer e.env.Workers.Writing()()
 		defer context.AfterFunc(engine, func() { cancel(errors.New("ballast stopped")) })()
-		err = e.env.Workers.Guard(request.Command(), func() (err error) {
+		err = e.env.Workers.Guard(request.Command().String(), func() (err error) {
 			if proposal.Operation != nil {
 				outcome, err = e.env.Operations.Start(ctx, *proposal.Operation, report)
 			} else {

@@ -12,7 +12,7 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-func (e *Engine) proposeResume(ctx context.Context, request state.ResumeRequest) (*system.Proposal, error) {
+func (e *Engine) proposeResume(ctx context.Context, request ResumeRequest) (*system.Proposal, error) {
 	journal, err := e.env.Operations.Get(ctx, state.Name{Namespace: request.Operation.Namespace, Name: request.Operation.Name})
 	if err != nil {
 		return nil, err

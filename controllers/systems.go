@@ -2,7 +2,6 @@ package controllers
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -93,38 +92,11 @@ func (e *Engine) Look(view state.View) {
 
 // learnRoles lets a plan mark the primaries. A console knows them already.
 func (e *Engine) learnRoles(ctx context.Context) {
-	if e.env.Settings.Process == state.Command {
+	if e.env.Settings.Process == state.Subcommand {
 		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 		defer cancel()
 		e.Watch("roles")
 		_ = e.Settle(ctx) // a role that is not known by then shows as unknown
-	}
-}
-
-func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Proposal, error) {
-	switch request := request.(type) {
-	case state.ResumeRequest:
-		return e.proposeResume(ctx, request)
-	case state.FaultRequest:
-		e.learnRoles(ctx)
-		return e.systems.chaos.ProposeFault(ctx, request)
-	case state.DrillRequest:
-		return e.systems.drill.Propose(ctx, request)
-	case state.RecoverRequest:
-		return e.systems.chaos.ProposeRecover(ctx, request)
-	case state.InstallRequest:
-		return e.proposeInstall(ctx, request)
-	case state.ApplyRequest:
-		return e.proposeApply(ctx, request)
-	case state.RebalanceRequest, state.RepairRequest, state.ScaleRequest, state.SwitchoverRequest:
-		return e.systems.redis.Propose(ctx, request)
-	case state.ResizeRequest:
-		if request.Target.Kind == state.KindRedis {
-			return e.systems.redis.ProposeResize(ctx, request)
-		}
-		return e.systems.volumes.Propose(ctx, request)
-	default:
-		return nil, fmt.Errorf("no system handles %q", request.Command())
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	tea "github.com/charmbracelet/bubbletea"
 
+	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/yamlfile"
 )
@@ -24,23 +25,18 @@ type Binding struct {
 	Section string
 }
 
-func defaults() []Binding {
+func defaults(actions []action.Action) []Binding {
 	var bindings []Binding
 	section := ""
-	bind := func(action, keys, help string) {
-		bindings = append(bindings, Binding{action, strings.Fields(keys), help, section})
+	bind := func(name, keys, help string) {
+		bindings = append(bindings, Binding{name, strings.Fields(keys), help, section})
 	}
 	section = "Change (a plan comes first)"
-	bind("apply", "a", "apply a fault to the selected pod or workload")
-	bind("recover", "r", "end the selected fault")
-	bind("recover-all", "R", "emergency stop: end every fault in scope")
-	bind("resize", "z", "grow volumes")
-	bind("rebalance", "b", "even out Redis slots")
-	bind("scale", "s", "add or remove Redis shards")
-	bind("switchover", "w", "hand a Redis master over to its replica")
-	bind("repair", "f", "repair a Redis Cluster")
-	bind("drill", "D", "fail the primary and time the failover")
-	bind("operations", "o", "resume or cancel an operation")
+	for _, declared := range actions {
+		if key := declared.Key; key != nil {
+			bind(declared.Name, key.Default, key.Help)
+		}
+	}
 	bind("manage", "M", "choose the systems to reconcile in full")
 	section = "Look"
 	bind("detail", "enter", "the row's detail, full screen")
@@ -76,8 +72,8 @@ type Map struct {
 }
 
 // New applies the user's bindings, by action name, over the defaults.
-func New(rebound map[string][]string) (Map, error) {
-	m := Map{bindings: defaults(), actions: map[string]string{}}
+func New(actions []action.Action, rebound map[string][]string) (Map, error) {
+	m := Map{bindings: defaults(actions), actions: map[string]string{}}
 	var names []string
 	for _, binding := range m.bindings {
 		names = append(names, binding.Action)

@@ -38,14 +38,14 @@ func openCrowd(b *testing.B, size int) (*crowd, *model) {
 	server := newCrowd(b, size)
 	settings := state.Settings{Process: state.Console, StateDir: b.TempDir(), MirrorSize: 256 << 20, MirrorRetention: time.Hour}
 	engine, err := controllers.New(&kube.Target{Config: &rest.Config{Host: server.URL}}, kube.Scope{}, settings, slog.New(slog.DiscardHandler))
-	keys, _ := keymap.New(nil)
+	keys, _ := keymap.New(controllers.Actions(), nil)
 	theme, _ := themes.Load("dark", "", func(name string) string { return map[string]string{"TERM": "xterm-256color", "LANG": "C.UTF-8"}[name] })
 	if err != nil {
 		b.Fatal(err)
 	}
 	b.Cleanup(engine.Stop)
 	m := newModel(b.Context(), Config{
-		Session: &Session{Engine: engine, Theme: theme}, Keys: keys, View: state.ViewRoles, Guard: func(_ string, work func() error) error { return work() },
+		Session: &Session{Engine: engine, Theme: theme}, Actions: controllers.Actions(), Keys: keys, View: state.ViewRoles, Guard: func(_ string, work func() error) error { return work() },
 	}, &display{})
 	m.Update(tea.WindowSizeMsg{Width: 160, Height: 50})
 	engine.Watch()

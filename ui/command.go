@@ -6,6 +6,7 @@ import (
 
 	tea "github.com/charmbracelet/bubbletea"
 
+	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
 )
@@ -24,10 +25,9 @@ func (m *model) command(verb, argument string) tea.Cmd {
 		if argument != "" {
 			return m.switchTo(status.Context, argument)
 		}
-		m.mode = &form{
-			title: "Namespace", fields: []field{textField("Namespace", "all", "a name, several with commas, or all")},
-			submit: func(m *model, values []string) tea.Cmd { return m.switchTo(status.Context, values[0]) },
-		}
+		f := newForm("Namespace", action.Text("Namespace", "all", "a name, several with commas, or all", &argument))
+		f.submit = func() tea.Cmd { return m.switchTo(status.Context, argument) }
+		m.mode = f
 	case "ctx", "context":
 		if slices.Contains(m.session.Contexts, argument) {
 			return m.switchTo(argument, "")
@@ -52,12 +52,14 @@ func (m *model) chooseContext(current string) {
 		m.say("The kubeconfig has no other context.", themes.Warn)
 		return
 	}
-	picker := field{label: "Context"}
+	var choices []action.Choice
 	for i, name := range contexts {
-		picker.choices = append(picker.choices, choice{name, fmt.Sprintf("%d of %d", i+1, len(contexts))})
+		choices = append(choices, action.Choice{Value: name, Note: fmt.Sprintf("%d of %d", i+1, len(contexts))})
 	}
-	picker.choose(current)
-	m.mode = &form{title: "Context", fields: []field{picker}, submit: func(m *model, values []string) tea.Cmd { return m.switchTo(values[0], "") }}
+	var chosen string
+	f := newForm("Context", action.OneOf("Context", &chosen, choices).StartOn(current))
+	f.submit = func() tea.Cmd { return m.switchTo(chosen, "") }
+	m.mode = f
 }
 
 // switchTo sends nothing to either cluster, so it works while the present one is dead.

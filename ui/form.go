@@ -1,33 +1,31 @@
 package ui
 
 import (
-	"strings"
-
 	tea "github.com/charmbracelet/bubbletea"
 
+	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/views"
 )
 
-// form asks for a few values. A form with no field goes straight to its plan.
+// form asks for a few values.
 type form struct {
 	title  string
 	text   []string
 	fields []field
-	// request turns the values into what is to be planned. A form that plans nothing has submit instead.
-	request func(values []string) (state.Request, error)
-	submit  func(m *model, values []string) tea.Cmd
-
-	// prefilled goes straight to its plan, and shows only if that is refused.
-	prefilled bool
+	// submit runs once every field has been stored in its variable.
+	submit func() tea.Cmd
 
 	focus int
 	err   error
 }
 
-// direct is the form of a request that needs no values.
-func direct(request state.Request) *form {
-	return &form{request: func([]string) (state.Request, error) { return request, nil }}
+func newForm(title string, fields ...action.Field) *form {
+	f := &form{title: title}
+	for _, declared := range fields {
+		f.fields = append(f.fields, newField(declared))
+	}
+	return f
 }
 
 func (f *form) show(screen *views.Screen) {
@@ -59,24 +57,19 @@ func (f *form) key(m *model, key keyPress) tea.Cmd {
 }
 
 func (f *form) send(m *model) tea.Cmd {
-	values := make([]string, len(f.fields))
-	for i := range f.fields {
-		values[i] = strings.TrimSpace(f.fields[i].text())
+	for _, field := range f.fields {
+		if err := field.Set(field.text()); err != nil {
+			f.refuse(m, err)
+			return nil
+		}
 	}
-	if f.submit != nil {
-		return f.submit(m, values)
-	}
-	request, err := f.request(values)
-	if err != nil {
-		f.refuse(m, err)
-		return nil
-	}
-	return m.plan(request, f)
+	return f.submit()
 }
 
 // refuse keeps what the user typed, so that it can be corrected.
 func (f *form) refuse(m *model, err error) {
-	if f.err, m.mode = err, f; len(f.fields) == 0 {
+	f.err, m.mode = err, f
+	if len(f.fields) == 0 {
 		m.mode = newPager("Refused", state.ErrorText(err))
 	}
 }

@@ -7,50 +7,42 @@ import (
 	"github.com/charmbracelet/bubbles/textinput"
 	tea "github.com/charmbracelet/bubbletea"
 
+	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/views"
 )
 
-// field is a line of text, or a choice among a few.
+// field is a declared field while it is being edited.
 type field struct {
-	label, hint string
-	// value is what a text field starts with.
-	value   string
-	choices []choice
-	chosen  int
+	action.Field
+	chosen int
 
 	editor *textinput.Model
 	// typed is false until the first edit. Typing over an untouched suggestion replaces it.
 	typed bool
 }
 
-// choice is a value with a note beside it.
-type choice struct{ value, note string }
-
-func textField(label, value, hint string) field { return field{label: label, value: value, hint: hint} }
-
-func choiceField(label string, choices ...choice) field { return field{label: label, choices: choices} }
+func newField(declared action.Field) field {
+	chosen := slices.IndexFunc(declared.Choices, func(c action.Choice) bool { return c.Value == declared.Value })
+	return field{Field: declared, chosen: max(0, chosen)}
+}
 
 func (f *field) text() string {
 	switch {
-	case f.choices != nil:
-		return f.choices[f.chosen].value
+	case f.Choices != nil:
+		return f.Choices[f.chosen].Value
 	case f.editor != nil:
 		return f.editor.Value()
 	}
-	return f.value
-}
-
-func (f *field) choose(value string) {
-	f.chosen = max(0, slices.IndexFunc(f.choices, func(c choice) bool { return c.value == value }))
+	return f.Value
 }
 
 func (f *field) edit(key keyPress) {
-	if f.choices != nil {
+	if f.Choices != nil {
 		switch key.String() {
 		case "left", "h":
-			f.chosen = (f.chosen + len(f.choices) - 1) % len(f.choices)
+			f.chosen = (f.chosen + len(f.Choices) - 1) % len(f.Choices)
 		case "right", "l", " ":
-			f.chosen = (f.chosen + 1) % len(f.choices)
+			f.chosen = (f.chosen + 1) % len(f.Choices)
 		}
 		return
 	}
@@ -60,7 +52,7 @@ func (f *field) edit(key keyPress) {
 		editor.Cursor.SetMode(cursor.CursorStatic)
 		editor.Focus()
 		if f.typed || key.Type != tea.KeyRunes {
-			editor.SetValue(f.value)
+			editor.SetValue(f.Value)
 		}
 		f.editor = &editor
 	}
@@ -68,9 +60,9 @@ func (f *field) edit(key keyPress) {
 }
 
 func (f *field) view() views.Field {
-	shown := views.Field{Label: f.label, Value: f.text(), Hint: f.hint, Cursor: len(f.text()), Choice: f.choices != nil}
-	if f.choices != nil {
-		shown.Hint = f.choices[f.chosen].note
+	shown := views.Field{Label: f.Label, Value: f.text(), Hint: f.Hint, Cursor: len(f.text()), Choice: f.Choices != nil}
+	if f.Choices != nil {
+		shown.Hint = f.Choices[f.chosen].Note
 	} else if f.editor != nil {
 		shown.Cursor = f.editor.Position()
 	}

@@ -93,6 +93,8 @@ func (m *model) press(key keyPress) tea.Cmd {
 		m.mode = newFilterPrompt(query.Filter)
 	case "command":
 		m.mode = newCommandPrompt()
+	case "manage":
+		m.manage()
 	case "help", "detail", "findings", "kubectl", "yaml":
 		return m.look(action)
 	default:

@@ -49,7 +49,7 @@ func (p *findingsPager) show(screen *views.Screen) {
 // look opens one of the dialogs that change nothing.
 func (m *model) look(action string) tea.Cmd {
 	snap := &m.screen.Snapshot
-	object, selected := selectedObject(snap)
+	object, selected := snap.SelectedObject()
 	switch {
 	case action == "help":
 		m.mode = newPager("Keys", m.help()...)
@@ -90,7 +90,7 @@ func (m *model) help() []string {
 func kubectlLines(snap *state.Snapshot, object state.Ref, hints state.Hints) []string {
 	kubectl := fmt.Sprintf("kubectl%s -n %s ", hints.Flags, object.Namespace)
 	lines := []string{kubectl + "describe " + object.String()}
-	if pod, ok := selectedPod(snap); ok {
+	if pod, ok := snap.SelectedPod(); ok {
 		lines = append(lines, "",
 			fmt.Sprintf("%slogs -f --tail=200 %s -c %s", kubectl, pod.Pod, pod.Container), "",
 			fmt.Sprintf("%sexec -it %s -c %s -- sh", kubectl, pod.Pod, pod.Container))

@@ -203,8 +203,8 @@ func (m *model) settling() bool {
 }
 
 func (m *model) announce(e ending) {
-	if e.outcome.Drill != nil && m.mode == nil {
-		m.mode = newPager("Drill report", e.outcome.Drill.Lines()...)
+	if e.outcome.Report != nil && m.mode == nil {
+		m.mode = newPager(e.outcome.Report.Title(), views.ReportLines(e.outcome.Report)...)
 	} else if m.mode == nil && len(e.text()) > views.NoticeLines*m.screen.Width {
 		// Its end, which says what to do next, would be cut off.
 		m.mode = newPager("Result", e.text())

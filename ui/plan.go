@@ -6,6 +6,7 @@ import (
 
 	tea "github.com/charmbracelet/bubbletea"
 
+	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
 	"github.com/ballast-ops/ballast/views"
@@ -52,25 +53,26 @@ func (m *model) await(title string, read func(context.Context) func()) tea.Cmd {
 	}
 }
 
-func (m *model) plan(request state.Request, from *form) tea.Cmd {
+func (m *model) plan(a action.Action, request state.Request, from *form) tea.Cmd {
 	session := m.session
-	return m.await(state.Sanitize(request.Command()), func(ctx context.Context) func() {
+	return m.await(state.Sanitize(request.Command().String()), func(ctx context.Context) func() {
 		proposal, err := session.Engine.Plan(ctx, request)
 		return func() {
 			switch {
 			case err != nil:
-				from.refuse(m, errors.New(m.hints().In(request.Subject().Namespace).Text(err.Error())))
+				from.refuse(m, errors.New(m.hints().In(request.Command().Target.Namespace).Text(err.Error())))
 			case proposal.Plan.Nothing:
-				m.say(m.hints().In(request.Subject().Namespace).Text(proposal.Plan.Title), themes.Good)
+				m.say(m.hints().In(request.Command().Target.Namespace).Text(proposal.Plan.Title), themes.Good)
 			default:
 				m.hints().Plan(&proposal.Plan)
 				answers := []answer{{"Go ahead", func(m *model) tea.Cmd {
-					m.work.start(session, request, proposal, m.hints().In(proposal.Plan.Target.Namespace))
+					m.work.start(session, request.Command(), a.Key.Detachable, proposal, m.hints().In(proposal.Plan.Target.Namespace))
 					return nil
 				}}}
-				if resume, resumes := request.(state.ResumeRequest); resumes && !resume.Cancel {
-					resume.Cancel = true
-					answers = append(answers, answer{"Stop it instead", func(m *model) tea.Cmd { return m.plan(resume, from) }})
+				if other, ok := request.(action.Alternative); ok {
+					if label, instead := other.Instead(); instead != nil {
+						answers = append(answers, answer{label, func(m *model) tea.Cmd { return m.plan(a, instead, from) }})
+					}
 				}
 				m.mode = newQuestion("Plan", &proposal.Plan, answers...)
 			}

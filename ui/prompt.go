@@ -5,6 +5,7 @@ import (
 
 	tea "github.com/charmbracelet/bubbletea"
 
+	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/views"
 )
 
@@ -12,7 +13,7 @@ import (
 type filterPrompt struct{ field }
 
 func newFilterPrompt(filter string) *filterPrompt {
-	return &filterPrompt{field{label: "/", value: filter, typed: true}}
+	return &filterPrompt{field{Field: action.Field{Label: "/", Value: filter}, typed: true}}
 }
 
 func (p *filterPrompt) show(screen *views.Screen) { screen.Prompt = new(p.view()) }
@@ -34,7 +35,7 @@ func (p *filterPrompt) key(m *model, key keyPress) tea.Cmd {
 type commandPrompt struct{ field }
 
 func newCommandPrompt() *commandPrompt {
-	return &commandPrompt{textField(":", "", "ns NAME|all, ctx NAME, login, a view's name, q")}
+	return &commandPrompt{newField(action.Field{Label: ":", Hint: "ns NAME|all, ctx NAME, login, a view's name, q"})}
 }
 
 func (p *commandPrompt) show(screen *views.Screen) { screen.Prompt = new(p.view()) }

@@ -5,6 +5,7 @@ import (
 
 	tea "github.com/charmbracelet/bubbletea"
 
+	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
 	"github.com/ballast-ops/ballast/views"
@@ -29,7 +30,7 @@ func newQuestion(title string, plan *state.Plan, answers ...answer) *question {
 		q.dialog.Buttons = append(q.dialog.Buttons, a.label)
 	}
 	if plan.TypedName != "" {
-		q.name = new(textField("Type "+plan.TypedName, "", "then tab to Go ahead"))
+		q.name = new(newField(action.Field{Label: "Type " + plan.TypedName, Hint: "then tab to Go ahead"}))
 	}
 	return q
 }

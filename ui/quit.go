@@ -6,10 +6,12 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
+type quitQuestion struct{ *question }
+
 // quit asks first while work is under way. A second ctrl+c takes the safe answer.
 func (m *model) quit() tea.Cmd {
-	asking, _ := m.mode.(*question)
-	if len(m.screen.Tasks) == 0 || asking != nil && asking.dialog.Title == "Quit" {
+	_, asking := m.mode.(quitQuestion)
+	if len(m.screen.Tasks) == 0 || asking {
 		return tea.Quit
 	}
 	plan := &state.Plan{Title: "Work begun here is still under way", Context: m.screen.Snapshot.Status.Context, Table: [][]string{{"WORK", "PROGRESS"}}}
@@ -26,6 +28,6 @@ func (m *model) quit() tea.Cmd {
 			return tea.Quit
 		}})
 	}
-	m.mode = newQuestion("Quit", plan, answers...)
+	m.mode = quitQuestion{newQuestion("Quit", plan, answers...)}
 	return nil
 }

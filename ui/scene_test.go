@@ -80,9 +80,9 @@ func newNight(t *testing.T, name, variables string) night {
 	if err != nil {
 		t.Fatal(err)
 	}
-	keys, _ := keymap.New(nil)
+	keys, _ := keymap.New(controllers.Actions(), nil)
 	return night{name: name, model: newModel(t.Context(), Config{
-		Session: &Session{Engine: engine, Theme: theme, Contexts: []string{"prod-eu", "prod-us"}, Hints: state.Hints{Flags: " --context prod-eu"}}, Keys: keys, View: state.ViewOverview,
+		Session: &Session{Engine: engine, Theme: theme, Contexts: []string{"prod-eu", "prod-us"}, Hints: state.Hints{Flags: " --context prod-eu"}}, Actions: controllers.Actions(), Keys: keys, View: state.ViewOverview,
 		Guard: func(_ string, work func() error) error { return work() },
 	}, &display{})}
 }
@@ -137,10 +137,10 @@ func scenes() []scene {
 			n.keys(pod)
 		}},
 		{title: "Refused", open: func(n night) {
-			direct(nil).refuse(n.model, fmt.Errorf("forbidden: you may not patch pod %s-1", n.name))
+			newForm("").refuse(n.model, fmt.Errorf("forbidden: you may not patch pod %s-1", n.name))
 		}},
 		{title: "Drill report", open: func(n night) {
-			n.announce(ending{outcome: state.Outcome{Message: "drill passed", Drill: &state.DrillReport{
+			n.announce(ending{outcome: state.Outcome{Message: "drill passed", Report: &state.DrillReport{
 				Context: "prod-eu", Namespace: "shop", Target: "sts/" + n.name, Fault: "pause", AskedBy: "root@bastion", Started: threeAM, Result: "failover",
 				Verdict: n.name + "-2 took over", OldPrimary: n.name + "-1", NewPrimary: n.name + "-2", ExpectWithinSeconds: 60, FailoverSeconds: new(4.2),
 			}}})

@@ -11,6 +11,7 @@ import (
 	tea "github.com/charmbracelet/bubbletea"
 
 	"github.com/ballast-ops/ballast/controllers"
+	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 	"github.com/ballast-ops/ballast/keymap"
@@ -35,9 +36,10 @@ type Session struct {
 type Config struct {
 	Session *Session
 	// Open starts a session. An empty namespaces means the context's own, and "all" means all.
-	Open func(context, namespaces string) (*Session, error)
-	Keys keymap.Map
-	View state.View
+	Open    func(context, namespaces string) (*Session, error)
+	Actions []action.Action
+	Keys    keymap.Map
+	View    state.View
 	// Select is the ID of the row that the Overview starts on, and Welcome a line for newcomers.
 	Select, Welcome string
 	// Messages are lines that other writers meant for the terminal, such as a credential plugin's.

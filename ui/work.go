@@ -62,10 +62,9 @@ func (w *work) change(edit func()) {
 	}
 }
 
-func (w *work) start(session *Session, request state.Request, proposal *state.Proposal, hints state.Hints) {
+func (w *work) start(session *Session, command state.Command, fault bool, proposal *state.Proposal, hints state.Hints) {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	_, fault := request.(state.FaultRequest)
-	t := &task{session: session, command: request.Command(), fault: fault, cancel: cancel, hints: hints}
+	t := &task{session: session, command: command.String(), fault: fault, cancel: cancel, hints: hints}
 	w.change(func() { w.tasks = append(w.tasks, t) })
 	w.running.Go(func() {
 		defer cancel(nil)

@@ -63,7 +63,9 @@ func workInProgress(c canvas, s *Screen) []line {
 	var lines []line
 	tasks := slices.Clone(s.Tasks)
 	for _, op := range s.Snapshot.Operations {
-		own := slices.IndexFunc(tasks, func(task Task) bool { return task.Command == op.Command })
+		own := slices.IndexFunc(tasks, func(task Task) bool {
+			return task.Progress.Operation == state.Name{Namespace: op.Namespace, Name: op.Name}
+		})
 		switch {
 		case own >= 0 && op.State == state.Interrupted:
 			// The task says what it is waiting for.

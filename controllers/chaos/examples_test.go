@@ -47,7 +47,7 @@ func TestEveryChaosMeshExamplePlansOrIsRefusedForATrueReason(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	settings := state.Settings{Process: state.Command, ChaosImage: "helper"}
+	settings := state.Settings{Process: state.Subcommand, ChaosImage: "helper"}
 	s := New(&system.Env{Settings: settings, Client: client, Store: state.NewStore(state.Status{}), Policy: system.NewPolicy(settings)},
 		func(*corev1.Pod) string { return "" }, func(context.Context, *corev1.Pod) (_, _ error) { return nil, nil })
 	s.resolve = func(context.Context, string, string) ([]netip.Addr, error) {

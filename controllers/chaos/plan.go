@@ -40,7 +40,7 @@ func (s *System) ProposeApply(ctx context.Context, documents []system.Document, 
 }
 
 // ProposeFault plans the one-pod experiment of the console's form.
-func (s *System) ProposeFault(ctx context.Context, request state.FaultRequest) (*system.Proposal, error) {
+func (s *System) ProposeFault(ctx context.Context, request FaultRequest) (*system.Proposal, error) {
 	pod, err := s.env.Client.CoreV1().Pods(request.Pod.Namespace).Get(ctx, request.Pod.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, kube.ReadError(err, request.Pod, "ballast get roles")

@@ -76,7 +76,7 @@ func (r *recovery) abortDrill(ctx context.Context, drill state.Ref) (found bool,
 }
 
 // ProposeQueuedRecover plans a recover from the rows, while the link is down.
-func (s *System) ProposeQueuedRecover(request state.RecoverRequest) (*system.Proposal, error) {
+func (s *System) ProposeQueuedRecover(request RecoverRequest) (*system.Proposal, error) {
 	status := s.env.Store.Status()
 	status.Link = s.env.Client.Link.State()
 	orders := s.ordersFor(request)
@@ -88,7 +88,7 @@ func (s *System) ProposeQueuedRecover(request state.RecoverRequest) (*system.Pro
 		return nil, state.Refuse("offline, and %s in the mirror, so there is nothing to queue: run this again when the link is back (%s)", what, status.Link.Reason)
 	}
 	plan := state.Plan{
-		Title: "Queue: " + request.Command(), Table: [][]string{{"NAMESPACE", "WHAT", "UID"}},
+		Title: "Queue: " + request.Command().String(), Table: [][]string{{"NAMESPACE", "WHAT", "UID"}},
 		Steps:    []string{"Keep the recover on this machine, and send it when the link is back.", "Send it only to the same object, never to a later one of that name."},
 		Warnings: []string{"The link is down, so nothing is recovered yet: " + status.Link.Reason},
 	}
@@ -109,7 +109,7 @@ func (s *System) ProposeQueuedRecover(request state.RecoverRequest) (*system.Pro
 
 // enqueue leaves the sending to the console's own loop. A command waits and sends, and so does a
 // console that could not save the orders.
-func (s *System) enqueue(ctx context.Context, request state.RecoverRequest, orders []mirror.Order, report func(state.Progress)) (state.Outcome, error) {
+func (s *System) enqueue(ctx context.Context, request RecoverRequest, orders []mirror.Order, report func(state.Progress)) (state.Outcome, error) {
 	var unsaved error
 	for _, order := range orders {
 		unsaved = cmp.Or(s.env.Recovers.Add(order), unsaved)
@@ -120,7 +120,7 @@ func (s *System) enqueue(ctx context.Context, request state.RecoverRequest, orde
 		detail = "NOT SAVED, so keep this open until the link is back: " + unsaved.Error()
 	case inConsole:
 		s.publishQueue()
-		return state.Outcome{Message: request.Command() + " is queued, and will be sent when the link is back"}, nil
+		return state.Outcome{Message: request.Command().String() + " is queued, and will be sent when the link is back"}, nil
 	default:
 		var cancel context.CancelFunc
 		ctx, cancel = withLimit(ctx, linkLimit)
@@ -140,7 +140,7 @@ func (s *System) enqueue(ctx context.Context, request state.RecoverRequest, orde
 }
 
 // ordersFor takes a named experiment whatever its last known state, which may have changed.
-func (s *System) ordersFor(request state.RecoverRequest) (orders []mirror.Order) {
+func (s *System) ordersFor(request RecoverRequest) (orders []mirror.Order) {
 	for _, row := range s.env.Store.Chaos.All() {
 		if row.Ref() == request.Target || request.All && (!row.Over() || request.Delete) {
 			orders = append(orders, mirror.Order{Target: row.Ref(), UID: types.UID(row.UID), Delete: request.Delete})

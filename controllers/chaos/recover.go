@@ -21,7 +21,7 @@ import (
 const restartLimit = 6 * time.Minute
 
 // ProposeRecover plans the end of one experiment or Schedule, or of every fault in scope.
-func (s *System) ProposeRecover(ctx context.Context, request state.RecoverRequest) (*system.Proposal, error) {
+func (s *System) ProposeRecover(ctx context.Context, request RecoverRequest) (*system.Proposal, error) {
 	if request.All {
 		return s.proposeStopAll(ctx, request.Delete)
 	}

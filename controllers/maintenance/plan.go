@@ -61,7 +61,7 @@ type plan struct {
 }
 
 // Propose checks that the workload can afford a drill.
-func (s *System) Propose(ctx context.Context, request state.DrillRequest) (*system.Proposal, error) {
+func (s *System) Propose(ctx context.Context, request DrillRequest) (*system.Proposal, error) {
 	action := map[string]string{pause: spec.PodFailure, kill: spec.PodKill, partition: spec.Partition}[request.Fault]
 	switch {
 	case action == "":

@@ -83,7 +83,7 @@ func (s *System) run(ctx context.Context, run *runner.Run, p plan) (state.Outcom
 		unwell = errors.Join(unwell, fmt.Errorf("the node had not stopped %s by then, so the fault may not have taken effect", d.Primary))
 	}
 	judge(&d.report, unwell)
-	outcome := state.Outcome{Message: d.report.Verdict, Drill: &d.report}
+	outcome := state.Outcome{Message: d.report.Verdict, Report: &d.report}
 	if d.report.Passed {
 		return outcome, nil
 	}
@@ -280,7 +280,7 @@ func (d *drill) abort(ctx context.Context, cause error) (state.Outcome, error) {
 		end = fmt.Sprintf("%v; `ballast recover --all -n %s` waits for it", d.left, d.journal.Name.Namespace)
 	}
 	d.report.Result, d.report.Verdict = "aborted", fmt.Sprintf("aborted: %v; %s", cause, end)
-	outcome := state.Outcome{Drill: &d.report}
+	outcome := state.Outcome{Report: &d.report}
 	switch {
 	case d.mayHaveFault():
 		return outcome, runner.Unfinished(fmt.Errorf("%s may still have the drill's fault: %w", d.Primary, d.left))

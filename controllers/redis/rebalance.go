@@ -28,7 +28,8 @@ type rebalancePlan struct {
 	Takeover takeover `json:"takeover,omitzero"`
 }
 
-func (s *System) proposeRebalance(ctx context.Context, request state.RebalanceRequest) (*system.Proposal, error) {
+// ProposeRebalance plans a rebalance.
+func (s *System) ProposeRebalance(ctx context.Context, request RebalanceRequest) (*system.Proposal, error) {
 	method, err := mover.ParseMethod(request.Method)
 	if err != nil {
 		return nil, err

@@ -59,21 +59,6 @@ func New(env *system.Env) *System {
 	return s
 }
 
-// Propose plans a rebalance, repair, scale or switchover.
-func (s *System) Propose(ctx context.Context, request state.Request) (*system.Proposal, error) {
-	switch request := request.(type) {
-	case state.RebalanceRequest:
-		return s.proposeRebalance(ctx, request)
-	case state.RepairRequest:
-		return s.proposeRepair(ctx, request)
-	case state.ScaleRequest:
-		return s.proposeScale(ctx, request)
-	case state.SwitchoverRequest:
-		return s.proposeSwitchover(ctx, request)
-	}
-	return nil, fmt.Errorf("%q is not a Redis request", request.Command())
-}
-
 // APIVersion is that of the documents that ProposeApply takes.
 const APIVersion = operator.APIVersion
 
@@ -83,18 +68,12 @@ func (s *System) ProposeApply(ctx context.Context, document system.Document) (*s
 }
 
 // ProposeResize plans a larger storage request for a Redis resource.
-func (s *System) ProposeResize(ctx context.Context, request state.ResizeRequest) (*system.Proposal, error) {
-	if err := request.Validate(); err != nil {
-		return nil, err
-	}
-	if request.Class+request.AttributesClass+request.Volume != "" {
-		return nil, fmt.Errorf("only the size of the volumes of %s can change: pass --size alone", request.Target)
-	}
-	resource, err := s.resource(ctx, request.Target)
+func (s *System) ProposeResize(ctx context.Context, target state.Ref, size state.Size) (*system.Proposal, error) {
+	resource, err := s.resource(ctx, target)
 	if err != nil {
 		return nil, err
 	}
-	return s.operator.ProposeStorage(ctx, resource, request.Size)
+	return s.operator.ProposeStorage(ctx, resource, size)
 }
 
 func (s *System) resource(ctx context.Context, target state.Ref) (*unstructured.Unstructured, error) {

@@ -33,7 +33,8 @@ func (p repairPlan) rules() admin.Rules {
 	return admin.Rules{AllPods: len(p.Place.Workloads) > 0, AcceptLoss: p.AcceptLoss, OpenFor: stuckAfter}
 }
 
-func (s *System) proposeRepair(ctx context.Context, request state.RepairRequest) (*system.Proposal, error) {
+// ProposeRepair plans a repair.
+func (s *System) ProposeRepair(ctx context.Context, request RepairRequest) (*system.Proposal, error) {
 	target, err := s.openCluster(ctx, request.Target)
 	if err != nil {
 		return nil, err

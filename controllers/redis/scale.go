@@ -43,7 +43,8 @@ func (p scalePlan) shape(set *appsv1.StatefulSet) admin.Shape {
 	}
 }
 
-func (s *System) proposeScale(ctx context.Context, request state.ScaleRequest) (*system.Proposal, error) {
+// ProposeScale plans a change of the number of shards.
+func (s *System) ProposeScale(ctx context.Context, request ScaleRequest) (*system.Proposal, error) {
 	if err := admin.CheckShards(request.Shards); err != nil {
 		return nil, fmt.Errorf("cannot scale %s to %s: %w", request.Target, state.Count(request.Shards, "shard"), err)
 	}

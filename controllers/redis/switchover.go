@@ -38,7 +38,8 @@ func (p switchoverPlan) decide(cluster *topology.Cluster) (d admin.Decision) {
 	return d
 }
 
-func (s *System) proposeSwitchover(ctx context.Context, request state.SwitchoverRequest) (*system.Proposal, error) {
+// ProposeSwitchover plans the switchover of a pod, or of every master on a node.
+func (s *System) ProposeSwitchover(ctx context.Context, request state.Command) (*system.Proposal, error) {
 	if request.Target.Kind == state.KindNode {
 		return s.proposeVacate(ctx, request.Target.Name)
 	}
@@ -146,7 +147,7 @@ func (s *System) vacate(ctx context.Context, target *Target, node string) (_ *sy
 		return nil, warning, nil
 	}
 	target.Ref.Name = masters[0].Name
-	proposal, err := target.proposeHandOver(ctx, state.SwitchoverRequest{Target: target.Ref}, namesOf(here))
+	proposal, err := target.proposeHandOver(ctx, state.Ballast(kindSwitchover).On(target.Ref), namesOf(here))
 	if err != nil {
 		return nil, "", err
 	}

@@ -51,6 +51,7 @@ func (m *Manager) persist(ctx context.Context, report func(state.Progress), try 
 // has just been started.
 func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, report func(state.Progress)) (state.Outcome, error) {
 	defer m.Workers.Writing()()
+	report = reportAs(journal.Name, report)
 	m.Confirmed.Add(journal.confirmedID())
 	justConfirmed := locks != nil
 	var outcome state.Outcome
@@ -92,6 +93,15 @@ func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, repo
 			journal.Name.Name, state.Sanitize(journal.Step), err, journal.Hint("resume"))
 	}
 	return outcome, fmt.Errorf("%s is interrupted: %w; continue it with %s", journal.Name.Name, err, journal.Hint("resume"))
+}
+
+// reportAs names the operation in all its progress, and at once, so that a console shows one line for it.
+func reportAs(operation state.Name, report func(state.Progress)) func(state.Progress) {
+	report(state.Progress{Operation: operation})
+	return func(progress state.Progress) {
+		progress.Operation = operation
+		report(progress)
+	}
 }
 
 // awaitTurn watches for as long as another process works on the operation. It returns with the

@@ -75,14 +75,14 @@ func newJournal(spec Spec) (*Journal, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot encode the plan of %s: %w", spec.Kind, err)
 	}
-	target, now := spec.Request.Subject(), time.Now().UTC()
+	target, now := spec.Request.Command().Target, time.Now().UTC()
 	subject := target.Name
 	if target.Kind == state.KindAddress {
 		subject = "redis"
 	}
 	subject = strings.TrimRight(subject[:min(len(subject), 40)], "-.")
 	return &Journal{
-		Version: journalVersion, Kind: spec.Kind, System: spec.System, Command: spec.Request.Command(),
+		Version: journalVersion, Kind: spec.Kind, System: spec.System, Command: spec.Request.Command().String(),
 		Target: target, TargetUID: spec.TargetUID, Workloads: slices.Compact(slices.Sorted(slices.Values(spec.Workloads))),
 		Plan: plan, AskedBy: kube.Person(), Started: now, Updated: now, State: state.Running,
 		Name: state.Name{Namespace: target.Namespace, Name: spec.Kind + "-" + subject + "-" + strings.ToLower(rand.Text()[:5])},

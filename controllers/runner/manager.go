@@ -97,10 +97,10 @@ func (m *Manager) ListInCluster(ctx context.Context, namespace string) ([]*Journ
 // Find gives the unfinished operation that the same command began, or nil. One that accepted a loss
 // is passed over, so that its command plans afresh and shows what would be lost now.
 func (m *Manager) Find(ctx context.Context, request state.Request) (*Journal, error) {
-	journals, err := m.List(ctx, request.Subject().Namespace)
+	journals, err := m.List(ctx, request.Command().Target.Namespace)
 	for _, journal := range journals {
 		_, acceptedLoss := m.continuedPlan(journal)
-		if !journal.State.Final() && journal.Command == request.Command() && !acceptedLoss {
+		if !journal.State.Final() && journal.Command == request.Command().String() && !acceptedLoss {
 			return journal, nil
 		}
 	}

@@ -26,13 +26,6 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m)) }
 
-type request struct{ namespace, command string }
-
-func (r request) Subject() state.Ref {
-	return state.Ref{Kind: state.KindStatefulSet, Namespace: r.namespace, Name: "db"}
-}
-func (r request) Command() string { return r.command }
-
 // process is a manager whose one runner stores a checkpoint and then waits to be told how to end.
 type process struct {
 	*Manager
@@ -92,7 +85,8 @@ func (p *process) another(stateDir string) *process {
 func (p *process) report(progress state.Progress) { p.progress.Store(progress.String()) }
 
 func (p *process) spec(command string) Spec {
-	return Spec{Kind: "wait", System: "test", Request: request{p.namespace, command}, Workloads: []string{"db"}, Plan: command}
+	request := state.Ballast(command).On(state.Ref{Kind: state.KindStatefulSet, Namespace: p.namespace, Name: "db"})
+	return Spec{Kind: "wait", System: "test", Request: request, Workloads: []string{"db"}, Plan: command}
 }
 
 func told(outcome state.Outcome, err error) string {

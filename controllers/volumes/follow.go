@@ -98,8 +98,8 @@ func (f *follower) pass(ctx context.Context, name state.Name) (time.Duration, er
 }
 
 // begin follows a request, unless its cluster is busy or it was tried too recently.
-func (f *follower) begin(cluster state.Name, request state.ResizeRequest) {
-	key := attempt{cluster, request.Command()}
+func (f *follower) begin(cluster state.Name, request ResizeRequest) {
+	key := attempt{cluster, request.Command().String()}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.busy[cluster] || time.Now().Before(f.notBefore[key]) {
@@ -116,9 +116,9 @@ func (f *follower) begin(cluster state.Name, request state.ResizeRequest) {
 	})
 }
 
-func requestFor(cluster state.Name, d desired) (state.ResizeRequest, bool) {
+func requestFor(cluster state.Name, d desired) (ResizeRequest, bool) {
 	size, err := state.ParseSize(d.Size.String())
-	request := state.ResizeRequest{
+	request := ResizeRequest{
 		Target: state.Ref{Kind: state.KindTidb, Namespace: cluster.Namespace, Name: cluster.Name},
 		Member: d.Member, Volume: d.Name, Size: size, Class: d.Class, AttributesClass: d.AttributesClass,
 	}
@@ -145,7 +145,7 @@ func (f *follower) behind(stem state.Name, d desired) bool {
 }
 
 // follow says how long to leave the request alone afterwards.
-func (f *follower) follow(ctx context.Context, request state.ResizeRequest) time.Duration {
+func (f *follower) follow(ctx context.Context, request ResizeRequest) time.Duration {
 	target, quiet := request.Target, func(state.Progress) {}
 	err := f.turns.Do(ctx, target.Namespace, func(ctx context.Context) error {
 		journals, err := f.env.Operations.List(ctx, target.Namespace)
@@ -184,7 +184,7 @@ func (f *follower) follow(ctx context.Context, request state.ResizeRequest) time
 		return retryFailed
 	}
 	f.env.Store.Record(state.Event{
-		ID: target.Args() + request.Command(), Time: time.Now(), Namespace: target.Namespace, Workload: target.Name + "-" + request.Member,
+		ID: target.Args() + request.Command().String(), Time: time.Now(), Namespace: target.Namespace, Workload: target.Name + "-" + request.Member,
 		System: state.SystemVolumes, Object: target.String(), Text: "cannot follow its spec: " + err.Error(), Alarming: true,
 	})
 	return retryRefused

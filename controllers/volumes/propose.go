@@ -22,7 +22,7 @@ const listHint = "ballast get volumes -o wide"
 
 // draft is a plan in the making, with the live objects that it was made from.
 type draft struct {
-	request state.ResizeRequest
+	request ResizeRequest
 	plan    plan
 	shown   state.Plan
 
@@ -52,11 +52,11 @@ func (d *draft) say(format string, args ...any) {
 }
 
 // Propose plans the resize of a claim, a StatefulSet or a TidbCluster from live state.
-func (s *System) Propose(ctx context.Context, request state.ResizeRequest) (*system.Proposal, error) {
+func (s *System) Propose(ctx context.Context, request ResizeRequest) (*system.Proposal, error) {
 	return s.propose(ctx, request, false)
 }
 
-func (s *System) propose(ctx context.Context, request state.ResizeRequest, follows bool) (proposal *system.Proposal, err error) {
+func (s *System) propose(ctx context.Context, request ResizeRequest, follows bool) (proposal *system.Proposal, err error) {
 	if err := request.Validate(); err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ func (s *System) review(ctx context.Context, journal *runner.Journal) (state.Pla
 	if !asksFor(journal, p, claims) {
 		return state.Plan{}, fmt.Errorf("%w: it would take %s to %s, which is not what %q asks for", runner.ErrJournalEdited, p.subject(), p.Goal, journal.Command)
 	}
-	d := &draft{request: state.ResizeRequest{Target: journal.Target}, plan: p, claims: claims}
+	d := &draft{request: ResizeRequest{Target: journal.Target}, plan: p, claims: claims}
 	// Past that point, the set is not deleted again.
 	d.plan.Recreate = p.Recreate && journal.Step != stepTidy
 	if err := s.reviewRecreation(ctx, d, journal.Critical); err != nil {

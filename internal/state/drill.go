@@ -6,33 +6,6 @@ import (
 	"time"
 )
 
-// DrillRequest fails a primary and times the failover.
-type DrillRequest struct {
-	Target Ref
-	// Fault is pause, kill or partition.
-	Fault        string
-	ExpectWithin time.Duration
-	// Writes also measures what a Redis client sees.
-	Writes bool
-	// AcceptLoss allows a drill that can lose data.
-	AcceptLoss bool
-}
-
-// Subject implements Request.
-func (r DrillRequest) Subject() Ref { return r.Target }
-
-// Command implements Request.
-func (r DrillRequest) Command() string {
-	command := fmt.Sprintf("drill %s --fault %s --expect-within %s", r.Target, r.Fault, r.ExpectWithin)
-	if r.Writes {
-		command += " --writes"
-	}
-	if r.AcceptLoss {
-		command += " --accept-loss"
-	}
-	return command
-}
-
 // DrillReport is what a drill measured. A time is absent when the thing did not happen.
 type DrillReport struct {
 	Context   string    `json:"context"`
@@ -67,7 +40,7 @@ type DrillWrites struct {
 	OutageSeconds float64 `json:"outageSeconds"`
 }
 
-// Facts lists the report as pairs of name and value.
+// Facts implements Report.
 func (r *DrillReport) Facts() [][2]string {
 	seconds := func(value *float64, absent string) string {
 		if value == nil {
@@ -93,11 +66,8 @@ func (r *DrillReport) Facts() [][2]string {
 	return facts
 }
 
-// Lines is the report as plain text.
-func (r *DrillReport) Lines() []string {
-	var lines []string
-	for _, fact := range r.Facts() {
-		lines = append(lines, Sanitize(fmt.Sprintf("%-14s %s", fact[0], fact[1])))
-	}
-	return lines
-}
+// Title implements Report.
+func (r *DrillReport) Title() string { return "Drill report" }
+
+// Heading implements Report.
+func (r *DrillReport) Heading() string { return "Failover drill: " + r.Target }

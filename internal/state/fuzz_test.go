@@ -1,7 +1,6 @@
 package state
 
 import (
-	"math"
 	"strings"
 	"testing"
 
@@ -42,20 +41,6 @@ func FuzzParseRef(f *testing.F) {
 		// Hints give it unquoted, to be pasted.
 		if again, err := ParseRef(ref.String(), "shop", KindStatefulSet, KindPod); err != nil || again != ref || ShellWord(ref.String()) != ref.String() {
 			t.Fatalf("%q is spelt %q, which reads as %q, %v", text, ref, again, err)
-		}
-	})
-}
-
-func FuzzParseWeights(f *testing.F) {
-	for _, text := range []string{"a=1,b=0.5 c=0", "a=NaN", "a=1e7", "=1", "a=1,a=2"} {
-		f.Add(text)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		weights, _ := ParseWeights(text)
-		for node, weight := range weights {
-			if node == "" || math.IsNaN(weight) || math.IsInf(weight, 0) || weight < 0 {
-				t.Fatalf("%q gives %v", text, weights)
-			}
 		}
 	})
 }

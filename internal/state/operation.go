@@ -46,7 +46,7 @@ type Operation struct {
 func (o Operation) Finished() bool { return o.State.Final() }
 
 // Ref names the operation as the target of resume or cancel.
-func (o Operation) Ref() Ref { return Ref{Kind: "operation", Namespace: o.Namespace, Name: o.Name} }
+func (o Operation) Ref() Ref { return Ref{Kind: KindOperation, Namespace: o.Namespace, Name: o.Name} }
 
 // Key implements Row.
 func (o Operation) Key() Key {
@@ -61,20 +61,3 @@ func (o Operation) Workloads() []Name { return o.Touches }
 
 // SearchText implements Row.
 func (o Operation) SearchText() string { return o.Name + " " + o.Command + " " + string(o.State) }
-
-// ResumeRequest continues an interrupted operation; with Cancel it stops one at its next safe point.
-type ResumeRequest struct {
-	Operation Ref
-	Cancel    bool
-}
-
-// Subject implements Request.
-func (r ResumeRequest) Subject() Ref { return r.Operation }
-
-// Command implements Request.
-func (r ResumeRequest) Command() string {
-	if r.Cancel {
-		return "cancel " + r.Operation.Name
-	}
-	return "resume " + r.Operation.Name
-}

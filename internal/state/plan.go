@@ -7,11 +7,8 @@ import (
 
 // Request is something that a key or a subcommand asks for. Each system declares its own.
 type Request interface {
-	// Subject is the target as the user named it.
-	Subject() Ref
-	// Command is the request as a canonical command line, without "ballast" and the namespace.
-	// A request continues an unfinished operation that has the same command.
-	Command() string
+	// Command is the request in canonical form.
+	Command() Command
 }
 
 // Plan is what the user reads before a write.

@@ -14,6 +14,8 @@ type Progress struct {
 	Detail string `json:"detail,omitempty"`
 	// Left is an estimate; zero when there is none.
 	Left time.Duration `json:"-"`
+	// Operation names the journal of the work, once there is one.
+	Operation Name `json:"-"`
 }
 
 func (p Progress) String() string {
@@ -33,6 +35,15 @@ func (p Progress) String() string {
 // Outcome is the end of a piece of work that did not fail.
 type Outcome struct {
 	Message string
-	// Drill is set by a drill, also when its verdict is a failure.
-	Drill *DrillReport
+	// Report is set by work that measures something, also when its verdict is a failure.
+	Report Report
+}
+
+// Report is what a piece of work measured. It is also encoded as JSON.
+type Report interface {
+	// Title is for its dialog, and Heading for a document.
+	Title() string
+	Heading() string
+	// Facts are pairs of name and value.
+	Facts() [][2]string
 }

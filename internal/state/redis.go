@@ -161,3 +161,22 @@ func (c RedisCluster) Coverage() string {
 	}
 	return fmt.Sprintf("%d/%d", RedisSlots-CountSlots(c.Uncovered), RedisSlots)
 }
+
+// RedisLogin gets into a Redis that is given by address. The rest of it is stored in journals.
+type RedisLogin struct {
+	User     string `json:"user,omitempty"`
+	Password string `json:"-"`
+	// CACert, Cert and Key are paths.
+	CACert     string `json:"caCert,omitempty"`
+	Cert       string `json:"cert,omitempty"`
+	Key        string `json:"key,omitempty"`
+	ServerName string `json:"serverName,omitempty"`
+}
+
+// MoveRisks are the losses that the user accepts from a move of slots. They are stored in journals.
+type MoveRisks struct {
+	// AcceptFewerCopies lets keys move to a master with fewer replicas in sync, or with no persistence.
+	AcceptFewerCopies bool `json:"acceptFewerCopies,omitempty"`
+	// AcceptEviction lets keys move to a master that must evict others to hold them.
+	AcceptEviction bool `json:"acceptEviction,omitempty"`
+}

@@ -15,6 +15,7 @@ const (
 	KindNamespace   = "namespace"
 	KindRedis       = "redis"
 	KindTidb        = "tc"
+	KindOperation   = "operation"
 	// KindAddress is a Redis reached with no Kubernetes. Its name is the URL without credentials.
 	KindAddress = "address"
 )
@@ -27,6 +28,9 @@ var kindAliases = map[string]string{
 }
 
 var objectName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$`)
+
+// IsObjectName reports whether text is a valid name for a Kubernetes object.
+func IsObjectName(text string) bool { return objectName.MatchString(text) }
 
 // Name is a namespaced name.
 type Name struct{ Namespace, Name string }
@@ -54,6 +58,14 @@ func (r Ref) Args() string {
 		return r.String()
 	}
 	return r.String() + " -n " + r.Namespace
+}
+
+// OnlyNamespace gives the one namespace that a target's name is looked up in.
+func OnlyNamespace(namespaces []string) (string, error) {
+	if len(namespaces) != 1 {
+		return "", Refuse("this command works in one namespace: name it with -n, and drop -A")
+	}
+	return namespaces[0], nil
 }
 
 // ParseRef reads KIND/NAME, where the kind must be one of kinds or a kubectl spelling of it.

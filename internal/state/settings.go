@@ -9,8 +9,8 @@ type Process int
 const (
 	// Looking is `get` or `check`: it reconciles nothing.
 	Looking Process = iota
-	// Command is a subcommand that writes: it does its own work.
-	Command
+	// Subcommand is one that writes: it does its own work.
+	Subcommand
 	// Console also continues what its user confirmed earlier.
 	Console
 	// Headless also reconciles what was handed to ballast.

@@ -1,10 +1,7 @@
 package state
 
 import (
-	"errors"
-	"fmt"
 	"math"
-	"strings"
 	"time"
 )
 
@@ -69,79 +66,6 @@ func (v Volume) Workloads() []Name { return named(v.Namespace, v.Workload) }
 // SearchText implements Row.
 func (v Volume) SearchText() string {
 	return v.Claim + " " + v.Namespace + " " + v.Workload + " " + v.Class + " " + string(v.Phase)
-}
-
-// ResizeRequest changes one volume of a claim, a StatefulSet, a TidbCluster or a Redis.
-type ResizeRequest struct {
-	Target Ref
-	// Size is zero to keep the size.
-	Size Size
-	// Volume names a claim template, and may be empty where there is only one.
-	Volume string
-	// Member is a component of a TidbCluster.
-	Member                 string
-	Class, AttributesClass string
-	// Parallel is how many pods change at once; zero means one.
-	Parallel     int
-	EvictLeaders bool
-	// Recreate re-creates even a StatefulSet that an operator or a GitOps tool manages.
-	Recreate bool
-	// AllowSlower accepts a class change that lowers a disk's IOPS or throughput.
-	AllowSlower bool
-}
-
-// Subject implements Request.
-func (r ResizeRequest) Subject() Ref { return r.Target }
-
-// Command implements Request.
-func (r ResizeRequest) Command() string {
-	words := []string{"resize", r.Target.String()}
-	for _, flag := range [][2]string{
-		{"--member", r.Member}, {"--volume", r.Volume}, {"--size", r.Size.String()}, {"--class", r.Class}, {"--attributes-class", r.AttributesClass},
-	} {
-		if flag[1] != "" {
-			words = append(words, flag[0], ShellWord(flag[1]))
-		}
-	}
-	if r.Parallel > 1 {
-		words = append(words, fmt.Sprint("--parallel ", r.Parallel))
-	}
-	if r.EvictLeaders {
-		words = append(words, "--evict-leaders")
-	}
-	if r.Recreate {
-		words = append(words, "--recreate")
-	}
-	if r.AllowSlower {
-		words = append(words, "--allow-slower")
-	}
-	return strings.Join(words, " ")
-}
-
-// Validate refuses flags that do not go together.
-func (r ResizeRequest) Validate() error {
-	switch {
-	case r.Size.IsZero() && r.Class == "" && r.AttributesClass == "":
-		return fmt.Errorf("say what to change on %s: --size 200Gi, --class or --attributes-class", r.Target)
-	case r.Member != "" && r.Target.Kind != KindTidb:
-		return fmt.Errorf("--member is for tc/NAME, not %s: drop it", r.Target)
-	case r.Volume != "" && r.Target.Kind == KindClaim:
-		return fmt.Errorf("%s is one volume already: drop --volume", r.Target)
-	case r.EvictLeaders && (r.Target.Kind != KindTidb || r.Member != "tikv"):
-		return errors.New("only TiKV has leaders to evict: use --evict-leaders with tc/NAME --member tikv")
-	case r.Recreate && r.Target.Kind != KindStatefulSet && r.Target.Kind != KindTidb:
-		return fmt.Errorf("--recreate is for sts/NAME and tc/NAME, not %s: drop it", r.Target)
-	case r.AllowSlower && r.Class == "":
-		return errors.New("--allow-slower goes with --class: add that, or drop it")
-	case r.EvictLeaders && r.Parallel > 1:
-		return errors.New("leaders are evicted from one store at a time: drop --parallel or --evict-leaders")
-	}
-	for _, class := range []string{r.Class, r.AttributesClass} {
-		if class != "" && !objectName.MatchString(class) {
-			return fmt.Errorf("%q is not a class's name: use lower-case letters, digits, dots and dashes", class)
-		}
-	}
-	return nil
 }
 
 // UsedPercent rounds up, as df does. It is zero where there are no figures.

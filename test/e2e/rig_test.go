@@ -23,6 +23,7 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
+	"github.com/ballast-ops/ballast/views"
 )
 
 // helperImage has sh, nft, tc and stress-ng.
@@ -97,6 +98,6 @@ func (r *rig) drill(code int, args ...string) (report state.DrillReport) {
 	if err := json.Unmarshal([]byte(result.Stdout), &report); err != nil {
 		r.t.Fatal(result.Output())
 	}
-	r.t.Log(strings.Join(report.Lines(), "\n"))
+	r.t.Log(strings.Join(views.ReportLines(&report), "\n"))
 	return report
 }

@@ -69,7 +69,9 @@ func (s scene) engineFor(kubeconfig string, settings state.Settings) *controller
 	return engine
 }
 
-func (s scene) command() *controllers.Engine { return s.engine(state.Settings{Process: state.Command}) }
+func (s scene) command() *controllers.Engine {
+	return s.engine(state.Settings{Process: state.Subcommand})
+}
 
 func (s scene) viewer() *controllers.Engine {
 	engine := s.engine(state.Settings{Process: state.Looking})

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/ballast-ops/ballast/controllers/volumes"
 	"github.com/ballast-ops/ballast/internal/sandbox"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/test/harness"
@@ -228,7 +229,7 @@ func TestOperatorGuardsAResize(t *testing.T) {
 	for text, typed := range map[string]string{"4Gi": "", "5Gi": "carts"} {
 		size, err := state.ParseSize(text)
 		o.must(err)
-		plan := o.plan(state.ResizeRequest{Target: o.ref("redis", "carts"), Size: size}).Plan
+		plan := o.plan(volumes.ResizeRequest{Target: o.ref("redis", "carts"), Size: size}).Plan
 		if plan.TypedName != typed || len(plan.Table) != 2 || !slices.Equal(plan.Table[1][1:3], []string{"1Gi", text}) {
 			t.Errorf("the plan for %s is %+v", text, plan)
 		}

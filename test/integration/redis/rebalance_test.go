@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ballast-ops/ballast/controllers/redis"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
@@ -20,7 +21,7 @@ func TestRebalance(t *testing.T) {
 		t.Fatalf("row = %+v", row)
 	}
 
-	request := state.RebalanceRequest{Target: s.ref("sts", "carts")}
+	request := redis.RebalanceRequest{Target: s.ref("sts", "carts")}
 	proposal := s.plan(request)
 	if plan := fmt.Sprint(proposal.Plan); !strings.Contains(plan, "move 5461 slots") || !strings.Contains(plan, "carts-0 carts-2 4538") {
 		t.Fatalf("plan = %s", plan)
@@ -28,14 +29,14 @@ func TestRebalance(t *testing.T) {
 	s.execute(proposal)
 	s.row(viewer, "carts", "is even", even(3))
 	s.must(carts.CheckKeys(t.Context()))
-	if again := s.plan(state.RebalanceRequest{Target: s.ref("pod", "carts-4")}).Plan; !again.Nothing {
+	if again := s.plan(redis.RebalanceRequest{Target: s.ref("pod", "carts-4")}).Plan; !again.Nothing {
 		t.Fatalf("a second run plans %+v", again)
 	}
 
-	s.refused(state.RebalanceRequest{Target: request.Target, Weights: map[string]float64{"carts-9": 1}}, "matches 0 nodes")
-	s.refused(state.RebalanceRequest{Target: request.Target, Weights: map[string]float64{"carts-3": 2}}, "names a replica")
-	s.refused(state.RebalanceRequest{Target: request.Target, Weights: map[string]float64{"carts-0": 0, "carts-1": 0, "carts-2": 0}}, "nowhere to go")
-	s.refused(state.RebalanceRequest{Target: s.ref("sts", "nothing")}, "not found")
+	s.refused(redis.RebalanceRequest{Target: request.Target, Weights: map[string]float64{"carts-9": 1}}, "matches 0 nodes")
+	s.refused(redis.RebalanceRequest{Target: request.Target, Weights: map[string]float64{"carts-3": 2}}, "names a replica")
+	s.refused(redis.RebalanceRequest{Target: request.Target, Weights: map[string]float64{"carts-0": 0, "carts-1": 0, "carts-2": 0}}, "nowhere to go")
+	s.refused(redis.RebalanceRequest{Target: s.ref("sts", "nothing")}, "not found")
 
 	request.Weights, request.By = map[string]float64{"carts-0": 0, "carts-1": 3}, "keys"
 	s.do(request)

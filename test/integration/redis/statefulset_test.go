@@ -8,12 +8,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/redis/go-redis/v9"
+	goredis "github.com/redis/go-redis/v9"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ballast-ops/ballast/controllers/redis"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/redistest"
@@ -34,14 +35,14 @@ func (s scene) checkLedger(ledger *redistest.Ledger) redistest.Audit {
 func TestScaleAndSwitchOverUnderWrites(t *testing.T) {
 	s := newScene(t)
 	carts, viewer, user := s.cluster("carts", threeShards), s.viewer(), s.user()
-	client := &struct{ redis.Cmdable }{carts.Client(t)}
+	client := &struct{ goredis.Cmdable }{carts.Client(t)}
 	ledger, err := redistest.StartLedger(client, 1)
 	s.must(err)
 	defer ledger.Stop()
 	user.Expect(2, "at least 3 shards", "scale", "sts/carts", "--shards", "2", "--yes")
 	user.Expect(0, "already has 3", "scale", "sts/carts", "--shards", "3", "--yes")
 	for shards, typed := range map[int]string{12: "", 13: "carts"} {
-		if plan := s.plan(state.ScaleRequest{Target: s.ref("sts", "carts"), Shards: shards}).Plan; plan.TypedName != typed {
+		if plan := s.plan(redis.ScaleRequest{Target: s.ref("sts", "carts"), Shards: shards}).Plan; plan.TypedName != typed {
 			t.Errorf("growing to %d shards asks for %q", shards, plan.TypedName)
 		}
 	}
@@ -60,7 +61,7 @@ func TestScaleAndSwitchOverUnderWrites(t *testing.T) {
 	})
 	user.Expect(0, "nothing to hand over", "switchover", "pod/carts-0", "--yes")
 
-	plan := s.plan(state.ScaleRequest{Target: s.ref("sts", "carts"), Shards: 3})
+	plan := s.plan(redis.ScaleRequest{Target: s.ref("sts", "carts"), Shards: 3})
 	if plan.Plan.TypedName != "carts" {
 		t.Errorf("removing a shard asks for %q", plan.Plan.TypedName)
 	}

@@ -1,4 +1,4 @@
-package ui
+package volumes
 
 import (
 	"cmp"
@@ -7,13 +7,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // resizeTarget is one thing that the resize key can grow.
 type resizeTarget struct {
-	choice
-	request state.ResizeRequest
+	choice  action.Choice
+	request ResizeRequest
 	claims  []state.Volume
 }
 
@@ -58,13 +59,14 @@ func presentSizes(claims ...state.Volume) string {
 
 func claimTarget(v state.Volume) resizeTarget {
 	ref := state.Ref{Kind: state.KindClaim, Namespace: v.Namespace, Name: v.Claim}
-	return resizeTarget{choice{ref.String(), "this claim alone, now " + presentSizes(v)}, state.ResizeRequest{Target: ref}, []state.Volume{v}}
+	choice := action.Choice{Value: ref.String(), Note: "this claim alone, now " + presentSizes(v)}
+	return resizeTarget{choice, ResizeRequest{Target: ref}, []state.Volume{v}}
 }
 
 // templateTarget names the volume only where there are several, as the subcommand's user would.
 func templateTarget(claims []state.Volume, oneOfSeveral bool) resizeTarget {
 	v := claims[0]
-	request := state.ResizeRequest{Target: state.Ref{Kind: state.KindStatefulSet, Namespace: v.Namespace, Name: v.Workload}}
+	request := ResizeRequest{Target: state.Ref{Kind: state.KindStatefulSet, Namespace: v.Namespace, Name: v.Workload}}
 	if v.TidbCluster != "" {
 		request.Target.Kind, request.Target.Name, request.Member = state.KindTidb, v.TidbCluster, v.Member
 	}
@@ -75,10 +77,10 @@ func templateTarget(claims []state.Volume, oneOfSeveral bool) resizeTarget {
 	if v.Redis != "" {
 		request.Target.Kind, request.Target.Name, note = state.KindRedis, v.Redis, "all its claims, now "+presentSizes(claims...)
 	}
-	return resizeTarget{choice{request.Target.String() + " " + v.Template, note}, request, claims}
+	return resizeTarget{action.Choice{Value: request.Target.String() + " " + v.Template, Note: note}, request, claims}
 }
 
-func offerResize(snap *state.Snapshot) (*form, error) {
+func resizeForm(snap *state.Snapshot) (*action.Form, error) {
 	targets := resizeTargets(snap)
 	if len(targets) == 0 {
 		return nil, errors.New("select a claim, or a workload that has one")
@@ -90,21 +92,17 @@ func offerResize(snap *state.Snapshot) (*form, error) {
 		v := targets[0].claims[0]
 		return nil, fmt.Errorf("%s cannot grow: %s", v.Claim, v.Fixed)
 	}
-	which := field{label: "Volume"}
-	for _, target := range growable {
-		which.choices = append(which.choices, target.choice)
-	}
 	// An absolute size would be wrong for the next choice, where the volumes differ.
 	suggested := state.SuggestSize(growable[0].claims)
 	if slices.ContainsFunc(growable, func(t resizeTarget) bool { return state.SuggestSize(t.claims) != suggested }) {
 		suggested = "+50%"
 	}
-	return &form{
-		title: "Grow volumes", fields: []field{textField("Size", suggested, "or how much to add: +50Gi, +20%"), which},
-		request: func(values []string) (_ state.Request, err error) {
-			request := growable[slices.IndexFunc(growable, func(t resizeTarget) bool { return t.value == values[1] })].request
-			request.Size, err = state.ParseSize(values[0])
-			return request, err
-		},
-	}, nil
+	var request ResizeRequest
+	choose := func(t resizeTarget) {
+		request.Target, request.Member, request.Volume = t.request.Target, t.request.Member, t.request.Volume
+	}
+	return action.NewForm("Grow volumes", &request,
+		action.Parsed("Size", suggested, "or how much to add: +50Gi, +20%", &request.Size, state.ParseSize),
+		action.Select("Volume", growable, func(t resizeTarget) action.Choice { return t.choice }, choose),
+	), nil
 }

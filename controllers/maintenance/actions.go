@@ -1,0 +1,141 @@
+package maintenance
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/ballast-ops/ballast/controllers/action"
+	"github.com/ballast-ops/ballast/internal/config"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// DrillRequest fails a primary and times the failover.
+type DrillRequest struct {
+	Target state.Ref
+	// Fault is pause, kill or partition.
+	Fault        string
+	ExpectWithin time.Duration
+	// Writes also measures what a Redis client sees.
+	Writes bool
+	// AcceptLoss allows a drill that can lose data.
+	AcceptLoss bool
+}
+
+// Command implements state.Request.
+func (r DrillRequest) Command() state.Command {
+	return state.Ballast("drill").On(r.Target).With("--fault", r.Fault, "--expect-within", r.ExpectWithin.String()).
+		WithIf(r.Writes, "--writes").WithIf(r.AcceptLoss, "--accept-loss")
+}
+
+// DrillAction rehearses a failover.
+var DrillAction = action.Action{
+	Name: "drill",
+	Key:  &action.Key{Default: "D", Help: "fail the primary and time the failover", Rank: 30, Form: drillForm},
+	Subcommand: &action.Subcommand{
+		Usage: "sts/NAME|pod/NAME",
+		Short: "Fail the primary, time the failover, and recover",
+		Long: `Checks that the workload can afford it, fails its primary, times the election of a new one and
+the return to full health, and ends the fault. In a Redis Cluster, a pod names its shard.
+Exits 1 unless another pod took over in time. It needs no CRD.`,
+		Example: "  ballast drill sts/orders-db --expect-within 30s\n  ballast drill pod/carts-0 --writes -o markdown --yes",
+		Kinds:   []string{state.KindStatefulSet, state.KindPod},
+		Flags:   drillFlags, Reports: true,
+	},
+}
+
+func drillFlags(flags *pflag.FlagSet) action.Parser {
+	var request DrillRequest
+	flags.Var(config.Choice(&request.Fault, "pause", "kill", "partition"), "fault", "pause, kill or partition; a killed pod is often back before any election")
+	flags.DurationVar(&request.ExpectWithin, "expect-within", time.Minute, "how long the failover may take; the fault lasts no longer")
+	flags.BoolVar(&request.Writes, "writes", false, "for Redis, also measure what a client sees, on a key that expires")
+	flags.BoolVar(&request.AcceptLoss, "accept-loss", false, "allow a drill that restarts a Redis master with no persistence, which can lose its keys")
+	return func(in *action.Invocation) (_ state.Request, err error) {
+		request.Target, err = in.Target()
+		return request, err
+	}
+}
+
+func drillForm(snap *state.Snapshot) (*action.Form, error) {
+	pod, ok := snap.SelectedPod()
+	if !ok || pod.Role == "" {
+		return nil, errors.New("select a workload whose pods have roles first")
+	}
+	request := DrillRequest{Target: state.Ref{Kind: state.KindPod, Namespace: pod.Namespace, Name: pod.Pod}}
+	fields := []action.Field{
+		action.OneOf("Fault", &request.Fault, []action.Choice{
+			{Value: "pause", Note: "stop the primary until another takes over"},
+			{Value: "kill", Note: "delete it; it is often back before any election"},
+			{Value: "partition", Note: "cut its network; needs --chaos-image"},
+		}),
+		action.Parsed("Expect within", "1m", "the fault lasts no longer", &request.ExpectWithin, parseDuration),
+	}
+	if len(snap.Related.Redis) > 0 {
+		fields = append(fields, action.Toggle("Writes", &request.Writes, "only watch", "measure what a client sees"))
+	}
+	fields = append(fields, action.AcceptLoss(snap, &request.AcceptLoss)...)
+	return action.NewForm("Drill "+pod.Workload, &request, fields...), nil
+}
+
+func parseDuration(text string) (time.Duration, error) {
+	duration, err := time.ParseDuration(text)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a duration: write one such as 30s or 2m", text)
+	}
+	return duration, nil
+}
+
+// SwitchoverRequest hands the primary in a pod, or every primary on a node, over to a replica.
+type SwitchoverRequest struct{ Target state.Ref }
+
+// Command implements state.Request.
+func (r SwitchoverRequest) Command() state.Command { return state.Ballast("switchover").On(r.Target) }
+
+// SwitchoverAction moves a primary on purpose.
+var SwitchoverAction = action.Action{
+	Name: "switchover",
+	Key:  &action.Key{Default: "w", Help: "hand a Redis master over to its replica", Rank: 70, View: state.ViewRedis, Form: switchoverForm},
+	Subcommand: &action.Subcommand{
+		Usage:   "pod/NAME|node/NAME",
+		Short:   "Hand Redis masters over to their replicas, with no lost write",
+		Example: "  ballast switchover pod/carts-0\n  ballast switchover node/worker-2 -A   # before kubectl drain",
+		Kinds:   []string{state.KindPod, state.KindNode},
+		Flags:   action.NoFlags(parseSwitchover),
+	},
+}
+
+func parseSwitchover(in *action.Invocation) (state.Request, error) {
+	if strings.Contains(in.Args[0], ":") {
+		return nil, errors.New("the target of switchover is pod/NAME or node/NAME")
+	}
+	target, err := state.ParseRef(in.Args[0], "", in.Kinds...)
+	if err == nil && target.Kind == state.KindPod {
+		target.Namespace, err = in.Namespace()
+	}
+	return SwitchoverRequest{Target: target}, err
+}
+
+func switchoverForm(snap *state.Snapshot) (*action.Form, error) {
+	cluster, err := snap.SelectedCluster()
+	if err != nil {
+		return nil, err
+	}
+	masters := slices.DeleteFunc(slices.Clone(cluster.Nodes), func(node state.RedisNode) bool { return node.Slots == 0 || node.Down })
+	if len(masters) == 0 {
+		return nil, fmt.Errorf("no master of %s answers", cluster.Name)
+	}
+	selected, onPod := snap.Roles.Selected()
+	if onPod && !slices.ContainsFunc(masters, func(node state.RedisNode) bool { return node.Pod == selected.Pod }) {
+		return nil, fmt.Errorf("%s is not a master that serves slots", selected.Pod)
+	}
+	describe := func(node state.RedisNode) action.Choice {
+		return action.Choice{Value: node.Pod, Note: fmt.Sprintf("%d slots, on %s", node.Slots, node.Host)}
+	}
+	request := SwitchoverRequest{Target: state.Ref{Kind: state.KindPod, Namespace: cluster.Namespace}}
+	master := action.Select("Master", masters, describe, func(node state.RedisNode) { request.Target.Name = node.Pod })
+	return action.NewForm("Switch over in "+cluster.Name, &request, master.StartOn(selected.Pod)), nil
+}

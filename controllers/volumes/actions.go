@@ -1,0 +1,114 @@
+package volumes
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/pflag"
+
+	"github.com/ballast-ops/ballast/controllers/action"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// ResizeRequest changes one volume of a claim, a StatefulSet, a TidbCluster or a Redis.
+type ResizeRequest struct {
+	Target state.Ref
+	// Size is zero to keep the size.
+	Size state.Size
+	// Volume names a claim template, and may be empty where there is only one.
+	Volume string
+	// Member is a component of a TidbCluster.
+	Member                 string
+	Class, AttributesClass string
+	// Parallel is how many pods change at once; zero means one.
+	Parallel     int
+	EvictLeaders bool
+	// Recreate re-creates even a StatefulSet that an operator or a GitOps tool manages.
+	Recreate bool
+	// AllowSlower accepts a class change that lowers a disk's IOPS or throughput.
+	AllowSlower bool
+}
+
+// Command implements state.Request.
+func (r ResizeRequest) Command() state.Command {
+	command := state.Ballast("resize").On(r.Target)
+	for _, flag := range [][2]string{
+		{"--member", r.Member}, {"--volume", r.Volume}, {"--size", r.Size.String()}, {"--class", r.Class}, {"--attributes-class", r.AttributesClass},
+	} {
+		command = command.WithIf(flag[1] != "", flag[0], state.ShellWord(flag[1]))
+	}
+	return command.WithIf(r.Parallel > 1, "--parallel", strconv.Itoa(r.Parallel)).
+		WithIf(r.EvictLeaders, "--evict-leaders").WithIf(r.Recreate, "--recreate").WithIf(r.AllowSlower, "--allow-slower")
+}
+
+// Validate refuses flags that do not go together.
+func (r ResizeRequest) Validate() error {
+	switch {
+	case r.Size.IsZero() && r.Class == "" && r.AttributesClass == "":
+		return fmt.Errorf("say what to change on %s: --size 200Gi, --class or --attributes-class", r.Target)
+	case r.Member != "" && r.Target.Kind != state.KindTidb:
+		return fmt.Errorf("--member is for tc/NAME, not %s: drop it", r.Target)
+	case r.Volume != "" && r.Target.Kind == state.KindClaim:
+		return fmt.Errorf("%s is one volume already: drop --volume", r.Target)
+	case r.EvictLeaders && (r.Target.Kind != state.KindTidb || r.Member != "tikv"):
+		return errors.New("only TiKV has leaders to evict: use --evict-leaders with tc/NAME --member tikv")
+	case r.Recreate && r.Target.Kind != state.KindStatefulSet && r.Target.Kind != state.KindTidb:
+		return fmt.Errorf("--recreate is for sts/NAME and tc/NAME, not %s: drop it", r.Target)
+	case r.AllowSlower && r.Class == "":
+		return errors.New("--allow-slower goes with --class: add that, or drop it")
+	case r.EvictLeaders && r.Parallel > 1:
+		return errors.New("leaders are evicted from one store at a time: drop --parallel or --evict-leaders")
+	case r.Target.Kind == state.KindRedis && r.Class+r.AttributesClass+r.Volume != "":
+		return fmt.Errorf("only the size of the volumes of %s can change: pass --size alone", r.Target)
+	}
+	for _, class := range []string{r.Class, r.AttributesClass} {
+		if class != "" && !state.IsObjectName(class) {
+			return fmt.Errorf("%q is not a class's name: use lower-case letters, digits, dots and dashes", class)
+		}
+	}
+	return nil
+}
+
+// ResizeAction grows volumes or changes their class.
+var ResizeAction = action.Action{
+	Name: "resize",
+	Key:  &action.Key{Default: "z", Help: "grow volumes", Rank: 20, Form: resizeForm},
+	Subcommand: &action.Subcommand{
+		Usage: "sts/NAME|pvc/NAME|tc/NAME|redis/NAME --size SIZE",
+		Short: "Grow volumes, and the template that they came from, with no restart",
+		Example: `  ballast resize sts/orders-db --size 200Gi
+  ballast resize pvc/data-orders-db-0 --size +20%
+  ballast resize tc/basic --member tikv --volume wal --size +50Gi
+  ballast resize sts/orders-db --attributes-class fast`,
+		Kinds: []string{state.KindStatefulSet, state.KindClaim, state.KindTidb, state.KindRedis},
+		Flags: resizeFlags,
+	},
+}
+
+func resizeFlags(flags *pflag.FlagSet) action.Parser {
+	var request ResizeRequest
+	size := flags.String("size", "", "the new size, such as 200Gi, or how much to add: +50Gi, +20%")
+	flags.StringVar(&request.Volume, "volume", "", "the claim template, where there are several")
+	flags.StringVar(&request.Member, "member", "", "for tc/NAME: pd, tikv, tidb, tiflash, ticdc, pump or tiproxy")
+	flags.StringVar(&request.Class, "class", "", "change EBS volumes to this storage class's type, IOPS and throughput")
+	flags.StringVar(&request.AttributesClass, "attributes-class", "", "give the claims this VolumeAttributesClass")
+	flags.IntVar(&request.Parallel, "parallel", 1, "how many pods' volumes change at once")
+	flags.BoolVar(&request.EvictLeaders, "evict-leaders", false, "for TiKV: move the leaders off each store while its volume changes")
+	flags.BoolVar(&request.Recreate, "recreate", false, "re-create a StatefulSet that Flux, Argo CD or an operator manages, once its source has the new size")
+	flags.BoolVar(&request.AllowSlower, "allow-slower", false, "with --class, accept lower IOPS or throughput than the disk has")
+	return func(in *action.Invocation) (_ state.Request, err error) {
+		if request.Target, err = in.Target(); err != nil {
+			return nil, err
+		}
+		if flags.Changed("size") {
+			if request.Size, err = state.ParseSize(*size); err != nil {
+				return nil, fmt.Errorf("--size %w", err)
+			}
+		}
+		if request.Parallel < 1 {
+			return nil, errors.New("--parallel must be at least 1")
+		}
+		return request, request.Validate()
+	}
+}
