@@ -22,7 +22,7 @@ func onCluster(t testing.TB) (*harness.User, kubernetes.Interface) {
 	t.Helper()
 	kubeconfig := os.Getenv("BALLAST_E2E_KUBECONFIG")
 	if kubeconfig == "" {
-		t.Skip("BALLAST_E2E_KUBECONFIG names no cluster")
+		sandboxtest.Missing(t, "BALLAST_E2E_KUBECONFIG names no cluster: run `make e2e`")
 	}
 	client := kubernetes.NewForConfigOrDie(sandboxtest.ConfigFrom(t, kubeconfig))
 	return harness.NewUser(t, kubeconfig, sandboxtest.NamespaceOn(t, client)), client

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 // Spec describes a cluster.
@@ -66,7 +68,7 @@ func Start(t testing.TB, spec Spec) *Cluster {
 		}
 	}
 	for i, replica := range c.Servers[len(spec.Slots):] {
-		Eventually(t, "a replica knows its master", func() error { return replica.ClusterReplicate(context.Background(), c.Servers[i].ID).Err() })
+		sandboxtest.Eventually(t, "a replica knows its master", func() error { return replica.ClusterReplicate(context.Background(), c.Servers[i].ID).Err() })
 	}
 	c.AwaitAgreement()
 	c.load()
@@ -93,7 +95,7 @@ func (c *Cluster) Join(s, master *Server) *Server {
 		}
 	}
 	if master != nil {
-		Eventually(c.t, "a replica knows its master", func() error { return s.ClusterReplicate(context.Background(), master.ID).Err() })
+		sandboxtest.Eventually(c.t, "a replica knows its master", func() error { return s.ClusterReplicate(context.Background(), master.ID).Err() })
 	}
 	c.AwaitAgreement()
 	return s
@@ -179,7 +181,7 @@ func (c *Cluster) Disagreement() error {
 // AwaitAgreement waits for one sound cluster whose replicas are all linked.
 func (c *Cluster) AwaitAgreement() {
 	c.t.Helper()
-	Eventually(c.t, "the cluster agrees", func() error {
+	sandboxtest.Eventually(c.t, "the cluster agrees", func() error {
 		for _, s := range c.running() {
 			if strings.Contains(s.Info(context.Background(), "replication").Val(), "master_link_status:down") {
 				return fmt.Errorf("%s has no link to its master", s.IP)
@@ -219,7 +221,7 @@ func (c *Cluster) load() {
 		c.Must(err)
 	}
 	for i, replica := range c.Servers[len(c.spec.Slots):] {
-		Eventually(c.t, "the replicas have the keys", func() error {
+		sandboxtest.Eventually(c.t, "the replicas have the keys", func() error {
 			if replica.Keys() != c.Servers[i].Keys() {
 				return fmt.Errorf("%s is behind", replica.IP)
 			}
@@ -313,7 +315,7 @@ func (s *Server) FilledSlots(from, count int) []int {
 func (c *Cluster) FailOver(replica *Server) {
 	c.t.Helper()
 	var asked time.Time
-	Eventually(c.t, replica.IP+" is promoted", func() error {
+	sandboxtest.Eventually(c.t, replica.IP+" is promoted", func() error {
 		if replica.IsMaster() {
 			return nil
 		}

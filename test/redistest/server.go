@@ -23,6 +23,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ballast-ops/ballast/internal/sandbox"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 // Flavor is one of the servers that ballast is tested against.
@@ -58,10 +59,8 @@ func (f Flavor) Program(t testing.TB) string {
 	}
 	if f != Redis {
 		variable := "BALLAST_TEST_" + strings.ToUpper(string(f))
-		if os.Getenv(variable) == "" && os.Getenv("CI") == "true" {
-			t.Fatalf("install %s, and name its server program in %s", f, variable)
-		} else if os.Getenv(variable) == "" {
-			t.Skipf("%s names no server program", variable)
+		if os.Getenv(variable) == "" {
+			sandboxtest.Missing(t, fmt.Sprintf("install %s, and name its server program in %s", f, variable))
 		}
 		path, err := exec.LookPath(os.Getenv(variable))
 		if err != nil {
@@ -70,10 +69,8 @@ func (f Flavor) Program(t testing.TB) string {
 		return path
 	}
 	path, err := findRedis()
-	if path == "" && os.Getenv("CI") == "true" {
-		t.Fatalf("no redis-server: %v", err)
-	} else if path == "" {
-		t.Skipf("no redis-server: %v", err)
+	if path == "" {
+		sandboxtest.Missing(t, fmt.Sprintf("no redis-server: %v", err))
 	}
 	return path
 }
@@ -132,7 +129,7 @@ func (s *Server) StartAgain() {
 	s.process.SysProcAttr = diesWithParent()
 	c.Must(s.process.Start())
 	s.Client = redis.NewClient(options)
-	Eventually(c.t, "the server at "+s.IP+" answers", func() (err error) {
+	sandboxtest.Eventually(c.t, "the server at "+s.IP+" answers", func() (err error) {
 		if s.ID, err = s.Do(context.Background(), "cluster", "myid").Text(); err == nil {
 			err = s.Ping(context.Background()).Err()
 		}
@@ -215,16 +212,4 @@ func (s *Server) lastLog() string {
 	// Valkey logs each slot of a move, which would crowd out the rest.
 	lines := slices.DeleteFunc(strings.Split(string(text), "\n"), regexp.MustCompile(`\* ((Assigning|Importing|Migrating|Marking) slot|Slot|Mismatch) `).MatchString)
 	return strings.Join(lines[max(0, len(lines)-40):], "\n")
-}
-
-// Eventually waits until check returns nil, or fails the test with its last error.
-func Eventually(t testing.TB, what string, check func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
-		if err := check(); err == nil {
-			return
-		} else if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s: %v", what, err)
-		}
-	}
 }

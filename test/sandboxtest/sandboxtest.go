@@ -57,7 +57,7 @@ func Shared(t testing.TB) *sandbox.Sandbox {
 		t.Fatal("this package needs: func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m)) }")
 	}
 	if runtime.GOOS != "linux" {
-		missing(t, "the sandbox needs Linux")
+		Missing(t, "the sandbox needs Linux")
 	}
 	shared.start.Do(func() {
 		shared.sandbox, shared.err = sandbox.Start(context.Background(), sandbox.Options{
@@ -75,7 +75,7 @@ func Shared(t testing.TB) *sandbox.Sandbox {
 func NeedRedis(t testing.TB) {
 	t.Helper()
 	if !Shared(t).HasRedis() {
-		missing(t, "the sandbox has no Redis: install redis-server, and leave port 6379 free")
+		Missing(t, "the sandbox has no Redis: install redis-server, and leave port 6379 free")
 	}
 }
 
@@ -84,12 +84,13 @@ func NeedProgram(t testing.TB, program, debianPackage string) string {
 	t.Helper()
 	path, err := exec.LookPath(program)
 	if err != nil {
-		missing(t, fmt.Sprintf("%v: install the package %s", err, debianPackage))
+		Missing(t, fmt.Sprintf("%v: install the package %s", err, debianPackage))
 	}
 	return path
 }
 
-func missing(t testing.TB, why string) {
+// Missing skips a test that lacks something, or fails it under CI=true.
+func Missing(t testing.TB, why string) {
 	t.Helper()
 	if os.Getenv("CI") == "true" {
 		t.Fatal(why)

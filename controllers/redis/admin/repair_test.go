@@ -15,6 +15,7 @@ import (
 	"github.com/ballast-ops/ballast/controllers/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/test/redistest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 func TestMain(m *testing.M) {
@@ -138,7 +139,7 @@ func TestRepairLostNodes(t *testing.T) {
 		}
 		// Two masters of three: the replicas cannot be voted in.
 		r.HalfMove(r.Servers[2].FilledSlots(12000, 1)[0], r.Servers[2], r.Servers[0])
-		redistest.Eventually(t, "the moved key is replicated", func() error {
+		sandboxtest.Eventually(t, "the moved key is replicated", func() error {
 			if r.Servers[0].Keys() != r.Servers[3].Keys() {
 				return errors.New("the replica is behind")
 			}

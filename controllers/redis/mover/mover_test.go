@@ -19,6 +19,7 @@ import (
 	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/test/redistest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 func TestMain(m *testing.M) {
@@ -73,7 +74,7 @@ func (r *rig) finish(moves []Move, options Options) {
 		r.t.Fatalf("%s did not move", left.Brief())
 	}
 	r.CheckKeys()
-	redistest.Eventually(r.t, "no key is on two masters", func() error {
+	sandboxtest.Eventually(r.t, "no key is on two masters", func() error {
 		if cluster, _ := r.nodes.Survey(r.t.Context()); cluster.Keys() != keys {
 			return fmt.Errorf("the masters hold %d keys", cluster.Keys())
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/test/redistest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 func survey(t *testing.T, credentials Credentials, address string) (*Pool, *topology.Cluster) {
@@ -74,7 +75,7 @@ func TestSilentHolderIsCutOff(t *testing.T) {
 	lock.stop() // The heartbeats end and the connections stay, as over a link that froze.
 
 	successor, same := survey(t, login, c.Addresses()[0])
-	redistest.Eventually(t, "the successor has the lock", func() error {
+	sandboxtest.Eventually(t, "the successor has the lock", func() error {
 		taken, err := successor.Lock(t.Context(), same, "successor")
 		if err == nil {
 			t.Cleanup(taken.Release)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/redistest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 // crashInHandOver kills a Valkey target whose replica has heard of a hand-over that it has yet to do.
@@ -25,7 +26,7 @@ func crashInHandOver(t *testing.T, syncDelay string, flags ...string) (byAddress
 	slot := a.drainOneSlot(mover, source)
 	heir.Signal(syscall.SIGSTOP)
 	go target.Do(t.Context(), "cluster", "setslot", slot, "node", target.ID, "timeout", 60_000)
-	redistest.Eventually(t, "the hand-over waits for the replica", func() error {
+	sandboxtest.Eventually(t, "the hand-over waits for the replica", func() error {
 		if target.Field("blocked_clients") == "0" {
 			return errors.New("no client is blocked")
 		}
@@ -58,7 +59,7 @@ func (a byAddress) restartDeafTo(s, successor *redistest.Server) {
 	successor.Signal(syscall.SIGSTOP)
 	defer successor.Signal(syscall.SIGCONT)
 	s.StartAgain()
-	redistest.Eventually(a, "it has heard its peers", func() error {
+	sandboxtest.Eventually(a, "it has heard its peers", func() error {
 		if epoch() < before {
 			return fmt.Errorf("it is %s", s.Self())
 		}

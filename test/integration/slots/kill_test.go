@@ -13,6 +13,7 @@ import (
 
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/redistest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 var killRuns = flag.Int("kill-runs", 5, "how many seeded runs TestKilledMoverLosesNothing makes")
@@ -92,7 +93,7 @@ func killRun(t *testing.T, seed uint64, flavor redistest.Flavor, method string, 
 		t.Fatalf("%+v", audit)
 	}
 	cluster.CheckKeys()
-	redistest.Eventually(t, "masters and replicas each hold every key once", func() error {
+	sandboxtest.Eventually(t, "masters and replicas each hold every key once", func() error {
 		total := 0
 		for _, s := range cluster.Servers {
 			total += s.Keys()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/redistest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 // byAddress is a cluster of servers on loopback, and a user who gives it to ballast by address.
@@ -76,7 +77,7 @@ func (a byAddress) wantClosed() {
 
 func (a byAddress) awaitPromotion(replica *redistest.Server) {
 	a.Helper()
-	redistest.Eventually(a, "the replica is promoted", func() error {
+	sandboxtest.Eventually(a, "the replica is promoted", func() error {
 		if !replica.IsMaster() || strings.Contains(a.Servers[1].Self()+a.Servers[1].Run("cluster", "info"), "cluster_state:fail") {
 			return fmt.Errorf("it is %s", replica.Self())
 		}
@@ -142,7 +143,7 @@ func TestAnOldSnapshotPullsNothingBack(t *testing.T) {
 	target.Run("del", key)
 	source.Kill()
 	source.StartAgain()
-	redistest.Eventually(t, "the source serves", func() error { return source.Exists(t.Context(), "{b}").Err() })
+	sandboxtest.Eventually(t, "the source serves", func() error { return source.Exists(t.Context(), "{b}").Err() })
 
 	a.expect(1, "--drop-stray-keys", "repair")
 	if counts := a.SlotCounts(); !slices.Equal(counts, []int{4096, 4096, 4096, 4096}) || a.Client().Exists(t.Context(), key).Val() != 0 {

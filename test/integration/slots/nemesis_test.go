@@ -18,6 +18,7 @@ import (
 
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/redistest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 var nemesisSeeds = flag.String("nemesis-seeds", "0-5", "the seeds of TestNemesis, as FIRST-LAST")
@@ -257,7 +258,7 @@ func (n *nemesis) last(least, most time.Duration) {
 }
 
 func (n *nemesis) awaitPromotion(s *redistest.Server) {
-	redistest.Eventually(n, s.IP+" is promoted", func() error {
+	sandboxtest.Eventually(n, s.IP+" is promoted", func() error {
 		if !s.IsMaster() {
 			return fmt.Errorf("it is %s", s.Self())
 		}
@@ -332,7 +333,7 @@ func (n *nemesis) crashAlone() {
 
 // awaitWhole ends a fault: each shard has a master and a replica that follows it, and no node doubts another.
 func (n *nemesis) awaitWhole() {
-	redistest.Eventually(n, "every shard is whole", func() error {
+	sandboxtest.Eventually(n, "every shard is whole", func() error {
 		if n.split() != "" {
 			return nil
 		}
@@ -368,7 +369,7 @@ func (n *nemesis) mendSplit() {
 	weight := n.split()
 	n.wasSplit = true
 	n.finish()
-	redistest.Eventually(n, "the old target is drained", func() error {
+	sandboxtest.Eventually(n, "the old target is drained", func() error {
 		for _, args := range [][]string{{"repair"}, {"repair", "--drop-stray-keys"}, {"rebalance", "--accept-fewer-copies", "--weight", weight}} {
 			n.mover = n.user.Start(append(args, n.cluster.URL(), "--yes")...)
 			if n.finish() && args[0] == "rebalance" {

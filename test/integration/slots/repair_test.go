@@ -14,11 +14,12 @@ import (
 
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/redistest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 func (a byAddress) awaitFailed(s *redistest.Server) {
 	a.Helper()
-	redistest.Eventually(a, s.IP+" is marked failed", func() error {
+	sandboxtest.Eventually(a, s.IP+" is marked failed", func() error {
 		if nodes := a.Servers[0].Run("cluster", "nodes"); !regexp.MustCompile(s.ID + `.* (master|slave),fail `).MatchString(nodes) {
 			return fmt.Errorf("the table is\n%s", nodes)
 		}
@@ -52,7 +53,7 @@ func TestRepairDoesNotGiveUpATargetUnasked(t *testing.T) {
 	a.awaitFailed(target)
 	a.expect(1, "may have the only copy of keys that had moved", "repair")
 	target.StartAgain()
-	redistest.Eventually(t, "repair finishes the move", func() error {
+	sandboxtest.Eventually(t, "repair finishes the move", func() error {
 		if result := a.user.Run(a.args("repair")...); result.Code != 0 {
 			return fmt.Errorf("it says %s", result.Output())
 		}
@@ -91,7 +92,7 @@ func TestRepairKeepsBothValuesOfAKey(t *testing.T) {
 	}
 	a.HalfMove(3300, source, target)
 	a.FailOver(heir)
-	redistest.Eventually(t, "a client writes to the new master", func() error { return heir.HSet(t.Context(), key, "late", 1).Err() })
+	sandboxtest.Eventually(t, "a client writes to the new master", func() error { return heir.HSet(t.Context(), key, "late", 1).Err() })
 
 	output := a.expect(0, `that of "{b}cart\r\n\x1b" is in "ballast:conflict:`, "repair")
 	quoted := harness.OK(strconv.QuotedPrefix(output[strings.Index(output, `"ballast:conflict:`):]))(t)

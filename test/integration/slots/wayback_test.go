@@ -14,6 +14,7 @@ import (
 
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/redistest"
+	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 // keyInSlots returns a new key of a slot from first to last.
@@ -143,7 +144,7 @@ func TestANewMasterThatWasReplacedUnseenKeepsItsKeys(t *testing.T) {
 func (a byAddress) awaitCopied(source, target, replica *redistest.Server) {
 	a.Helper()
 	source.Run("ping")
-	redistest.Eventually(a, "the replica has the moved keys", func() error {
+	sandboxtest.Eventually(a, "the replica has the moved keys", func() error {
 		if has, want := replica.Keys(), target.Keys(); has != want {
 			return fmt.Errorf("it has %d of %d", has, want)
 		}
@@ -167,7 +168,7 @@ func TestAShardThatAHungTargetSplitIsMendedAsAdvised(t *testing.T) {
 	mover.Kill()
 	a.awaitPromotion(heir)
 	target.Signal(syscall.SIGCONT)
-	redistest.Eventually(t, "the old target serves the slot", func() error {
+	sandboxtest.Eventually(t, "the old target serves the slot", func() error {
 		if nodes := source.Run("cluster", "nodes"); strings.Contains(nodes, "fail") || !strings.Contains(nodes, fmt.Sprintf("connected %d\n", slot)) {
 			return errors.New(nodes)
 		}

@@ -27,10 +27,8 @@ const ebsDriver = "ebs.csi.aws.com"
 // startMoto runs moto's EC2 on loopback and gives its address.
 func startMoto(t *testing.T) string {
 	program, err := exec.LookPath(cmp.Or(os.Getenv("BALLAST_TEST_MOTO"), "moto_server"))
-	if err != nil && os.Getenv("CI") == "true" {
-		t.Fatalf("install moto, flask and flask-cors, and name moto_server in BALLAST_TEST_MOTO: %v", err)
-	} else if err != nil {
-		t.Skipf("no moto_server: %v", err)
+	if err != nil {
+		sandboxtest.Missing(t, "install moto, flask and flask-cors, and name moto_server in BALLAST_TEST_MOTO: "+err.Error())
 	}
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
