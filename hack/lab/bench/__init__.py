@@ -1,0 +1,1 @@
+"""Measures ballast's console beside k9s, on the lab."""
