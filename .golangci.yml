@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [integration, e2e]
 linters:
   default: standard
   enable: [errorlint, nolintlint, unconvert]

@@ -1,6 +1,6 @@
 export CGO_ENABLED = 0
 
-.PHONY: build dist demo test e2e race fuzz lint frames docs picture ci
+.PHONY: build dist demo test integration e2e race fuzz lint lint-go lint-shell lint-python frames docs picture ci
 
 build:
 	go build -o ballast .
@@ -27,15 +27,27 @@ demo:
 test:
 	go test ./...
 
-# Needs BALLAST_E2E_KUBECONFIG.
+INTEGRATION_PACKAGES = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build integration' .)))
+
+# ARGS goes to go test, as in: make integration ARGS='-run Rebalance -v'
+integration:
+	go test -tags integration -timeout 25m $(INTEGRATION_PACKAGES) $(ARGS)
+
+E2E_TEST = go test -tags e2e -count=1 -parallel 4 -timeout 25m ./test/e2e $(ARGS)
+
+# Runs on the lab, unless BALLAST_E2E_KUBECONFIG names a cluster.
 e2e:
-	go test -count=1 -parallel 4 -timeout 25m ./test/e2e
+ifdef BALLAST_E2E_KUBECONFIG
+	$(E2E_TEST)
+else
+	hack/lab/lab with $(E2E_TEST)
+endif
 
 # Reports go to files, since the tests kill many of the processes that they start. Needs a C compiler.
 race:
 	CGO_ENABLED=1 go build -race ./...
 	reports=$$(mktemp -d); \
-	CGO_ENABLED=1 GORACE="log_path=$$reports/race atexit_sleep_ms=0" go test -race -p 1 -timeout 30m ./...; status=$$?; \
+	CGO_ENABLED=1 GORACE="log_path=$$reports/race atexit_sleep_ms=0" go test -race -tags integration -p 1 -timeout 30m ./...; status=$$?; \
 	find "$$reports" -type f -exec cat {} +; rmdir "$$reports" && exit $$status
 
 FUZZTIME = 1m
@@ -47,9 +59,19 @@ fuzz:
 	  go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME); \
 	done
 
-lint:
-	golangci-lint run ./...
-	go vet ./...
+lint: lint-shell lint-python lint-go
+
+lint-go:
+	golangci-lint run --timeout 20m ./...
+	go vet -tags integration,e2e ./...
+
+lint-shell:
+	shellcheck --external-sources --source-path=SCRIPTDIR $$(grep -rlE '^(#!.*bash|# shellcheck shell)' .ci hack)
+
+lint-python:
+	ruff check --no-cache hack/lab
+	ruff format --no-cache --diff hack/lab
+	cd hack/lab && mypy --cache-dir /dev/null .
 
 # Rewrites testdata/frames; read the diff before you commit it.
 frames:
