@@ -32,7 +32,7 @@ Whatever could not be read is listed as unchecked. Offline, it judges the mirror
 			defer finishReading(engine)
 			store := engine.Store()
 			status := store.Status()
-			if err := unlistable("findings", "pods", status); state.IsRefusal(err) && store.Workloads.Len() == 0 {
+			if err := unlistable("findings", status, "pods"); state.IsRefusal(err) && store.Workloads.Len() == 0 {
 				return err
 			}
 			findings := p.hints.Findings(append(store.Findings.All(), status.Unchecked()...))

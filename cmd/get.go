@@ -16,28 +16,22 @@ import (
 	"github.com/ballast-ops/ballast/internal/config"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
+	"github.com/ballast-ops/ballast/views"
 )
-
-// listing is one list, ready for any output format.
-type listing struct {
-	// items is a slice of rows, for the encoder.
-	items any
-	// table has a heading in its first row. Columns from narrow on are for -o wide.
-	table  [][]string
-	narrow int
-	// needs is the resource without which an empty list means nothing.
-	needs string
-}
 
 type getter struct {
 	output string
 	watch  bool
 	since  time.Duration
+
+	// These are what the last round of --watch printed.
+	printedJSON, printedWarnings string
+	printedRows                  map[string]bool
 }
 
 func (a *app) getCommand() *cobra.Command {
 	var g getter
-	names := slices.Sorted(maps.Keys(g.lists()))
+	names := slices.Sorted(maps.Keys(views.Lists))
 	command := &cobra.Command{
 		Use:       "get " + strings.Join(names, "|"),
 		Short:     "List roles, experiments, volumes, Redis, operations or the timeline",
@@ -77,19 +71,16 @@ func (g *getter) print(ctx context.Context, engine *controllers.Engine, name str
 	store := engine.Store()
 	changes, unsubscribe := store.Subscribe()
 	defer unsubscribe()
-	var last printed
 	for {
-		list, status := g.lists()[name](store, p.hints), store.Status()
-		if len(p.scope.Namespaces) == 1 {
-			for i := range list.table {
-				list.table[i] = list.table[i][1:]
-			}
-			list.narrow--
+		query := views.ListQuery{Store: store, Hints: p.hints, Wide: g.output == "wide"}
+		if g.since > 0 {
+			query.Since = time.Now().Add(-g.since)
 		}
-		if err := unlistable(name, list.needs, status); err != nil && !g.watch && len(list.table) == 1 {
+		list, status := views.Lists[name](query), store.Status()
+		if err := unlistable(name, status, list.Needs...); err != nil && !g.watch && len(list.Table) == 1 {
 			return err
 		}
-		if err := g.printChanges(name, list, status, &last); err != nil || !g.watch {
+		if err := g.printChanges(name, list, status); err != nil || !g.watch {
 			return err
 		}
 		select {
@@ -101,45 +92,33 @@ func (g *getter) print(ctx context.Context, engine *controllers.Engine, name str
 	}
 }
 
-// printed is what the last round of --watch showed.
-type printed struct {
-	started  bool
-	content  string
-	rows     map[string][]string
-	unsynced string
-}
-
-func (g *getter) printChanges(name string, list listing, status state.Status, last *printed) error {
-	first := !last.started
-	last.started = true
-	if summary := fmt.Sprint(status.Link.State, status.Notable(), status.Queued); summary != last.unsynced {
-		last.unsynced = summary
+func (g *getter) printChanges(name string, list views.Listing, status state.Status) error {
+	if warnings := fmt.Sprint(status.Link.State, status.Notable(), status.Queued); warnings != g.printedWarnings {
+		g.printedWarnings = warnings
 		warnOfUnsynced(status)
 	}
 	if g.output == "json" || g.output == "yaml" {
-		doc := newDocument(list.items, status)
+		doc := newDocument(list.Items, status)
 		content, err := json.Marshal(document{Stale: doc.Stale, Items: doc.Items})
-		if err != nil || string(content) == last.content {
+		if err != nil || string(content) == g.printedJSON {
 			return err
 		}
-		last.content = string(content)
+		g.printedJSON = string(content)
 		return encode(doc, g.output, g.watch)
 	}
-	if len(list.table) == 1 && !g.watch {
+	if len(list.Table) == 1 && !g.watch {
 		fmt.Fprintf(os.Stderr, "Nothing to list under %s. -A looks in every namespace.\n", name)
 		return nil
 	}
 	var changed [][]string
-	rows := map[string][]string{}
-	for i, row := range list.table {
-		if g.output != "wide" {
-			row = row[:list.narrow]
-		}
+	rows := map[string]bool{}
+	for _, row := range list.Table {
 		key := strings.Join(row, "\t")
-		if rows[key] = row; first || i > 0 && last.rows[key] == nil {
+		rows[key] = true
+		if !g.printedRows[key] {
 			changed = append(changed, row)
 		}
 	}
-	last.rows = rows
+	g.printedRows = rows
 	return printTable(changed)
 }

@@ -113,9 +113,9 @@ func narrateServing(ctx context.Context, engine *controllers.Engine) {
 	for {
 		status := engine.Store().Status()
 		if link := status.Link; link.State != last.Link.State && link.State == state.Offline {
-			fmt.Fprintln(os.Stderr, clock(link.Since), "offline:", link.Reason)
+			fmt.Fprintln(os.Stderr, state.Timestamp(link.Since), "offline:", link.Reason)
 		} else if link.State != last.Link.State {
-			fmt.Fprintln(os.Stderr, clock(link.Since), "live")
+			fmt.Fprintln(os.Stderr, state.Timestamp(link.Since), "live")
 			sendQueued(ctx, engine)
 		}
 		if status.Mirror != last.Mirror && status.Mirror != "" {

@@ -9,11 +9,7 @@ import (
 )
 
 // unlistable says why an empty list would not mean "none".
-func unlistable(name, needs string, status state.Status) error {
-	needed := []string{needs}
-	if name == "redis" {
-		needed = append(needed, state.SourceRedis)
-	}
+func unlistable(name string, status state.Status, needed ...string) error {
 	for _, source := range status.UnsyncedSources(needed...) {
 		switch {
 		case source.NeverSynced() && status.Link.State == state.Offline:
@@ -27,9 +23,9 @@ func unlistable(name, needs string, status state.Status) error {
 
 func warnOfUnsynced(status state.Status) {
 	if asOf := status.AsOf(); !asOf.IsZero() && status.Link.State == state.Offline {
-		fmt.Fprintf(os.Stderr, "warning: offline, so this is the mirror as of %s, %s ago: %s\n", clock(asOf), state.FormatDuration(time.Since(asOf)), status.Link.Reason)
+		fmt.Fprintf(os.Stderr, "warning: offline, so this is the mirror as of %s, %s ago: %s\n", state.Timestamp(asOf), state.FormatDuration(time.Since(asOf)), status.Link.Reason)
 	} else if !asOf.IsZero() {
-		fmt.Fprintf(os.Stderr, "warning: some of this is as of %s, %s ago\n", clock(asOf), state.FormatDuration(time.Since(asOf)))
+		fmt.Fprintf(os.Stderr, "warning: some of this is as of %s, %s ago\n", state.Timestamp(asOf), state.FormatDuration(time.Since(asOf)))
 	}
 	for _, source := range status.Notable() {
 		fmt.Fprintln(os.Stderr, "warning:", source)

@@ -9,24 +9,25 @@ import (
 
 const recordsShown = 200
 
+var chaosColumns = []listColumn[state.Experiment]{
+	namespaceColumn(func(e state.Experiment) string { return e.Namespace }),
+	{title: "NAME", text: func(e state.Experiment) string { return e.Ref().String() }},
+	{title: "EXPERIMENT", place: 1, shrinks: 24, cell: func(_ canvas, e state.Experiment) span { return plain(e.Name) }},
+	{title: "KIND", place: 2, spare: 1, cell: func(_ canvas, e state.Experiment) span { return faint(e.Kind) }},
+	{title: "ACTION", place: 3, style: plainOrDash, text: func(e state.Experiment) string { return e.Action }},
+	{title: "STATE", place: 4, style: experimentState, text: func(e state.Experiment) string { return e.State }},
+	{title: "INJECTED", place: 5, absent: func(e state.Experiment) bool { return e.Cron != "" }, text: injectedCount},
+	{title: "REASON", text: func(e state.Experiment) string { return e.Reason }},
+	{title: "DESIRED", wide: true, text: func(e state.Experiment) string { return e.DesiredPhase }},
+	{title: "DEADLINE", wide: true, place: 6, screenTitle: "TIME", cell: timeLeft, text: func(e state.Experiment) string { return state.Timestamp(e.Deadline) }},
+	{title: "AGE", place: 7, spare: 2, cell: func(c canvas, e state.Experiment) span { return plain(c.age(e.Created)) }},
+	{title: "ASKED-BY", wide: true, place: 8, screenTitle: "ASKED BY", spare: 3, style: faintOrDash, text: func(e state.Experiment) string { return e.AskedBy }},
+	{title: "RECORDS", wide: true, text: recordPhases},
+}
+
 func chaosView(c canvas, snap *state.Snapshot) body {
-	columns := []column{
-		{title: "EXPERIMENT", shrinks: 24}, {title: "KIND", spare: 1}, {title: "ACTION"}, {title: "STATE"}, {title: "INJECTED"},
-		{title: "TIME"}, {title: "AGE", spare: 2}, {title: "ASKED BY", spare: 3},
-	}
-	b := body{
-		empty:     fmt.Sprintf("No experiment. Select a pod or workload and press %s.", c.keyOf("apply")),
-		resources: []string{"podchaos", "networkchaos", "stresschaos", "schedules"}, total: snap.Chaos.Total, unfiltered: snap.Chaos.Unfiltered,
-		list: list(c, snap, snap.Chaos, columns, func(e state.Experiment) (string, []span) {
-			injected := plain(fmt.Sprintf("%d/%d", e.Injected(), len(e.Records)))
-			if e.Cron != "" {
-				injected = faint("-")
-			}
-			return e.Namespace, []span{
-				plain(e.Name), faint(e.Kind), plain(orDash(e.Action)), experimentState(e), injected, timeLeft(c, e), plain(c.age(e.Created)), faint(orDash(e.AskedBy)),
-			}
-		}),
-	}
+	empty := fmt.Sprintf("No experiment. Select a pod or workload and press %s.", c.keyOf("apply"))
+	b := listBody(c, snap, snap.Chaos, chaosColumns, empty, "podchaos", "networkchaos", "stresschaos", "schedules")
 	if !snap.Status.Installed("podchaos") {
 		b.empty = c.hints.Text("The experiment CRDs are not installed. Run `ballast install`; a drill needs none.")
 	}
@@ -36,14 +37,32 @@ func chaosView(c canvas, snap *state.Snapshot) body {
 	return b
 }
 
-func experimentState(e state.Experiment) span {
-	switch e.State {
-	case state.ChaosActive, state.ChaosStuck, state.ChaosFailed:
-		return bad(e.State)
-	case state.ChaosFinished, state.ChaosRecovered, state.ChaosPaused:
-		return faint(e.State)
+func injectedCount(e state.Experiment) string {
+	if e.Cron != "" {
+		return ""
 	}
-	return warn(e.State)
+	return fmt.Sprintf("%d/%d", e.Injected(), len(e.Records))
+}
+
+func recordPhases(e state.Experiment) string {
+	phases := make([]string, len(e.Records))
+	for i, record := range e.Records {
+		phases[i] = record.ID + "=" + record.Phase
+		if record.EndedEarly {
+			phases[i] += " (ended early)"
+		}
+	}
+	return state.JoinMax(phases, 5)
+}
+
+func experimentState(name string) span {
+	switch name {
+	case state.ChaosActive, state.ChaosStuck, state.ChaosFailed:
+		return bad(name)
+	case state.ChaosFinished, state.ChaosRecovered, state.ChaosPaused:
+		return faint(name)
+	}
+	return warn(name)
 }
 
 func timeLeft(c canvas, e state.Experiment) span {

@@ -9,16 +9,19 @@ import (
 	"github.com/ballast-ops/ballast/themes"
 )
 
+var workloadColumns = []listColumn[state.Workload]{
+	namespaceColumn(func(w state.Workload) string { return w.Namespace }),
+	{title: "WORKLOAD", place: 1, shrinks: 16, cell: workloadName},
+	{title: "READY", place: 2, cell: func(_ canvas, w state.Workload) span { return ratio(w.Ready, w.Desired) }},
+	{title: "PRIMARY", place: 3, shrinks: 14, cell: workloadPrimary},
+	{title: "FAULTS", place: 4, shrinks: 11, style: bad, absent: func(w state.Workload) bool { return len(w.Faults) == 0 }, text: func(w state.Workload) string { return strings.Join(w.Faults, ",") }},
+	{title: "VOLUMES", place: 5, shrinks: 14, cell: workloadVolumes},
+	{title: "SLOTS", place: 6, shrinks: 11, style: plainOrDash, text: func(w state.Workload) string { return w.Slots }},
+	{title: "FINDINGS", place: 7, spare: 1, cell: workloadFindings},
+}
+
 func overviewView(c canvas, snap *state.Snapshot) body {
-	columns := []column{
-		{title: "WORKLOAD", shrinks: 16}, {title: "READY"}, {title: "PRIMARY", shrinks: 14}, {title: "FAULTS", shrinks: 11},
-		{title: "VOLUMES", shrinks: 14}, {title: "SLOTS", shrinks: 11}, {title: "FINDINGS", spare: 1},
-	}
-	b := body{
-		empty: "No stateful workload here. Try :ns all, or another context with :ctx.",
-		total: snap.Workloads.Total, unfiltered: snap.Workloads.Unfiltered,
-		list: list(c, snap, snap.Workloads, columns, workloadCells),
-	}
+	b := listBody(c, snap, snap.Workloads, workloadColumns, "No stateful workload here. Try :ns all, or another context with :ctx.")
 	related := snap.Related
 	if len(b.list) > 0 {
 		b.title = related.Workload.Name
@@ -34,31 +37,40 @@ func overviewView(c canvas, snap *state.Snapshot) body {
 	return b
 }
 
-func workloadCells(w state.Workload) (string, []span) {
-	name, findings := plain(w.Name), faint("-")
+func workloadName(_ canvas, w state.Workload) span {
 	if w.Problems > 0 {
-		name, findings = bad(w.Name), bad(state.Count(w.Problems, "problem"))
-	} else if w.Warnings > 0 {
-		findings = warn(state.Count(w.Warnings, "warning"))
+		return bad(w.Name)
 	}
-	primary := faint("-")
+	return plain(w.Name)
+}
+
+func workloadPrimary(_ canvas, w state.Workload) span {
 	switch {
 	case len(w.Primaries) == 1:
-		primary = span{w.Primaries[0], themes.Primary}
+		return span{w.Primaries[0], themes.Primary}
 	case len(w.Primaries) > 1:
-		primary = span{fmt.Sprint(len(w.Primaries), " primaries"), themes.Primary}
+		return span{fmt.Sprint(len(w.Primaries), " primaries"), themes.Primary}
 	case w.HasRoles:
-		primary = bad("none")
+		return bad("none")
 	}
-	faults := faint("-")
-	if len(w.Faults) > 0 {
-		faults = bad(strings.Join(w.Faults, ","))
-	}
-	volumes := plain(orDash(w.Volumes))
+	return faint("-")
+}
+
+func workloadVolumes(_ canvas, w state.Workload) span {
 	if w.VolumePhase != "" && w.VolumePhase != state.VolumeModified {
-		volumes = span{string(w.VolumePhase) + " " + w.Volumes, phaseTone(w.VolumePhase)}
+		return span{string(w.VolumePhase) + " " + w.Volumes, phaseTone(w.VolumePhase)}
 	}
-	return w.Namespace, []span{name, ratio(w.Ready, w.Desired), primary, faults, volumes, plain(orDash(w.Slots)), findings}
+	return plainOrDash(w.Volumes)
+}
+
+func workloadFindings(_ canvas, w state.Workload) span {
+	switch {
+	case w.Problems > 0:
+		return bad(state.Count(w.Problems, "problem"))
+	case w.Warnings > 0:
+		return warn(state.Count(w.Warnings, "warning"))
+	}
+	return faint("-")
 }
 
 // memberLines puts each pod's role, slots and volumes side by side.
@@ -82,7 +94,7 @@ func memberLines(c canvas, related state.Related) []line {
 		if slots[role.Pod] > 0 {
 			owned.text = fmt.Sprint(slots[role.Pod])
 		}
-		rows = append(rows, []span{plain(role.Pod), roleCell(c, role), statusCell(role), owned, volumesOfPod(related.Volumes, role.Pod), faint(role.Node)})
+		rows = append(rows, []span{plain(role.Pod), roleCell(c, role), statusCell(c, role), owned, volumesOfPod(related.Volumes, role.Pod), faint(role.Node)})
 	}
 	return c.table(columns, rows, -1)
 }

@@ -4,53 +4,71 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
 )
 
+var redisColumns = []listColumn[state.RedisCluster]{
+	namespaceColumn(func(r state.RedisCluster) string { return r.Namespace }),
+	{title: "NAME", place: 1, screenTitle: "CLUSTER", shrinks: 16, text: func(r state.RedisCluster) string { return r.Name }},
+	{title: "STATE", place: 2, style: redisState, text: func(r state.RedisCluster) string { return r.State }},
+	{title: "SHARDS", place: 3, absent: noServerAnswered, text: func(r state.RedisCluster) string { return fmt.Sprint(r.Shards) }},
+	{title: "KEYS", place: 4, absent: noServerAnswered, cell: keysCell, text: func(r state.RedisCluster) string { return fmt.Sprint(r.Keys) }},
+	{title: "MEMORY", place: 5, spare: 1, absent: noServerAnswered, text: func(r state.RedisCluster) string { return state.MemorySize(r.MemoryBytes) }},
+	{title: "SLOTS", place: 6, absent: noServerAnswered, cell: coverageCell, text: state.RedisCluster.Coverage},
+	{title: "REASON", text: func(r state.RedisCluster) string { return r.Reason }},
+	{title: "TARGET", wide: true, place: 8, spare: 3, style: faint, text: func(r state.RedisCluster) string { return r.Target.String() }},
+	{title: "MODE", wide: true, text: func(r state.RedisCluster) string { return r.Mode }},
+	{title: "SERVER", wide: true, place: 7, spare: 2, style: faint, text: func(r state.RedisCluster) string { return r.Server }},
+	{title: "MASTERS", wide: true, text: masterSlots},
+}
+
 func redisView(c canvas, snap *state.Snapshot) body {
-	columns := []column{
-		{title: "CLUSTER", shrinks: 16}, {title: "STATE"}, {title: "SHARDS"}, {title: "KEYS"}, {title: "MEMORY", spare: 1}, {title: "SLOTS"},
-		{title: "SERVER", spare: 2}, {title: "TARGET", spare: 3},
-	}
-	b := body{
-		empty: "No Redis pod here. Try :ns all.", resources: []string{"pods", state.SourceRedis},
-		total: snap.Redis.Total, unfiltered: snap.Redis.Unfiltered,
-		list: list(c, snap, snap.Redis, columns, func(r state.RedisCluster) (string, []span) {
-			figures := []span{plain(fmt.Sprint(r.Shards)), plain(state.KeyCount(r.Keys)), plain(state.MemorySize(r.MemoryBytes)), coverageCell(r)}
-			if r.Mode == "" { // No server answered, and unknown is not zero.
-				figures = slices.Repeat([]span{faint("-")}, len(figures))
-			}
-			return r.Namespace, slices.Concat([]span{plain(r.Name), redisStateCell(r)}, figures, []span{faint(r.Server), faint(r.Target.String())})
-		}),
-	}
+	b := listBody(c, snap, snap.Redis, redisColumns, "No Redis pod here. Try :ns all.", "pods", state.SourceRedis)
 	if selected, ok := snap.Redis.Selected(); ok {
 		b.title = selected.Name
 		if selected.Operator != "" {
 			b.title += ", run by " + selected.Operator
 		}
 		if selected.Reason != "" {
-			b.detail = c.wrap(plain("   "), span{selected.Reason, redisStateCell(selected).tone})
+			b.detail = c.wrap(plain("   "), span{selected.Reason, redisState(selected.State).tone})
 		}
 		b.detail = slices.Concat(b.detail, slotMap(c, selected), redisNodeLines(c, selected), findingLines(c, snap.Related.Findings, false), faultLines(c, snap.Related.Chaos))
 	}
 	return b
 }
 
-func redisStateCell(r state.RedisCluster) span {
-	switch r.State {
-	case state.RedisOK:
-		return good(r.State)
-	case state.RedisDown, state.RedisRefused:
-		return bad(r.State)
-	case state.RedisDegraded, state.RedisUnreachable, state.RedisUnformed:
-		return warn(r.State)
+func noServerAnswered(r state.RedisCluster) bool { return r.Mode == "" }
+
+func keysCell(_ canvas, r state.RedisCluster) span { return plain(state.KeyCount(r.Keys)) }
+
+func masterSlots(r state.RedisCluster) string {
+	var masters []string
+	for _, node := range r.Nodes {
+		if name := cmp.Or(node.Pod, node.Address); node.Slots > 0 {
+			masters = append(masters, fmt.Sprintf("%s=%d", name, node.Slots))
+		} else if node.Role == state.RedisMaster {
+			masters = append(masters, name)
+		}
 	}
-	return accent(r.State)
+	return strings.Join(masters, ",")
 }
 
-func coverageCell(r state.RedisCluster) span {
+func redisState(name string) span {
+	switch name {
+	case state.RedisOK:
+		return good(name)
+	case state.RedisDown, state.RedisRefused:
+		return bad(name)
+	case state.RedisDegraded, state.RedisUnreachable, state.RedisUnformed:
+		return warn(name)
+	}
+	return accent(name)
+}
+
+func coverageCell(_ canvas, r state.RedisCluster) span {
 	switch {
 	case r.Mode != state.RedisClusterMode:
 		return faint(r.Mode)
@@ -111,7 +129,8 @@ func memoryCell(node state.RedisNode) span {
 	cell := plain(state.MemorySize(node.MemoryBytes))
 	if node.MemoryLimit > 0 {
 		percent := node.MemoryBytes * 100 / node.MemoryLimit
-		if cell.text += fmt.Sprintf(" %d%%", percent); percent >= 90 {
+		cell.text += fmt.Sprintf(" %d%%", percent)
+		if percent >= 90 {
 			cell.tone = themes.Warn
 		}
 	}

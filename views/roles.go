@@ -8,21 +8,21 @@ import (
 	"github.com/ballast-ops/ballast/themes"
 )
 
+var roleColumns = []listColumn[state.Role]{
+	namespaceColumn(func(r state.Role) string { return r.Namespace }),
+	{title: "WORKLOAD", place: 7, spare: 3, text: func(r state.Role) string { return r.Workload }},
+	{title: "POD", place: 1, shrinks: 22, text: func(r state.Role) string { return r.Pod }},
+	{title: "ROLE", place: 2, cell: roleCell, text: func(r state.Role) string { return r.Role }},
+	{title: "PRIMARY", text: func(r state.Role) string { return fmt.Sprint(r.Primary) }},
+	{title: "STATUS", place: 3, cell: statusCell, text: func(r state.Role) string { return r.Status }},
+	{title: "SOURCE", wide: true, place: 4, shrinks: 18, style: faintOrDash, text: func(r state.Role) string { return r.Source }},
+	{title: "SINCE", wide: true, place: 5, screenTitle: "AGE", cell: roleAge, text: func(r state.Role) string { return state.Timestamp(r.Since) }},
+	{title: "RESTARTS", wide: true, place: 6, spare: 1, text: func(r state.Role) string { return fmt.Sprint(r.Restarts) }},
+	{title: "NODE", wide: true, place: 8, spare: 2, style: faint, text: func(r state.Role) string { return r.Node }},
+}
+
 func rolesView(c canvas, snap *state.Snapshot) body {
-	columns := []column{
-		{title: "POD", shrinks: 22}, {title: "ROLE"}, {title: "STATUS"}, {title: "SOURCE", shrinks: 18}, {title: "AGE"},
-		{title: "RESTARTS", spare: 1}, {title: "WORKLOAD", spare: 3}, {title: "NODE", spare: 2},
-	}
-	b := body{
-		empty:     "No pod here belongs to a StatefulSet or carries a known role label. Try :ns all.",
-		resources: []string{"pods"}, total: snap.Roles.Total, unfiltered: snap.Roles.Unfiltered,
-		list: list(c, snap, snap.Roles, columns, func(r state.Role) (string, []span) {
-			return r.Namespace, []span{
-				plain(r.Pod), roleCell(c, r), statusCell(r), faint(orDash(r.Source)), plain(c.age(r.Since)),
-				plain(fmt.Sprint(r.Restarts)), plain(r.Workload), faint(r.Node),
-			}
-		}),
-	}
+	b := listBody(c, snap, snap.Roles, roleColumns, "No pod here belongs to a StatefulSet or carries a known role label. Try :ns all.", "pods")
 	if role, ok := snap.Roles.Selected(); ok {
 		b.title = role.Pod
 		b.detail = slices.Concat(roleFacts(c, role, snap.Related), findingLines(c, snap.Related.Findings, false), faultLines(c, snap.Related.Chaos))
@@ -62,7 +62,9 @@ func roleCell(c canvas, role state.Role) span {
 	return plain("  " + role.Role)
 }
 
-func statusCell(role state.Role) span {
+func roleAge(c canvas, role state.Role) span { return plain(c.age(role.Since)) }
+
+func statusCell(_ canvas, role state.Role) span {
 	if role.Serving() {
 		return good(role.Status)
 	}

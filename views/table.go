@@ -2,8 +2,6 @@ package views
 
 import (
 	"slices"
-
-	"github.com/ballast-ops/ballast/internal/state"
 )
 
 const columnGap = 2
@@ -94,23 +92,4 @@ func fitColumns(columns []column, rows [][]span, room int) []int {
 		widths[widest]--
 	}
 	return widths
-}
-
-// list lays out a page, with a namespace column when more than one namespace is in scope.
-func list[T state.Row](c canvas, snap *state.Snapshot, page state.Page[T], columns []column, cells func(T) (namespace string, row []span)) []line {
-	if len(page.Rows) == 0 {
-		return nil
-	}
-	several := len(snap.Status.Namespaces) != 1
-	if several {
-		columns = slices.Concat([]column{{title: "NAMESPACE", shrinks: 12}}, columns)
-	}
-	rows := make([][]span, len(page.Rows))
-	for i, item := range page.Rows {
-		namespace, row := cells(item)
-		if rows[i] = row; several {
-			rows[i] = slices.Concat([]span{faint(namespace)}, row)
-		}
-	}
-	return c.table(columns, rows, page.Cursor.Position-page.Cursor.Top)
 }

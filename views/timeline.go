@@ -1,27 +1,45 @@
 package views
 
 import (
+	"slices"
 	"time"
 
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-func timelineView(c canvas, snap *state.Snapshot) body {
-	columns := []column{{title: "TIME"}, {title: "SYSTEM", spare: 1}, {title: "OBJECT", shrinks: 16}, {title: "WHAT", shrinks: 44}}
-	b := body{
-		empty: "Nothing has happened yet. Faults, changes of primary and operations appear here.",
-		total: snap.Timeline.Total, unfiltered: snap.Timeline.Unfiltered,
-		list: list(c, snap, snap.Timeline, columns, func(e state.Event) (string, []span) {
-			layout, text := time.TimeOnly, plain(e.Text)
-			if c.now.Sub(e.Time) > 20*time.Hour {
-				layout = "Jan 2 15:04"
-			}
-			if e.Alarming {
-				text = bad(e.Text)
-			}
-			return e.Namespace, []span{faint(e.Time.In(c.now.Location()).Format(layout)), faint(e.System), plain(e.Object), text}
-		}),
+var timelineColumns = []listColumn[state.Event]{
+	namespaceColumn(func(e state.Event) string { return e.Namespace }),
+	{title: "TIME", place: 1, cell: eventTime, text: func(e state.Event) string { return state.Timestamp(e.Time) }},
+	{title: "SYSTEM", place: 2, spare: 1, style: faint, text: func(e state.Event) string { return e.System }},
+	{title: "OBJECT", place: 3, shrinks: 16, text: func(e state.Event) string { return e.Object }},
+	{title: "WHAT", place: 4, shrinks: 44, cell: eventText, text: func(e state.Event) string { return e.Text }},
+	{title: "WORKLOAD", wide: true, text: func(e state.Event) string { return e.Workload }},
+}
+
+func eventTime(c canvas, e state.Event) span {
+	layout := time.TimeOnly
+	if c.now.Sub(e.Time) > 20*time.Hour {
+		layout = "Jan 2 15:04"
 	}
+	return faint(e.Time.In(c.now.Location()).Format(layout))
+}
+
+func eventText(_ canvas, e state.Event) span {
+	if e.Alarming {
+		return bad(e.Text)
+	}
+	return plain(e.Text)
+}
+
+// timelineListing has the oldest event first, as a log does.
+func timelineListing(q ListQuery) Listing {
+	events := slices.DeleteFunc(q.Store.Timeline.All(), func(e state.Event) bool { return e.Time.Before(q.Since) })
+	slices.Reverse(events)
+	return listing(q, events, timelineColumns, "pods")
+}
+
+func timelineView(c canvas, snap *state.Snapshot) body {
+	b := listBody(c, snap, snap.Timeline, timelineColumns, "Nothing has happened yet. Faults, changes of primary and operations appear here.")
 	if event, ok := snap.Timeline.Selected(); ok {
 		b.title = event.Time.In(c.now.Location()).Format("2006-01-02 15:04:05.000 MST") + "  " + event.Object
 		b.detail = c.wrap(plain("   "), plain(event.Text))

@@ -8,41 +8,56 @@ import (
 	"github.com/ballast-ops/ballast/themes"
 )
 
+// volumeColumns takes the rows on screen, since the console leaves out USED where none has figures.
+func volumeColumns(shown []state.Volume) []listColumn[state.Volume] {
+	usedPlace := 0
+	if slices.ContainsFunc(shown, func(v state.Volume) bool { return v.TotalBytes > 0 }) {
+		usedPlace = 8
+	}
+	return []listColumn[state.Volume]{
+		namespaceColumn(func(v state.Volume) string { return v.Namespace }),
+		{title: "CLAIM", place: 2, shrinks: 22, text: func(v state.Volume) string { return v.Claim }},
+		{title: "PHASE", place: 6, cell: phaseCell, text: func(v state.Volume) string { return string(v.Phase) }},
+		{title: "REQUESTED", place: 3, cell: requestedCell, text: func(v state.Volume) string { return v.Requested }},
+		{title: "CAPACITY", place: 4, screenTitle: "ACTUAL", style: plainOrDash, text: func(v state.Volume) string { return v.Capacity }},
+		{title: "REASON", place: 9, shrinks: 12, cell: reasonCell, text: func(v state.Volume) string { return v.Reason }},
+		{title: "WORKLOAD", wide: true, place: 1, shrinks: 9, spare: 2, cell: workloadOnce(), text: func(v state.Volume) string { return v.Workload }},
+		{title: "CLASS", wide: true, place: 5, spare: 4, style: faintOrDash, text: func(v state.Volume) string { return v.Class }},
+		{title: "USED", wide: true, place: usedPlace, spare: 1, cell: usageCell, text: usedPercent},
+		{title: "POD", wide: true, text: func(v state.Volume) string { return v.Pod }},
+		{title: "SINCE", wide: true, place: 7, screenTitle: "FOR", spare: 3, cell: phaseAge, text: func(v state.Volume) string { return state.Timestamp(v.Since) }},
+	}
+}
+
 func volumesView(c canvas, snap *state.Snapshot) body {
-	columns := []column{
-		{title: "WORKLOAD", shrinks: 9, spare: 2}, {title: "CLAIM", shrinks: 22}, {title: "REQUESTED"}, {title: "ACTUAL"}, {title: "CLASS", spare: 4},
-		{title: "PHASE"}, {title: "FOR", spare: 3}, {title: "USED", spare: 1}, {title: "REASON", shrinks: 12},
-	}
-	const usedColumn = 7
-	measured := slices.ContainsFunc(snap.Volumes.Rows, func(v state.Volume) bool { return v.TotalBytes > 0 })
-	if !measured {
-		columns = slices.Delete(columns, usedColumn, usedColumn+1)
-	}
-	var above state.Name
-	b := body{
-		empty: "No volume claim here. Try :ns all.", resources: []string{"persistentvolumeclaims"},
-		total: snap.Volumes.Total, unfiltered: snap.Volumes.Unfiltered,
-		list: list(c, snap, snap.Volumes, columns, func(v state.Volume) (string, []span) {
-			workload := heading(orDash(v.Workload))
-			if group := (state.Name{Namespace: v.Namespace, Name: v.Workload}); group != above {
-				above = group
-			} else if v.Workload != "" {
-				workload = plain("")
-			}
-			cells := []span{
-				workload, plain(v.Claim), requestedCell(c, v), plain(orDash(v.Capacity)), faint(orDash(v.Class)),
-				{string(v.Phase), phaseTone(v.Phase)}, faint(c.age(v.Since)), usageCell(c, v), reasonCell(v),
-			}
-			if !measured {
-				cells = slices.Delete(cells, usedColumn, usedColumn+1)
-			}
-			return v.Namespace, cells
-		}),
-	}
+	b := listBody(c, snap, snap.Volumes, volumeColumns(snap.Volumes.Rows), "No volume claim here. Try :ns all.", "persistentvolumeclaims")
 	if volume, ok := snap.Volumes.Selected(); ok {
 		b.title, b.detail = volume.Claim, slices.Concat(volumeFacts(c, volume), findingLines(c, snap.Related.Findings, false))
 	}
 	return b
+}
+
+// workloadOnce names a workload only on the first of its rows.
+func workloadOnce() func(canvas, state.Volume) span {
+	var above state.Name
+	return func(_ canvas, v state.Volume) span {
+		workload := state.Name{Namespace: v.Namespace, Name: v.Workload}
+		if workload == above && v.Workload != "" {
+			return plain("")
+		}
+		above = workload
+		return heading(orDash(v.Workload))
+	}
+}
+
+func phaseCell(_ canvas, v state.Volume) span { return span{string(v.Phase), phaseTone(v.Phase)} }
+func phaseAge(c canvas, v state.Volume) span  { return faint(c.age(v.Since)) }
+
+func usedPercent(v state.Volume) string {
+	if v.TotalBytes <= 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d%%", v.UsedPercent())
 }
 
 func requestedCell(c canvas, v state.Volume) span {
@@ -53,7 +68,7 @@ func requestedCell(c canvas, v state.Volume) span {
 }
 
 // reasonCell leaves the rows quiet on which there is nothing to see.
-func reasonCell(v state.Volume) span {
+func reasonCell(_ canvas, v state.Volume) span {
 	switch {
 	case v.Failed:
 		return bad(v.Reason)

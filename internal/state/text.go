@@ -67,6 +67,14 @@ func FormatDuration(d time.Duration) string {
 	return fmt.Sprintf("%dd", seconds/86400)
 }
 
+// Timestamp writes a local date and time, which unlike an age does not change under --watch.
+func Timestamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Local().Format(time.DateTime)
+}
+
 // JoinMax lists the first few names and counts the rest.
 func JoinMax(names []string, most int) string {
 	if len(names) <= most {
