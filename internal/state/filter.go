@@ -33,8 +33,8 @@ func wordMatcher(word string) func(string) bool {
 		if strings.Contains(word, `\`) {
 			source = "(?i)" + word
 		}
-		if pattern, err := regexp.Compile(source); err == nil {
-			return pattern.MatchString
+		if pattern, err := compileDFA(source); err == nil {
+			return pattern.matches
 		}
 	}
 	word = strings.ToLower(word)
