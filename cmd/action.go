@@ -69,13 +69,15 @@ func (a *app) actionCommand(declared action.Action) *cobra.Command {
 func (a *app) parseRequest(sub *action.Subcommand, parse action.Parser, args []string) (p clusterConfig, _ state.Request, err error) {
 	noCluster := false
 	if sub.NeedsNoCluster != nil {
-		if p, err = a.withoutCluster(); err != nil {
+		p, err = a.withoutCluster()
+		if err != nil {
 			return p, nil, err
 		}
 		noCluster = sub.NeedsNoCluster(args[0], p.options.StateDir)
 	}
 	if !noCluster {
-		if p, err = a.resolveCluster(); err != nil {
+		p, err = a.resolveCluster()
+		if err != nil {
 			return p, nil, err
 		}
 	}

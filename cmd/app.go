@@ -33,7 +33,7 @@ type app struct {
 	flags  *pflag.FlagSet
 	file   *config.File
 	log    *slog.Logger
-	// hints are those of the place that the flags name, once it is known.
+	// hints are those of the cluster that the flags name, once it is known.
 	hints state.Hints
 
 	plugins *credential.Keeper
@@ -92,7 +92,7 @@ type clusterConfig struct {
 	hints   state.Hints
 }
 
-// resolveCluster resolves the place that the flags name.
+// resolveCluster resolves the context and namespaces that the flags name.
 func (a *app) resolveCluster() (clusterConfig, error) {
 	p, err := a.resolve("", *a.kubeFlags.Namespace, a.allNamespaces)
 	a.hints = p.hints
@@ -104,7 +104,8 @@ func (a *app) resolve(context, namespaces string, all bool) (clusterConfig, erro
 	given := a.kubeFlags.Namespace
 	a.kubeFlags.Namespace = new(string)
 	target, err := kube.Resolve(a.kubeFlags, context)
-	if a.kubeFlags.Namespace = given; err != nil {
+	a.kubeFlags.Namespace = given
+	if err != nil {
 		return clusterConfig{}, err
 	}
 	options, err := a.file.Resolve(target.Context, a.flags)
@@ -121,11 +122,13 @@ func (a *app) resolve(context, namespaces string, all bool) (clusterConfig, erro
 	warning, readOnly := a.file.UnknownContexts(target.Context, target.Contexts)
 	p.warning = state.Sanitize(warning)
 	p.options.ReadOnly = options.ReadOnly || readOnly && !a.flags.Changed("readonly")
-	if p.plugin = a.plugins.Adopt(target.Config); p.plugin != nil {
+	p.plugin = a.plugins.Adopt(target.Config)
+	if p.plugin != nil {
 		target.PluginFailure = p.plugin.Failure
 	}
-	for namespace := range strings.SplitSeq(cmp.Or(namespaces, target.Namespace), ",") {
-		if namespace = strings.TrimSpace(namespace); len(validation.IsDNS1123Label(namespace)) > 0 {
+	for word := range strings.SplitSeq(cmp.Or(namespaces, target.Namespace), ",") {
+		namespace := strings.TrimSpace(word)
+		if len(validation.IsDNS1123Label(namespace)) > 0 {
 			return clusterConfig{}, state.Refuse("%q is not a namespace's name: use lower-case letters, digits and -, with commas between names", namespace)
 		}
 		if !all && !slices.Contains(p.scope.Namespaces, namespace) {
@@ -136,7 +139,7 @@ func (a *app) resolve(context, namespaces string, all bool) (clusterConfig, erro
 	return p, nil
 }
 
-// withoutCluster is the place of a Redis given by address.
+// withoutCluster is for a Redis given by address.
 func (a *app) withoutCluster() (clusterConfig, error) {
 	options, err := a.file.Resolve("", a.flags)
 	return clusterConfig{options: options}, err

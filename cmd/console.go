@@ -49,7 +49,7 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 	if err := needTerminal(); err != nil {
 		return err
 	}
-	stderr, err := divertStderr()
+	stderr, err := redirectStderr()
 	if err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 	a.plugins.TakeTerminal()
 	p.target.KeepPluginOffStdin()
 	first := p.target.Context
-	lastWords, err := ui.Run(ctx, ui.Config{
+	results, err := ui.Run(ctx, ui.Config{
 		Session: session, Actions: a.actions, Keys: keys, View: state.View(p.options.View), Select: extras.selectRow, Welcome: extras.welcome,
 		Messages: stderr.capture(), Guard: worker.NewGroup(a.log).Guard,
 		Open: func(context, namespaces string) (*ui.Session, error) {
@@ -87,7 +87,7 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 			return a.session(p)
 		},
 	}, os.Stdin, os.Stdout)
-	for _, line := range lastWords {
+	for _, line := range results {
 		a.log.Info("at exit", "work", line)
 		if ctx.Err() == nil { // after a signal the terminal may be gone or blocked
 			fmt.Println(line)

@@ -70,7 +70,7 @@ func (a *app) runDemo(ctx context.Context, system string) error {
 	}
 	p, err := a.enterSandbox(box)
 	if err == nil {
-		err = a.setScene(ctx, p)
+		err = a.seedDemo(ctx, p)
 	}
 	if err != nil {
 		return err
@@ -109,7 +109,7 @@ func (a *app) enterSandbox(box *sandbox.Sandbox) (clusterConfig, error) {
 	return a.resolveCluster()
 }
 
-func (a *app) setScene(ctx context.Context, p clusterConfig) error {
+func (a *app) seedDemo(ctx context.Context, p clusterConfig) error {
 	p.options.ReadOnly, p.options.Manage = false, []string{state.SystemRoles}
 	defer func() { a.log = nil }() // the log of what follows may go elsewhere
 	engine, err := a.engine(p, state.Console)

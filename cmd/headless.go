@@ -25,7 +25,8 @@ func (a *app) runHeadless(ctx context.Context, p clusterConfig, ready func()) er
 	a.log = withHints(a.log, p.hints)
 	var listener net.Listener
 	if p.options.Listen != "" {
-		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", p.options.Listen); err != nil {
+		listener, err = new(net.ListenConfig).Listen(ctx, "tcp", p.options.Listen)
+		if err != nil {
 			return state.Refuse("cannot listen on %s: %w; give --listen a free HOST:PORT", p.options.Listen, errors.Unwrap(err))
 		}
 		a.log.Info("listening", "address", listener.Addr().String())
@@ -69,8 +70,8 @@ func (a *app) followStatus(ctx context.Context, engine *controllers.Engine, read
 	}
 }
 
-// onNews calls handle for each timeline entry from now on, and not for those read back from the past.
-func onNews(store *state.Store, handle func(*state.Event)) {
+// onNewEvent calls handle for each timeline entry from now on, and not for those read back from the past.
+func onNewEvent(store *state.Store, handle func(*state.Event)) {
 	since := time.Now().Add(-time.Second) // Kubernetes stores whole seconds
 	store.Timeline.OnChange(func(before, after *state.Event) {
 		if before == nil && after != nil && after.Time.After(since) {
@@ -81,7 +82,7 @@ func onNews(store *state.Store, handle func(*state.Event)) {
 
 // logChanges logs what any replica observes. Decisions are logged where they are made.
 func (a *app) logChanges(store *state.Store) {
-	onNews(store, func(event *state.Event) {
+	onNewEvent(store, func(event *state.Event) {
 		if !event.Logged {
 			a.log.Info("seen", "system", event.System, "namespace", event.Namespace, "object", event.Object, "detail", event.Text)
 		}

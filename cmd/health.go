@@ -20,7 +20,7 @@ func notReady(status state.Status) string {
 		return strings.TrimSuffix(fmt.Sprintf("link %s: %s", status.Link.State, status.Link.Reason), ": ")
 	}
 	for _, source := range status.UnsyncedSources() {
-		// Without pods nothing can be done; any other right may be withheld on purpose.
+		// Without pods nothing can be done; any other permission may be withheld on purpose.
 		if source.State == state.Syncing || source.State == state.Stale || source.Resource == "pods" && source.Namespace != "" {
 			return source.String()
 		}

@@ -61,13 +61,15 @@ func (m *meter) run() {
 		}
 		compared := *progress
 		compared.Operation = shown.Operation
-		if compared.Left = compared.Left.Round(time.Second); !inPlace {
+		compared.Left = compared.Left.Round(time.Second)
+		if !inPlace {
 			compared.Left = 0
 		}
 		if compared == shown {
 			continue
 		}
-		if shown = compared; inPlace {
+		shown = compared
+		if inPlace {
 			_, _ = fmt.Fprint(m.out, "\r\x1b[K", ansi.Truncate(bar(*progress)+progress.String(), widthOf(m.out)-1, "~"))
 		} else {
 			_, _ = fmt.Fprintln(m.out, progress.String())

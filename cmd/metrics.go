@@ -18,7 +18,7 @@ func newMetrics(engine *controllers.Engine) metrics {
 		Name: "ballast_failover_seconds", Help: "Time from losing a primary to seeing the next.",
 		Buckets: []float64{1, 2, 5, 10, 20, 30, 60, 120, 300},
 	})}
-	onNews(engine.Store(), func(event *state.Event) {
+	onNewEvent(engine.Store(), func(event *state.Event) {
 		if event.Failover > 0 {
 			m.failovers.Observe(event.Failover.Seconds())
 		}

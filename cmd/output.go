@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -61,9 +62,7 @@ func printTable(rows [][]string) error {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = state.Sanitize(cell); cell == "" {
-				cells[i] = "-"
-			}
+			cells[i] = state.Sanitize(cmp.Or(cell, "-"))
 		}
 		_, _ = fmt.Fprintln(out, strings.Join(cells, "\t"))
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// runRelay plays the relay that client-go runs in a plugin's place. Its parent reports any failure.
+// runRelay runs as the relay that client-go runs in a plugin's place. Its parent reports any failure.
 func runRelay(args []string) (code int, isRelay bool) {
 	if len(args) != 3 || args[1] != credential.RelayCommand {
 		return 0, false

@@ -22,7 +22,8 @@ func (a *app) read(ctx context.Context, p clusterConfig, lists ...string) (*cont
 	engine.Watch(lists...)
 	ctx, cancel := context.WithTimeoutCause(ctx, readTimeout, fmt.Errorf("the cluster was not read within %s; narrow it with -n", readTimeout))
 	defer cancel()
-	if err = engine.Connected(ctx); err == nil || engine.ReadsMirror() {
+	err = engine.Connected(ctx)
+	if err == nil || engine.ReadsMirror() {
 		err = engine.Settle(ctx)
 	}
 	if err != nil {

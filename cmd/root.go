@@ -91,8 +91,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "ballast",
 		Short: "An operations console for databases on Kubernetes",
-		Long: `ballast shows who leads, which faults are injected, which volumes are changing and where
-every Redis slot lives, and fixes them from the keyboard. With no command it opens the console.`,
+		Long: `ballast shows which pod is the primary, which faults are injected, which volumes are changing and
+which master has each Redis slot, and fixes them from the keyboard. With no command it opens the console.`,
 		Example: `  ballast demo                  # try it on a throwaway cluster
   ballast -n shop --view redis  # the console
   ballast --no-ui --listen :8080`,

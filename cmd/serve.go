@@ -19,8 +19,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// servedMark opens each kubeconfig that serve writes, so that it overwrites no other.
-const servedMark = "# Written by `ballast serve`, which removes it when it stops.\n"
+// servedHeader opens each kubeconfig that serve writes, so that it overwrites no other.
+const servedHeader = "# Written by `ballast serve`, which removes it when it stops.\n"
 
 func (a *app) serveCommand() *cobra.Command {
 	var path string
@@ -53,9 +53,9 @@ only, behind TLS and a token that is in FILE alone.`,
 					_ = os.Remove(path)
 				}
 			}()
-			go narrateServing(engine.Context(), engine)
+			go logServing(engine.Context(), engine)
 			return engine.Serve(command.Context(), int(port), func(address string, kubeconfig []byte) error {
-				written = append([]byte(servedMark), kubeconfig...)
+				written = append([]byte(servedHeader), kubeconfig...)
 				if err := atomicfile.Write(path, written); err != nil {
 					return state.Refuse("cannot write %s: %w; name a file in a folder that you may write to", path, err)
 				}
@@ -83,7 +83,7 @@ func checkReplaceable(path string) error {
 		return nil
 	}
 	if err == nil && info.Mode().IsRegular() {
-		if text, err := os.ReadFile(path); err == nil && (len(text) == 0 || bytes.HasPrefix(text, []byte(servedMark))) {
+		if text, err := os.ReadFile(path); err == nil && (len(text) == 0 || bytes.HasPrefix(text, []byte(servedHeader))) {
 			return checkAbandoned(path, text)
 		}
 	}
@@ -102,11 +102,11 @@ func checkAbandoned(path string, kubeconfig []byte) error {
 		return nil
 	}
 	_ = conn.Close()
-	return state.Refuse("%s leads to %s, which still answers: use it, stop that `ballast serve`, or name another file", path, address)
+	return state.Refuse("%s points at %s, which still answers: use it, stop that `ballast serve`, or name another file", path, address)
 }
 
-// narrateServing says each change of the link and of the mirror, and sends what waited for the link.
-func narrateServing(ctx context.Context, engine *controllers.Engine) {
+// logServing prints each change of the link and of the mirror, and sends what waited for the link.
+func logServing(ctx context.Context, engine *controllers.Engine) {
 	changes, unsubscribe := engine.Store().Subscribe()
 	defer unsubscribe()
 	last := state.Status{Link: state.Link{State: state.Connecting}}

@@ -6,20 +6,20 @@ import (
 	"sync/atomic"
 )
 
-// diversion stands between os.Stderr and the terminal. A credential plugin inherits os.Stderr as
+// stderrRedirect stands between os.Stderr and the terminal. A credential plugin inherits os.Stderr as
 // it was when its client was built, and would write over the screen.
-type diversion struct {
+type stderrRedirect struct {
 	terminal, pipe *os.File
 	capturing      atomic.Bool
 	lines          chan string
 }
 
-func divertStderr() (*diversion, error) {
+func redirectStderr() (*stderrRedirect, error) {
 	from, pipe, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	d := &diversion{terminal: os.Stderr, pipe: pipe, lines: make(chan string, 8)}
+	d := &stderrRedirect{terminal: os.Stderr, pipe: pipe, lines: make(chan string, 8)}
 	os.Stderr = pipe
 	go func() {
 		defer func() { _ = from.Close() }()
@@ -39,12 +39,12 @@ func divertStderr() (*diversion, error) {
 }
 
 // capture stops passing text on to the terminal, and hands it over instead.
-func (d *diversion) capture() <-chan string {
+func (d *stderrRedirect) capture() <-chan string {
 	d.capturing.Store(true)
 	return d.lines
 }
 
-func (d *diversion) restore() {
+func (d *stderrRedirect) restore() {
 	os.Stderr = d.terminal
 	_ = d.pipe.Close()
 }

@@ -18,7 +18,7 @@ var applyAction = action.Action{Name: "apply", Subcommand: &action.Subcommand{
 	Usage: "-f FILE|DIR|-",
 	Short: "Apply chaos experiments, Schedules and Redis resources",
 	Long: `Checks every document, shows the pods that would be hit, and asks. One bad document means
-that none is applied. It stays in the foreground while a fault lasts, and Ctrl-C recovers.`,
+that none is applied. The command stays in the foreground while a fault lasts, and Ctrl-C recovers.`,
 	Example: "  ballast apply -f pod-failure.yaml --dry-run\n  ballast apply -f experiments/ --yes --detach",
 	Flags:   applyFlags, Required: []string{"filename"},
 }}
@@ -30,7 +30,8 @@ func applyFlags(flags *pflag.FlagSet) action.Parser {
 	flags.BoolVar(&request.AcceptLoss, "accept-loss", false, "allow a fault that restarts a Redis master with no persistence, which can lose its keys")
 	return func(in *action.Invocation) (_ state.Request, err error) {
 		request.NamespaceGiven = in.NamespaceGiven
-		if request.Namespace, err = in.Namespace(); err != nil {
+		request.Namespace, err = in.Namespace()
+		if err != nil {
 			return nil, err
 		}
 		for _, path := range *paths {

@@ -89,7 +89,8 @@ func (t *Theme) Paint(text string, tone Tone, selected bool) string {
 // in is a file in dir; no name chooses dark or light by COLORFGBG. It asks the terminal nothing.
 func Load(name, dir string, getenv func(string) string) (Theme, error) {
 	if name == "" {
-		if name = "dark"; strings.HasSuffix(getenv("COLORFGBG"), ";15") || strings.HasSuffix(getenv("COLORFGBG"), ";7") {
+		name = "dark"
+		if strings.HasSuffix(getenv("COLORFGBG"), ";15") || strings.HasSuffix(getenv("COLORFGBG"), ";7") {
 			name = "light"
 		}
 	}
@@ -97,7 +98,8 @@ func Load(name, dir string, getenv func(string) string) (Theme, error) {
 	if !found {
 		path := filepath.Join(dir, name+".yaml")
 		var err error
-		if colours, err = readPalette(path); errors.Is(err, fs.ErrNotExist) {
+		colours, err = readPalette(path)
+		if errors.Is(err, fs.ErrNotExist) {
 			return Theme{}, fmt.Errorf("no theme %q: use dark, light or mono, or write %s", name, path)
 		} else if err != nil {
 			return Theme{}, fmt.Errorf("theme %s: %w", path, err)
@@ -123,7 +125,8 @@ func readPalette(path string) (palette, error) {
 				return fmt.Errorf("this ballast reads version 1, not %q; upgrade it", value.Value)
 			}
 		case key == "base":
-			if colours, ok = builtIn(value.Value); !ok {
+			colours, ok = builtIn(value.Value)
+			if !ok {
 				return fmt.Errorf("%q is not dark, light or mono", value.Value)
 			}
 		case !slices.Contains(names, key):

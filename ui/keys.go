@@ -13,30 +13,30 @@ import (
 // keyPress is one key.
 type keyPress struct {
 	tea.KeyMsg
-	// glued is true when it arrived together with others.
-	glued bool
+	// batched is true when it arrived together with others.
+	batched bool
 }
 
-// unglue splits what a slow link has joined: "jjj" into three keys, and alt+r into esc and r.
-func unglue(msg tea.KeyMsg) []keyPress {
+// splitKeys separates what a slow link has joined: "jjj" into three keys, and alt+r into esc and r.
+func splitKeys(msg tea.KeyMsg) []keyPress {
 	if msg.Paste {
 		return []keyPress{{msg, true}}
 	}
 	var keys []keyPress
-	glued := msg.Alt || len(msg.Runes) > 1
+	batched := msg.Alt || len(msg.Runes) > 1
 	if msg.Alt {
 		keys, msg.Alt = append(keys, keyPress{tea.KeyMsg{Type: tea.KeyEsc}, true}), false
 	}
 	switch msg.Type {
 	case tea.KeyRunes:
 		for _, r := range msg.Runes {
-			keys = append(keys, keyPress{tea.KeyMsg{Type: tea.KeyRunes, Runes: []rune{r}}, glued})
+			keys = append(keys, keyPress{tea.KeyMsg{Type: tea.KeyRunes, Runes: []rune{r}}, batched})
 		}
 		return keys
 	case tea.KeyCtrlJ:
 		return append(keys, keyPress{tea.KeyMsg{Type: tea.KeyEnter}, true})
 	default:
-		return append(keys, keyPress{msg, glued})
+		return append(keys, keyPress{msg, batched})
 	}
 }
 
@@ -108,7 +108,8 @@ func (m *model) press(key keyPress) tea.Cmd {
 }
 
 func (m *model) open(view state.View) {
-	if m.view = view; !m.moved[view] {
+	m.view = view
+	if !m.moved[view] {
 		m.queries[view].Cursor = state.Cursor{} // whatever is troubled now is at the top
 	}
 	m.session.Engine.Look(view)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
 	tea "github.com/charmbracelet/bubbletea"
 
@@ -17,25 +16,26 @@ const loginHint = "Type :login to run the credential plugin on this terminal. "
 
 func (m *model) needsLogin() bool {
 	link := m.screen.Snapshot.Status.Link
-	return m.session.Login != nil && link.State == state.Offline && strings.Contains(link.Reason, "credential")
+	return m.session.Login != nil && link.State == state.Offline && link.NeedsLogin
 }
 
-// overhear shows a line, unless a failing plugin is only repeating itself.
-func (m *model) overhear(line string) {
-	if line = state.Sanitize(line); line != m.overheard || !m.needsLogin() {
-		m.overheard = line
+// showStderr shows a line, unless a failing plugin is only repeating itself.
+func (m *model) showStderr(line string) {
+	line = state.Sanitize(line)
+	if line != m.lastStderr || !m.needsLogin() {
+		m.lastStderr = line
 		m.say(line, themes.Warn)
 	}
 }
 
-// login lends the terminal to the credential plugin. Work under way goes on meanwhile.
+// login runs the credential plugin on the terminal. Work under way goes on meanwhile.
 func (m *model) login() tea.Cmd {
 	if m.session.Login == nil {
 		m.say("This context has no credential plugin. Log in from another terminal: a new token in the kubeconfig is picked up.", themes.Warn)
 		return nil
 	}
-	loan := &terminalLoan{ctx: m.ctx, session: m.session, context: m.screen.Snapshot.Status.Context, out: m.out.File}
-	return tea.Exec(loan, func(err error) tea.Msg {
+	login := &loginCommand{ctx: m.ctx, session: m.session, context: m.screen.Snapshot.Status.Context, out: m.out.File}
+	return tea.Exec(login, func(err error) tea.Msg {
 		return stepMsg(func() tea.Cmd {
 			if err != nil {
 				m.say(fmt.Sprintf("Cannot log in: %v. Type :login to try again.", err), themes.Bad)
@@ -47,19 +47,19 @@ func (m *model) login() tea.Cmd {
 	})
 }
 
-// terminalLoan is a tea.ExecCommand.
-type terminalLoan struct {
+// loginCommand is a tea.ExecCommand.
+type loginCommand struct {
 	ctx     context.Context
 	session *Session
 	context string
 	in, out *os.File
 }
 
-func (l *terminalLoan) SetStdin(in io.Reader) { l.in = in.(*keyboard).File }
-func (*terminalLoan) SetStdout(io.Writer)     {}
-func (*terminalLoan) SetStderr(io.Writer)     {}
+func (l *loginCommand) SetStdin(in io.Reader) { l.in = in.(*keyboard).File }
+func (*loginCommand) SetStdout(io.Writer)     {}
+func (*loginCommand) SetStderr(io.Writer)     {}
 
-func (l *terminalLoan) Run() error {
+func (l *loginCommand) Run() error {
 	_, _ = fmt.Fprintf(l.out, "\nLogging in to %s. Ctrl-C goes back.\n", l.context)
 	return l.session.Login(l.ctx, l.in, l.out)
 }

@@ -3,7 +3,6 @@ package ui
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	tea "github.com/charmbracelet/bubbletea"
@@ -12,39 +11,6 @@ import (
 	"github.com/ballast-ops/ballast/themes"
 	"github.com/ballast-ops/ballast/views"
 )
-
-// pager is a dialog that only scrolls.
-type pager struct{ dialog views.Dialog }
-
-func newPager(title string, text ...string) *pager {
-	return &pager{views.Dialog{Title: title, Text: text}}
-}
-
-func (p *pager) show(screen *views.Screen) { screen.Dialog = &p.dialog }
-
-func (p *pager) key(m *model, key keyPress) tea.Cmd {
-	action := m.config.Keys.Action(key.String())
-	if rows, scrolls := scrollBy(action, m.screen.Height-6); scrolls {
-		p.dialog.Scroll += rows
-	} else if key.Type == tea.KeyEsc || slices.Contains([]string{"back", "quit", "detail", "help"}, action) {
-		m.mode = nil
-	}
-	return nil
-}
-
-// findingsPager follows the store, so that what has been mended goes away.
-type findingsPager struct {
-	pager
-	store *state.Store
-	hints state.Hints
-}
-
-func (p *findingsPager) show(screen *views.Screen) {
-	all := slices.Concat(p.store.Findings.All(), screen.Snapshot.Status.Unchecked())
-	// An empty list says that nothing is wrong, where nil would show nothing.
-	p.dialog.Findings = append([]state.Finding{}, p.hints.Findings(all)...)
-	p.pager.show(screen)
-}
 
 // look opens one of the dialogs that change nothing.
 func (m *model) look(action string) tea.Cmd {
@@ -58,7 +24,7 @@ func (m *model) look(action string) tea.Cmd {
 	case action == "detail" && snap.Query.Cursor.ID != "":
 		m.mode = &pager{views.Dialog{Title: "Detail", Detail: true}}
 	case !selected:
-		m.say("Select a workload, pod, experiment, claim or Redis first.", themes.Warn)
+		m.say("Select a workload, pod, experiment, PVC or Redis first.", themes.Warn)
 	case action == "kubectl":
 		m.mode = &pager{views.Dialog{Title: "kubectl", Commands: true, Text: kubectlLines(snap, object, m.hints())}}
 	case action == "yaml":

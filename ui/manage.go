@@ -25,14 +25,14 @@ func (m *model) manage() {
 		toggles = append(toggles, action.Toggle(system, chosen[system], "only what you confirm", "everything, whoever made it"))
 	}
 	f := newForm("Manage", toggles...)
-	f.text = []string{"Choose the systems whose every object in these namespaces this console reconciles."}
+	f.text = []string{"For each system that you choose, this console reconciles every object in these namespaces."}
 	f.submit = func() tea.Cmd {
 		managed := slices.DeleteFunc(state.Systems(), func(system string) bool { return !*chosen[system] })
 		plan := &state.Plan{Title: "Reconcile only what you confirm", Context: m.screen.Snapshot.Status.Context}
 		if len(managed) > 0 {
 			plan.Title = "Reconcile everything of: " + strings.Join(managed, ", ")
-			plan.Warnings = []string{"What others have put in the cluster, experiments included, will be carried out with your rights and with no further question."}
-			plan.Steps = []string{"ballast still stands back where it sees the system's own operator running."}
+			plan.Warnings = []string{"What others have put in the cluster, experiments included, will be carried out with your permissions and with no further question."}
+			plan.Steps = []string{"Where a system's own operator is running, ballast still leaves the work to that operator."}
 		}
 		m.mode = newQuestion("Plan", plan, answer{"Go ahead", func(*model) tea.Cmd { engine.Manage(managed); return nil }})
 		return nil

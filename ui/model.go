@@ -46,8 +46,8 @@ type model struct {
 	screen      views.Screen
 	noticeUntil time.Time
 	frame       string
-	// overheard is the last of Config.Messages.
-	overheard string
+	// lastStderr is the last of Config.Messages.
+	lastStderr string
 }
 
 // mode is a prompt or a dialog.
@@ -89,7 +89,7 @@ func (m *model) Init() tea.Cmd { return tea.Batch(m.awaitChange(), m.awaitMessag
 func (m *model) awaitMessage() tea.Msg {
 	select {
 	case line := <-m.config.Messages:
-		return stepMsg(func() tea.Cmd { m.overhear(line); return m.awaitMessage })
+		return stepMsg(func() tea.Cmd { m.showStderr(line); return m.awaitMessage })
 	case <-m.ctx.Done():
 		return nil
 	}
@@ -156,8 +156,8 @@ func (m *model) update(msg tea.Msg) (cmd tea.Cmd) {
 		cmd = msg()
 	case tea.KeyMsg:
 		var cmds []tea.Cmd
-		for _, key := range unglue(msg) {
-			key.glued = key.glued || m.out.behind()
+		for _, key := range splitKeys(msg) {
+			key.batched = key.batched || m.out.behind()
 			// Each key acts on the rows that are on screen, not on newer ones.
 			cmds = append(cmds, m.press(key))
 			m.snapshot()
@@ -230,8 +230,8 @@ func (m *model) draw() {
 	screen := m.screen
 	if m.mode != nil {
 		m.mode.show(&screen)
-	} else if m.needsLogin() && (screen.Notice.Text == "" || screen.Notice.Text == m.overheard) {
-		screen.Notice = views.Notice{Text: loginHint + m.overheard, Tone: themes.Warn}
+	} else if m.needsLogin() && (screen.Notice.Text == "" || screen.Notice.Text == m.lastStderr) {
+		screen.Notice = views.Notice{Text: loginHint + m.lastStderr, Tone: themes.Warn}
 	} else if screen.Notice.Text == "" {
 		screen.Notice = views.Notice{Text: m.config.Welcome, Tone: themes.Accent}
 	}

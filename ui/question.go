@@ -82,7 +82,7 @@ func (q *question) choose(m *model, key keyPress) tea.Cmd {
 		dialog.Error = fmt.Sprintf("Type %s first.", dialog.Plan.TypedName)
 	case m.screen.TooSmall():
 		dialog.Error = "The window was too small to show this. Press Enter again to confirm."
-	case key.glued:
+	case key.batched:
 		dialog.Error = "That Enter arrived together with other keys. Press it again to confirm."
 	default:
 		m.mode = nil

@@ -18,7 +18,7 @@ func (m *model) quit() tea.Cmd {
 	for _, task := range m.screen.Tasks {
 		plan.Table = append(plan.Table, []string{task.Command, task.Progress.String()})
 	}
-	plan.Steps = []string{"An operation stops at its next safe point, within 30 s. The next console lists it, to be resumed or cancelled."}
+	plan.Steps = []string{"An operation stops at its next safe point, within 30 s. The next console lists the operation, to be resumed or cancelled."}
 	answers := []answer{{"Quit", func(*model) tea.Cmd { return tea.Quit }}}
 	if m.work.hasFaults() {
 		plan.Warnings = []string{"A fault that is left lasts until its deadline; a pause with no restore Job, until a ballast ends it."}

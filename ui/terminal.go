@@ -37,8 +37,8 @@ func (k *keyboard) Read(buffer []byte) (int, error) {
 	return n, nil
 }
 
-// blindSpell is how long a key that changed nothing on screen counts as unanswered.
-const blindSpell = 200 * time.Millisecond
+// unansweredFor is how long a key that changed nothing on screen counts as unanswered.
+const unansweredFor = 200 * time.Millisecond
 
 // display knows whether the last key has been answered with a frame. Keys that a link held back
 // can come in reads of their own, microseconds apart.
@@ -60,4 +60,4 @@ func (d *display) awaitAnswer() {
 }
 
 // behind reports whether a key that comes now was typed before the last one showed.
-func (d *display) behind() bool { return !d.answered.Load() && time.Since(d.lastKey) < blindSpell }
+func (d *display) behind() bool { return !d.answered.Load() && time.Since(d.lastKey) < unansweredFor }

@@ -24,7 +24,7 @@ func TestAnEnterConfirmsOnlyOnceTheKeyBeforeItHasShown(t *testing.T) {
 	defer func() { _ = sink.Close() }()
 	for what, meanwhile := range map[string]func(night){
 		"a frame": func(n night) { _, _ = n.out.Write([]byte(n.View())) },
-		"a pause": func(night) { time.Sleep(blindSpell) },
+		"a pause": func(night) { time.Sleep(unansweredFor) },
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			n := scene{keys: "Ml\r\t\r\r"}.play(t, "carts", modern, [2]int{80, 24})

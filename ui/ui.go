@@ -18,7 +18,7 @@ import (
 	"github.com/ballast-ops/ballast/themes"
 )
 
-// Session is the console's hold on one context and set of namespaces.
+// Session is one context and set of namespaces, with its engine.
 type Session struct {
 	Engine *controllers.Engine
 	Theme  themes.Theme
@@ -49,9 +49,9 @@ type Config struct {
 }
 
 // Run shows the console until the user quits, ctx ends or the terminal goes away. Before it
-// returns it recovers the faults begun here and stops every engine. It gives the last words of
+// returns it recovers the faults begun here and stops every engine. It gives the results of
 // the work that was still under way.
-func Run(ctx context.Context, config Config, in, out *os.File) (lastWords []string, err error) {
+func Run(ctx context.Context, config Config, in, out *os.File) (results []string, err error) {
 	ctx, hangUp := context.WithCancelCause(ctx)
 	defer hangUp(nil)
 	screen := &display{File: out}
@@ -69,16 +69,16 @@ func Run(ctx context.Context, config Config, in, out *os.File) (lastWords []stri
 		notice := time.AfterFunc(time.Second, func() {
 			_, _ = fmt.Fprintf(out, "Waiting up to %s for work to reach a safe point.\n", state.FormatDuration(worker.GracePeriod))
 		})
-		lastWords = m.work.stop()
+		results = m.work.stop()
 		notice.Stop()
 	case <-ctx.Done():
 		// A terminal that has stopped reading blocks the program, so nothing here waits on it.
 		go program.Quit()
-		lastWords = m.work.stop()
+		results = m.work.stop()
 		select {
 		case <-ended:
 		case <-time.After(time.Second):
 		}
 	}
-	return lastWords, errors.Join(err, m.work.failure())
+	return results, errors.Join(err, m.work.failure())
 }

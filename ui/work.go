@@ -18,7 +18,7 @@ const stopLimit = worker.StopLimit + 3*time.Second
 // work holds the console's sessions and what it has begun in them. It is apart from the model,
 // because it must be stopped even when the terminal blocks the model.
 type work struct {
-	// changed is a one-slot bell.
+	// changed has one slot, and is signalled by every change.
 	changed chan struct{}
 	running sync.WaitGroup
 
@@ -128,7 +128,7 @@ func (w *work) failure() error {
 	return w.err
 }
 
-func (w *work) stop() (lastWords []string) {
+func (w *work) stop() (results []string) {
 	w.mu.Lock()
 	var stopping sync.WaitGroup
 	for _, session := range w.sessions {
@@ -145,10 +145,10 @@ func (w *work) stop() (lastWords []string) {
 	defer w.mu.Unlock()
 	stuck, ended := w.tasks, w.ended
 	for _, t := range stuck {
-		lastWords = append(lastWords, t.hints.Text(t.command+" did not stop in time; `ballast check` shows what it left"))
+		results = append(results, t.hints.Text(t.command+" did not stop in time; `ballast check` shows what it left"))
 	}
 	for _, e := range ended {
-		lastWords = append(lastWords, e.text())
+		results = append(results, e.text())
 	}
-	return lastWords
+	return results
 }

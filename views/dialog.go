@@ -83,13 +83,14 @@ func (d *Dialog) hints() [][2]string {
 	return [][2]string{{"j/k", "scroll"}, {"esc", "close"}}
 }
 
-// hangingLead is a line's indentation, with its first column if it has two.
-var hangingLead = regexp.MustCompile(`^ *(\S.{0,15}?  +)?`)
+// hangingIndent is a line's indentation, with its first column if it has two.
+var hangingIndent = regexp.MustCompile(`^ *(\S.{0,15}?  +)?`)
 
 // layout gives the canvas inside the box, the scrolling part and the fixed part below it.
 func (d *Dialog) layout(c canvas, snap *state.Snapshot) (inner canvas, text, controls []line) {
 	inner = c
-	if inner.width = c.width - 6; len(d.Fields)+len(d.Buttons) > 0 {
+	inner.width = c.width - 6
+	if len(d.Fields)+len(d.Buttons) > 0 {
 		inner.width = min(inner.width, 110)
 	}
 	switch {
@@ -107,7 +108,7 @@ func (d *Dialog) layout(c canvas, snap *state.Snapshot) (inner canvas, text, con
 		} else if state.IsCommand(paragraph) && d.Commands {
 			text = append(text, inner.command(plain("  "), paragraph)...)
 		} else {
-			lead := hangingLead.FindString(paragraph)
+			lead := hangingIndent.FindString(paragraph)
 			text = append(text, inner.wrap(plain(lead), plain(paragraph[len(lead):]))...)
 		}
 	}

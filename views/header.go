@@ -89,7 +89,8 @@ func modeTexts(modes []state.Mode) []string {
 	var long, short []string
 	if len(reconciling) > 0 {
 		long = append(long, "reconciling: "+strings.Join(reconciling, " "))
-		if short = append(short, fmt.Sprint("reconciling ", len(reconciling))); len(reconciling) == len(state.Systems()) {
+		short = append(short, fmt.Sprint("reconciling ", len(reconciling)))
+		if len(reconciling) == len(state.Systems()) {
 			short[0] = "reconciling all"
 		}
 	}

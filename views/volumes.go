@@ -30,7 +30,7 @@ func volumeColumns(shown []state.Volume) []listColumn[state.Volume] {
 }
 
 func volumesView(c canvas, snap *state.Snapshot) body {
-	b := listBody(c, snap, snap.Volumes, volumeColumns(snap.Volumes.Rows), "No volume claim here. Try :ns all.", "persistentvolumeclaims")
+	b := listBody(c, snap, snap.Volumes, volumeColumns(snap.Volumes.Rows), "No PVC here. Try :ns all.", "persistentvolumeclaims")
 	if volume, ok := snap.Volumes.Selected(); ok {
 		b.title, b.detail = volume.Claim, slices.Concat(volumeFacts(c, volume), findingLines(c, snap.Related.Findings, false))
 	}
@@ -127,7 +127,7 @@ func volumeFacts(c canvas, v state.Volume) (lines []line) {
 		fact("template", origin, themes.Plain)
 	}
 	if v.Pod == "" {
-		fact("pod", "none mounts it", themes.Faint)
+		fact("pod", "no pod mounts this PVC", themes.Faint)
 	} else {
 		fact("pod", v.Pod, themes.Plain)
 	}

@@ -50,7 +50,7 @@ func faultForm(snap *state.Snapshot) (*action.Form, error) {
 			{Value: "partition", Note: "cut its network; needs --chaos-image"},
 			{Value: "container-kill", Note: "kill its first container; needs --chaos-image"},
 		}),
-		action.Text("Duration", "2m", "then it is recovered; a kill ignores this", &request.Duration),
+		action.Text("Duration", "2m", "then the fault is recovered; a kill ignores this", &request.Duration),
 	}
 	fields = append(fields, action.AcceptLoss(snap, &request.AcceptLoss)...)
 	return action.NewForm("Apply a fault to "+selected.Workload, &request, fields...), nil

@@ -39,9 +39,9 @@ var DrillAction = action.Action{
 	Subcommand: &action.Subcommand{
 		Usage: "sts/NAME|pod/NAME",
 		Short: "Fail the primary, time the failover, and recover",
-		Long: `Checks that the workload can afford it, fails its primary, times the election of a new one and
+		Long: `Checks that the workload is healthy, fails its primary, times the election of a new one and
 the return to full health, and ends the fault. In a Redis Cluster, a pod names its shard.
-Exits 1 unless another pod took over in time. It needs no CRD.`,
+Exits 1 unless another pod took over in time. A drill needs no CRD.`,
 		Example: "  ballast drill sts/orders-db --expect-within 30s\n  ballast drill pod/carts-0 --writes -o markdown --yes",
 		Kinds:   []string{state.KindStatefulSet, state.KindPod},
 		Flags:   drillFlags, Reports: true,
@@ -69,7 +69,7 @@ func drillForm(snap *state.Snapshot) (*action.Form, error) {
 	fields := []action.Field{
 		action.OneOf("Fault", &request.Fault, []action.Choice{
 			{Value: "pause", Note: "stop the primary until another takes over"},
-			{Value: "kill", Note: "delete it; it is often back before any election"},
+			{Value: "kill", Note: "delete the pod, which is often back before any election"},
 			{Value: "partition", Note: "cut its network; needs --chaos-image"},
 		}),
 		action.Parsed("Expect within", "1m", "the fault lasts no longer", &request.ExpectWithin, parseDuration),

@@ -58,7 +58,8 @@ func rebalanceFlags(flags *pflag.FlagSet) action.Parser {
 	addRiskFlags(flags, &request.MoveRisks)
 	readTarget := addLoginFlags(flags)
 	return func(in *action.Invocation) (_ state.Request, err error) {
-		if request.Target, err = readTarget(in); err != nil {
+		request.Target, err = readTarget(in)
+		if err != nil {
 			return nil, err
 		}
 		request.Weights, err = parseWeights(strings.Join(*weights, " "))
@@ -206,7 +207,7 @@ func scaleForm(snap *state.Snapshot) (*action.Form, error) {
 		return nil, fmt.Errorf("no StatefulSet runs the pods of %s", cluster.Name)
 	}
 	request := ScaleRequest{Target: cluster.Target}
-	suggested, hint := strconv.Itoa(max(cluster.Shards+1, 3)), fmt.Sprintf("it has %d now", cluster.Shards)
+	suggested, hint := strconv.Itoa(max(cluster.Shards+1, 3)), fmt.Sprintf("the cluster has %d now", cluster.Shards)
 	return action.NewForm("Scale "+cluster.Name, &request, action.Parsed("Shards", suggested, hint, &request.Shards, parseShards)), nil
 }
 

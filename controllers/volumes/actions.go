@@ -11,12 +11,12 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// ResizeRequest changes one volume of a claim, a StatefulSet, a TidbCluster or a Redis.
+// ResizeRequest changes one volume of a PVC, a StatefulSet, a TidbCluster or a Redis.
 type ResizeRequest struct {
 	Target state.Ref
 	// Size is zero to keep the size.
 	Size state.Size
-	// Volume names a claim template, and may be empty where there is only one.
+	// Volume names a volumeClaimTemplate, and may be empty where there is only one.
 	Volume string
 	// Member is a component of a TidbCluster.
 	Member                 string
@@ -89,20 +89,22 @@ var ResizeAction = action.Action{
 func resizeFlags(flags *pflag.FlagSet) action.Parser {
 	var request ResizeRequest
 	size := flags.String("size", "", "the new size, such as 200Gi, or how much to add: +50Gi, +20%")
-	flags.StringVar(&request.Volume, "volume", "", "the claim template, where there are several")
+	flags.StringVar(&request.Volume, "volume", "", "the volumeClaimTemplate, where there are several")
 	flags.StringVar(&request.Member, "member", "", "for tc/NAME: pd, tikv, tidb, tiflash, ticdc, pump or tiproxy")
 	flags.StringVar(&request.Class, "class", "", "change EBS volumes to this storage class's type, IOPS and throughput")
-	flags.StringVar(&request.AttributesClass, "attributes-class", "", "give the claims this VolumeAttributesClass")
+	flags.StringVar(&request.AttributesClass, "attributes-class", "", "give the PVCs this VolumeAttributesClass")
 	flags.IntVar(&request.Parallel, "parallel", 1, "how many pods' volumes change at once")
 	flags.BoolVar(&request.EvictLeaders, "evict-leaders", false, "for TiKV: move the leaders off each store while its volume changes")
 	flags.BoolVar(&request.Recreate, "recreate", false, "re-create a StatefulSet that Flux, Argo CD or an operator manages, once its source has the new size")
 	flags.BoolVar(&request.AllowSlower, "allow-slower", false, "with --class, accept lower IOPS or throughput than the disk has")
 	return func(in *action.Invocation) (_ state.Request, err error) {
-		if request.Target, err = in.Target(); err != nil {
+		request.Target, err = in.Target()
+		if err != nil {
 			return nil, err
 		}
 		if flags.Changed("size") {
-			if request.Size, err = state.ParseSize(*size); err != nil {
+			request.Size, err = state.ParseSize(*size)
+			if err != nil {
 				return nil, fmt.Errorf("--size %w", err)
 			}
 		}

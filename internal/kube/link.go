@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -125,7 +124,7 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 			case <-ctx.Done():
 				waiting = false
 			case <-time.After(timeout):
-				set(verdict{reason: "the kubeconfig's credential plugin has not finished; one that hangs is ended and run again"})
+				set(verdict{reason: "the kubeconfig's credential plugin has not finished; one that hangs is ended and run again", noCredentials: true})
 			}
 		}
 		verdict := l.await(ctx, p.answer)
@@ -141,8 +140,8 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 
 // verdict has no reason while the link is up.
 type verdict struct {
-	reason           string
-	silent, rejected bool
+	reason                          string
+	silent, rejected, noCredentials bool
 }
 
 // knock tells a plugin that waits for a person from one that waits for a dead network. Any answer
@@ -164,7 +163,7 @@ func (l *Link) await(ctx context.Context, answer <-chan error) verdict {
 	for wait := silenceLimit; wait > 0; wait = silenceLimit - time.Since(l.LastHeard()) {
 		select {
 		case err := <-answer:
-			return verdict{reason: l.explain(err), rejected: apierrors.IsUnauthorized(err)}
+			return verdict{reason: l.explain(err), rejected: apierrors.IsUnauthorized(err), noCredentials: pluginFailed(err)}
 		case <-ctx.Done():
 			return verdict{}
 		case <-time.After(wait):
@@ -185,7 +184,7 @@ func (l *Link) explain(err error) string {
 		return l.host + " answers 404 for /version and /api, so it is no API server; check the path of the server in the kubeconfig"
 	case apierrors.IsUnauthorized(err):
 		return l.host + " rejects the credentials; log in again"
-	case strings.Contains(err.Error(), "getting credentials"):
+	case pluginFailed(err):
 		return state.Sanitize(fmt.Sprintf("the kubeconfig's credential plugin failed: %v; log in again", errors.Unwrap(err)))
 	case errors.As(err, &transport):
 		err = transport.Err
@@ -197,7 +196,7 @@ func (l *Link) explain(err error) string {
 }
 
 func (l *Link) set(v verdict) (changed bool) {
-	next := state.Link{State: state.Online, Since: time.Now(), Reason: v.reason, Rejected: v.rejected}
+	next := state.Link{State: state.Online, Since: time.Now(), Reason: v.reason, Rejected: v.rejected, NeedsLogin: v.rejected || v.noCredentials}
 	if v.reason != "" {
 		next.State = state.Offline
 	}

@@ -97,3 +97,8 @@ func (t pluginTransport) RoundTrip(request *http.Request) (*http.Response, error
 
 // WrappedRoundTripper lets client-go reach the transport's TLS settings and idle connections.
 func (t pluginTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+// pluginFailed goes by the text, since client-go gives this error no type.
+func pluginFailed(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "getting credentials")
+}

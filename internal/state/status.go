@@ -67,6 +67,8 @@ type Link struct {
 	Reason string
 	// Rejected is true where the server answers, but not to these credentials.
 	Rejected bool
+	// NeedsLogin is true then too, and where the credential plugin fails or hangs.
+	NeedsLogin bool
 }
 
 // Unreachable reports whether a request would get no answer.
