@@ -54,7 +54,8 @@ type entry[T Row] struct {
 	row    T
 }
 
-// Index keeps rows in list order. A change and a page both cost O(log n).
+// Index keeps rows in list order. A change and a page both cost O(log n); while a filter is set, a
+// change also shifts the pointers to the matching rows.
 type Index[T Row] struct {
 	mu         sync.Mutex
 	ordered    *btree.BTreeG[*entry[T]]
@@ -66,7 +67,7 @@ type Index[T Row] struct {
 	// The rows that match the last filter asked for are kept up to date beside the rest.
 	filter   string
 	matches  func(string) bool
-	filtered *btree.BTreeG[*entry[T]]
+	filtered filtered[T]
 
 	notify    func()
 	listeners []func(before, after *T)
@@ -160,8 +161,9 @@ func (x *Index[T]) put(changes []change[T], set string, row T) []change[T] {
 	e := &entry[T]{key: key, search: strings.ToLower(row.SearchText()), set: set, row: row}
 	x.byID[key.ID] = e
 	x.ordered.Set(e)
-	if x.filtered != nil && x.matches(e.search) {
-		x.filtered.Set(e)
+	if x.matches != nil && x.matches(e.search) {
+		at, _ := find(x.filtered, e)
+		x.filtered = slices.Insert(x.filtered, at, e)
 	}
 	for _, workload := range row.Workloads() {
 		x.byWorkload[workload] = append(x.byWorkload[workload], e)
@@ -175,8 +177,8 @@ func (x *Index[T]) put(changes []change[T], set string, row T) []change[T] {
 func (x *Index[T]) unlink(e *entry[T]) {
 	delete(x.byID, e.key.ID)
 	x.ordered.Delete(e)
-	if x.filtered != nil {
-		x.filtered.Delete(e)
+	if at, found := find(x.filtered, e); found {
+		x.filtered = slices.Delete(x.filtered, at, at+1)
 	}
 	for _, workload := range e.row.Workloads() {
 		rest := slices.DeleteFunc(x.byWorkload[workload], func(other *entry[T]) bool { return other == e })

@@ -2,8 +2,6 @@ package state
 
 import (
 	"sort"
-
-	"github.com/tidwall/btree"
 )
 
 // Cursor is a place in a list.
@@ -37,53 +35,74 @@ func (p Page[T]) Selected() (row T, found bool) {
 func (x *Index[T]) Page(cursor Cursor, height int, filter string) Page[T] {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	tree := x.matching(filter)
-	page := Page[T]{Total: tree.Len(), Unfiltered: x.ordered.Len()}
+	list := x.matching(filter)
+	page := Page[T]{Total: list.Len(), Unfiltered: x.ordered.Len()}
 	if page.Total == 0 {
 		page.Cursor.ID = cursor.ID
 		return page
 	}
 	position := cursor.Position
 	if e := x.byID[cursor.ID]; e != nil {
-		if _, shown := tree.Get(e); shown {
-			position = sort.Search(page.Total, func(i int) bool {
-				at, _ := tree.GetAt(i)
-				return !tree.Less(at, e)
-			})
+		if at, shown := find(list, e); shown {
+			position = at
 		}
 	}
 	height = max(height, 1)
 	position = max(0, min(position+cursor.Move, page.Total-1))
 	top := max(0, position-height+1, min(cursor.Top, position, page.Total-height))
-	page.Rows = window(tree, top, height)
+	page.Rows = window(list, top, height)
 	page.Cursor = Cursor{ID: page.Rows[position-top].Key().ID, Position: position, Top: top}
 	return page
 }
 
-func (x *Index[T]) matching(filter string) *btree.BTreeG[*entry[T]] {
+// entries is a list in order: the whole tree, or the rows that match a filter.
+type entries[T Row] interface {
+	Len() int
+	GetAt(position int) (*entry[T], bool)
+}
+
+// filtered is a slice, not a tree, since each keystroke builds it anew and a tree compares every row.
+type filtered[T Row] []*entry[T]
+
+func (f filtered[T]) Len() int                             { return len(f) }
+func (f filtered[T]) GetAt(position int) (*entry[T], bool) { return f[position], true }
+
+func (x *Index[T]) matching(filter string) entries[T] {
 	if filter == "" {
-		x.filter, x.filtered = "", nil
+		x.filter, x.matches, x.filtered = "", nil, nil
 		return x.ordered
 	}
 	if filter != x.filter {
-		x.filter, x.matches, x.filtered = filter, matcher(filter), newTree[T]()
-		x.ordered.Scan(func(e *entry[T]) bool {
-			if x.matches(e.search) {
-				x.filtered.Load(e)
+		x.filter, x.matches = filter, matcher(filter)
+		// The rows lie all over the heap. In a loop of their own, the cache misses overlap.
+		all := x.ordered.Items()
+		texts := make([]string, len(all))
+		for i, e := range all {
+			texts[i] = e.search
+		}
+		x.filtered = x.filtered[:0]
+		for i, text := range texts {
+			if x.matches(text) {
+				x.filtered = append(x.filtered, all[i])
 			}
-			return true
-		})
+		}
 	}
 	return x.filtered
 }
 
-func window[T Row](tree *btree.BTreeG[*entry[T]], top, height int) []T {
-	rows := make([]T, 0, max(0, min(height, tree.Len()-top)))
-	if first, ok := tree.GetAt(top); ok && height > 0 {
-		tree.Ascend(first, func(e *entry[T]) bool {
-			rows = append(rows, e.row)
-			return len(rows) < height
-		})
+// find gives the position that a row has in a list, or would have.
+func find[T Row](list entries[T], e *entry[T]) (position int, found bool) {
+	return sort.Find(list.Len(), func(i int) int {
+		other, _ := list.GetAt(i)
+		return e.key.compare(&other.key)
+	})
+}
+
+func window[T Row](list entries[T], top, height int) []T {
+	rows := make([]T, max(0, min(height, list.Len()-top)))
+	for i := range rows {
+		e, _ := list.GetAt(top + i)
+		rows[i] = e.row
 	}
 	return rows
 }
