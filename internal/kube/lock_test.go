@@ -53,7 +53,7 @@ func mustLock(t *testing.T, locker *Locker) *Lock {
 	return lock
 }
 
-func mustBeHeld(t *testing.T, locker *Locker) *HeldError {
+func mustBeHeld(t *testing.T, locker *Locker) HeldError {
 	t.Helper()
 	lock, err := locker.Try(t.Context(), lockName, "drill")
 	if err == nil {
@@ -63,7 +63,7 @@ func mustBeHeld(t *testing.T, locker *Locker) *HeldError {
 	if !ok {
 		t.Fatalf("got %v, want to be told who holds the lock", err)
 	}
-	return held
+	return *held
 }
 
 func TestALockHasOneHolderUntilItIsReleased(t *testing.T) {

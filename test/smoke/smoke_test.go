@@ -90,11 +90,13 @@ func TestRebalance(t *testing.T) {
 	user.Must("rebalance", "sts/carts", "--yes")
 
 	for ordinal := range 3 {
-		slotsByMaster := map[string]int{}
-		for _, span := range harness.OK(cluster.Node(t, ordinal).ClusterSlots(t.Context()).Result())(t) {
-			slotsByMaster[span.Nodes[0].ID] += span.End - span.Start + 1
+		slotsByShard := map[int]int64{}
+		for i, shard := range harness.OK(cluster.Node(t, ordinal).ClusterShards(t.Context()).Result())(t) {
+			for _, span := range shard.Slots {
+				slotsByShard[i] += span.End - span.Start + 1
+			}
 		}
-		want(t, fmt.Sprint("the slots as carts-", ordinal, " sees them"), fmt.Sprint(slices.Sorted(maps.Values(slotsByMaster))), "[5461 5461 5462]")
+		want(t, fmt.Sprint("the slots as carts-", ordinal, " sees them"), fmt.Sprint(slices.Sorted(maps.Values(slotsByShard))), "[5461 5461 5462]")
 	}
 	if err := cluster.CheckKeys(t.Context()); err != nil {
 		t.Fatal(err)
