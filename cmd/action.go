@@ -57,7 +57,7 @@ func (a *app) actionCommand(declared action.Action) *cobra.Command {
 		if outcome.Report == nil {
 			return err
 		}
-		if printErr := printReport(outcome.Report, w.output); printErr != nil || err == nil {
+		if printErr := printReport(outcome.Report, w.output, p.hints); printErr != nil || err == nil {
 			return printErr
 		}
 		return errReported
@@ -94,8 +94,6 @@ func (a *app) parseRequest(sub *action.Subcommand, parse action.Parser, args []s
 		return p, nil, state.Refuse("%w", err)
 	}
 	p.scope.Namespaces = slices.Concat(in.Namespaces, in.AlsoReads)
-	p.hints.Namespace, _ = in.Namespace()
-	a.hints = p.hints
 	return p, request, nil
 }
 
@@ -122,12 +120,11 @@ func (a *app) write(ctx context.Context, p clusterConfig, w *writeFlags, declare
 	if err != nil {
 		return outcome, err
 	}
-	p.hints.Plan(&proposal.Plan)
 	if proposal.Plan.Nothing {
-		_, _ = fmt.Fprintln(out, proposal.Plan.Title)
+		_, _ = fmt.Fprintln(out, p.hints.Text(proposal.Plan.Title))
 		return outcome, nil
 	}
-	_, _ = fmt.Fprintln(out, views.PlanText(&proposal.Plan, widthOf(out)))
+	_, _ = fmt.Fprintln(out, views.PlanText(&proposal.Plan, p.hints, widthOf(out)))
 	if w.dryRun {
 		_, _ = fmt.Fprintln(out, "Dry run: nothing was changed.")
 		return outcome, nil
@@ -137,8 +134,8 @@ func (a *app) write(ctx context.Context, p clusterConfig, w *writeFlags, declare
 	}
 	working, cancel := w.limit(ctx)
 	defer cancel()
-	meter := startMeter(os.Stderr)
-	outcome, err = proposal.Execute(working, func(progress state.Progress) { meter.report(p.hints.Progress(progress)) })
+	meter := startMeter(os.Stderr, p.hints)
+	outcome, err = proposal.Execute(working, meter.report)
 	meter.stop()
 	if err == nil && outcome.Report == nil {
 		_, _ = fmt.Fprintln(out, p.hints.Text(outcome.Message))

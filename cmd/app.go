@@ -3,6 +3,7 @@ package cmd
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"slices"
@@ -32,7 +33,9 @@ type app struct {
 	parsed bool
 	flags  *pflag.FlagSet
 	file   *config.File
+	// log is that of the last engine. All of them write to logOut.
 	log    *slog.Logger
+	logOut io.Writer
 	// hints are those of the cluster that the flags name, once it is known.
 	hints state.Hints
 
@@ -135,7 +138,7 @@ func (a *app) resolve(context, namespaces string, all bool) (clusterConfig, erro
 			p.scope.Namespaces = append(p.scope.Namespaces, namespace)
 		}
 	}
-	p.hints = a.hintsFor(target, p.scope)
+	p.hints = a.hintsFor(target)
 	return p, nil
 }
 
@@ -146,9 +149,11 @@ func (a *app) withoutCluster() (clusterConfig, error) {
 }
 
 func (a *app) engine(p clusterConfig, process state.Process) (*controllers.Engine, error) {
-	if a.log == nil {
-		a.log = startLogging(p.options, process)
+	if a.logOut == nil {
+		a.logOut = openLog(p.options, process)
+		quietLibraries()
 	}
+	a.log = newLogger(a.logOut, p.options.LogFormat, p.hints)
 	switch {
 	case p.warning == "" || process == state.Console: // the console shows it
 	case process == state.Headless:
@@ -157,5 +162,5 @@ func (a *app) engine(p clusterConfig, process state.Process) (*controllers.Engin
 		fmt.Fprintln(os.Stderr, "warning:", p.warning)
 	}
 	p.options.Process = process
-	return controllers.New(p.target, p.scope, p.options.Settings, withHints(a.log, p.hints))
+	return controllers.New(p.target, p.scope, p.options.Settings, a.log)
 }

@@ -35,10 +35,13 @@ Whatever could not be read is listed as unchecked. Offline, it judges the mirror
 			if err := unlistable("findings", status, "pods"); state.IsRefusal(err) && store.Workloads.Len() == 0 {
 				return err
 			}
-			findings := p.hints.Findings(append(store.Findings.All(), status.Unchecked()...))
+			findings := append(store.Findings.All(), status.Unchecked()...)
+			for i := range findings {
+				findings[i].Fix = p.hints.Line(findings[i].Fix)
+			}
 			if output == "table" {
-				printFindings(findings, store.Workloads.Len())
-			} else if err := encode(newDocument(findings, status), output, false); err != nil {
+				printFindings(findings, store.Workloads.Len(), p.hints)
+			} else if err := encode(newDocument(findings, status), output, false, p.hints); err != nil {
 				return err
 			}
 			blind := store.Workloads.Len() == 0 && len(status.Notable("pods")) > 0
@@ -53,18 +56,18 @@ Whatever could not be read is listed as unchecked. Offline, it judges the mirror
 	return command
 }
 
-func printFindings(findings []state.Finding, workloads int) {
+func printFindings(findings []state.Finding, workloads int, hints state.Hints) {
 	counts := map[state.Severity]int{}
 	for _, f := range findings {
 		counts[f.Severity]++
 		if f.Namespace != "" {
 			f.Object += " in " + f.Namespace
 		}
-		fmt.Printf("%-9s  %s\n", f.Severity, f.Summary())
+		fmt.Printf("%-9s  %s\n", f.Severity, hints.Text(f.Summary()))
 		if f.Fault != "" {
 			fmt.Printf("%9s  %s\n", "during", f.Fault)
 		}
-		fmt.Printf("%9s  %s\n\n", "fix", f.Fix)
+		fmt.Printf("%9s  %s\n\n", "fix", hints.Text(f.Fix))
 	}
 	fmt.Printf("%s checked: %s, %s, %d unchecked\n", state.Count(workloads, "workload"),
 		state.Count(counts[state.Problem], "problem"), state.Count(counts[state.Warning], "warning"), counts[state.Unchecked])

@@ -3,6 +3,7 @@ package cmd
 import (
 	"cmp"
 	"context"
+	"io"
 	"log/slog"
 	"maps"
 	"path/filepath"
@@ -115,8 +116,8 @@ func (a *app) unfinishedOperations(ctx context.Context, p clusterConfig) (names 
 
 // ask gives what list finds in time. It fails in silence, since any word would land in the user's prompt.
 func (a *app) ask(command *cobra.Command, list func(context.Context, clusterConfig) []string) []string {
-	a.log = slog.New(slog.DiscardHandler)
-	quietLibraries(a.log)
+	a.logOut = io.Discard
+	quietLibraries()
 	if a.loadConfig(command.Flags()) != nil {
 		return nil
 	}

@@ -21,12 +21,13 @@ type console struct{ selectRow, welcome string }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
-func needTerminal() error {
+func needTerminal(namespaces ...string) error {
+	instead := fmt.Sprintf("run %s, %s or --no-ui", state.Ballast("get").In(namespaces...).Hint(), state.Ballast("check").In(namespaces...).Hint())
 	if !isTerminal(os.Stdin) || !isTerminal(os.Stdout) {
-		return state.Refuse("the console needs a terminal: use `ssh -t`, or run `ballast get`, `ballast check` or --no-ui")
+		return state.Refuse("the console needs a terminal: use `ssh -t`, or %s", instead)
 	}
 	if os.Getenv("TERM") == "dumb" {
-		return state.Refuse("the console cannot draw on TERM=dumb: set TERM, or run `ballast get`, `ballast check` or --no-ui")
+		return state.Refuse("the console cannot draw on TERM=dumb: set TERM, or %s", instead)
 	}
 	return nil
 }
@@ -46,7 +47,7 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 	if err != nil {
 		return state.Refuse("config file: %w", err)
 	}
-	if err := needTerminal(); err != nil {
+	if err := needTerminal(p.scope.Namespaces...); err != nil {
 		return err
 	}
 	stderr, err := redirectStderr()
@@ -66,10 +67,10 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 	}
 	a.plugins.TakeTerminal()
 	p.target.KeepPluginOffStdin()
-	first := p.target.Context
+	first, log := p.target.Context, a.log
 	results, err := ui.Run(ctx, ui.Config{
 		Session: session, Actions: a.actions, Keys: keys, View: state.View(p.options.View), Select: extras.selectRow, Welcome: extras.welcome,
-		Messages: stderr.capture(), Guard: worker.NewGroup(a.log).Guard,
+		Messages: stderr.capture(), Guard: worker.NewGroup(log).Guard,
 		Open: func(context, namespaces string) (*ui.Session, error) {
 			all := namespaces == "all"
 			if all {
@@ -88,7 +89,7 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 		},
 	}, os.Stdin, os.Stdout)
 	for _, line := range results {
-		a.log.Info("at exit", "work", line)
+		log.Info("at exit", "work", line)
 		if ctx.Err() == nil { // after a signal the terminal may be gone or blocked
 			fmt.Println(line)
 		}

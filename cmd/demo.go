@@ -3,7 +3,6 @@ package cmd
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -58,7 +57,7 @@ func (a *app) runDemo(ctx context.Context, system string) error {
 			return err
 		}
 	}
-	quietLibraries(slog.New(slog.DiscardHandler))
+	quietLibraries()
 	say := func(line string) { fmt.Fprintln(os.Stderr, state.Sanitize(line)) }
 	box, err := sandbox.Start(ctx, sandbox.Options{Progress: say})
 	if err != nil {
@@ -111,7 +110,7 @@ func (a *app) enterSandbox(box *sandbox.Sandbox) (clusterConfig, error) {
 
 func (a *app) seedDemo(ctx context.Context, p clusterConfig) error {
 	p.options.ReadOnly, p.options.Manage = false, []string{state.SystemRoles}
-	defer func() { a.log = nil }() // the log of what follows may go elsewhere
+	defer func() { a.logOut = nil }() // the log of what follows may go elsewhere
 	engine, err := a.engine(p, state.Console)
 	if err != nil {
 		return err

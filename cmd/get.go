@@ -54,7 +54,7 @@ func (a *app) getCommand() *cobra.Command {
 			if err := engine.CheckNamespaces(command.Context()); err != nil && !g.watch {
 				return err
 			}
-			return g.print(command.Context(), engine, args[0], p)
+			return g.print(command.Context(), engine, args[0], p.hints)
 		},
 	}
 	command.Flags().VarP(config.Choice(&g.output, "table", "wide", "json", "yaml"), "output", "o", "table, wide, json or yaml")
@@ -67,12 +67,12 @@ func (a *app) noClusterNamed() bool {
 	return *a.kubeFlags.Context == "" && *a.kubeFlags.KubeConfig == ""
 }
 
-func (g *getter) print(ctx context.Context, engine *controllers.Engine, name string, p clusterConfig) error {
+func (g *getter) print(ctx context.Context, engine *controllers.Engine, name string, hints state.Hints) error {
 	store := engine.Store()
 	changes, unsubscribe := store.Subscribe()
 	defer unsubscribe()
 	for {
-		query := views.ListQuery{Store: store, Hints: p.hints, Wide: g.output == "wide"}
+		query := views.ListQuery{Store: store, Wide: g.output == "wide"}
 		if g.since > 0 {
 			query.Since = time.Now().Add(-g.since)
 		}
@@ -80,7 +80,7 @@ func (g *getter) print(ctx context.Context, engine *controllers.Engine, name str
 		if err := unlistable(name, status, list.Needs...); err != nil && !g.watch && len(list.Table) == 1 {
 			return err
 		}
-		if err := g.printChanges(name, list, status); err != nil || !g.watch {
+		if err := g.printChanges(name, list, status, hints); err != nil || !g.watch {
 			return err
 		}
 		select {
@@ -92,7 +92,7 @@ func (g *getter) print(ctx context.Context, engine *controllers.Engine, name str
 	}
 }
 
-func (g *getter) printChanges(name string, list views.Listing, status state.Status) error {
+func (g *getter) printChanges(name string, list views.Listing, status state.Status, hints state.Hints) error {
 	if warnings := fmt.Sprint(status.Link.State, status.Notable(), status.Queued); warnings != g.printedWarnings {
 		g.printedWarnings = warnings
 		warnOfUnsynced(status)
@@ -104,7 +104,7 @@ func (g *getter) printChanges(name string, list views.Listing, status state.Stat
 			return err
 		}
 		g.printedJSON = string(content)
-		return encode(doc, g.output, g.watch)
+		return encode(doc, g.output, g.watch, hints)
 	}
 	if len(list.Table) == 1 && !g.watch {
 		fmt.Fprintf(os.Stderr, "Nothing to list under %s. -A looks in every namespace.\n", name)
@@ -120,5 +120,5 @@ func (g *getter) printChanges(name string, list views.Listing, status state.Stat
 		}
 	}
 	g.printedRows = rows
-	return printTable(changed)
+	return printTable(changed, hints)
 }

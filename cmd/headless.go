@@ -22,7 +22,6 @@ func (a *app) runHeadless(ctx context.Context, p clusterConfig, ready func()) er
 		return err
 	}
 	defer engine.Stop()
-	a.log = withHints(a.log, p.hints)
 	var listener net.Listener
 	if p.options.Listen != "" {
 		listener, err = new(net.ListenConfig).Listen(ctx, "tcp", p.options.Listen)

@@ -14,7 +14,7 @@ func TestHintsLeaveOutTheLoginOfAServer(t *testing.T) {
 	if err := a.flags.Set("server", "ops:hunter2@127.0.0.1:1"); err != nil {
 		t.Fatal(err)
 	}
-	if got := a.hintsFor(&kube.Target{}, kube.Scope{}).Flags; got != " --server 127.0.0.1:1" {
+	if got := a.hintsFor(&kube.Target{}).Flags; got != " --server 127.0.0.1:1" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -28,10 +28,10 @@ func TestHintsRepeatWhatChoseTheCluster(t *testing.T) {
 		t.Fatal(err)
 	}
 	const flags = ` --kubeconfig '/it'\''s $mine' --context prod-eu`
-	target, scope := &kube.Target{Context: "prod-eu", Contexts: []string{"prod-eu"}}, kube.Scope{Namespaces: []string{"shop"}}
+	target := &kube.Target{Context: "prod-eu", Contexts: []string{"prod-eu"}}
 	for switched, want := range map[bool]string{false: flags + " --cluster other", true: flags} {
 		target.Switched = switched
-		if got := a.hintsFor(target, scope); got.Flags != want || got.Namespace != "shop" {
+		if got := a.hintsFor(target); got.Flags != want {
 			t.Errorf("got %+v, want %s", got, want)
 		}
 	}

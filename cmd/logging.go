@@ -1,8 +1,6 @@
 package cmd
 
 import (
-	"context"
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -10,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/go-logr/logr"
-	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 	"k8s.io/klog/v2"
 
 	"github.com/ballast-ops/ballast/internal/config"
@@ -19,38 +17,32 @@ import (
 
 const logLimit = 4 << 20
 
-// startLogging sends the log to standard error when headless, and otherwise to a file, since the
-// terminal belongs to the user. It also quiets the libraries that would write over the screen.
-func startLogging(options config.Options, process state.Process) *slog.Logger {
-	var out io.Writer = &logFile{path: filepath.Join(options.StateDir, "ballast.log")}
+// openLog is standard error when headless, and otherwise a file, since the terminal belongs to the user.
+func openLog(options config.Options, process state.Process) io.Writer {
 	if process == state.Headless {
-		out = newNonBlockingWriter(os.Stderr)
+		return newNonBlockingWriter(os.Stderr)
 	}
+	return &logFile{path: filepath.Join(options.StateDir, "ballast.log")}
+}
+
+func newLogger(out io.Writer, format string, hints state.Hints) *slog.Logger {
 	settings := &slog.HandlerOptions{ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
 		if kind := attr.Value.Kind(); attr.Key != slog.LevelKey && (kind == slog.KindString || kind == slog.KindAny) {
-			attr.Value = slog.StringValue(state.Sanitize(attr.Value.String()))
+			attr.Value = slog.StringValue(hints.Text(state.Sanitize(attr.Value.String())))
 		}
 		return attr
 	}}
-	log := slog.New(slog.NewTextHandler(out, settings))
-	if options.LogFormat == "json" {
-		log = slog.New(slog.NewJSONHandler(out, settings))
+	if format == "json" {
+		return slog.New(slog.NewJSONHandler(out, settings))
 	}
-	quietLibraries(log)
-	return log
+	return slog.New(slog.NewTextHandler(out, settings))
 }
 
 // quietLibraries drops what client-go and go-redis say by themselves: ballast reports the same
 // errors where they matter.
-func quietLibraries(log *slog.Logger) {
+func quietLibraries() {
 	klog.SetLogger(logr.Discard())
-	redis.SetLogger(redisLogger{log})
-}
-
-type redisLogger struct{ log *slog.Logger }
-
-func (l redisLogger) Printf(ctx context.Context, format string, args ...any) {
-	l.log.DebugContext(ctx, fmt.Sprintf(format, args...))
+	logging.Disable()
 }
 
 // logFile opens at its first line, so that a run with nothing to say leaves no file. It keeps

@@ -15,18 +15,22 @@ import (
 // meter prints progress on a goroutine of its own, so that a blocked terminal stalls no work.
 type meter struct {
 	out     *os.File
+	hints   state.Hints
 	latest  atomic.Pointer[state.Progress]
 	done    chan struct{}
 	stopped chan struct{}
 }
 
-func startMeter(out *os.File) *meter {
-	m := &meter{out: out, done: make(chan struct{}), stopped: make(chan struct{})}
+func startMeter(out *os.File, hints state.Hints) *meter {
+	m := &meter{out: out, hints: hints, done: make(chan struct{}), stopped: make(chan struct{})}
 	go m.run()
 	return m
 }
 
-func (m *meter) report(progress state.Progress) { m.latest.Store(&progress) }
+func (m *meter) report(progress state.Progress) {
+	progress.Detail = m.hints.Text(progress.Detail)
+	m.latest.Store(&progress)
+}
 
 func (m *meter) stop() {
 	close(m.done)

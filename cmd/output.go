@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -37,50 +38,51 @@ func newDocument(items any, status state.Status) document {
 }
 
 // encode prints one document. In a stream, JSON takes one line and YAML begins with a separator.
-func encode(doc any, format string, stream bool) error {
-	if format == "yaml" {
-		text, err := yaml.Marshal(doc)
-		if err != nil {
-			return err
-		}
-		if stream {
-			text = append([]byte("---\n"), text...)
-		}
-		_, err = os.Stdout.Write(text)
-		return err
-	}
-	encoder := json.NewEncoder(os.Stdout)
+func encode(doc any, format string, stream bool, hints state.Hints) error {
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
 	if !stream {
 		encoder.SetIndent("", "  ")
 	}
-	return encoder.Encode(doc)
+	err := encoder.Encode(doc)
+	text := hints.JSON(encoded.Bytes())
+	if err == nil && format == "yaml" {
+		text, err = yaml.JSONToYAML(text)
+		if stream {
+			text = append([]byte("---\n"), text...)
+		}
+	}
+	if err == nil {
+		_, err = os.Stdout.Write(text)
+	}
+	return err
 }
 
-func printTable(rows [][]string) error {
+func printTable(rows [][]string, hints state.Hints) error {
 	out := tabwriter.NewWriter(os.Stdout, 8, 0, 3, ' ', 0)
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = state.Sanitize(cmp.Or(cell, "-"))
+			cells[i] = hints.Text(state.Sanitize(cmp.Or(cell, "-")))
 		}
 		_, _ = fmt.Fprintln(out, strings.Join(cells, "\t"))
 	}
 	return out.Flush()
 }
 
-func printReport(report state.Report, output string) error {
+func printReport(report state.Report, output string, hints state.Hints) error {
 	switch output {
 	case "json":
-		return encode(report, output, false)
+		return encode(report, output, false, hints)
 	case "markdown":
 		cell := strings.NewReplacer("|", `\|`, "<", "&lt;", "[", `\[`, "@", "&#64;")
 		fmt.Printf("### %s\n\n| | |\n|---|---|\n", report.Heading())
 		for _, fact := range report.Facts() {
-			fmt.Printf("| %s | %s |\n", fact[0], cell.Replace(state.Sanitize(fact[1])))
+			fmt.Printf("| %s | %s |\n", fact[0], cell.Replace(hints.Text(state.Sanitize(fact[1]))))
 		}
 	default:
-		fmt.Println(strings.Join(views.ReportLines(report), "\n"))
+		fmt.Println(hints.Text(strings.Join(views.ReportLines(report), "\n")))
 	}
 	return nil
 }

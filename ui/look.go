@@ -20,21 +20,21 @@ func (m *model) look(action string) tea.Cmd {
 	case action == "help":
 		m.mode = newPager("Keys", m.help()...)
 	case action == "findings":
-		m.mode = &findingsPager{pager{views.Dialog{Title: "Findings", Commands: true}}, m.session.Engine.Store(), m.hints()}
+		m.mode = &findingsPager{pager{views.Dialog{Title: "Findings", Commands: true}}, m.session.Engine.Store()}
 	case action == "detail" && snap.Query.Cursor.ID != "":
 		m.mode = &pager{views.Dialog{Title: "Detail", Detail: true}}
 	case !selected:
 		m.say("Select a workload, pod, experiment, PVC or Redis first.", themes.Warn)
 	case action == "kubectl":
-		m.mode = &pager{views.Dialog{Title: "kubectl", Commands: true, Text: kubectlLines(snap, object, m.hints())}}
+		m.mode = &pager{views.Dialog{Title: "kubectl", Commands: true, Text: kubectlLines(snap, object, m.session.Hints)}}
 	case action == "yaml":
-		engine, hints := m.session.Engine, m.hints()
+		engine := m.session.Engine
 		return m.await(object.String(), func(ctx context.Context) func() {
 			lines, err := engine.Describe(ctx, object)
 			if err != nil {
-				lines = []string{hints.In(object.Namespace).Text(state.ErrorText(err))}
+				lines = []string{state.ErrorText(err)}
 			}
-			return func() { m.mode = newPager(object.String(), lines...) }
+			return func() { m.mode = &pager{views.Dialog{Title: object.String(), Text: lines, Verbatim: err == nil}} }
 		})
 	}
 	return nil

@@ -180,7 +180,6 @@ func (m *model) snapshot() {
 	query.Height = views.ListHeight(m.view, m.screen.Height)
 	m.screen.Snapshot = store.Snapshot(*query, time.Now())
 	*query = m.screen.Snapshot.Query
-	m.hints().Snapshot(&m.screen.Snapshot)
 	m.screen.Actions = m.offered()
 
 	var ended []ending
@@ -190,8 +189,6 @@ func (m *model) snapshot() {
 		m.work.keep(m.session)
 	}
 }
-
-func (m *model) hints() state.Hints { return m.session.Hints }
 
 func (m *model) settling() bool {
 	for _, source := range m.screen.Snapshot.Status.Sources {
@@ -219,7 +216,7 @@ func (m *model) announce(e ending) {
 }
 
 func (m *model) say(text string, tone themes.Tone) {
-	m.screen.Notice = views.Notice{Text: m.hints().Text(state.Sanitize(text)), Tone: tone}
+	m.screen.Notice = views.Notice{Text: state.Sanitize(text), Tone: tone}
 	m.noticeUntil = time.Now().Add(noticeLifetime)
 }
 

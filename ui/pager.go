@@ -32,12 +32,11 @@ func (p *pager) key(m *model, key keyPress) tea.Cmd {
 type findingsPager struct {
 	pager
 	store *state.Store
-	hints state.Hints
 }
 
 func (p *findingsPager) show(screen *views.Screen) {
 	all := slices.Concat(p.store.Findings.All(), screen.Snapshot.Status.Unchecked())
 	// An empty list says that nothing is wrong, where nil would show nothing.
-	p.dialog.Findings = append([]state.Finding{}, p.hints.Findings(all)...)
+	p.dialog.Findings = append([]state.Finding{}, all...)
 	p.pager.show(screen)
 }

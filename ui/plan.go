@@ -2,7 +2,6 @@ package ui
 
 import (
 	"context"
-	"errors"
 
 	tea "github.com/charmbracelet/bubbletea"
 
@@ -60,13 +59,12 @@ func (m *model) plan(a action.Action, request state.Request, from *form) tea.Cmd
 		return func() {
 			switch {
 			case err != nil:
-				from.refuse(m, errors.New(m.hints().In(request.Command().Target.Namespace).Text(err.Error())))
+				from.refuse(m, err)
 			case proposal.Plan.Nothing:
-				m.say(m.hints().In(request.Command().Target.Namespace).Text(proposal.Plan.Title), themes.Good)
+				m.say(proposal.Plan.Title, themes.Good)
 			default:
-				m.hints().Plan(&proposal.Plan)
 				answers := []answer{{"Go ahead", func(m *model) tea.Cmd {
-					m.work.start(session, request.Command(), a.Key.Detachable, proposal, m.hints().In(proposal.Plan.Target.Namespace))
+					m.work.start(session, request.Command(), a.Key.Detachable, proposal)
 					return nil
 				}}}
 				if other, ok := request.(action.Alternative); ok {

@@ -50,7 +50,7 @@ func fillNight(store *state.Store, name string) {
 	})
 	store.Findings.Put(state.Finding{
 		Severity: state.Problem, Namespace: "shop", Workload: name, Object: "sts/" + name, Evidence: "master " + name + "-1 has no working replica",
-		Fix: "ballast recover --all", Action: "recover", Fault: "podchaos/" + name + "-x7k2",
+		Fix: "ballast recover --all -n shop", Runnable: true, Action: "recover", Fault: "podchaos/" + name + "-x7k2",
 	})
 	store.Operations.Put(state.Operation{Namespace: "shop", Name: "resize-" + name, AskedBy: "root@bastion", Kind: "resize", Target: "sts/" + name, State: state.Running, Progress: state.Progress{Done: 1, Total: 3, Unit: "claims"}})
 	store.Record(state.Event{Time: threeAM, Namespace: "shop", System: "roles", Object: "pod/" + name + "-0", Text: "primary lost"})
@@ -146,7 +146,7 @@ func scenes() []scene {
 			}}})
 		}},
 		{title: "Quit", open: func(n night) {
-			n.work.tasks = []*task{{command: "apply pod-failure pod/" + n.name + "-0", fault: true, progress: state.Progress{Detail: "injected", Left: time.Minute}}}
+			n.work.tasks = []*task{{command: state.Ballast("apply pod-failure").On(state.Ref{Kind: "pod", Name: n.name + "-0"}), fault: true, progress: state.Progress{Detail: "injected", Left: time.Minute}}}
 			n.shown()
 			n.keys("q")
 		}},

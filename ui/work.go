@@ -3,6 +3,7 @@ package ui
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -31,11 +32,10 @@ type work struct {
 
 type task struct {
 	session  *Session
-	command  string
+	command  state.Command
 	fault    bool
 	cancel   context.CancelCauseFunc
 	progress state.Progress
-	hints    state.Hints
 }
 
 type ending struct {
@@ -62,16 +62,19 @@ func (w *work) change(edit func()) {
 	}
 }
 
-func (w *work) start(session *Session, command state.Command, fault bool, proposal *state.Proposal, hints state.Hints) {
+func (w *work) start(session *Session, command state.Command, fault bool, proposal *state.Proposal) {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	t := &task{session: session, command: command.String(), fault: fault, cancel: cancel, hints: hints}
+	t := &task{session: session, command: command, fault: fault, cancel: cancel}
 	w.change(func() { w.tasks = append(w.tasks, t) })
 	w.running.Go(func() {
 		defer cancel(nil)
-		outcome, err := proposal.Execute(ctx, func(progress state.Progress) { w.change(func() { t.progress = hints.Progress(progress) }) })
+		outcome, err := proposal.Execute(ctx, func(progress state.Progress) {
+			progress.Detail = session.Hints.Text(progress.Detail) // another session may be on screen by now
+			w.change(func() { t.progress = progress })
+		})
 		w.change(func() {
 			w.tasks = slices.DeleteFunc(w.tasks, func(other *task) bool { return other == t })
-			w.ended = append(w.ended, ending{outcome, err, hints})
+			w.ended = append(w.ended, ending{outcome, err, session.Hints})
 		})
 	})
 }
@@ -81,7 +84,7 @@ func (w *work) view() (tasks []views.Task, ended []ending) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, t := range w.tasks {
-		tasks = append(tasks, views.Task{Command: t.command, Progress: t.progress})
+		tasks = append(tasks, views.Task{Command: t.command.String(), Progress: t.progress})
 	}
 	ended, w.ended = w.ended, nil
 	return tasks, ended
@@ -145,7 +148,8 @@ func (w *work) stop() (results []string) {
 	defer w.mu.Unlock()
 	stuck, ended := w.tasks, w.ended
 	for _, t := range stuck {
-		results = append(results, t.hints.Text(t.command+" did not stop in time; `ballast check` shows what it left"))
+		check := state.Ballast("check").In(t.command.Target.Namespace).Hint()
+		results = append(results, t.session.Hints.Text(fmt.Sprintf("%s did not stop in time; %s shows what it left", t.command, check)))
 	}
 	for _, e := range ended {
 		results = append(results, e.text())

@@ -29,7 +29,7 @@ func chaosView(c canvas, snap *state.Snapshot) body {
 	empty := fmt.Sprintf("No experiment. Select a pod or workload and press %s.", c.keyOf("apply"))
 	b := listBody(c, snap, snap.Chaos, chaosColumns, empty, "podchaos", "networkchaos", "stresschaos", "schedules")
 	if !snap.Status.Installed("podchaos") {
-		b.empty = c.hints.Text("The experiment CRDs are not installed. Run `ballast install`; a drill needs none.")
+		b.empty = "The experiment CRDs are not installed. Run " + state.Ballast("install").Hint() + "; a drill needs none."
 	}
 	if e, ok := snap.Chaos.Selected(); ok {
 		b.title, b.detail = e.Ref().String(), experimentDetail(c, e)
@@ -120,7 +120,8 @@ func experimentDetail(c canvas, e state.Experiment) []line {
 	columns := []column{{title: "RECORD", shrinks: 20}, {title: "PHASE"}, {title: "APPLIED"}, {title: "RECOVERED"}, {shrinks: 12}}
 	lines = append(lines, c.table(columns, rows, -1)...)
 	if more := len(e.Records) - len(records); more > 0 {
-		lines = append(lines, lineOf(faint(c.hints.In(e.Namespace).Text(fmt.Sprintf("   and %d more: `ballast get chaos -o json` has all", more)))))
+		all := state.Ballast("get chaos -o json").In(e.Namespace).Hint()
+		lines = append(lines, c.wrap(plain("   "), faint(fmt.Sprintf("and %d more: %s has all", more, all)))...)
 	}
 	return append(lines, events...)
 }

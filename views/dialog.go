@@ -33,6 +33,8 @@ type Dialog struct {
 	Scroll int
 	// Commands marks text to be copied into a shell. The box then has no sides.
 	Commands bool
+	// Verbatim marks text from an object, in which no command is completed.
+	Verbatim bool
 
 	Fields  []Field
 	Buttons []string
@@ -89,6 +91,9 @@ var hangingIndent = regexp.MustCompile(`^ *(\S.{0,15}?  +)?`)
 // layout gives the canvas inside the box, the scrolling part and the fixed part below it.
 func (d *Dialog) layout(c canvas, snap *state.Snapshot) (inner canvas, text, controls []line) {
 	inner = c
+	if d.Verbatim {
+		inner.hints = state.Hints{}
+	}
 	inner.width = c.width - 6
 	if len(d.Fields)+len(d.Buttons) > 0 {
 		inner.width = min(inner.width, 110)
@@ -105,7 +110,7 @@ func (d *Dialog) layout(c canvas, snap *state.Snapshot) (inner canvas, text, con
 	for _, paragraph := range d.Text {
 		if title, ok := strings.CutPrefix(paragraph, "# "); ok {
 			text = append(text, lineOf(heading(title)))
-		} else if state.IsCommand(paragraph) && d.Commands {
+		} else if d.Commands && paragraph != "" {
 			text = append(text, inner.command(plain("  "), paragraph)...)
 		} else {
 			lead := hangingIndent.FindString(paragraph)

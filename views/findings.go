@@ -22,8 +22,8 @@ func findingLines(c canvas, findings []state.Finding, full bool) []line {
 		}
 		if full {
 			lines = append(lines, c.wrap(mark, plain(text))...)
-			if lead := faint("     fix "); state.IsCommand(finding.Fix) {
-				lines = append(lines, c.command(lead, finding.Fix)...)
+			if lead := faint("     fix "); finding.Runnable {
+				lines = append(lines, c.command(lead, c.hints.Line(finding.Fix))...)
 			} else {
 				lines = append(lines, c.wrap(lead, accent(finding.Fix))...)
 			}

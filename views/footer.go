@@ -3,7 +3,6 @@ package views
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
@@ -92,5 +91,5 @@ func progressLine(c canvas, title string, progress state.Progress) line {
 	if progress.Total > 0 {
 		l = l.add(c.bar(progress.Done, progress.Total, min(20, c.width/8), themes.Accent)...).add(plain("  "))
 	}
-	return l.add(plain(strings.TrimSpace(progress.String())))
+	return l.add(plain(c.hints.Text(progress.String())))
 }

@@ -18,7 +18,7 @@ type Screen struct {
 	Theme         *themes.Theme
 	// KeyOf gives the key that is bound to an action.
 	KeyOf func(action string) string
-	// Hints complete the commands that the views themselves suggest.
+	// Hints complete the commands in every message on screen.
 	Hints state.Hints
 	// Actions are those that apply to the selected row.
 	Actions []string
@@ -92,7 +92,8 @@ func Frame(s *Screen) string {
 	c := s.canvas()
 	var lines []line
 	if s.TooSmall() {
-		lines = c.wrap(plain(""), warn(fmt.Sprintf("Window too small (%dx%d): enlarge it to %dx%d, or press ctrl+c and use `ballast get`.", s.Width, s.Height, minWidth, minHeight)))
+		c.hints = state.Hints{} // there is no room
+		lines = c.wrap(plain(""), warn(fmt.Sprintf("Window too small (%dx%d): enlarge it to %dx%d, or press ctrl+c and use %s.", s.Width, s.Height, minWidth, minHeight, state.Ballast("get").Hint())))
 		lines = resize(lines, s.Height)
 	} else {
 		b := bodyOf(c, &s.Snapshot)

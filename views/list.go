@@ -77,7 +77,6 @@ func listBody[T state.Row](c canvas, snap *state.Snapshot, page state.Page[T], c
 // ListQuery says how `get` wants a list.
 type ListQuery struct {
 	Store *state.Store
-	Hints state.Hints
 	Wide  bool
 	// Since leaves out the timeline's earlier events.
 	Since time.Time
@@ -108,7 +107,6 @@ var Lists = map[string]func(ListQuery) Listing{
 }
 
 func listing[T any](q ListQuery, items []T, columns []listColumn[T], needs ...string) Listing {
-	items = state.WithHints(q.Hints, items)
 	table := make([][]string, 1+len(items))
 	for _, col := range inScope(columns, q.Store.Status()) {
 		if col.text == nil || col.wide && !q.Wide {

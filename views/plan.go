@@ -58,8 +58,8 @@ func planTable(c canvas, rows [][]string) []line {
 }
 
 // PlanText is a plan as a subcommand prints it.
-func PlanText(plan *state.Plan, width int) string {
-	c := canvas{theme: &themes.Theme{Unicode: true}, width: width}
+func PlanText(plan *state.Plan, hints state.Hints, width int) string {
+	c := canvas{theme: &themes.Theme{Unicode: true}, width: width, hints: hints}
 	var out strings.Builder
 	for _, l := range planLines(c, plan) {
 		out.WriteString(c.draw(l) + "\n")

@@ -22,6 +22,11 @@ func (c canvas) table(columns []column, rows [][]span, selected int) []line {
 		titles[i] = faint(col.title)
 	}
 	rows = slices.Concat([][]span{titles}, rows)
+	for _, row := range rows {
+		for i := range row {
+			row[i].text = c.hints.Text(row[i].text)
+		}
+	}
 	widths := fitColumns(columns, rows, c.width-3)
 	lines := make([]line, len(rows))
 	for r, row := range rows {

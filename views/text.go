@@ -165,11 +165,12 @@ func (c canvas) rule(title string) line {
 	return l.add(faint(strings.Repeat(dash, max(0, c.width-l.width()-1))))
 }
 
-// wrap breaks text into lines; the first begins with lead, and the rest line up under it.
+// wrap completes the commands in a message and breaks it into lines. The first begins with lead,
+// and the rest line up under it.
 func (c canvas) wrap(lead span, text span) []line {
 	var lines []line
 	indent := widthOf(lead.text)
-	for part := range strings.SplitSeq(wrapWords(text.text, max(c.width-indent-1, 10)), "\n") {
+	for part := range strings.SplitSeq(wrapWords(c.hints.Text(text.text), max(c.width-indent-1, 10)), "\n") {
 		lines = append(lines, lineOf(lead, span{part, text.tone}))
 		lead = plain(spaces(indent))
 	}

@@ -25,9 +25,11 @@ type Finding struct {
 	Workload  string `json:"workload,omitempty"`
 	Object    string `json:"object"`
 	Evidence  string `json:"evidence"`
-	// Fix is a command to run, and Action the console's action that does the same, if one does.
-	Fix    string `json:"fix"`
-	Action string `json:"-"`
+	// Fix is a command line if Runnable, and otherwise advice. Action is the console's action that
+	// does the same, if one does.
+	Fix      string `json:"fix"`
+	Runnable bool   `json:"-"`
+	Action   string `json:"-"`
 	// Fault names a running fault that the finding coincides with.
 	Fault string `json:"fault,omitempty"`
 }

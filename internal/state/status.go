@@ -180,10 +180,11 @@ func (s Status) Unchecked() []Finding {
 		case Forbidden:
 			fix = "ask for that right, or name the namespaces that you may read with -n"
 		case NoNamespace:
-			fix = "kubectl get namespaces"
+			fix = Kubectl("get namespaces").Line()
 		}
 		findings = append(findings, Finding{
 			Severity: Unchecked, Check: "unread", Namespace: source.Namespace, Object: source.Resource, Evidence: source.String(), Fix: fix,
+			Runnable: source.State == NoNamespace,
 		})
 	}
 	return findings
