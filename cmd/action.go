@@ -103,7 +103,7 @@ func (a *app) write(ctx context.Context, p clusterConfig, w *writeFlags, declare
 	if w.output != "text" {
 		out = os.Stderr
 	}
-	engine, err := a.engine(p, state.Subcommand)
+	engine, err := a.engine(p, state.CommandProcess)
 	if err != nil {
 		return outcome, err
 	}

@@ -123,8 +123,8 @@ func openConsole(t *testing.T, actions []action.Action) (keyboard io.Writer, scr
 		_, _ = io.WriteString(w, "{}")
 	}))
 	t.Cleanup(server.Close)
-	settings := state.Settings{Process: state.Console, StateDir: t.TempDir()}
-	engine, err := controllers.New(&kube.Target{Config: &rest.Config{Host: server.URL}}, kube.Scope{}, settings, slog.New(slog.DiscardHandler))
+	settings := state.Settings{Process: state.ConsoleProcess, StateDir: t.TempDir()}
+	engine, err := controllers.New(&kube.Target{Config: &rest.Config{Host: server.URL}}, kube.Scope{}, settings, nil, slog.New(slog.DiscardHandler))
 	must(t, err)
 	keys, err := keymap.New(actions, nil)
 	must(t, err)

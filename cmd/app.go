@@ -16,6 +16,8 @@ import (
 
 	"github.com/ballast-ops/ballast/controllers"
 	"github.com/ballast-ops/ballast/controllers/action"
+	"github.com/ballast-ops/ballast/controllers/volumes/ebs"
+	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
 	"github.com/ballast-ops/ballast/internal/config"
 	"github.com/ballast-ops/ballast/internal/credential"
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -155,12 +157,12 @@ func (a *app) engine(p clusterConfig, process state.Process) (*controllers.Engin
 	}
 	a.log = newLogger(a.logOut, p.options.LogFormat, p.hints)
 	switch {
-	case p.warning == "" || process == state.Console: // the console shows it
-	case process == state.Headless:
+	case p.warning == "" || process == state.ConsoleProcess: // the console shows it
+	case process.Unattended:
 		a.log.Warn("config", "reason", p.warning)
 	default:
 		fmt.Fprintln(os.Stderr, "warning:", p.warning)
 	}
 	p.options.Process = process
-	return controllers.New(p.target, p.scope, p.options.Settings, a.log)
+	return controllers.New(p.target, p.scope, p.options.Settings, modifier.ByProvisioner{ebs.Provisioner: ebs.Open}, a.log)
 }

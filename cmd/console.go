@@ -104,7 +104,7 @@ func (a *app) session(p clusterConfig) (*ui.Session, error) {
 	}
 	theme.Unicode = theme.Unicode && !p.options.ASCII
 	p.options.Adopt = false
-	engine, err := a.engine(p, state.Console)
+	engine, err := a.engine(p, state.ConsoleProcess)
 	if err != nil {
 		return nil, err
 	}

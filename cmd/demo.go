@@ -111,7 +111,7 @@ func (a *app) enterSandbox(box *sandbox.Sandbox) (clusterConfig, error) {
 func (a *app) seedDemo(ctx context.Context, p clusterConfig) error {
 	p.options.ReadOnly, p.options.Manage = false, []string{state.SystemRoles}
 	defer func() { a.logOut = nil }() // the log of what follows may go elsewhere
-	engine, err := a.engine(p, state.Console)
+	engine, err := a.engine(p, state.ConsoleProcess)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 
 // runHeadless reconciles until a signal. It calls ready once everything has been read.
 func (a *app) runHeadless(ctx context.Context, p clusterConfig, ready func()) error {
-	engine, err := a.engine(p, state.Headless)
+	engine, err := a.engine(p, state.HeadlessProcess)
 	if err != nil {
 		return err
 	}
@@ -36,7 +36,7 @@ func (a *app) runHeadless(ctx context.Context, p clusterConfig, ready func()) er
 	a.log.Info("started", "version", version(), "context", p.target.Context,
 		"namespaces", cmp.Or(strings.Join(p.scope.Namespaces, ","), "all"), "manage", strings.Join(p.options.Manage, ","))
 	a.logChanges(engine.Store())
-	engine.Look(state.ViewNone)
+	engine.SetActiveView(state.ViewNone)
 	engine.Watch()
 	// Only now is every source listed, so that /readyz cannot pass for want of any.
 	if listener != nil {

@@ -15,7 +15,7 @@ import (
 
 // served gives an engine with no cluster, whose store the test fills, and a way to ask its routes.
 func served(t *testing.T) (*controllers.Engine, func(path string) string) {
-	engine, err := controllers.New(nil, kube.Scope{}, state.Settings{StateDir: t.TempDir()}, slog.New(slog.DiscardHandler))
+	engine, err := controllers.New(nil, kube.Scope{}, state.Settings{StateDir: t.TempDir()}, nil, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}

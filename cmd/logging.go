@@ -19,7 +19,7 @@ const logLimit = 4 << 20
 
 // openLog is standard error when headless, and otherwise a file, since the terminal belongs to the user.
 func openLog(options config.Options, process state.Process) io.Writer {
-	if process == state.Headless {
+	if process.Unattended {
 		return newNonBlockingWriter(os.Stderr)
 	}
 	return &logFile{path: filepath.Join(options.StateDir, "ballast.log")}

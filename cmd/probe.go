@@ -50,7 +50,7 @@ turns the Events into labels on StatefulSets annotated ballast.ops/roles.`,
 			if err != nil {
 				return err
 			}
-			engine, err := a.engine(p, state.Headless)
+			engine, err := a.engine(p, state.HeadlessProcess)
 			if err != nil {
 				return err
 			}

@@ -14,7 +14,7 @@ const readTimeout = 2 * time.Minute
 
 // read starts an engine that only looks, and waits until it has read the lists.
 func (a *app) read(ctx context.Context, p clusterConfig, lists ...string) (*controllers.Engine, error) {
-	engine, err := a.engine(p, state.Looking)
+	engine, err := a.engine(p, state.ReadProcess)
 	if err != nil {
 		return nil, err
 	}

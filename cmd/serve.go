@@ -41,7 +41,7 @@ only, behind TLS and a token that is in FILE alone.`,
 			if err != nil {
 				return err
 			}
-			engine, err := a.engine(p, state.Looking)
+			engine, err := a.engine(p, state.ReadProcess)
 			if err != nil {
 				return err
 			}

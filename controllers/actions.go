@@ -9,7 +9,7 @@ import (
 	"github.com/ballast-ops/ballast/controllers/crds"
 	"github.com/ballast-ops/ballast/controllers/maintenance"
 	"github.com/ballast-ops/ballast/controllers/redis"
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/controllers/volumes"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -20,8 +20,8 @@ func (e *Engine) actions() []binding {
 	s := e.systems
 	return []binding{
 		bind(e.proposeApply, applyAction),
-		bind(e.proposeFault, chaos.FaultAction),
-		bind(s.chaos.ProposeRecover, chaos.RecoverAction, chaos.RecoverAllAction),
+		bind(s.chaos.ProposeFault, chaos.FaultAction),
+		bind(s.recoverer.ProposeRecover, chaos.RecoverAction, chaos.RecoverAllAction),
 		bind(e.proposeResize, volumes.ResizeAction),
 		bind(s.redis.ProposeRebalance, redis.RebalanceAction),
 		bind(s.redis.ProposeScale, redis.ScaleAction),
@@ -45,23 +45,23 @@ func Actions() (all []action.Action) {
 type binding struct {
 	actions []action.Action
 	handles func(state.Request) bool
-	propose func(context.Context, state.Request) (*system.Proposal, error)
+	propose func(context.Context, state.Request) (*runner.Proposal, error)
 }
 
-func bind[R state.Request](propose func(context.Context, R) (*system.Proposal, error), actions ...action.Action) binding {
+func bind[R state.Request](propose func(context.Context, R) (*runner.Proposal, error), actions ...action.Action) binding {
 	return binding{
 		actions: actions,
 		handles: func(request state.Request) bool {
 			_, ok := request.(R)
 			return ok
 		},
-		propose: func(ctx context.Context, request state.Request) (*system.Proposal, error) {
+		propose: func(ctx context.Context, request state.Request) (*runner.Proposal, error) {
 			return propose(ctx, request.(R))
 		},
 	}
 }
 
-func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Proposal, error) {
+func (e *Engine) propose(ctx context.Context, request state.Request) (*runner.Proposal, error) {
 	for _, b := range e.actions() {
 		if b.handles(request) {
 			return b.propose(ctx, request)
@@ -70,12 +70,7 @@ func (e *Engine) propose(ctx context.Context, request state.Request) (*system.Pr
 	return nil, fmt.Errorf("no system handles %q", request.Command())
 }
 
-func (e *Engine) proposeFault(ctx context.Context, request chaos.FaultRequest) (*system.Proposal, error) {
-	e.learnRoles(ctx)
-	return e.systems.chaos.ProposeFault(ctx, request)
-}
-
-func (e *Engine) proposeResize(ctx context.Context, request volumes.ResizeRequest) (*system.Proposal, error) {
+func (e *Engine) proposeResize(ctx context.Context, request volumes.ResizeRequest) (*runner.Proposal, error) {
 	if request.Target.Kind != state.KindRedis {
 		return e.systems.volumes.Propose(ctx, request)
 	}
@@ -85,6 +80,6 @@ func (e *Engine) proposeResize(ctx context.Context, request volumes.ResizeReques
 	return e.systems.redis.ProposeResize(ctx, request.Target, request.Size)
 }
 
-func (e *Engine) proposeSwitchover(ctx context.Context, request maintenance.SwitchoverRequest) (*system.Proposal, error) {
+func (e *Engine) proposeSwitchover(ctx context.Context, request maintenance.SwitchoverRequest) (*runner.Proposal, error) {
 	return e.systems.redis.ProposeSwitchover(ctx, request.Command())
 }

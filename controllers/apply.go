@@ -11,14 +11,15 @@ import (
 	"github.com/ballast-ops/ballast/controllers/chaos"
 	"github.com/ballast-ops/ballast/controllers/crds"
 	"github.com/ballast-ops/ballast/controllers/redis"
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/internal/manifest"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // namespacesOf gives the namespaces of a request's resources, and the others that its experiments
 // aim at. An engine must watch them. Both are empty for manifests that its plan will refuse.
 func namespacesOf(request state.ApplyRequest) (homes, aimedAt []string) {
-	documents, _ := system.Documents(request)
+	documents, _ := manifest.Documents(request)
 	homes = homesOf(documents)
 	for _, document := range documents {
 		for _, namespace := range chaos.AimedAt(document) {
@@ -30,7 +31,7 @@ func namespacesOf(request state.ApplyRequest) (homes, aimedAt []string) {
 	return homes, aimedAt
 }
 
-func homesOf(documents []system.Document) (namespaces []string) {
+func homesOf(documents []manifest.Document) (namespaces []string) {
 	for _, document := range documents {
 		namespaces = append(namespaces, document.Name.Namespace)
 	}
@@ -39,17 +40,17 @@ func homesOf(documents []system.Document) (namespaces []string) {
 }
 
 // proposeApply has each system check and plan its own documents, before any is written.
-func (e *Engine) proposeApply(ctx context.Context, request state.ApplyRequest) (*system.Proposal, error) {
-	documents, err := system.Documents(request)
+func (e *Engine) proposeApply(ctx context.Context, request state.ApplyRequest) (*runner.Proposal, error) {
+	documents, err := manifest.Documents(request)
 	if err != nil {
 		return nil, err
 	}
-	var proposals []*system.Proposal
-	var experiments []system.Document
+	var proposals []*runner.Proposal
+	var experiments []manifest.Document
 	for _, document := range documents {
 		switch document.APIVersion {
 		case chaos.APIVersion:
-			if namespace := document.Name.Namespace; !e.env.Cache.Scope.Covers(namespace) {
+			if namespace := document.Name.Namespace; !e.cache.Scope.Covers(namespace) {
 				return nil, document.Wrap(fmt.Errorf("it is in namespace %s, which this ballast does not watch: pass -n %[1]s", namespace))
 			}
 			experiments = append(experiments, document)
@@ -65,25 +66,24 @@ func (e *Engine) proposeApply(ctx context.Context, request state.ApplyRequest) (
 	}
 	// Experiments come last, since apply stays with them while they last.
 	if len(experiments) > 0 {
-		e.learnRoles(ctx)
 		proposal, err := e.systems.chaos.ProposeApply(ctx, experiments, request)
 		if err != nil {
 			return nil, err
 		}
 		proposals = append(proposals, proposal)
 	}
-	merged := system.Merge("Apply "+state.Count(len(documents), "resource"), proposals...)
+	merged := runner.Merge("Apply "+state.Count(len(documents), "resource"), proposals...)
 	if merged.Plan.Target == (state.Ref{}) {
 		merged.Plan.Target.Namespace = strings.Join(homesOf(documents), ",")
 	}
 	return merged, nil
 }
 
-func (e *Engine) proposeInstall(ctx context.Context, request crds.InstallRequest) (*system.Proposal, error) {
+func (e *Engine) proposeInstall(ctx context.Context, request crds.InstallRequest) (*runner.Proposal, error) {
 	if !request.Remove {
-		return crds.PlanInstall(ctx, e.env)
+		return crds.PlanInstall(ctx, e.client, e.cache)
 	}
-	return crds.PlanUninstall(ctx, e.env, func(object *unstructured.Unstructured) string {
+	return crds.PlanUninstall(ctx, e.client, func(object *unstructured.Unstructured) string {
 		switch {
 		case object.GetKind() == "Redis":
 			return "exists, and its pods would go with it; delete it yourself first if you mean to"

@@ -14,9 +14,9 @@ import (
 
 // Describe gives an object as lines of YAML, less all that may hold a secret.
 func (e *Engine) Describe(ctx context.Context, ref state.Ref) ([]string, error) {
-	object, asOf, err := e.env.Mirror.Fetch(ctx, e.env.Client, kube.ResourceOf(ref.Kind), state.Name{Namespace: ref.Namespace, Name: ref.Name})
+	object, asOf, err := e.mirror.Fetch(ctx, e.client, kube.ResourceOf(ref.Kind), state.Name{Namespace: ref.Namespace, Name: ref.Name})
 	if err != nil {
-		return nil, kube.ReadError(err, ref, "ballast get roles")
+		return nil, kube.ReadError(err, ref, state.Ballast("get roles"))
 	}
 	kube.Redact(object)
 	// sigs.k8s.io/yaml would fail on an object that holds a control character.

@@ -13,8 +13,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/mirror"
 	"github.com/ballast-ops/ballast/controllers/runner"
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
 	"github.com/ballast-ops/ballast/internal/confirmed"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -26,7 +27,16 @@ const stopTimeout = 6 * time.Second
 
 // Engine works on one context and set of namespaces.
 type Engine struct {
-	env     *system.Env
+	settings state.Settings
+	log      *slog.Logger
+	workers  *worker.Group
+	store    *state.Store
+	policy   *runner.Policy
+	runner   *runner.Runner
+	// client, cache and mirror are nil when the only target is a Redis given by address.
+	client  *kube.Client
+	cache   *kube.Cache
+	mirror  *mirror.Mirror
 	systems systems
 
 	mu      sync.Mutex
@@ -35,57 +45,54 @@ type Engine struct {
 
 // New makes an engine, which sends nothing but its link probe until it is asked to watch or
 // plan. target is nil when the only target is a Redis given by address.
-func New(target *kube.Target, scope kube.Scope, settings state.Settings, log *slog.Logger) (*Engine, error) {
-	env := &system.Env{Settings: settings, Log: log, Workers: worker.NewGroup(log), Policy: system.NewPolicy(settings)}
+func New(target *kube.Target, scope kube.Scope, settings state.Settings, modifiers modifier.ByProvisioner, log *slog.Logger) (*Engine, error) {
+	e := &Engine{settings: settings, log: log, workers: worker.NewGroup(log), policy: runner.NewPolicy(settings), started: map[string]bool{}}
 	status := state.Status{Namespaces: scope.Namespaces, ReadOnly: settings.ReadOnly, Link: state.Link{State: state.Connecting}}
 	ownDir := settings.StateDir
 	if target != nil {
 		status.Context, ownDir = state.Sanitize(target.Context), filepath.Join(settings.StateDir, "clusters", target.ID())
 	}
-	env.Store, env.Confirmed = state.NewStore(status), confirmed.Open(ownDir, log)
+	e.store = state.NewStore(status)
+	config := runner.Config{Store: e.store, Workers: e.workers, Confirmed: confirmed.Open(ownDir, log), Log: log, StateDir: settings.StateDir}
 	if target != nil {
 		client, err := kube.Connect(target, settings.ReadOnly, log)
 		if err != nil {
 			return nil, err
 		}
-		env.Client, env.Locker = client, kube.NewLocker(client)
-		env.Cache = kube.NewCache(client, scope, env.Workers, env.Store.SetSource)
-		openMirror(env, ownDir)
-		env.Workers.GoSupport("link", func(ctx context.Context) { client.Link.Run(ctx, env.Store.SetLink) })
+		e.client, e.cache = client, kube.NewCache(client, scope, e.workers, e.store.SetSource)
+		config.Client, config.Cache, config.Locker = client, e.cache, kube.NewLocker(client)
+		e.openMirror(ownDir)
+		e.workers.GoSupport("link", func(ctx context.Context) { client.Link.Run(ctx, e.store.SetLink) })
 	}
-	env.Operations = runner.NewManager(runner.Config{
-		Client: env.Client, Cache: env.Cache, Locker: env.Locker, Store: env.Store,
-		Workers: env.Workers, Confirmed: env.Confirmed, Log: log, StateDir: settings.StateDir,
-	})
-	e := &Engine{env: env, started: map[string]bool{}}
-	e.systems = newSystems(env, e.learnRoles)
+	e.runner = runner.New(config)
+	e.systems = e.newSystems(ownDir, modifiers)
 	return e, nil
 }
 
 // Store holds the engine's rows.
-func (e *Engine) Store() *state.Store { return e.env.Store }
+func (e *Engine) Store() *state.Store { return e.store }
 
 // Context ends when the engine stops. If that was for a panic, its cause says so.
-func (e *Engine) Context() context.Context { return e.env.Workers.Context() }
+func (e *Engine) Context() context.Context { return e.workers.Context() }
 
 // Queues gives the figures of the work queues.
-func (e *Engine) Queues() []worker.Stats { return e.env.Workers.Stats() }
+func (e *Engine) Queues() []worker.Stats { return e.workers.Stats() }
 
 // Connected waits for the first probe of the link, and refuses if it is down.
 func (e *Engine) Connected(ctx context.Context) error {
-	if e.env.Client == nil {
+	if e.client == nil {
 		return nil
 	}
-	return e.env.Client.Link.Check(ctx)
+	return e.client.Link.Check(ctx)
 }
 
 // CheckNamespaces fails for a namespace that does not exist, in which all would seem well.
 func (e *Engine) CheckNamespaces(ctx context.Context) error {
-	if e.env.Client == nil || e.env.Client.Link.State().State != state.Online {
+	if e.client == nil || e.client.Link.State().State != state.Online {
 		return nil
 	}
-	for _, namespace := range e.env.Cache.Scope.Namespaces {
-		if e.env.Cache.LacksNamespace(ctx, namespace) {
+	for _, namespace := range e.cache.Scope.Namespaces {
+		if e.cache.LacksNamespace(ctx, namespace) {
 			return fmt.Errorf("%s: %s; `kubectl get namespaces` lists them", namespace, state.NoNamespace)
 		}
 	}
@@ -95,15 +102,15 @@ func (e *Engine) CheckNamespaces(ctx context.Context) error {
 // Settle waits until the rows reflect a full read of all that is watched or, where the link is down,
 // what the mirror holds of it.
 func (e *Engine) Settle(ctx context.Context) error {
-	if e.env.Cache == nil {
-		return e.env.Workers.Idle(ctx)
+	if e.cache == nil {
+		return e.workers.Idle(ctx)
 	}
 	// A system may ask for another informer once it has seen the first ones.
 	for range 2 {
-		if err := e.env.Cache.WaitSynced(ctx); err != nil {
+		if err := e.cache.WaitSynced(ctx); err != nil {
 			return err
 		}
-		if err := e.env.Workers.Idle(ctx); err != nil {
+		if err := e.workers.Idle(ctx); err != nil {
 			return err
 		}
 	}
@@ -111,17 +118,17 @@ func (e *Engine) Settle(ctx context.Context) error {
 }
 
 // Manage sets the systems that the engine reconciles in full.
-func (e *Engine) Manage(systems []string) { e.env.Policy.SetManaged(systems) }
+func (e *Engine) Manage(systems []string) { e.policy.SetManaged(systems) }
 
 // Manages reports whether the engine reconciles a system in full.
-func (e *Engine) Manages(system string) bool { return e.env.Policy.Manages(system) }
+func (e *Engine) Manages(system string) bool { return e.policy.Manages(system) }
 
 // Stop waits for all work to reach a safe point, leaves operations resumable and releases the
 // Leases. The link and the informers work until then.
 func (e *Engine) Stop() {
-	e.env.Workers.Stop(stopTimeout)
-	if e.env.Client != nil {
-		e.env.Client.Link.Close()
+	e.workers.Stop(stopTimeout)
+	if e.client != nil {
+		e.client.Link.Close()
 		e.closeMirror()
 	}
 }

@@ -2,14 +2,12 @@ package controllers
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/ballast-ops/ballast/controllers/chaos"
 	"github.com/ballast-ops/ballast/controllers/crds"
 	"github.com/ballast-ops/ballast/controllers/mirror"
 	"github.com/ballast-ops/ballast/controllers/runner"
-	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -31,7 +29,7 @@ func (e *Engine) Plan(ctx context.Context, request state.Request) (*state.Propos
 		plan.Target = request.Command().Target
 	}
 	if plan.Target.Kind != state.KindAddress {
-		plan.Context = e.env.Store.Status().Context
+		plan.Context = e.store.Status().Context
 	}
 	return &state.Proposal{
 		Plan: plan.Sanitized(),
@@ -49,30 +47,30 @@ func kindOf(request state.Request) mirror.Kind {
 }
 
 func (e *Engine) routeOf(request state.Request) mirror.Route {
-	if e.env.Client == nil {
+	if e.client == nil {
 		return mirror.ServerOnly
 	}
-	return mirror.RouteOf(kindOf(request), e.env.Client.Link.State())
+	return mirror.RouteOf(kindOf(request), e.client.Link.State())
 }
 
-func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *system.Proposal, err error) {
-	if e.env.Settings.ReadOnly {
+func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *runner.Proposal, err error) {
+	if e.settings.ReadOnly {
 		return nil, kube.ErrReadOnly
 	}
-	if e.env.Client != nil {
+	if e.client != nil {
 		if err := e.Connected(ctx); e.routeOf(request) == mirror.Queued {
 			return e.proposeQueuedRecover(ctx, request.(chaos.RecoverRequest))
 		} else if err != nil {
 			return nil, fmt.Errorf("%w; nothing was changed", err)
 		}
 		var cancel context.CancelFunc
-		ctx, cancel = e.env.Client.Link.WhileOnline(ctx)
+		ctx, cancel = e.client.Link.WhileOnline(ctx)
 		defer cancel()
 	}
-	err = e.env.Workers.Guard("planning", func() (err error) {
+	err = e.workers.Guard("planning", func() (err error) {
 		// A recover reads all that it needs live, and waits for nothing.
 		if kindOf(request) != mirror.Recover {
-			if err := e.awaitLiveRows(ctx, request.Command().Target.Namespace); err != nil {
+			if err := e.awaitLiveObjects(ctx); err != nil {
 				return err
 			}
 		}
@@ -89,53 +87,28 @@ func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *sys
 }
 
 // continueOrPropose looks for the journal first, since an interrupted operation's target may be gone.
-func (e *Engine) continueOrPropose(ctx context.Context, request state.Request) (*system.Proposal, error) {
+func (e *Engine) continueOrPropose(ctx context.Context, request state.Request) (*runner.Proposal, error) {
 	if request.Command().Target.Name != "" {
 		// If journals cannot be listed, Check below says so for the requests that need one.
-		if journal, _ := e.env.Operations.Find(ctx, request); journal != nil {
+		if journal, _ := e.runner.Find(ctx, request); journal != nil {
 			return e.proposeContinue(ctx, journal)
 		}
 	}
 	proposal, err := e.propose(ctx, request)
-	if err != nil || proposal.Operation == nil {
-		return proposal, err
+	if err != nil {
+		return nil, err
 	}
-	if namespace := proposal.Operation.Request.Command().Target.Namespace; namespace != "" {
-		if err := e.env.Client.Require(ctx, namespace, runner.Permissions()...); err != nil {
-			return nil, fmt.Errorf("cannot keep the journal of %s: %w", request.Command(), err)
-		}
-	}
-	return proposal, e.env.Operations.Check(ctx, *proposal.Operation)
+	return proposal, e.runner.Check(ctx, proposal.Task)
 }
 
-// execute runs the work in the engine's group, so that Stop waits for it to leave things resumable.
-func (e *Engine) execute(ctx context.Context, request state.Request, proposal *system.Proposal, report func(state.Progress)) (outcome state.Outcome, err error) {
+func (e *Engine) execute(ctx context.Context, request state.Request, proposal *runner.Proposal, report func(state.Progress)) (outcome state.Outcome, err error) {
 	if proposal.Plan.Nothing {
 		return state.Outcome{Message: proposal.Plan.Title}, nil
 	}
 	if err := e.Connected(ctx); err != nil && e.routeOf(request) != mirror.Queued {
 		return outcome, err
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	finished := make(chan struct{})
-	started := e.env.Workers.Go(request.Command().String(), func(engine context.Context) {
-		defer close(finished)
-		defer e.env.Workers.Writing()()
-		defer context.AfterFunc(engine, func() { cancel(errors.New("ballast stopped")) })()
-		err = e.env.Workers.Guard(request.Command().String(), func() (err error) {
-			if proposal.Operation != nil {
-				outcome, err = e.env.Operations.Start(ctx, *proposal.Operation, report)
-			} else {
-				outcome, err = proposal.Do(ctx, report)
-			}
-			return err
-		})
-	})
-	if !started {
-		return outcome, state.Refuse("ballast is stopping")
-	}
-	<-finished
+	outcome, err = e.runner.Run(ctx, request.Command().String(), proposal.Task, report)
 	outcome.Message = state.Sanitize(outcome.Message)
 	return outcome, err
 }

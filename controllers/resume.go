@@ -8,20 +8,19 @@ import (
 	"time"
 
 	"github.com/ballast-ops/ballast/controllers/runner"
-	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-func (e *Engine) proposeResume(ctx context.Context, request ResumeRequest) (*system.Proposal, error) {
-	journal, err := e.env.Operations.Get(ctx, state.Name{Namespace: request.Operation.Namespace, Name: request.Operation.Name})
+func (e *Engine) proposeResume(ctx context.Context, request ResumeRequest) (*runner.Proposal, error) {
+	journal, err := e.runner.Get(ctx, state.Name{Namespace: request.Operation.Namespace, Name: request.Operation.Name})
 	if err != nil {
 		return nil, err
 	}
 	if !request.Cancel && (journal.State == state.Failed || journal.State == state.Cancelled) {
-		return nil, fmt.Errorf("%s is %s (%s), so it cannot be resumed; run `ballast %s` again", journal.Name.Name, journal.State, journal.Message, journal.Command)
+		return nil, fmt.Errorf("%s is %s (%s), so it cannot be resumed; run %s again", journal.Name.Name, journal.State, journal.Message, journal.RerunHint())
 	}
 	if journal.State.Final() {
-		return system.Nothing(fmt.Sprintf("%s is already %s: %s", journal.Name.Name, journal.State, journal.Message)), nil
+		return runner.Nothing(fmt.Sprintf("%s is already %s: %s", journal.Name.Name, journal.State, journal.Message)), nil
 	}
 	if request.Cancel {
 		return e.proposeCancel(ctx, journal)
@@ -29,34 +28,35 @@ func (e *Engine) proposeResume(ctx context.Context, request ResumeRequest) (*sys
 	return e.proposeContinue(ctx, journal)
 }
 
-func (e *Engine) proposeContinue(ctx context.Context, journal *runner.Journal) (*system.Proposal, error) {
-	plan, err := e.env.Operations.Review(ctx, journal)
+func (e *Engine) proposeContinue(ctx context.Context, journal *runner.Journal) (*runner.Proposal, error) {
+	plan, err := e.runner.Review(ctx, journal)
 	if err != nil {
 		return nil, cannotContinue(journal, err)
 	}
 	next := "Go on from its journal and the live state."
-	if holder := e.env.Operations.WorkedBy(ctx, journal); holder != "" {
+	if holder := e.runner.WorkedBy(ctx, journal); holder != "" {
 		next = holder + " holds it: watch that, and take over only if it stops."
 	}
 	plan.Title, plan.Target = "Continue "+journal.Name.Name+": "+journal.Command, journal.Target
 	plan.Steps = slices.Concat(historyOf(journal), []string{next}, plan.Steps)
-	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-		return e.env.Operations.Continue(ctx, journal, report)
-	}}, nil
+	return &runner.Proposal{Plan: plan, Task: runner.TaskFunc(func(ctx context.Context, run *runner.Run) (state.Outcome, error) {
+		return e.runner.Continue(ctx, journal, run.Progress)
+	})}, nil
 }
 
 func cannotContinue(journal *runner.Journal, err error) error {
 	switch name := journal.Name; {
 	case journal.Critical && errors.Is(err, runner.ErrJournalEdited):
-		return fmt.Errorf("cannot continue %s: %w; run `kubectl delete configmap ballast-%s -n %s`, and `ballast check` then shows the way back", name.Name, err, name.Name, name.Namespace)
+		return fmt.Errorf("cannot continue %s: %w; run %s, and `ballast check` then shows the way back",
+			name.Name, err, state.Kubectl("delete configmap").With("ballast-"+name.Name).In(name.Namespace).Hint())
 	case errors.Is(err, runner.ErrJournalEdited), errors.Is(err, runner.ErrTargetReplaced):
 		return fmt.Errorf("cannot continue %s: %w; drop it with %s, then run the command again", name.Name, err, journal.Hint("cancel"))
 	}
 	return fmt.Errorf("cannot continue %s: %w", journal.Name.Name, err)
 }
 
-func (e *Engine) proposeCancel(ctx context.Context, journal *runner.Journal) (*system.Proposal, error) {
-	operations := e.env.Operations
+func (e *Engine) proposeCancel(ctx context.Context, journal *runner.Journal) (*runner.Proposal, error) {
+	operations := e.runner
 	// A cancel needs no review to pass, unless it has a step to finish.
 	reviewed, err := operations.Review(ctx, journal)
 	plan := state.Plan{Title: "Cancel " + journal.Name.Name + ": " + journal.Command, Target: journal.Target, Steps: historyOf(journal)}
@@ -68,20 +68,20 @@ func (e *Engine) proposeCancel(ctx context.Context, journal *runner.Journal) (*s
 	case errors.Is(err, runner.ErrTargetReplaced) && journal.System != state.SystemVolumes && operations.WorkedBy(ctx, journal) == "":
 		// A resize may have leaders to let back, and checks its target itself.
 		plan.Steps = append(plan.Steps, fmt.Sprintf("Close its journal and change nothing else: %v.", err))
-		return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-			return operations.Close(ctx, journal, err.Error(), report)
-		}}, nil
+		return &runner.Proposal{Plan: plan, Task: runner.TaskFunc(func(ctx context.Context, run *runner.Run) (state.Outcome, error) {
+			return operations.Close(ctx, journal, err.Error(), run.Progress)
+		})}, nil
 	}
 	plan.Steps = append(plan.Steps, "Stop at the next safe point. What is done stays done.")
-	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-		return operations.Cancel(ctx, journal, report)
-	}}, nil
+	return &runner.Proposal{Plan: plan, Task: runner.TaskFunc(func(ctx context.Context, run *runner.Run) (state.Outcome, error) {
+		return operations.Cancel(ctx, journal, run.Progress)
+	})}, nil
 }
 
 func historyOf(journal *runner.Journal) []string {
 	lines := []string{fmt.Sprintf("%s asked for it %s ago.", journal.AskedBy, state.FormatDuration(time.Since(journal.Started)))}
 	if journal.Step != "" {
-		lines = append(lines, "It has reached: "+journal.Step+".")
+		lines = append(lines, "It has reached: "+string(journal.Step)+".")
 	}
 	if journal.Message != "" {
 		lines = append(lines, "It stopped with: "+journal.Message+".")

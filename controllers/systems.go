@@ -6,36 +6,68 @@ import (
 	"time"
 
 	"github.com/ballast-ops/ballast/controllers/chaos"
+	labeldriver "github.com/ballast-ops/ballast/controllers/driver/labels"
+	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/findings"
 	"github.com/ballast-ops/ballast/controllers/maintenance"
 	"github.com/ballast-ops/ballast/controllers/redis"
+	"github.com/ballast-ops/ballast/controllers/redis/operator"
 	"github.com/ballast-ops/ballast/controllers/roles"
 	"github.com/ballast-ops/ballast/controllers/runner"
-	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/controllers/volumes"
+	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
+	"github.com/ballast-ops/ballast/controllers/workload"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// systems is the one place that knows them all. Making a system registers its runners and starts
+// systems is the one place that knows them all. Making a system registers its handlers and starts
 // nothing.
 type systems struct {
-	roles   *roles.System
-	chaos   *chaos.System
-	drill   *maintenance.System
-	volumes *volumes.System
-	redis   *redis.System
+	labels    *labeldriver.Driver
+	roles     *roles.Controller
+	chaos     *chaos.Applier
+	recoverer *chaos.Recoverer
+	drill     *maintenance.Controller
+	volumes   *volumes.Controller
+	redis     *redis.Controller
 }
 
-func newSystems(env *system.Env, learnRoles func(context.Context)) systems {
-	members, servers := roles.New(env), redis.New(env)
-	all := systems{
-		roles:   members,
-		chaos:   chaos.New(env, members.WorkloadOf, refuseOpenSlots(env, servers)),
-		redis:   servers,
-		volumes: volumes.New(env, members.WorkloadOf),
+func (e *Engine) newSystems(ownDir string, modifiers modifier.ByProvisioner) systems {
+	settings, all := e.settings, systems{labels: labeldriver.New(e.settings.RoleLabels)}
+	var finder *pods.Finder
+	if e.client != nil {
+		finder = pods.NewFinder(e.client, e.cache, settings.RedisDial)
 	}
-	env.Operations.SetConsent("repair", runner.Consent{Field: "acceptLoss", Flag: "--accept-loss"})
-	all.drill = maintenance.New(env, all.redis, all.chaos, learnRoles)
+	groups := workload.GroupPods(e.cache, all.labels.GroupOf)
+	all.roles = roles.New(roles.Config{
+		Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Runner: e.runner, Policy: e.policy, Log: e.log, Labels: all.labels, Pods: groups,
+	})
+	// The first driver that knows a workload's members reads it.
+	drivers := []workload.Driver{redisdriver.Driver{Finder: finder, Runner: e.runner}, all.roles, all.labels}
+	workloads := &workload.Reader{Client: e.client, Cache: e.cache, GroupOf: all.labels.GroupOf, Pods: groups, Drivers: drivers}
+	injector := fault.Injector{
+		Client: e.client, PauseImage: settings.PauseImage, KubectlImage: settings.KubectlImage, HelperImage: settings.ChaosImage,
+		AcceptStuckPause: settings.AcceptStuckPause, Unattended: settings.Process.Unattended, Uptimes: &fault.Uptimes{}, Allow: workloads.AllowFault,
+	}
+	all.drill = maintenance.New(maintenance.Config{Client: e.client, Cache: e.cache, Runner: e.runner, Workloads: workloads, Injector: injector})
+	all.chaos, all.recoverer = chaos.New(&chaos.Config{
+		Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Runner: e.runner, Policy: e.policy, Confirmed: e.runner.Confirmed, Log: e.log,
+		Process: settings.Process, Workloads: workloads, Injector: injector, WorkloadOf: all.labels.WorkloadOf,
+		StateDir: ownDir, AllowCrossNamespace: settings.AllowCrossNamespace,
+	})
+	all.volumes = volumes.New(volumes.Config{
+		Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Runner: e.runner, Policy: e.policy, Log: e.log,
+		Process: settings.Process, WorkloadOf: all.labels.WorkloadOf, Fetch: e.mirror.Fetch, Modifiers: modifiers, DialDirect: settings.RedisDial == "direct",
+	})
+	all.redis = redis.New(redis.Config{
+		Config: operator.Config{
+			Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Runner: e.runner, Policy: e.policy, Confirmed: e.runner.Confirmed, Log: e.log,
+			Finder: finder, Grow: all.volumes.Grow,
+		},
+		Process: settings.Process, Mirror: e.mirror, ServesMetrics: settings.Listen != "", RedisLogin: settings.RedisLogin,
+	})
 	return all
 }
 
@@ -46,7 +78,7 @@ func (e *Engine) Watch(lists ...string) {
 		name  string
 		start func()
 	}{
-		{"findings", func() { findings.Watch(e.env, e.systems.roles.WorkloadOf) }},
+		{"findings", func() { findings.Watch(e.cache, e.store, e.workers, e.systems.labels.WorkloadOf) }},
 		{"timeline", e.recallTimeline},
 		{"roles", e.systems.roles.Watch},
 		{"chaos", e.systems.chaos.Watch},
@@ -71,36 +103,26 @@ func (e *Engine) Watch(lists ...string) {
 }
 
 func (e *Engine) watchOperations() {
-	settings, resumes := e.env.Settings, runner.ResumeNone
+	settings, resumes := e.settings, runner.ResumeNone
 	switch {
-	case settings.ReadOnly || settings.Process < state.Console:
-	case settings.Process == state.Console:
+	case settings.ReadOnly || !settings.Process.StaysUp:
+	case !settings.Process.Unattended:
 		resumes = runner.ResumeOwnDrills
 	case settings.Adopt:
 		resumes = runner.ResumeAll
 	default:
 		resumes = runner.ResumeOwn
 	}
-	e.env.Operations.Watch(resumes)
+	e.runner.Watch(resumes)
 }
 
-// Look says which view someone has open, for systems that poll only as often as is needed.
-func (e *Engine) Look(view state.View) {
-	e.systems.redis.Look(view)
-	e.systems.volumes.Look(view)
-}
-
-// learnRoles lets a plan mark the primaries. A console knows them already.
-func (e *Engine) learnRoles(ctx context.Context) {
-	if e.env.Settings.Process == state.Subcommand {
-		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-		defer cancel()
-		e.Watch("roles")
-		_ = e.Settle(ctx) // a role that is not known by then shows as unknown
-	}
+// SetActiveView says which view someone has open, for systems that poll only as often as is needed.
+func (e *Engine) SetActiveView(view state.View) {
+	e.systems.redis.SetActiveView(view)
+	e.systems.volumes.SetActiveView(view)
 }
 
 // Probe reports the role of the pod that this process runs in, until ctx ends.
 func (e *Engine) Probe(ctx context.Context, pod state.Name, every time.Duration, readRole func(context.Context) (string, error)) error {
-	return roles.Probe(ctx, e.env, pod, every, readRole)
+	return roles.Probe(ctx, e.client, e.log, pod, every, readRole)
 }

@@ -36,8 +36,8 @@ func BenchmarkConsole(b *testing.B) {
 // openCrowd gives a console that has read and stored all the pods of a crowd.
 func openCrowd(b *testing.B, size int) (*crowd, *model) {
 	server := newCrowd(b, size)
-	settings := state.Settings{Process: state.Console, StateDir: b.TempDir(), MirrorSize: 256 << 20, MirrorRetention: time.Hour}
-	engine, err := controllers.New(&kube.Target{Config: &rest.Config{Host: server.URL}}, kube.Scope{}, settings, slog.New(slog.DiscardHandler))
+	settings := state.Settings{Process: state.ConsoleProcess, StateDir: b.TempDir(), MirrorSize: 256 << 20, MirrorRetention: time.Hour}
+	engine, err := controllers.New(&kube.Target{Config: &rest.Config{Host: server.URL}}, kube.Scope{}, settings, nil, slog.New(slog.DiscardHandler))
 	keys, _ := keymap.New(controllers.Actions(), nil)
 	theme, _ := themes.Load("dark", "", func(name string) string { return map[string]string{"TERM": "xterm-256color", "LANG": "C.UTF-8"}[name] })
 	if err != nil {

@@ -112,5 +112,5 @@ func (m *model) open(view state.View) {
 	if !m.moved[view] {
 		m.queries[view].Cursor = state.Cursor{} // whatever is troubled now is at the top
 	}
-	m.session.Engine.Look(view)
+	m.session.Engine.SetActiveView(view)
 }

@@ -68,7 +68,7 @@ func (m *model) enter(session *Session) {
 	if m.session != nil {
 		m.unsubscribe()
 		close(m.left)
-		m.session.Engine.Look(state.ViewNone)
+		m.session.Engine.SetActiveView(state.ViewNone)
 	}
 	m.session, m.left = session, make(chan struct{})
 	m.changes, m.unsubscribe = session.Engine.Store().Subscribe()
@@ -78,7 +78,7 @@ func (m *model) enter(session *Session) {
 		m.queries[view] = &state.Query{View: view}
 	}
 	m.work.keep(session)
-	session.Engine.Look(m.view)
+	session.Engine.SetActiveView(m.view)
 	if session.Warning != "" {
 		m.say(session.Warning, themes.Warn)
 	}

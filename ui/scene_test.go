@@ -64,7 +64,7 @@ type night struct {
 
 // newNight takes the terminal's variables as "TERM=vt100 LANG=C".
 func newNight(t *testing.T, name, variables string) night {
-	engine, err := controllers.New(nil, kube.Scope{Namespaces: []string{"shop"}}, state.Settings{Process: state.Console, StateDir: t.TempDir()}, slog.New(slog.DiscardHandler))
+	engine, err := controllers.New(nil, kube.Scope{Namespaces: []string{"shop"}}, state.Settings{Process: state.ConsoleProcess, StateDir: t.TempDir()}, nil, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -15,7 +15,7 @@ var chaosColumns = []listColumn[state.Experiment]{
 	{title: "EXPERIMENT", place: 1, shrinks: 24, cell: func(_ canvas, e state.Experiment) span { return plain(e.Name) }},
 	{title: "KIND", place: 2, spare: 1, cell: func(_ canvas, e state.Experiment) span { return faint(e.Kind) }},
 	{title: "ACTION", place: 3, style: plainOrDash, text: func(e state.Experiment) string { return e.Action }},
-	{title: "STATE", place: 4, style: experimentState, text: func(e state.Experiment) string { return e.State }},
+	{title: "STATE", place: 4, style: experimentState, text: func(e state.Experiment) string { return string(e.State) }},
 	{title: "INJECTED", place: 5, absent: func(e state.Experiment) bool { return e.Cron != "" }, text: injectedCount},
 	{title: "REASON", text: func(e state.Experiment) string { return e.Reason }},
 	{title: "DESIRED", wide: true, text: func(e state.Experiment) string { return e.DesiredPhase }},
@@ -56,7 +56,7 @@ func recordPhases(e state.Experiment) string {
 }
 
 func experimentState(name string) span {
-	switch name {
+	switch state.ChaosState(name) {
 	case state.ChaosActive, state.ChaosStuck, state.ChaosFailed:
 		return bad(name)
 	case state.ChaosFinished, state.ChaosRecovered, state.ChaosPaused:

@@ -13,7 +13,7 @@ import (
 var redisColumns = []listColumn[state.RedisCluster]{
 	namespaceColumn(func(r state.RedisCluster) string { return r.Namespace }),
 	{title: "NAME", place: 1, screenTitle: "CLUSTER", shrinks: 16, text: func(r state.RedisCluster) string { return r.Name }},
-	{title: "STATE", place: 2, style: redisState, text: func(r state.RedisCluster) string { return r.State }},
+	{title: "STATE", place: 2, style: redisState, text: func(r state.RedisCluster) string { return string(r.State) }},
 	{title: "SHARDS", place: 3, absent: noServerAnswered, text: func(r state.RedisCluster) string { return fmt.Sprint(r.Shards) }},
 	{title: "KEYS", place: 4, absent: noServerAnswered, cell: keysCell, text: func(r state.RedisCluster) string { return fmt.Sprint(r.Keys) }},
 	{title: "MEMORY", place: 5, spare: 1, absent: noServerAnswered, text: func(r state.RedisCluster) string { return state.MemorySize(r.MemoryBytes) }},
@@ -33,7 +33,7 @@ func redisView(c canvas, snap *state.Snapshot) body {
 			b.title += ", run by " + selected.Operator
 		}
 		if selected.Reason != "" {
-			b.detail = c.wrap(plain("   "), span{selected.Reason, redisState(selected.State).tone})
+			b.detail = c.wrap(plain("   "), span{selected.Reason, redisState(string(selected.State)).tone})
 		}
 		b.detail = slices.Concat(b.detail, slotMap(c, selected), redisNodeLines(c, selected), findingLines(c, snap.Related.Findings, false), faultLines(c, snap.Related.Chaos))
 	}
@@ -57,7 +57,7 @@ func masterSlots(r state.RedisCluster) string {
 }
 
 func redisState(name string) span {
-	switch name {
+	switch state.RedisState(name) {
 	case state.RedisOK:
 		return good(name)
 	case state.RedisDown, state.RedisRefused:

@@ -125,7 +125,7 @@ func recoverForm(snap *state.Snapshot) (*action.Form, error) {
 		return action.Direct(RecoverRequest{Target: candidates[0].Ref()}), nil
 	}
 	describe := func(e state.Experiment) action.Choice {
-		return action.Choice{Value: e.Ref().String(), Note: e.Action + ", " + e.State}
+		return action.Choice{Value: e.Ref().String(), Note: e.Action + ", " + string(e.State)}
 	}
 	var request RecoverRequest
 	return action.NewForm("Recover", &request, action.Select("Experiment", candidates, describe, func(e state.Experiment) { request.Target = e.Ref() })), nil

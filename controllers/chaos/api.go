@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,14 +13,18 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-func (s *System) api(ref state.Ref) dynamic.ResourceInterface {
-	return s.env.Client.Dynamic.Resource(resourceOf(ref.Kind)).Namespace(ref.Namespace)
+// resources reads and writes experiments, Schedules and Workflows, live.
+type resources struct{ *Config }
+
+func (a *resources) resource(ref state.Ref) dynamic.ResourceInterface {
+	return a.Client.Dynamic.Resource(resourceOf(ref.Kind)).Namespace(ref.Namespace)
 }
 
-func (s *System) get(ctx context.Context, ref state.Ref) (*object, error) {
-	stored, err := s.api(ref).Get(ctx, ref.Name, metav1.GetOptions{})
+func (a *resources) get(ctx context.Context, ref state.Ref) (*object, error) {
+	stored, err := a.resource(ref).Get(ctx, ref.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -29,8 +32,8 @@ func (s *System) get(ctx context.Context, ref state.Ref) (*object, error) {
 }
 
 // list leaves out the objects that cannot be decoded, and says why of each.
-func (s *System) list(ctx context.Context, scope state.Ref, labelSelector string) (objects []*object, unreadable []error, err error) {
-	list, err := s.api(scope).List(ctx, metav1.ListOptions{LabelSelector: labelSelector})
+func (a *resources) list(ctx context.Context, scope state.Ref, labelSelector string) (objects []*object, unreadable []error, err error) {
+	list, err := a.resource(scope).List(ctx, metav1.ListOptions{LabelSelector: labelSelector})
 	if apierrors.IsNotFound(err) {
 		return nil, nil, nil
 	} else if err != nil {
@@ -59,27 +62,27 @@ type objectPatch struct {
 	Status any `json:"status,omitempty"`
 }
 
-func (s *System) patch(ctx context.Context, o *object, patch objectPatch) (*object, error) {
+func (a *resources) patch(ctx context.Context, o *object, patch objectPatch) (*object, error) {
 	patch.Metadata.UID = string(o.UID)
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return nil, err
 	}
-	stored, err := s.api(o.ref()).Patch(ctx, o.Name, types.MergePatchType, body, metav1.PatchOptions{})
+	stored, err := a.resource(o.ref()).Patch(ctx, o.Name, types.MergePatchType, body, metav1.PatchOptions{})
 	if err != nil {
 		return nil, err
 	}
 	return decode(stored)
 }
 
-func (s *System) annotate(ctx context.Context, o *object, annotations map[string]string) (*object, error) {
+func (a *resources) annotate(ctx context.Context, o *object, annotations map[string]string) (*object, error) {
 	var patch objectPatch
 	patch.Metadata.Annotations = annotations
-	return s.patch(ctx, o, patch)
+	return a.patch(ctx, o, patch)
 }
 
-func (s *System) remove(ctx context.Context, o *object) error {
-	err := s.api(o.ref()).Delete(ctx, o.Name, *metav1.NewPreconditionDeleteOptions(string(o.UID)))
+func (a *resources) remove(ctx context.Context, o *object) error {
+	err := a.resource(o.ref()).Delete(ctx, o.Name, *metav1.NewPreconditionDeleteOptions(string(o.UID)))
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
@@ -100,25 +103,17 @@ func encode(kind string, meta metav1.ObjectMeta, body any) (*unstructured.Unstru
 	return encoded, encoded.UnmarshalJSON(text)
 }
 
-// withGrace outlasts ctx a little. A command ends as soon as its watch shows the records, which must
-// cut off neither the answer to their write nor their Events.
-func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
-	graced, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(2*time.Second, cancel) })
-	return graced, func() { stop(); cancel() }
-}
-
 // announce logs notices and emits them as Events.
-func (s *System) announce(ctx context.Context, o *object, notices ...notice) {
-	ctx, cancel := withGrace(ctx)
+func (a *resources) announce(ctx context.Context, o *object, notices ...notice) {
+	ctx, cancel := worker.Outlast(ctx)
 	defer cancel()
 	for _, n := range notices {
-		s.env.Log.Info("chaos "+strings.ToLower(strings.TrimSuffix(n.reason, "Inited")), "namespace", o.Namespace, "object", o.ref().String(), "detail", n.message)
+		a.Log.Info("chaos "+strings.ToLower(strings.TrimSuffix(n.reason, "Inited")), "namespace", o.Namespace, "object", o.ref().String(), "detail", n.message)
 		kind := corev1.EventTypeNormal
 		if n.reason == "Failed" || n.reason == "Forbid" || n.reason == "MissSchedule" {
 			kind = corev1.EventTypeWarning
 		}
 		about := corev1.ObjectReference{APIVersion: APIVersion, Kind: o.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID}
-		s.env.Client.CreateEvent(ctx, about, kind, n.reason, clip(n.message))
+		a.Client.CreateEvent(ctx, about, kind, n.reason, clip(n.message))
 	}
 }

@@ -12,9 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -26,6 +25,13 @@ const (
 	slowAfter = 90 * time.Second
 	// gather lets the results of many records go into one write.
 	gather = 100 * time.Millisecond
+)
+
+var (
+	attemptBackoff = worker.Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second, Factor: 2}
+	confirmBackoff = worker.Backoff{First: 100 * time.Millisecond, Max: 500 * time.Millisecond, Factor: 1.5}
+	selectBackoff  = worker.Backoff{First: time.Second, Max: 10 * time.Second, Factor: 1.5}
+	recoverBackoff = worker.Backoff{First: 20 * time.Millisecond, Max: 400 * time.Millisecond, Factor: 2}
 )
 
 var errNeedsDaemon = errors.New("its targets were chosen by Chaos Mesh, which alone can inject them; start Chaos Mesh, or delete the experiment and apply it again")
@@ -77,10 +83,10 @@ func (t *tracker) awaitIdle(ctx context.Context) {
 }
 
 // launch starts the attempts that are due, and says when the next one is.
-func (s *System) launch(o *object, t *tracker, now time.Time) (next time.Duration) {
+func (c *reconciler) launch(o *object, t *tracker, now time.Time) (next time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	applier := s.applier(o)
+	applier := c.applier(o)
 	for _, r := range o.records() {
 		key, operation := r.key(), o.operationOn(r)
 		a := t.attempts[key]
@@ -106,12 +112,12 @@ func (s *System) launch(o *object, t *tracker, now time.Time) (next time.Duratio
 			t.placed[key] = o.injection(r)
 		}
 		readingBack := a.readingBack
-		started := s.env.Workers.Go("chaos attempt", func(ctx context.Context) {
-			outcome := s.try(ctx, o, r, operation, readingBack, applier)
+		started := c.Workers.Go("chaos attempt", func(ctx context.Context) {
+			outcome := c.try(ctx, o, r, operation, readingBack, applier)
 			if t.finish(key, outcome) {
-				s.work.Add(o.ref())
+				c.work.Add(o.ref())
 			} else {
-				s.work.AddAfter(o.ref(), gather)
+				c.work.AddAfter(o.ref(), gather)
 			}
 		})
 		if !started {
@@ -134,80 +140,80 @@ func (t *tracker) finish(key string, outcome result) (last bool) {
 	defer t.mu.Unlock()
 	a := t.attempts[key]
 	a.running, a.tries, t.running = false, a.tries+1, t.running-1
-	wait := min(250*time.Millisecond<<min(a.tries, 6), 10*time.Second)
+	wait := attemptBackoff.Delay(a.tries)
 	limit := slowAfter
 	if a.readingBack = fault.IsNotStarted(outcome.err); a.readingBack {
 		limit = restartLimit
 	}
 	switch {
 	case errors.As(outcome.err, new(*kube.HeldError)):
-		a.notBefore = outcome.at.Add(system.RetryLease)
+		a.notBefore = outcome.at.Add(confirmBackoff.Max)
 		return t.running == 0
-	case fault.IsPending(outcome.err) && outcome.at.Sub(a.first) > limit:
+	case worker.IsWaiting(outcome.err) && outcome.at.Sub(a.first) > limit:
 		outcome.err = fmt.Errorf("after %s: %v", state.FormatDuration(limit), outcome.err) //nolint:errorlint // it must no longer count as pending
-	case fault.IsPending(outcome.err):
-		wait = min(time.Duration(a.tries)*100*time.Millisecond, 500*time.Millisecond)
+	case worker.IsWaiting(outcome.err):
+		wait = confirmBackoff.Delay(a.tries - 1)
 	}
 	a.notBefore, t.results[key] = outcome.at.Add(wait), outcome
 	return t.running == 0
 }
 
 // applier decodes the spec at most once for all the records of a pass.
-func (s *System) applier(o *object) func(context.Context, record) error {
+func (c *reconciler) applier(o *object) func(context.Context, record) error {
 	decoded := sync.OnceValues(o.experiment)
 	return func(ctx context.Context, r record) error {
 		e, err := decoded()
 		injection := o.injection(r)
 		if err != nil {
-			return fault.Permanent(err)
+			return worker.Terminal(err)
 		} else if o.needsDaemon() {
-			return fault.Permanent(errNeedsDaemon)
+			return worker.Terminal(errNeedsDaemon)
 		} else if injection.Target.UID == "" && o.oneShot() {
-			return fault.Permanent(errors.New("this record has no pod UID, so a kill might hit a successor; delete the experiment and apply it again"))
+			return worker.Terminalf("this record has no pod UID, so a kill might hit a successor; delete the experiment and apply it again")
 		}
-		if err := s.mayReach(ctx, o.Namespace, injection.Target.Namespace); err != nil {
+		if err := c.selector.mayReach(ctx, o.Namespace, injection.Target.Namespace); err != nil {
 			return err
 		}
-		return faultFor(s.Cluster(), o, e, r.SelectorKey).Apply(ctx, injection)
+		return faultFor(c.Injector, o, e, r.SelectorKey).Apply(ctx, injection)
 	}
 }
 
-func (s *System) try(ctx context.Context, o *object, r record, operation string, readingBack bool, apply func(context.Context, record) error) result {
+func (c *reconciler) try(ctx context.Context, o *object, r record, operation string, readingBack bool, apply func(context.Context, record) error) result {
 	outcome := result{operation: operation, round: r.RecoveredCount}
-	s.slots <- struct{}{}
-	defer func() { <-s.slots }()
+	c.recoverer.slots <- struct{}{}
+	defer func() { <-c.recoverer.slots }()
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	work := func(ctx context.Context) (err error) {
 		if operation == opApply {
 			return apply(ctx, r)
 		}
-		outcome.undone, err = s.undo(ctx, o, r)
+		outcome.undone, err = c.recoverer.undo(ctx, o, r)
 		return err
 	}
 	// A back-off of minutes must not keep the Lease from others.
 	if readingBack {
 		outcome.err = work(ctx)
 	} else {
-		outcome.err = s.inTurn(ctx, o, work)
+		outcome.err = c.underLease(ctx, o, work)
 	}
 	outcome.at = time.Now()
 	return outcome
 }
 
-func (s *System) undo(ctx context.Context, o *object, r record) (undone bool, err error) {
-	injection, cluster := o.injection(r), s.Cluster()
+func (c *Recoverer) undo(ctx context.Context, o *object, r record) (undone bool, err error) {
+	injection, cluster := o.injection(r), c.Injector
 	if o.needsDaemon() {
-		_, err := s.env.Client.CoreV1().Pods(injection.Target.Namespace).Get(ctx, injection.Target.Pod, metav1.GetOptions{})
+		_, err := c.Client.CoreV1().Pods(injection.Target.Namespace).Get(ctx, injection.Target.Pod, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return false, nil
 		}
-		return false, cmp.Or(err, fault.Permanent(errors.New("it was injected by Chaos Mesh's daemon, which alone can undo it; start Chaos Mesh, or re-create the pod and force the clean-up")))
+		return false, cmp.Or(err, worker.Terminalf("it was injected by Chaos Mesh's daemon, which alone can undo it; start Chaos Mesh, or re-create the pod and force the clean-up"))
 	}
 	if o.action() != spec.PodFailure {
 		return cluster.Recover(ctx, injection)
 	}
-	undone, err = fault.Pause{Cluster: cluster}.Recover(ctx, injection)
+	undone, err = fault.Pause{Injector: cluster}.Recover(ctx, injection)
 	if err == nil && !undone && r.InjectedCount > 0 {
 		err = cluster.CheckRestarted(ctx, injection.Target)
 	}

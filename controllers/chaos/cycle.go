@@ -10,9 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // A Wait phase is stored before each attempt, so that after a crash the record says that the
@@ -148,12 +149,12 @@ func (s *step) fold(r *record, outcome result) (reason, detail string) {
 		r.Phase = recovering
 		s.countInjection(r, false)
 		return "", ""
-	case outcome.round != r.RecoveredCount, fault.IsPending(outcome.err),
+	case outcome.round != r.RecoveredCount, worker.IsWaiting(outcome.err),
 		outcome.operation == opApply && !waitsToApply, r.Phase == state.NotInjected:
 		return "", ""
 	case outcome.err != nil:
 		message := clip(outcome.err.Error())
-		if chosen, ours := s.targets.Records[r.key()]; ours && outcome.operation == opApply && fault.IsPermanent(outcome.err) {
+		if chosen, ours := s.targets.Records[r.key()]; ours && outcome.operation == opApply && worker.IsTerminal(outcome.err) {
 			chosen.GaveUp = fmt.Sprintf("%.120s", message)
 			s.targets.Records[r.key()] = chosen
 		}

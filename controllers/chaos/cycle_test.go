@@ -13,9 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 var born = time.Date(2026, 1, 1, 3, 0, 0, 0, time.UTC)
@@ -201,7 +202,7 @@ func TestNetworkRecordsThatChaosMeshMadeAreNotInjected(t *testing.T) {
 	o := made(t, spec.KindNetwork, "{action: partition, duration: 1m, mode: all, selector: {}, target: {mode: all, selector: {}}}")
 	o.Status.Experiment.Records = []record{{ID: "shop/a", SelectorKey: spec.MainKey, Phase: state.NotInjected}}
 	expect(t, advance(o, nil, nil, born).object, "Run Not Injected 0/0 waiting []")
-	if err := new(System).applier(o)(t.Context(), o.records()[0]); !fault.IsPermanent(err) || err.Error() != errNeedsDaemon.Error() {
+	if err := new(reconciler).applier(o)(t.Context(), o.records()[0]); !worker.IsTerminal(err) || err.Error() != errNeedsDaemon.Error() {
 		t.Errorf("an attempt that Chaos Mesh left half-way gives %v", err)
 	}
 }

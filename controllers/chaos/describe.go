@@ -10,12 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
 const podsInPlan = 50
 
-func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft, operator string) {
+func (c *Applier) describe(ctx context.Context, plan *state.Plan, drafts []*draft, targets workload.Targets, operator meshPresence) {
 	var down []*corev1.Pod
 	var primaries []string
 	verb := "may hit"
@@ -29,7 +30,7 @@ func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft
 				atOnce = p.most()
 			}
 			for i, pod := range p.pods {
-				role, _ := s.env.Store.Roles.Get(string(pod.UID))
+				role := targets.Member(pod)
 				if i < podsInPlan {
 					plan.Table = append(plan.Table, planRow(d, p.Key, pod, role, spread))
 				}
@@ -70,20 +71,11 @@ func (s *System) describe(ctx context.Context, plan *state.Plan, drafts []*draft
 		}
 		plan.Warnings = slices.Insert(plan.Warnings, 0, "It "+verb+" a primary: "+state.JoinMax(primaries, 5)+".")
 	}
-	plan.Warnings = unique(slices.Concat(plan.Warnings, Impact(ctx, s.env, down), whoInjects(operator)))
-	plan.Steps = unique(plan.Steps)
+	plan.Warnings = state.Unique(slices.Concat(plan.Warnings, targets.Impact(down), workload.BudgetImpact(ctx, c.Client, down), whoInjects(operator)))
+	plan.Steps = state.Unique(plan.Steps)
 }
 
-func unique(texts []string) (kept []string) {
-	for _, text := range texts {
-		if !slices.Contains(kept, text) {
-			kept = append(kept, text)
-		}
-	}
-	return kept
-}
-
-func planRow(d *draft, selectorKey string, pod *corev1.Pod, role state.Role, spread bool) []string {
+func planRow(d *draft, selectorKey string, pod *corev1.Pod, role workload.Member, spread bool) []string {
 	name, action, word := pod.Name, d.action(), cmp.Or(role.Role, "-")
 	if spread || pod.Namespace != d.meta.Namespace {
 		name = pod.Namespace + "/" + name
@@ -96,7 +88,8 @@ func planRow(d *draft, selectorKey string, pod *corev1.Pod, role state.Role, spr
 	if role.Primary {
 		word += " (PRIMARY)"
 	}
-	return []string{d.meta.Name, action, name, word, cmp.Or(role.Status, string(pod.Status.Phase))}
+	status, _ := workload.PodStatus(pod)
+	return []string{d.meta.Name, action, name, word, cmp.Or(role.Down, status)}
 }
 
 // explain says what a fault does and how it ends. byUs is false where Chaos Mesh injects it.
@@ -131,9 +124,9 @@ func explain(d *draft, byUs bool) (steps, warnings []string) {
 	return steps, warnings
 }
 
-func whoInjects(operator string) []string {
+func whoInjects(operator meshPresence) []string {
 	switch {
-	case strings.Contains(operator, "cannot tell"):
+	case operator == meshUnknown:
 		return []string{"ballast may not look for Chaos Mesh, so it only creates the resource and watches. If none runs here, pass --manage chaos."}
 	case operator != "":
 		return []string{"Chaos Mesh is running: ballast only creates the resource, and Chaos Mesh injects."}

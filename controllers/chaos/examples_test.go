@@ -11,14 +11,20 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ballast-ops/ballast/controllers/system"
+	labeldriver "github.com/ballast-ops/ballast/controllers/driver/labels"
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/workload"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/manifest"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
@@ -47,10 +53,17 @@ func TestEveryChaosMeshExamplePlansOrIsRefusedForATrueReason(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	settings := state.Settings{Process: state.Subcommand, ChaosImage: "helper"}
-	s := New(&system.Env{Settings: settings, Client: client, Store: state.NewStore(state.Status{}), Policy: system.NewPolicy(settings)},
-		func(*corev1.Pod) string { return "" }, func(context.Context, *corev1.Pod) (_, _ error) { return nil, nil })
-	s.resolve = func(context.Context, string, string) ([]netip.Addr, error) {
+	settings := state.Settings{Process: state.CommandProcess}
+	workers, store := worker.NewGroup(slog.Default()), state.NewStore(state.Status{})
+	defer workers.Stop(time.Second)
+	go client.Link.Run(workers.Context(), store.SetLink)
+	cache := kube.NewCache(client, kube.Scope{}, workers, store.SetSource)
+	groupOf := labeldriver.New(nil).GroupOf
+	s, _ := New(&Config{
+		Client: client, Store: store, Policy: runner.NewPolicy(settings), Injector: fault.Injector{Client: client, HelperImage: "helper"},
+		Workloads: &workload.Reader{Cache: cache, GroupOf: groupOf, Pods: workload.GroupPods(cache, groupOf)},
+	})
+	s.selector.resolve = func(context.Context, string, string) ([]netip.Addr, error) {
 		return []netip.Addr{netip.MustParseAddr("192.0.2.1")}, nil
 	}
 
@@ -63,7 +76,7 @@ func TestEveryChaosMeshExamplePlansOrIsRefusedForATrueReason(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		documents, err := system.Documents(state.ApplyRequest{Namespace: home, Manifests: []state.Manifest{{Source: path, Text: text}}})
+		documents, err := manifest.Documents(state.ApplyRequest{Namespace: home, Manifests: []state.Manifest{{Source: path, Text: text}}})
 		if err != nil {
 			t.Fatal(err)
 		}

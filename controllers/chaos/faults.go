@@ -4,24 +4,24 @@ import (
 	"cmp"
 	"net/netip"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 )
 
 // faultFor turns a spec into the fault for the records of one selector.
-func faultFor(cluster fault.Cluster, o *object, e spec.Experiment, selectorKey string) fault.Fault {
+func faultFor(cluster fault.Injector, o *object, e spec.Experiment, selectorKey string) fault.Fault {
 	switch {
 	case e.Stress != nil:
 		arguments, _ := e.Stress.Arguments() // checked by Decode
-		return fault.Stress{Cluster: cluster, Arguments: arguments}
+		return fault.Stress{Injector: cluster, Arguments: arguments}
 	case e.Network != nil:
 		return networkFault(cluster, e.Network, selectorKey, peersOf(o, selectorKey))
 	case e.Pod.Action == spec.PodKill:
-		return fault.KillPod{Cluster: cluster, GraceSeconds: e.Pod.GracePeriod}
+		return fault.KillPod{Injector: cluster, GraceSeconds: e.Pod.GracePeriod}
 	case e.Pod.Action == spec.ContainerKill:
-		return fault.KillContainer{Cluster: cluster}
+		return fault.KillContainer{Injector: cluster}
 	}
-	return fault.Pause{Cluster: cluster}
+	return fault.Pause{Injector: cluster}
 }
 
 // peersOf gives the far ends for one selector's pods: the other selector's, as they were chosen.
@@ -38,7 +38,7 @@ func peersOf(o *object, selectorKey string) []fault.Peer {
 	return peers
 }
 
-func networkFault(cluster fault.Cluster, n *spec.Network, selectorKey string, peers []fault.Peer) fault.Fault {
+func networkFault(cluster fault.Injector, n *spec.Network, selectorKey string, peers []fault.Peer) fault.Fault {
 	outbound, inbound, device := n.Direction != "from", n.Direction != "to", n.Device
 	if selectorKey == spec.TargetKey {
 		outbound, inbound, device = inbound, outbound, n.TargetDevice
@@ -46,12 +46,12 @@ func networkFault(cluster fault.Cluster, n *spec.Network, selectorKey string, pe
 	percent, drops := n.DropPercent()
 	switch {
 	case n.Action == spec.Partition:
-		return fault.Drop{Cluster: cluster, Outbound: outbound, Inbound: inbound, Peers: peers, Device: device, Percent: percent}
+		return fault.Drop{Injector: cluster, Outbound: outbound, Inbound: inbound, Peers: peers, Device: device, Percent: percent}
 	case !outbound:
-		return fault.Untouched{Cluster: cluster}
+		return fault.Untouched{Injector: cluster}
 	case drops:
-		return fault.Drop{Cluster: cluster, Outbound: true, Peers: peers, Device: device, Percent: percent}
+		return fault.Drop{Injector: cluster, Outbound: true, Peers: peers, Device: device, Percent: percent}
 	}
 	qdisc, _ := n.Qdisc() // checked by Decode
-	return fault.Shape{Cluster: cluster, Peers: peers, Device: cmp.Or(device, "eth0"), Qdisc: qdisc}
+	return fault.Shape{Injector: cluster, Peers: peers, Device: cmp.Or(device, "eth0"), Qdisc: qdisc}
 }

@@ -51,7 +51,7 @@ func (o *object) fateOf(r record, pod *corev1.Pod) string {
 }
 
 // findLost reads live the pods of the Injected records that are in doubt, and gives the fate of those that went.
-func (s *System) findLost(ctx context.Context, o *object, inDoubt func(record) bool) map[string]string {
+func (c *Recoverer) findLost(ctx context.Context, o *object, inDoubt func(record) bool) map[string]string {
 	if !o.chosenByUs() || o.oneShot() {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (s *System) findLost(ctx context.Context, o *object, inDoubt func(record) b
 		}
 		group.Go(func() error {
 			target := o.injection(r).Target
-			pod, err := s.env.Client.CoreV1().Pods(target.Namespace).Get(ctx, target.Pod, metav1.GetOptions{})
+			pod, err := c.Client.CoreV1().Pods(target.Namespace).Get(ctx, target.Pod, metav1.GetOptions{})
 			// Records may be closed long after the deadline, and what happened since cut nothing short.
 			went := time.Now().Add(-overdueAfter)
 			if err == nil {

@@ -10,10 +10,10 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/manifest"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/yamlfile"
 )
@@ -57,7 +57,7 @@ func (d *draft) action() string {
 }
 
 // AimedAt gives the namespaces in which a document's selectors look for pods, if it can be read.
-func AimedAt(document system.Document) (namespaces []string) {
+func AimedAt(document manifest.Document) (namespaces []string) {
 	home, node := document.Name.Namespace, yamlfile.Field(document.Root, "spec")
 	var e spec.Experiment
 	var err error
@@ -82,7 +82,7 @@ func AimedAt(document system.Document) (namespaces []string) {
 }
 
 // readDocument checks one document. With defersToOperator, Chaos Mesh will carry it out.
-func (s *System) readDocument(document system.Document, defersToOperator bool) (*draft, error) {
+func (c *Applier) readDocument(document manifest.Document, defersToOperator bool) (*draft, error) {
 	var envelope struct {
 		APIVersion string            `json:"apiVersion"`
 		Kind       string            `json:"kind"`
@@ -126,10 +126,10 @@ func (s *System) readDocument(document system.Document, defersToOperator bool) (
 	if err != nil {
 		return nil, err
 	}
-	return d, s.checkDraft(d, defersToOperator)
+	return d, c.checkDraft(d, defersToOperator)
 }
 
-func (s *System) checkDraft(d *draft, defersToOperator bool) error {
+func (c *Applier) checkDraft(d *draft, defersToOperator bool) error {
 	text, err := json.Marshal(d.body())
 	if err != nil {
 		return err
@@ -146,7 +146,7 @@ func (s *System) checkDraft(d *draft, defersToOperator bool) error {
 		return fmt.Errorf("the annotation %s is no dry run, and a kill fires despite it; remove it and use --dry-run", pauseAnnotation)
 	case e.Unsupported() != nil && (!defersToOperator || e.Stress != nil && e.Stress.StressngStressors != "" || e.Common().RemoteCluster != ""):
 		return e.Unsupported()
-	case !defersToOperator && e.NeedsHelper() && s.env.Settings.ChaosImage == "":
+	case !defersToOperator && e.NeedsHelper() && c.Injector.HelperImage == "":
 		return fault.ErrNoHelperImage
 	}
 	return nil
@@ -154,16 +154,16 @@ func (s *System) checkDraft(d *draft, defersToOperator bool) error {
 
 // aim chooses the pods, and writes them and the deadline into the spec, so that they hold for
 // whoever reconciles it. It gives what the plan should say of that.
-func (s *System) aim(ctx context.Context, d *draft) (notes []string, err error) {
+func (c *Applier) aim(ctx context.Context, d *draft) (notes []string, err error) {
 	if d.foreign != nil {
-		return s.aimForeign(ctx, d)
+		return c.aimForeign(ctx, d)
 	}
 	common := d.experiment.Common()
 	if common.Duration == "" && !spec.IsOneShot(d.action()) {
 		common.Duration = state.FormatDuration(spec.DefaultDuration)
 		notes = append(notes, fmt.Sprintf("%s names no duration, so it gets the default of %s.", d.meta.Name, common.Duration))
 	}
-	d.picks, err = s.pickAll(ctx, d.meta.Namespace, d.experiment, d.schedule == nil)
+	d.picks, err = c.selector.pickAll(ctx, d.meta.Namespace, d.experiment, d.schedule == nil)
 	if d.schedule != nil && errors.Is(err, errNoMatch) {
 		notes, err = append(notes, fmt.Sprintf("For %s, %v", d.meta.Name, err)), nil
 	}
@@ -182,7 +182,7 @@ func (s *System) aim(ctx context.Context, d *draft) (notes []string, err error) 
 		}
 	}
 	if network := d.experiment.Network; network != nil && len(network.ExternalTargets) > 0 {
-		peers, err := s.resolveAll(ctx, network.ExternalTargets)
+		peers, err := c.selector.resolveAll(ctx, network.ExternalTargets)
 		if err != nil {
 			return nil, err
 		}
@@ -212,7 +212,7 @@ func spareProtected(selector *spec.Selector, picks []pick, key string) {
 }
 
 // aimForeign pins the pods of a kind that Chaos Mesh carries out. The API server checks the rest.
-func (s *System) aimForeign(ctx context.Context, d *draft) ([]string, error) {
+func (c *Applier) aimForeign(ctx context.Context, d *draft) ([]string, error) {
 	if d.foreign["selector"] == nil || d.kind == "PhysicalMachineChaos" {
 		return []string{fmt.Sprintf("ballast cannot tell what %s will hit; Chaos Mesh chooses.", d.meta.Name)}, nil
 	}
@@ -227,7 +227,7 @@ func (s *System) aimForeign(ctx context.Context, d *draft) ([]string, error) {
 		return nil, err
 	}
 	pinned := &draft{meta: d.meta, experiment: e}
-	notes, err := s.aim(ctx, pinned)
+	notes, err := c.aim(ctx, pinned)
 	if err != nil {
 		return nil, err
 	}

@@ -2,16 +2,15 @@ package chaos
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // What it takes to stop an object that Chaos Mesh's controller may act on.
@@ -40,16 +39,16 @@ func (o *object) needsStop() bool {
 }
 
 // mustStop also counts a kill that ballast has called off, where Chaos Mesh would fire it all the same.
-func (s *System) mustStop(ctx context.Context, o *object) (bool, error) {
+func (m *mesh) mustStop(ctx context.Context, o *object) (bool, error) {
 	if o.needsStop() {
 		return true, nil
 	}
-	return s.onlyDeletionStops(ctx, o)
+	return m.onlyDeletionStops(ctx, o)
 }
 
 // onlyDeletionStops is true of a kill that Chaos Mesh has yet to fire: it ignores the pause, and any
 // other change makes it look for targets again. Nor does it copy a pause to a remote cluster.
-func (s *System) onlyDeletionStops(ctx context.Context, o *object) (bool, error) {
+func (m *mesh) onlyDeletionStops(ctx context.Context, o *object) (bool, error) {
 	if o.brief.RemoteCluster != "" {
 		return o.needsStop(), nil
 	}
@@ -57,17 +56,17 @@ func (s *System) onlyDeletionStops(ctx context.Context, o *object) (bool, error)
 	if !o.oneShot() || o.chosenByUs() || !unfired || o.DeletionTimestamp != nil {
 		return false, nil
 	}
-	if operator, err := s.defersToOperator(ctx, o.Namespace); err != nil || operator != "" {
+	if operator, err := m.defersToOperator(ctx, o.Namespace); err != nil || operator != "" {
 		return err == nil, err
 	}
 	// Under its own CRDs, Chaos Mesh may only be down for now.
-	ours, err := s.ownsCRD(ctx, o.Kind)
+	ours, err := m.Client.OwnsCRD(ctx, resourceOf(o.Kind).GroupResource())
 	return err == nil && !ours, err
 }
 
 // meshParentOf gives the running Schedule or Workflow that would have Chaos Mesh undo the stop of an
 // experiment: the first unpauses its children, and the second makes them again.
-func (s *System) meshParentOf(ctx context.Context, o *object) (*object, error) {
+func (a *resources) meshParentOf(ctx context.Context, o *object) (*object, error) {
 	if o.Kind == spec.KindSchedule || o.Kind == kindWorkflow || o.chosenByUs() {
 		return nil, nil
 	}
@@ -78,7 +77,7 @@ func (s *System) meshParentOf(ctx context.Context, o *object) (*object, error) {
 	if ref.Name == "" {
 		return nil, nil
 	}
-	parent, err := s.get(ctx, ref)
+	parent, err := a.get(ctx, ref)
 	if apierrors.IsNotFound(err) || err == nil && (parent.paused() || parent.Annotations[abortAnnotation] == "true" || !parent.needsStop()) {
 		return nil, nil
 	}
@@ -89,7 +88,7 @@ func (s *System) meshParentOf(ctx context.Context, o *object) (*object, error) {
 // Mesh has finished every node, since the abort reaches them one after the other.
 func (p *stopper) awaitWorkflow(ctx context.Context, o *object, aborted bool) error {
 	mine := workflowLabel + "=" + o.Name
-	nodes, _, err := p.list(ctx, state.Ref{Kind: "workflownode", Namespace: o.Namespace}, mine)
+	nodes, _, err := p.api.list(ctx, state.Ref{Kind: "workflownode", Namespace: o.Namespace}, mine)
 	if err != nil {
 		return err
 	}
@@ -98,34 +97,43 @@ func (p *stopper) awaitWorkflow(ctx context.Context, o *object, aborted bool) er
 	for _, node := range nodes {
 		kinds, running = append(kinds, node.brief.Type), running || !node.holds("Accomplished", "DeadlineExceed", "Aborted")
 	}
-	for _, kind := range unique(kinds) {
+	for _, kind := range state.Unique(kinds) {
 		if !isChaosKind(kind) {
 			continue
 		}
-		children, _, err := p.list(ctx, state.Ref{Kind: kind, Namespace: o.Namespace}, mine)
+		children, _, err := p.api.list(ctx, state.Ref{Kind: kind, Namespace: o.Namespace}, mine)
 		if err != nil {
 			return err
 		}
 		if err := p.stopObjects(ctx, children, p.deleted); err != nil {
-			return fault.Permanent(err)
+			return worker.Terminal(err)
 		}
 	}
 	if !aborted || !running {
 		return nil
 	}
 	if time.Since(p.began) > 3*meshTimeout {
-		return fault.Permanent(fmt.Errorf("it is marked to abort, but Chaos Mesh has not finished it, and may start its next step first; check its controller, or run `ballast recover %s --delete`", o.ref().Args()))
+		return worker.Terminalf("it is marked to abort, but Chaos Mesh has not finished it, and may start its next step first; check its controller, or run %s", recoverHint(o.ref(), "--delete"))
 	}
-	return fault.Pending("waiting for Chaos Mesh to abort it")
+	return worker.Waiting("waiting for Chaos Mesh to abort it")
+}
+
+// whyDelete is empty unless only a deletion stops an object.
+func (m *mesh) whyDelete(ctx context.Context, o *object) string {
+	switch only, _ := m.onlyDeletionStops(ctx, o); { // the stop itself reports an error
+	case only && o.oneShot():
+		return "Chaos Mesh would fire a paused kill"
+	case only:
+		return "a pause does not reach a remote cluster"
+	}
+	return ""
 }
 
 // describeStop says in a few words what stopping an object does to it.
-func (s *System) describeStop(ctx context.Context, o *object) string {
-	switch only, _ := s.onlyDeletionStops(ctx, o); { // the stop itself reports an error
-	case only && o.oneShot():
-		return "delete: Chaos Mesh would fire a paused kill"
-	case only:
-		return "delete: a pause does not reach a remote cluster"
+func (m *mesh) describeStop(ctx context.Context, o *object) string {
+	switch why := m.whyDelete(ctx, o); {
+	case why != "":
+		return "delete: " + why
 	case o.Kind == spec.KindSchedule:
 		return "pause"
 	case o.Kind == kindWorkflow:

@@ -14,36 +14,49 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/workload"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/manifest"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
+// Applier plans experiments and Schedules, stores them, and stays with them while they last.
+type Applier struct {
+	*Config
+	api       *resources
+	mesh      *mesh
+	selector  *podSelector
+	recoverer *Recoverer
+	// reconciler starts it, if need be.
+	reconciler func() *reconciler
+}
+
 // ProposeApply plans experiments and Schedules.
-func (s *System) ProposeApply(ctx context.Context, documents []system.Document, request state.ApplyRequest) (*system.Proposal, error) {
-	operator, err := s.defersToOperator(ctx, documents[0].Name.Namespace)
+func (c *Applier) ProposeApply(ctx context.Context, documents []manifest.Document, request state.ApplyRequest) (*runner.Proposal, error) {
+	operator, err := c.mesh.defersToOperator(ctx, documents[0].Name.Namespace)
 	if err != nil {
 		return nil, err
 	}
 	drafts := make([]*draft, len(documents))
 	for i, document := range documents {
-		if other, err := s.defersToOperator(ctx, document.Name.Namespace); err != nil || other != operator {
+		if other, err := c.mesh.defersToOperator(ctx, document.Name.Namespace); err != nil || other != operator {
 			return nil, document.Wrap(cmp.Or(err, errors.New("Chaos Mesh serves only some of these namespaces; apply each by itself"))) //nolint:staticcheck // it begins with a name
 		}
-		if drafts[i], err = s.readDocument(document, operator != ""); err != nil {
+		if drafts[i], err = c.readDocument(document, operator != ""); err != nil {
 			return nil, document.Wrap(err)
 		}
 	}
-	return s.propose(ctx, drafts, operator, request)
+	return c.propose(ctx, drafts, operator, request)
 }
 
 // ProposeFault plans the one-pod experiment of the console's form.
-func (s *System) ProposeFault(ctx context.Context, request FaultRequest) (*system.Proposal, error) {
-	pod, err := s.env.Client.CoreV1().Pods(request.Pod.Namespace).Get(ctx, request.Pod.Name, metav1.GetOptions{})
+func (c *Applier) ProposeFault(ctx context.Context, request FaultRequest) (*runner.Proposal, error) {
+	pod, err := c.Client.CoreV1().Pods(request.Pod.Namespace).Get(ctx, request.Pod.Name, metav1.GetOptions{})
 	if err != nil {
-		return nil, kube.ReadError(err, request.Pod, "ballast get roles")
+		return nil, kube.ReadError(err, request.Pod, state.Ballast("get roles"))
 	}
 	if duration, err := time.ParseDuration(request.Duration); err != nil || duration < time.Second {
 		return nil, fmt.Errorf("%q is not a duration: write one such as 30s, 5m or 1h", request.Duration)
@@ -64,25 +77,25 @@ func (s *System) ProposeFault(ctx context.Context, request FaultRequest) (*syste
 		kind: e.Kind(), experiment: e, wrap: func(err error) error { return err },
 		meta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: name, Annotations: map[string]string{}},
 	}
-	operator, err := s.defersToOperator(ctx, pod.Namespace)
+	operator, err := c.mesh.defersToOperator(ctx, pod.Namespace)
 	if err == nil {
-		err = s.checkDraft(d, operator != "")
+		err = c.checkDraft(d, operator != "")
 	}
 	if err != nil {
 		return nil, err
 	}
-	proposal, err := s.propose(ctx, []*draft{d}, operator, state.ApplyRequest{AcceptLoss: request.AcceptLoss})
+	proposal, err := c.propose(ctx, []*draft{d}, operator, state.ApplyRequest{AcceptLoss: request.AcceptLoss})
 	if err == nil {
 		proposal.Plan.Target = request.Pod
 	}
 	return proposal, err
 }
 
-func (s *System) propose(ctx context.Context, drafts []*draft, operator string, request state.ApplyRequest) (*system.Proposal, error) {
+func (c *Applier) propose(ctx context.Context, drafts []*draft, operator meshPresence, request state.ApplyRequest) (*runner.Proposal, error) {
 	plan := state.Plan{Table: [][]string{{"EXPERIMENT", "FAULT", "POD", "ROLE", "STATUS"}}}
 	var pending []*draft
 	for _, d := range drafts {
-		notes, wanted, err := s.prepare(ctx, d, operator != "")
+		notes, wanted, err := c.prepare(ctx, d, operator != "")
 		if err != nil {
 			return nil, d.wrap(err)
 		}
@@ -91,12 +104,12 @@ func (s *System) propose(ctx context.Context, drafts []*draft, operator string, 
 		}
 	}
 	if len(pending) == 0 {
-		return system.Nothing(strings.Join(plan.Steps, " ")), nil
+		return runner.Nothing(strings.Join(plan.Steps, " ")), nil
 	}
 	if err := checkOverlap(pending); err != nil {
 		return nil, err
 	}
-	warnings, err := s.checkDrafts(ctx, pending, request.AcceptLoss)
+	targets, warnings, err := c.checkDrafts(ctx, pending, request.AcceptLoss)
 	if err != nil {
 		return nil, err
 	}
@@ -104,19 +117,19 @@ func (s *System) propose(ctx context.Context, drafts []*draft, operator string, 
 	if operator == "" {
 		paused = podsOf(pending, spec.PodFailure)
 	}
-	steps, pauseWarnings := s.DescribePause(ctx, paused)
+	steps, pauseWarnings := c.Injector.DescribePause(ctx, paused)
 	plan.Steps, plan.Warnings = append(plan.Steps, steps...), append(warnings, pauseWarnings...)
-	s.describe(ctx, &plan, pending, operator)
-	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+	c.describe(ctx, &plan, pending, targets, operator)
+	return &runner.Proposal{Plan: plan, Task: runner.TaskFunc(func(ctx context.Context, run *runner.Run) (state.Outcome, error) {
 		// The question may have been open for long, and Chaos Mesh checks nothing of this.
-		if _, err := s.checkDrafts(ctx, pending, request.AcceptLoss); err != nil {
+		if _, _, err := c.checkDrafts(ctx, pending, request.AcceptLoss); err != nil {
 			return state.Outcome{}, state.Refuse("%w", err)
 		}
-		if err := s.RequireRestorer(ctx, paused); err != nil {
+		if err := c.Injector.RequireRestorer(ctx, paused); err != nil {
 			return state.Outcome{}, err
 		}
-		return s.run(ctx, pending, request.Detach, report)
-	}}, nil
+		return c.run(ctx, pending, request.Detach, run.Progress)
+	})}, nil
 }
 
 // podsOf gives the pods that drafts may hit with one of the actions, or with any if none is named.
@@ -132,31 +145,33 @@ func podsOf(drafts []*draft, actions ...string) (pods []*corev1.Pod) {
 }
 
 // checkDrafts refuses what would lose data, or end a pod for good.
-func (s *System) checkDrafts(ctx context.Context, drafts []*draft, acceptLoss bool) (warnings []string, err error) {
+func (c *Applier) checkDrafts(ctx context.Context, drafts []*draft, acceptLoss bool) (targets workload.Targets, warnings []string, err error) {
 	for _, pod := range podsOf(drafts, spec.PodFailure) {
 		if err := fault.CheckPausable(pod); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	if !acceptLoss {
-		if err := s.RefuseLoss(podsOf(drafts, spec.PodFailure, spec.PodKill, spec.ContainerKill)); err != nil {
-			return nil, err
-		}
+	if targets, err = c.Workloads.Targets(ctx, podsOf(drafts)); err != nil {
+		return nil, nil, err
 	}
-	return s.CheckTargets(ctx, podsOf(drafts))
+	if _, err := targets.GateFault(podsOf(drafts, spec.PodFailure, spec.PodKill, spec.ContainerKill), !acceptLoss); err != nil {
+		return nil, nil, err
+	}
+	warnings, err = targets.GateFault(podsOf(drafts), false)
+	return targets, warnings, err
 }
 
 // prepare sets a draft beside what the cluster has, and has the server check it.
-func (s *System) prepare(ctx context.Context, d *draft, defersToOperator bool) (notes []string, wanted bool, err error) {
+func (c *Applier) prepare(ctx context.Context, d *draft, defersToOperator bool) (notes []string, wanted bool, err error) {
 	ref := d.ref()
-	if _, err := s.api(ref).List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsNotFound(err) {
+	if _, err := c.api.resource(ref).List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsNotFound(err) {
 		return nil, false, fmt.Errorf("the CRD of %s is not installed: run `ballast install` (a drill needs none)", d.kind)
 	}
-	if d.existing, err = s.get(ctx, ref); err != nil && !apierrors.IsNotFound(err) {
+	if d.existing, err = c.api.get(ctx, ref); err != nil && !apierrors.IsNotFound(err) {
 		return nil, false, err
 	}
 	if old := d.existing; old != nil && d.kind != spec.KindSchedule {
-		again := fmt.Sprintf("`ballast recover %s --delete`", ref.Args())
+		again := recoverHint(ref, "--delete")
 		e, err := old.experiment()
 		same := old.Annotations[manifestAnnotation] == d.meta.Annotations[manifestAnnotation] && !old.edited() || err == nil && sameSpec(e, d.experiment)
 		switch {
@@ -170,22 +185,22 @@ func (s *System) prepare(ctx context.Context, d *draft, defersToOperator bool) (
 			// What is confirmed is the stored spec, so that is what the plan must show.
 			d.experiment = e
 			if len(old.records()) == 0 {
-				d.picks, _ = s.pickAll(ctx, ref.Namespace, e, false) // the reconciler reports a failure to select
+				d.picks, _ = c.selector.pickAll(ctx, ref.Namespace, e, false) // the reconciler reports a failure to select
 			}
 		}
 		return []string{fmt.Sprintf("%s exists: go on with it as it is stored. %s", ref, state.JoinMax(old.unrecovered(), 5))}, true, nil
 	}
-	if notes, err = s.aim(ctx, d); errors.Is(err, spec.ErrDrewNone) {
+	if notes, err = c.aim(ctx, d); errors.Is(err, spec.ErrDrewNone) {
 		return []string{fmt.Sprintf("%s: %v.", ref, err)}, false, nil
 	} else if err != nil {
 		return nil, false, err
 	}
 	if !defersToOperator && d.foreign == nil {
-		if err := s.requireRights(ctx, d); err != nil {
+		if err := c.requirePermissions(ctx, d); err != nil {
 			return nil, false, err
 		}
 	}
-	_, err = s.store(ctx, d, []string{metav1.DryRunAll})
+	_, err = c.api.store(ctx, d, []string{metav1.DryRunAll})
 	return notes, true, err
 }
 
@@ -193,18 +208,18 @@ func ranWithoutEffect(o *object) bool {
 	return o.selectionReason() != spec.ErrDrewNone.Error() && !slices.ContainsFunc(o.records(), o.tookEffect)
 }
 
-func (s *System) requireRights(ctx context.Context, d *draft) error {
-	rights := []kube.Permission{
+func (c *Applier) requirePermissions(ctx context.Context, d *draft) error {
+	permissions := []kube.Permission{
 		{Verb: "patch", Group: resourceOf(d.kind).Group, Resource: resourceOf(d.kind).Resource},
 		{Verb: "watch", Group: resourceOf(d.kind).Group, Resource: resourceOf(d.kind).Resource},
 		{Verb: "create", Group: "coordination.k8s.io", Resource: "leases"},
 	}
-	if err := s.env.Client.Require(ctx, d.meta.Namespace, rights...); err != nil {
+	if err := c.Client.Require(ctx, d.meta.Namespace, permissions...); err != nil {
 		return err
 	}
 	for _, choice := range d.experiment.Choices() {
 		for _, namespace := range choice.Selector.Scope() {
-			if err := s.env.Client.Require(ctx, namespace, PodPermissions(d.action())...); err != nil {
+			if err := c.Client.Require(ctx, namespace, podPermissions(d.action())...); err != nil {
 				return err
 			}
 		}
@@ -212,17 +227,16 @@ func (s *System) requireRights(ctx context.Context, d *draft) error {
 	return nil
 }
 
-// PodPermissions are what an action needs on its pods, to be applied and recovered.
-func PodPermissions(action string) []kube.Permission {
+func podPermissions(action string) []kube.Permission {
 	switch action {
 	case spec.PodKill:
-		return []kube.Permission{{Verb: "delete", Resource: "pods"}}
+		return fault.KillPermissions
 	case spec.ContainerKill:
 		return []kube.Permission{{Verb: "create", Resource: "pods"}, {Verb: "delete", Resource: "pods"}}
 	case spec.PodFailure:
-		return []kube.Permission{{Verb: "patch", Resource: "pods"}}
+		return fault.PausePermissions
 	}
-	return []kube.Permission{{Verb: "patch", Resource: "pods"}, {Verb: "patch", Resource: "pods/ephemeralcontainers"}}
+	return fault.HelperPermissions
 }
 
 // checkOverlap refuses a second pod-failure on one pod.

@@ -10,9 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
-	"github.com/ballast-ops/ballast/controllers/mirror"
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -30,11 +29,10 @@ const (
 var errQueued = errors.New("it is queued, and the next run of ballast will send it")
 
 // deliver puts an order on the queue, carries it out, and takes it off unless the server was silent.
-func (r *recovery) deliver(ctx context.Context, order mirror.Order) (found bool, err error) {
-	s := r.System
-	s.sending.Store(order, true)
-	defer s.sending.Delete(order)
-	_ = s.env.Recovers.Add(order) // in case of a kill; if it matters, it is tried again below
+func (r *recovery) deliver(ctx context.Context, order recoverOrder) (found bool, err error) {
+	r.sending.Store(order, true)
+	defer r.sending.Delete(order)
+	_ = r.queue.Add(order) // in case of a kill; if it matters, it is tried again below
 	if order.UID == "" {
 		found, err = r.abortDrill(ctx, order.Target)
 	} else {
@@ -43,19 +41,19 @@ func (r *recovery) deliver(ctx context.Context, order mirror.Order) (found bool,
 			done, err := one.round(ctx)
 			// While the pods are only read back, no other command need send it too.
 			if fault.IsNotStarted(err) {
-				s.env.Recovers.Remove(order)
+				r.queue.Remove(order)
 			}
 			return done, err
 		})
 		found = one.found
 	}
-	var timedOut *unfinished
+	var timedOut *timeoutError
 	silent := errors.As(err, &timedOut) && (timedOut.last == nil || kube.IsOutage(timedOut.last) || kube.IsTransient(timedOut.last))
 	if !silent {
-		s.env.Recovers.Remove(order)
+		r.queue.Remove(order)
 		return found, err
 	}
-	if unsaved := s.env.Recovers.Add(order); unsaved != nil {
+	if unsaved := r.queue.Add(order); unsaved != nil {
 		return found, fmt.Errorf("%w, the server has not answered, and it could not be queued: %w", timedOut.cause, unsaved)
 	}
 	return found, fmt.Errorf("%w, and the server has not answered; %w", timedOut.cause, errQueued)
@@ -63,12 +61,12 @@ func (r *recovery) deliver(ctx context.Context, order mirror.Order) (found bool,
 
 func (r *recovery) abortDrill(ctx context.Context, drill state.Ref) (found bool, err error) {
 	err = r.repeat(ctx, func(ctx context.Context) (bool, error) {
-		journal, err := r.env.Operations.Get(ctx, state.Name{Namespace: drill.Namespace, Name: drill.Name})
+		journal, err := r.Runner.Get(ctx, state.Name{Namespace: drill.Namespace, Name: drill.Name})
 		if state.IsRefusal(err) || err == nil && journal.State.Final() {
 			return true, nil
 		}
 		if found = true; err == nil {
-			_, err = r.env.Operations.Cancel(ctx, journal, func(state.Progress) {})
+			_, err = r.Runner.Cancel(ctx, journal, func(state.Progress) {})
 		}
 		return err == nil, err
 	})
@@ -76,10 +74,10 @@ func (r *recovery) abortDrill(ctx context.Context, drill state.Ref) (found bool,
 }
 
 // ProposeQueuedRecover plans a recover from the rows, while the link is down.
-func (s *System) ProposeQueuedRecover(request RecoverRequest) (*system.Proposal, error) {
-	status := s.env.Store.Status()
-	status.Link = s.env.Client.Link.State()
-	orders := s.ordersFor(request)
+func (c *Recoverer) ProposeQueuedRecover(request RecoverRequest) (*runner.Proposal, error) {
+	status := c.Store.Status()
+	status.Link = c.Client.Link.State()
+	orders := c.ordersFor(request)
 	if len(orders) == 0 {
 		what := request.Target.String() + " is not"
 		if request.All {
@@ -102,32 +100,32 @@ func (s *System) ProposeQueuedRecover(request RecoverRequest) (*system.Proposal,
 		plan.Title += " in " + cmp.Or(state.JoinMax(status.Namespaces, 5), "every namespace")
 		plan.Warnings = append(plan.Warnings, fmt.Sprintf("This is what was in force %s ago. Run it again once the link is back, for what began since.", state.FormatDuration(time.Since(status.AsOf()))))
 	}
-	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-		return s.enqueue(ctx, request, orders, report)
-	}}, nil
+	return &runner.Proposal{Plan: plan, Task: runner.TaskFunc(func(ctx context.Context, run *runner.Run) (state.Outcome, error) {
+		return c.enqueue(ctx, request, orders, run.Progress)
+	})}, nil
 }
 
 // enqueue leaves the sending to the console's own loop. A command waits and sends, and so does a
 // console that could not save the orders.
-func (s *System) enqueue(ctx context.Context, request RecoverRequest, orders []mirror.Order, report func(state.Progress)) (state.Outcome, error) {
+func (c *Recoverer) enqueue(ctx context.Context, request RecoverRequest, orders []recoverOrder, report func(state.Progress)) (state.Outcome, error) {
 	var unsaved error
 	for _, order := range orders {
-		unsaved = cmp.Or(s.env.Recovers.Add(order), unsaved)
+		unsaved = cmp.Or(c.queue.Add(order), unsaved)
 	}
 	detail := "queued; waiting for the link"
-	switch inConsole := s.env.Settings.Process == state.Console; {
+	switch {
 	case unsaved != nil:
 		detail = "NOT SAVED, so keep this open until the link is back: " + unsaved.Error()
-	case inConsole:
-		s.publishQueue()
+	case c.Process.StaysUp:
+		c.publishQueue()
 		return state.Outcome{Message: request.Command().String() + " is queued, and will be sent when the link is back"}, nil
 	default:
 		var cancel context.CancelFunc
 		ctx, cancel = withLimit(ctx, linkLimit)
 		defer cancel()
 	}
-	r := s.newRecovery(func(progress state.Progress) {
-		if s.env.Client.Link.State().State == state.Offline {
+	r := c.newRecovery(func(progress state.Progress) {
+		if c.Client.Link.State().State == state.Offline {
 			progress = state.Progress{Detail: detail}
 		}
 		report(progress)
@@ -140,50 +138,50 @@ func (s *System) enqueue(ctx context.Context, request RecoverRequest, orders []m
 }
 
 // ordersFor takes a named experiment whatever its last known state, which may have changed.
-func (s *System) ordersFor(request RecoverRequest) (orders []mirror.Order) {
-	for _, row := range s.env.Store.Chaos.All() {
+func (c *Recoverer) ordersFor(request RecoverRequest) (orders []recoverOrder) {
+	for _, row := range c.Store.Chaos.All() {
 		if row.Ref() == request.Target || request.All && (!row.Over() || request.Delete) {
-			orders = append(orders, mirror.Order{Target: row.Ref(), UID: types.UID(row.UID), Delete: request.Delete})
+			orders = append(orders, recoverOrder{Target: row.Ref(), UID: types.UID(row.UID), Delete: request.Delete})
 		}
 	}
-	for _, op := range s.env.Store.Operations.All() {
-		if request.All && op.Kind == fault.OwnerDrill && !op.Finished() {
-			orders = append(orders, mirror.Order{Target: op.Ref()})
+	for _, op := range c.Store.Operations.All() {
+		if request.All && op.Kind == state.OperationDrill && !op.Finished() {
+			orders = append(orders, recoverOrder{Target: op.Ref()})
 		}
 	}
 	return orders
 }
 
 // waitingOrders are those that this process is not sending just now.
-func (s *System) waitingOrders() []mirror.Order {
-	return slices.DeleteFunc(s.env.Recovers.List(), func(order mirror.Order) bool {
-		_, sending := s.sending.Load(order)
+func (c *Recoverer) waitingOrders() []recoverOrder {
+	return slices.DeleteFunc(c.queue.List(), func(order recoverOrder) bool {
+		_, sending := c.sending.Load(order)
 		return sending
 	})
 }
 
-func (s *System) publishQueue() (orders []mirror.Order) {
+func (c *Recoverer) publishQueue() (orders []recoverOrder) {
 	var queued []state.Ref
-	orders = s.waitingOrders()
+	orders = c.waitingOrders()
 	for _, order := range orders {
 		queued = append(queued, order.Target)
 	}
-	s.env.Store.SetQueued(queued)
+	c.Store.SetQueued(queued)
 	return orders
 }
 
 // SendQueued starts an attempt at each queued recover, and says what became of those that end at
 // once. The others go on for as long as this process does, and stay queued if that is not enough.
-func (s *System) SendQueued(ctx context.Context) (outcomes []string) {
-	orders := s.publishQueue()
-	if len(orders) == 0 || s.env.Settings.ReadOnly || s.env.Client.Link.Check(ctx) != nil {
+func (c *Recoverer) SendQueued(ctx context.Context) (outcomes []string) {
+	orders := c.publishQueue()
+	if len(orders) == 0 || c.Policy.ReadOnly || c.Client.Link.Check(ctx) != nil {
 		return nil
 	}
-	defer s.publishQueue()
+	defer c.publishQueue()
 	ended := make(chan string, len(orders))
 	for _, order := range orders {
-		s.sending.Store(order, true)
-		s.env.Workers.Go("queued recover", func(ctx context.Context) { ended <- s.send(ctx, order) })
+		c.sending.Store(order, true)
+		c.Workers.Go("queued recover", func(ctx context.Context) { ended <- c.send(ctx, order) })
 	}
 	ctx, cancel := context.WithTimeout(ctx, sendWait)
 	defer cancel()
@@ -198,35 +196,35 @@ func (s *System) SendQueued(ctx context.Context) (outcomes []string) {
 	return outcomes
 }
 
-func (s *System) send(ctx context.Context, order mirror.Order) string {
+func (c *Recoverer) send(ctx context.Context, order recoverOrder) string {
 	ctx, cancel := context.WithTimeout(ctx, sendLimit)
 	defer cancel()
 	var found bool
-	err := s.env.Workers.Guard("recovering", func() (err error) {
-		found, err = s.newRecovery(func(state.Progress) {}).deliver(ctx, order)
+	err := c.Workers.Guard("recovering", func() (err error) {
+		found, err = c.newRecovery(func(state.Progress) {}).deliver(ctx, order)
 		return err
 	})
 	text := "the queued recover was sent"
 	switch {
-	case fault.IsPending(err) && s.env.Recovers.Add(order) == nil:
+	case worker.IsWaiting(err) && c.queue.Add(order) == nil:
 		text = "the queued recover was sent, and stays queued until its pods are read back"
 	case err != nil:
 		text = "the queued recover failed: " + err.Error()
 	case !found:
 		text = "the queued recover was dropped: its target is gone, or is another of that name"
 	}
-	s.env.Log.Info(text, "namespace", order.Target.Namespace, "object", order.Target.String())
+	c.Log.Info(text, "namespace", order.Target.Namespace, "object", order.Target.String())
 	// Each process of this user may send the same order.
-	s.env.Store.Record(state.Event{
+	c.Store.Record(state.Event{
 		ID:   fmt.Sprint("queued/", order.Target.Args(), order.UID, text),
-		Time: time.Now(), Namespace: order.Target.Namespace, System: state.SystemChaos, Object: order.Target.String(), Text: text, Alarming: err != nil && !fault.IsPending(err),
+		Time: time.Now(), Namespace: order.Target.Namespace, System: state.SystemChaos, Object: order.Target.String(), Text: text, Alarming: err != nil && !worker.IsWaiting(err),
 	})
 	return order.Target.Args() + ": " + text
 }
 
 // keepSending looks at the queue again and again, since any process of this user may add to it.
-func (s *System) keepSending(ctx context.Context) {
+func (c *Recoverer) keepSending(ctx context.Context) {
 	for ok := true; ok; ok = worker.Sleep(ctx, time.Second) == nil {
-		s.SendQueued(ctx)
+		c.SendQueued(ctx)
 	}
 }

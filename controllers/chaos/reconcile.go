@@ -2,7 +2,6 @@ package chaos
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,18 +12,28 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-func (s *System) reconcile(ctx context.Context, ref state.Ref) (time.Duration, error) {
-	informer := s.informers[ref.Kind]
+// reconciler runs the record cycle of experiments, and Schedules.
+type reconciler struct {
+	*Config
+	informers
+	api       *resources
+	mesh      *mesh
+	selector  *podSelector
+	recoverer *Recoverer
+	leases    *runner.NamespaceLeases
+	work      *worker.Queue[state.Ref]
+}
+
+func (c *reconciler) reconcile(ctx context.Context, ref state.Ref) (time.Duration, error) {
+	informer := c.byKind[ref.Kind]
 	if now := informer.State(ref.Namespace); now != state.Live && now != state.NotInstalled {
 		return 0, nil
-	}
-	if s.pods.Mirrored() {
-		return time.Second, nil
 	}
 	var o *object
 	if stored, found := informer.Get(ref.Namespace, ref.Name); found {
@@ -33,25 +42,22 @@ func (s *System) reconcile(ctx context.Context, ref state.Ref) (time.Duration, e
 			return 0, nil // its row says why
 		}
 	}
-	t := s.track(ref, o)
+	t := c.track(ref, o)
 	if o == nil {
 		return 0, nil
 	}
 	if t.written != nil && version(t.written) > version(o) {
 		o = t.written
 	}
-	if mine, again, err := s.isMine(ctx, o, t); !mine {
+	if mine, again, err := c.isMine(ctx, o, t); !mine {
 		return again, err
 	}
-	pass := s.reconcileExperiment
+	pass := c.reconcileExperiment
 	if o.Kind == spec.KindSchedule {
-		pass = s.reconcileSchedule
+		pass = c.reconcileSchedule
 	}
 	again, err := pass(ctx, o, t)
-	switch {
-	case errors.As(err, new(*kube.HeldError)):
-		return system.RetryLease, nil
-	case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return gather, nil
 	}
 	return again, err
@@ -63,64 +69,63 @@ func version(o *object) uint64 {
 }
 
 // track gives the tracker of an object. What an earlier object of that name left is undone.
-func (s *System) track(ref state.Ref, o *object) *tracker {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	t := s.tracked[ref]
+func (c *reconciler) track(ref state.Ref, o *object) *tracker {
+	stored, _ := c.recoverer.trackers.Load(ref)
+	t, _ := stored.(*tracker)
 	if t != nil && (o == nil || o.UID != t.uid) {
 		gone := t
-		s.env.Workers.Go("chaos clean-up", func(ctx context.Context) { s.abandon(ctx, ref, gone) })
+		c.Workers.Go("chaos clean-up", func(ctx context.Context) { c.abandon(ctx, ref, gone) })
 		t = nil
-		delete(s.tracked, ref)
+		c.recoverer.trackers.Delete(ref)
 	}
 	if t == nil && o != nil {
 		t = newTracker(o.UID)
-		s.tracked[ref] = t
+		c.recoverer.trackers.Store(ref, t)
 	}
 	return t
 }
 
-func (s *System) abandon(ctx context.Context, ref state.Ref, t *tracker) {
+func (c *reconciler) abandon(ctx context.Context, ref state.Ref, t *tracker) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	t.awaitIdle(ctx)
 	t.mu.Lock()
 	placed := slices.Collect(maps.Values(t.placed))
 	t.mu.Unlock()
-	if err := s.newRecovery(func(state.Progress) {}).sweep(ctx, placed); err != nil {
-		s.env.Log.Warn("a deleted experiment may have left a fault; run `ballast recover --all`", "namespace", ref.Namespace, "object", ref.String(), "error", err)
+	if err := c.recoverer.newRecovery(func(state.Progress) {}).sweep(ctx, placed); err != nil {
+		c.Log.Warn("a deleted experiment may have left a fault; run `ballast recover --all`", "namespace", ref.Namespace, "object", ref.String(), "error", err)
 	}
 }
 
 // isMine decides whether this process works on an object now.
-func (s *System) isMine(ctx context.Context, o *object, t *tracker) (mine bool, again time.Duration, err error) {
+func (c *reconciler) isMine(ctx context.Context, o *object, t *tracker) (mine bool, again time.Duration, err error) {
 	schedule := o.Kind == spec.KindSchedule
 	if !schedule && !spec.CarriesOut(o.Kind) || o.brief.RemoteCluster != "" {
 		return false, 0, nil
 	}
-	handed, err := s.handed(ctx, o)
+	optedIn, err := c.mesh.optedIn(ctx, o)
 	if err != nil {
 		return false, 0, err
 	}
 	t.mu.Lock()
-	here := s.env.Confirmed.Here(o.confirmedID()) || len(t.placed)+len(t.results) > 0
+	here := c.Confirmed.Here(o.confirmedID()) || len(t.placed)+len(t.results) > 0
 	t.mu.Unlock()
-	process := s.env.Settings.Process
-	injects := here || handed && !o.leftToAsker()
+	process := c.Process
+	injects := here || optedIn && !o.leftToAsker()
 	// A console ends what its user began elsewhere, and --no-ui whatever ballast injected.
-	ends := !schedule && (handed || process >= state.Console && s.env.Confirmed.Has(o.confirmedID()) || process == state.Headless && o.chosenByUs())
+	ends := !schedule && (optedIn || process.StaysUp && c.Confirmed.Has(o.confirmedID()) || process.Unattended && o.chosenByUs())
 	if !injects && !ends {
 		return false, 0, nil
 	}
 	// Beside Chaos Mesh, ballast only ends what it injected itself.
 	desired, _ := o.desire(time.Now())
-	if operator, err := s.defersToOperator(ctx, o.Namespace); err != nil || operator != "" && (!o.chosenByUs() || desired == state.DesireRun) {
+	if operator, err := c.mesh.defersToOperator(ctx, o.Namespace); err != nil || operator != "" && (!o.chosenByUs() || desired == state.DesireRun) {
 		return false, sooner(15*time.Second, time.Until(o.deadline())+time.Millisecond), err
 	}
-	lasting := handed && process >= state.Console
+	lasting := optedIn && process.StaysUp
 	if lasting && o.Annotations[watcherAnnotation] == "" && o.Annotations[askedByAnnotation] != "" && (schedule || !o.oneShot() && !o.over(time.Now())) {
 		// This tells an `apply --detach` that someone will end its fault.
-		t.written, err = s.annotate(ctx, o, map[string]string{watcherAnnotation: kube.Person()})
+		t.written, err = c.api.annotate(ctx, o, map[string]string{watcherAnnotation: kube.Person()})
 		return false, time.Millisecond, err
 	}
 	if !injects && desired == state.DesireRun {
@@ -129,12 +134,12 @@ func (s *System) isMine(ctx context.Context, o *object, t *tracker) (mine bool, 
 	return true, 0, nil
 }
 
-// inTurn does work under the namespace's Lease, unless no other process may inject the experiment.
-func (s *System) inTurn(ctx context.Context, o *object, work func(context.Context) error) error {
-	if o.leftToAsker() && s.env.Confirmed.Here(o.confirmedID()) {
+// underLease does work under the namespace's Lease, unless no other process may inject the experiment.
+func (c *reconciler) underLease(ctx context.Context, o *object, work func(context.Context) error) error {
+	if o.leftToAsker() && c.Confirmed.Here(o.confirmedID()) {
 		return work(ctx)
 	}
-	err := s.turns.Do(ctx, o.Namespace, work)
+	err := c.leases.Do(ctx, o.Namespace, work)
 	// A namespace that is being deleted can have no Lease, and waits for its faults to end.
 	if o.DeletionTimestamp != nil && apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return work(ctx)
@@ -142,7 +147,7 @@ func (s *System) inTurn(ctx context.Context, o *object, work func(context.Contex
 	return err
 }
 
-func (s *System) reconcileExperiment(ctx context.Context, o *object, t *tracker) (time.Duration, error) {
+func (c *reconciler) reconcileExperiment(ctx context.Context, o *object, t *tracker) (time.Duration, error) {
 	now := time.Now()
 	t.mu.Lock()
 	results := maps.Clone(t.results)
@@ -151,31 +156,31 @@ func (s *System) reconcileExperiment(ctx context.Context, o *object, t *tracker)
 	seeking := len(o.records()) == 0 && desired == state.DesireRun && !o.over(now)
 	next := advance(o, results, nil, now)
 	if desired == state.DesireStop {
-		next.markLost(s.findLost(ctx, o, func(r record) bool {
+		next.markLost(c.recoverer.findLost(ctx, o, func(r record) bool {
 			target := o.injection(r).Target
-			pod, found := s.pods.Get(target.Namespace, target.Pod)
+			pod, found := c.pods.Get(target.Namespace, target.Pod)
 			return !found || pod.UID != target.UID
 		}))
 	}
 	if seekNow := seeking && !now.Before(t.nextSelection); seekNow || next.changed() {
-		err := s.inTurn(ctx, o, func(ctx context.Context) (err error) {
+		err := c.underLease(ctx, o, func(ctx context.Context) (err error) {
 			if seekNow {
-				chosen := s.choose(ctx, o)
+				chosen := c.selector.choose(ctx, o)
 				if kube.IsTransient(chosen.err) {
 					return chosen.err
 				}
 				if next = advance(o, results, chosen, now); chosen.err != nil {
+					t.nextSelection = now.Add(selectBackoff.Delay(t.selections))
 					t.selections++
-					t.nextSelection = now.Add(min(time.Duration(t.selections)*time.Second, 10*time.Second))
 				}
 			}
 			if next.changed() {
 				if ctx.Err() != nil {
 					return context.Cause(ctx)
 				}
-				ctx, cancel := withGrace(ctx)
+				ctx, cancel := worker.Outlast(ctx)
 				defer cancel()
-				if o, err = s.patch(ctx, o, next.patch()); err == nil {
+				if o, err = c.api.patch(ctx, o, next.patch()); err == nil {
 					t.written = o
 				}
 			}
@@ -189,8 +194,8 @@ func (s *System) reconcileExperiment(ctx context.Context, o *object, t *tracker)
 	maps.DeleteFunc(t.results, func(key string, _ result) bool { _, stored := results[key]; return stored })
 	t.mu.Unlock()
 
-	again := s.launch(o, t, now)
-	s.announce(ctx, o, next.notices...)
+	again := c.launch(o, t, now)
+	c.api.announce(ctx, o, next.notices...)
 	if seeking {
 		again = sooner(again, max(time.Until(t.nextSelection), gather))
 	}
@@ -198,7 +203,7 @@ func (s *System) reconcileExperiment(ctx context.Context, o *object, t *tracker)
 		again = sooner(again, max(left, 0)+time.Millisecond)
 	}
 	if o.over(now) && !slices.Contains(o.Finalizers, finalizer) {
-		s.env.Confirmed.Remove(o.confirmedID())
+		c.Confirmed.Remove(o.confirmedID())
 	}
 	return again, nil
 }

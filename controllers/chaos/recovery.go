@@ -6,20 +6,18 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
-	"github.com/ballast-ops/ballast/controllers/mirror"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // recovery is one run over some objects, with its progress and what its result must add.
 type recovery struct {
-	*System
+	*Recoverer
 	report func(state.Progress)
 	// deleting holds the objects that this run is to delete.
 	deleting sync.Map
@@ -29,8 +27,8 @@ type recovery struct {
 	notes    []string
 }
 
-func (s *System) newRecovery(report func(state.Progress)) *recovery {
-	return &recovery{System: s, report: report, progress: state.Progress{Unit: "recovered"}}
+func (c *Recoverer) newRecovery(report func(state.Progress)) *recovery {
+	return &recovery{Recoverer: c, report: report, progress: state.Progress{Unit: "recovered"}}
 }
 
 func (r *recovery) update(change func(*state.Progress)) {
@@ -58,21 +56,21 @@ func (r *recovery) outcome(message string) state.Outcome {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.notes) > 0 {
-		message = strings.TrimSuffix(message, ".") + ". " + strings.Join(unique(r.notes), " ")
+		message = strings.TrimSuffix(message, ".") + ". " + strings.Join(state.Unique(r.notes), " ")
 	}
 	return state.Outcome{Message: message}
 }
 
 // stopObjects ends experiments, Schedules and Workflows side by side, and with remove deletes them.
 func (r *recovery) stopObjects(ctx context.Context, objects []*object, remove bool) error {
-	orders := make([]mirror.Order, len(objects))
+	orders := make([]recoverOrder, len(objects))
 	for i, o := range objects {
-		orders[i] = mirror.Order{Target: o.ref(), UID: o.UID, Delete: remove}
+		orders[i] = recoverOrder{Target: o.ref(), UID: o.UID, Delete: remove}
 	}
 	return r.deliverAll(ctx, orders)
 }
 
-func (r *recovery) deliverAll(ctx context.Context, orders []mirror.Order) error {
+func (r *recovery) deliverAll(ctx context.Context, orders []recoverOrder) error {
 	r.update(func(progress *state.Progress) { progress.Total += int64(len(orders)) })
 	for _, order := range orders {
 		if order.Delete {
@@ -83,7 +81,7 @@ func (r *recovery) deliverAll(ctx context.Context, orders []mirror.Order) error 
 	var all sync.WaitGroup
 	for i, order := range orders {
 		all.Go(func() {
-			err := r.env.Workers.Guard("recovering", func() error {
+			err := r.Workers.Guard("recovering", func() error {
 				_, err := r.deliver(ctx, order)
 				return err
 			})
@@ -98,17 +96,17 @@ func (r *recovery) deliverAll(ctx context.Context, orders []mirror.Order) error 
 	return join(errs...)
 }
 
-// unfinished is why repeat's context ended, and the last error until then, if there was one.
-type unfinished struct{ cause, last error }
+// timeoutError is why repeat's context ended, and the last error until then, if there was one.
+type timeoutError struct{ cause, last error }
 
-func (u *unfinished) Error() string {
+func (u *timeoutError) Error() string {
 	if u.last == nil {
 		return u.cause.Error()
 	}
 	return u.cause.Error() + ": " + u.last.Error()
 }
 
-func (u *unfinished) Unwrap() []error {
+func (u *timeoutError) Unwrap() []error {
 	return slices.DeleteFunc([]error{u.cause, u.last}, func(err error) bool { return err == nil })
 }
 
@@ -122,7 +120,7 @@ func (j joined) Error() string {
 	for i, err := range j {
 		texts[i] = err.Error()
 	}
-	return strings.Join(unique(texts), ". ")
+	return strings.Join(state.Unique(texts), ". ")
 }
 
 func join(errs ...error) error {
@@ -132,12 +130,12 @@ func join(errs ...error) error {
 	return joined(errs)
 }
 
-func isFinal(err error) bool { return fault.IsPermanent(err) || apierrors.IsForbidden(err) }
+func isFinal(err error) bool { return worker.IsTerminal(err) || apierrors.IsForbidden(err) }
 
 // repeat calls try until it is done, has failed for good, or ctx ends.
 func (r *recovery) repeat(ctx context.Context, try func(context.Context) (done bool, err error)) error {
 	var last error
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 400*time.Millisecond) {
+	for tries := 0; ; tries++ {
 		done, err := try(ctx)
 		if done || isFinal(err) {
 			return err
@@ -146,8 +144,8 @@ func (r *recovery) repeat(ctx context.Context, try func(context.Context) (done b
 			last = err
 			r.waiting(err)
 		}
-		if worker.Sleep(ctx, pause) != nil {
-			return &unfinished{context.Cause(ctx), last}
+		if worker.Sleep(ctx, recoverBackoff.Delay(tries)) != nil {
+			return &timeoutError{context.Cause(ctx), last}
 		}
 	}
 }
@@ -161,7 +159,7 @@ func (r *recovery) sweep(ctx context.Context, injections []fault.Injection) erro
 			err := r.repeat(ctx, func(ctx context.Context) (bool, error) {
 				r.slots <- struct{}{}
 				defer func() { <-r.slots }()
-				_, err := r.Cluster().Recover(ctx, injection)
+				_, err := r.Injector.Recover(ctx, injection)
 				return err == nil, err
 			})
 			if err != nil {

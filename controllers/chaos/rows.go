@@ -10,10 +10,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -24,16 +25,35 @@ const (
 	noteUnconfirmed = "never seen to take effect"
 )
 
-func (s *System) publish(_ context.Context, ref state.Ref) (time.Duration, error) {
+// lister keeps a row for each experiment and Schedule.
+type lister struct {
+	*Config
+	informers
+}
+
+func (l *lister) start() {
+	rows := worker.NewQueue(l.Workers, "chaos rows", 1, l.publish)
+	l.notify(rows)
+	l.pods.OnChange(func(before, after *corev1.Pod) {
+		// A row notes a target that is gone, replaced, still Ready while paused, or slow to start again.
+		if before != nil && (after == nil || len(faultsOn(before)) > 0) || before == nil && l.pods.Live(after.Namespace) {
+			for _, row := range l.Store.Chaos.Of(l.groupOf(kube.Either(before, after))) {
+				rows.AddAfter(row.Ref(), 200*time.Millisecond)
+			}
+		}
+	})
+}
+
+func (l *lister) publish(_ context.Context, ref state.Ref) (time.Duration, error) {
 	set := ref.Namespace + "/" + ref.String()
-	stored, found := s.informers[ref.Kind].Get(ref.Namespace, ref.Name)
+	stored, found := l.byKind[ref.Kind].View().Get(ref.Namespace, ref.Name)
 	if !found {
-		s.env.Store.Chaos.Replace(set)
+		l.Store.Chaos.Replace(set)
 		return 0, nil
 	}
 	o, err := decode(stored)
 	if err != nil {
-		s.env.Store.Chaos.Replace(set, state.Experiment{
+		l.Store.Chaos.Replace(set, state.Experiment{
 			UID: string(stored.GetUID()), Namespace: ref.Namespace, Kind: stored.GetKind(), Name: ref.Name, Records: []state.Record{},
 			State: state.ChaosStuck, Reason: clip(err.Error()), Created: stored.GetCreationTimestamp().Time,
 		})
@@ -41,12 +61,12 @@ func (s *System) publish(_ context.Context, ref state.Ref) (time.Duration, error
 	}
 	now := time.Now()
 	row := rowOf(o, now)
-	if row.State == state.ChaosRecovering && !s.informers[ref.Kind].Live(ref.Namespace) {
+	if row.State == state.ChaosRecovering && !l.byKind[ref.Kind].Live(ref.Namespace) {
 		row.Reason = "due to end; whether it has is not known until the link is back"
 	}
-	s.addTargets(o, &row)
-	s.env.Store.Chaos.Replace(set, row)
-	s.tell(o, row)
+	l.addTargets(o, &row)
+	l.Store.Chaos.Replace(set, row)
+	l.recordEvents(o, row)
 	if !row.NextRun.IsZero() {
 		return time.Until(row.NextRun) + time.Millisecond, nil
 	}
@@ -102,7 +122,7 @@ func describeSchedule(o *object, row *state.Experiment, now time.Time) {
 }
 
 // summarise judges from the desired phase, the records and their counts. Conditions lag.
-func summarise(o *object, now time.Time) (word, reason string) {
+func summarise(o *object, now time.Time) (word state.ChaosState, reason string) {
 	desired, why := o.desire(now)
 	if why == "TimeUp" && o.brief.Duration == "" && !o.chosenByUs() && !o.paused() {
 		desired = state.DesireRun // Chaos Mesh has no default deadline
@@ -156,8 +176,8 @@ func summarise(o *object, now time.Time) (word, reason string) {
 }
 
 // addTargets ties a row to its workloads, and says what has become of each target.
-func (s *System) addTargets(o *object, row *state.Experiment) {
-	old, _ := s.env.Store.Chaos.Get(row.UID)
+func (l *lister) addTargets(o *object, row *state.Experiment) {
+	old, _ := l.Store.Chaos.Get(row.UID)
 	touches := map[state.Name]bool{}
 	// A killed pod is away for a moment, and its workload must not be forgotten meanwhile.
 	for _, group := range old.Touches {
@@ -166,16 +186,16 @@ func (s *System) addTargets(o *object, row *state.Experiment) {
 	row.Touches = slices.Clone(old.Touches)
 	for i, r := range o.records() {
 		target := o.injection(r).Target
-		pod, found := s.pods.Get(target.Namespace, target.Pod)
-		if found && !touches[s.groupOf(pod)] {
-			touches[s.groupOf(pod)], row.Touches = true, append(row.Touches, s.groupOf(pod))
+		pod, found := l.pods.View().Get(target.Namespace, target.Pod)
+		if found && !touches[l.groupOf(pod)] {
+			touches[l.groupOf(pod)], row.Touches = true, append(row.Touches, l.groupOf(pod))
 		}
 		begun := r.Phase != state.NotInjected && (r.Phase != applying || time.Now().After(o.deadline()))
 		// Chaos Mesh's records keep no trace of it, so the row remembers.
 		if !o.chosenByUs() && r.Phase != state.Injected && i < len(old.Records) && old.Records[i].EndedEarly && old.Records[i].InjectedCount == r.InjectedCount {
 			row.Records[i].Note, row.Records[i].EndedEarly = old.Records[i].Note, true
 		}
-		if !begun || row.Records[i].Note == noteGaveUp || row.Records[i].EndedEarly || o.oneShot() || !o.hitsPods() || !s.pods.Live(target.Namespace) {
+		if !begun || row.Records[i].Note == noteGaveUp || row.Records[i].EndedEarly || o.oneShot() || !o.hitsPods() || !l.pods.Live(target.Namespace) {
 			continue
 		}
 		if !found {
@@ -216,13 +236,13 @@ func noteOnPause(pod *corev1.Pod) string {
 	return state.NoteRestored
 }
 
-func (s *System) tell(o *object, row state.Experiment) {
+func (l *lister) recordEvents(o *object, row state.Experiment) {
 	record := func(id string, at time.Time, text string, alarming bool) {
 		event := state.Event{ID: row.UID + id, Time: at, Namespace: row.Namespace, System: state.SystemChaos, Object: o.ref().String(), Text: text, Alarming: alarming}
 		if len(row.Touches) > 0 {
 			event.Workload = row.Touches[0].Name
 		}
-		s.env.Store.Record(event)
+		l.Store.Record(event)
 	}
 	if row.AskedBy != "" {
 		record("/asked", row.Created, fmt.Sprintf("%s asked: %s", row.AskedBy, row.Action), false)
@@ -241,4 +261,12 @@ func (s *System) tell(o *object, row state.Experiment) {
 			record(fmt.Sprint(r.ID, event.Operation, event.Timestamp.UnixMilli()), event.Timestamp, text, event.Type == "Failed")
 		}
 	}
+}
+
+// groupOf gives a pod outside any workload a group of its own, which has no Overview line.
+func (l *lister) groupOf(pod *corev1.Pod) state.Name {
+	if workload := l.WorkloadOf(pod); workload != "" {
+		return state.Name{Namespace: pod.Namespace, Name: workload}
+	}
+	return state.Name{Namespace: pod.Namespace, Name: "pod/" + pod.Name}
 }

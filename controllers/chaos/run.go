@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -28,12 +28,12 @@ const (
 )
 
 // store creates a draft, or replaces the spec of its Schedule.
-func (s *System) store(ctx context.Context, d *draft, dryRun []string) (*object, error) {
+func (a *resources) store(ctx context.Context, d *draft, dryRun []string) (*object, error) {
 	wanted, err := encode(d.kind, d.meta, d.body())
 	if err != nil {
 		return nil, err
 	}
-	api := s.api(d.ref())
+	api := a.resource(d.ref())
 	var stored *unstructured.Unstructured
 	if d.existing == nil {
 		stored, err = api.Create(ctx, wanted, metav1.CreateOptions{DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
@@ -50,12 +50,12 @@ func (s *System) store(ctx context.Context, d *draft, dryRun []string) (*object,
 }
 
 // storeAll stores every draft or, as far as it can, none.
-func (s *System) storeAll(ctx context.Context, drafts []*draft) ([]*object, error) {
+func (a *resources) storeAll(ctx context.Context, drafts []*draft) ([]*object, error) {
 	var objects, created []*object
 	for _, d := range drafts {
 		o, err := d.existing, error(nil)
 		if o == nil || d.kind == spec.KindSchedule {
-			o, err = s.store(ctx, d, nil)
+			o, err = a.store(ctx, d, nil)
 		}
 		if err == nil {
 			if objects = append(objects, o); d.existing == nil {
@@ -67,15 +67,15 @@ func (s *System) storeAll(ctx context.Context, drafts []*draft) ([]*object, erro
 		defer cancel()
 		err = d.wrap(err)
 		if unknown := kube.IsTransient(err) || ctx.Err() != nil; unknown && d.existing == nil {
-			if o, readErr := s.get(cleanUp, d.ref()); readErr == nil && o.Annotations[askedByAnnotation] == kube.Person() {
+			if o, readErr := a.get(cleanUp, d.ref()); readErr == nil && o.Annotations[askedByAnnotation] == kube.Person() {
 				created = append(created, o)
 			} else if !apierrors.IsNotFound(readErr) {
 				err = fmt.Errorf("%w; it may have been created, so look with `ballast get chaos`", err)
 			}
 		}
 		for _, o := range created {
-			if removeErr := s.remove(cleanUp, o); removeErr != nil {
-				err = fmt.Errorf("%w; %s was created and could not be removed, so run `ballast recover %s --delete`", err, o.ref(), o.ref().Args())
+			if removeErr := a.remove(cleanUp, o); removeErr != nil {
+				err = fmt.Errorf("%w; %s was created and could not be removed, so run %s", err, o.ref(), recoverHint(o.ref(), "--delete"))
 			}
 		}
 		return nil, err
@@ -84,19 +84,19 @@ func (s *System) storeAll(ctx context.Context, drafts []*draft) ([]*object, erro
 }
 
 // run stores the drafts and stays with them while they last. If it is stopped, it recovers them.
-func (s *System) run(ctx context.Context, drafts []*draft, detach bool, report func(state.Progress)) (state.Outcome, error) {
-	s.Watch()
-	objects, err := s.storeAll(ctx, drafts)
+func (c *Applier) run(ctx context.Context, drafts []*draft, detach bool, report func(state.Progress)) (state.Outcome, error) {
+	reconciler := c.reconciler()
+	objects, err := c.api.storeAll(ctx, drafts)
 	if err != nil {
 		return state.Outcome{}, err
 	}
 	for _, o := range objects {
-		s.env.Confirmed.Add(o.confirmedID())
-		s.work.Add(o.ref())
+		c.Confirmed.Add(o.confirmedID())
+		reconciler.work.Add(o.ref())
 	}
 	what := namesOf(objects)
-	message, err := s.follow(ctx, objects, detach, report)
-	r := s.newRecovery(report)
+	message, err := c.follow(ctx, objects, detach, report)
+	r := c.recoverer.newRecovery(report)
 	if err == nil && !detach {
 		err = r.readBack(ctx, objects)
 	}
@@ -105,19 +105,19 @@ func (s *System) run(ctx context.Context, drafts []*draft, detach bool, report f
 	} else if errors.Is(err, errNotBack) {
 		return state.Outcome{}, fmt.Errorf("%s: %w", what, err)
 	} else if errors.Is(err, state.ErrDetached) {
-		return state.Outcome{Message: fmt.Sprintf("%s left running; end %s with `%s`", what, byNumber(objects, "it", "them"), recoverCommands(objects))}, nil
+		return state.Outcome{Message: fmt.Sprintf("%s left running; end %s with `%s`", what, state.ByNumber(len(objects), "it", "them"), recoverCommands(objects))}, nil
 	}
-	cleanUp, cancel := s.CleanUpContext(ctx)
+	cleanUp, cancel := c.Injector.CleanUpContext(ctx)
 	defer cancel()
 	if recoverErr := r.stopObjects(cleanUp, objects, false); fault.IsNotStarted(recoverErr) {
 		return state.Outcome{}, fmt.Errorf("%w; `%s` waits for it again", recoverErr, recoverCommands(objects))
 	} else if recoverErr != nil {
 		return state.Outcome{}, fmt.Errorf("%w, and %s may still be in force: %w; run `%s`", err, what, recoverErr, recoverCommands(objects))
 	}
-	if errors.Is(err, state.ErrStoppedByUser) || s.env.Workers.Context().Err() != nil {
+	if errors.Is(err, state.ErrStoppedByUser) || c.Workers.Context().Err() != nil {
 		return r.outcome(what + " recovered"), nil
 	}
-	return state.Outcome{}, fmt.Errorf("%w; %s %s stopped and nothing is left in force", err, what, byNumber(objects, "is", "are"))
+	return state.Outcome{}, fmt.Errorf("%w; %s %s stopped and nothing is left in force", err, what, state.ByNumber(len(objects), "is", "are"))
 }
 
 // namesOf adds the namespaces where they differ.
@@ -132,13 +132,6 @@ func namesOf(objects []*object) string {
 	return state.JoinMax(names, 3)
 }
 
-func byNumber(objects []*object, one, several string) string {
-	if len(objects) > 1 {
-		return several
-	}
-	return one
-}
-
 var errNotBack = errors.New("it has ended, but its pods are not back")
 
 // readBack checks the pods of finished pod-failures. The records do not vouch for those where Chaos
@@ -151,16 +144,16 @@ func (r *recovery) readBack(ctx context.Context, objects []*object) error {
 		if err != nil || e.Action() != spec.PodFailure {
 			continue
 		}
-		if latest, err := r.get(ctx, o.ref()); err == nil && latest.chosenByUs() {
+		if latest, err := r.api.get(ctx, o.ref()); err == nil && latest.chosenByUs() {
 			continue
 		}
 		for namespace, names := range e.Common().Selector.Pods {
 			for _, name := range names {
 				injection := fault.Injection{Owner: o.owner(), Target: fault.Target{Namespace: namespace, Pod: name}}
 				err := r.repeat(ctx, func(ctx context.Context) (bool, error) {
-					_, err := r.Cluster().Recover(ctx, injection)
+					_, err := r.Injector.Recover(ctx, injection)
 					if err == nil {
-						err = r.Cluster().CheckRestarted(ctx, injection.Target)
+						err = r.Injector.CheckRestarted(ctx, injection.Target)
 					}
 					return err == nil, err
 				})
@@ -174,8 +167,8 @@ func (r *recovery) readBack(ctx context.Context, objects []*object) error {
 }
 
 // follow waits on the rows, and gives the rest of a sentence that begins with their names.
-func (s *System) follow(ctx context.Context, objects []*object, detach bool, report func(state.Progress)) (string, error) {
-	store := s.env.Store
+func (c *Applier) follow(ctx context.Context, objects []*object, detach bool, report func(state.Progress)) (string, error) {
+	store := c.Store
 	changes, unsubscribe := store.Subscribe()
 	defer unsubscribe()
 	seen, started, healthyAt := map[string]bool{}, time.Now(), time.Now()
@@ -205,12 +198,12 @@ func (s *System) follow(ctx context.Context, objects []*object, detach bool, rep
 		case all(state.Experiment.Over):
 			return ending(rows)
 		case detach && all(func(row state.Experiment) bool { return row.Over() || row.State == state.ChaosActive || row.Cron != "" }):
-			operator, _ := s.defersToOperator(ctx, objects[0].Namespace) // if it cannot be told, warn
+			operator, _ := c.mesh.defersToOperator(ctx, objects[0].Namespace) // if it cannot be told, warn
 			if operator != "" || all(func(row state.Experiment) bool { return row.Over() || row.Watcher != "" }) {
 				return " left in place, for another reconciler to end", nil
 			} else if time.Since(started) > watcherTimeout {
 				if slices.ContainsFunc(rows, func(row state.Experiment) bool { return row.Cron != "" }) {
-					return " stored. Warning: no other reconciler is there, so " + byNumber(objects, "it has", "a Schedule has") + " no runs until `ballast --no-ui` starts", nil
+					return " stored. Warning: no other reconciler is there, so " + state.ByNumber(len(objects), "it has", "a Schedule has") + " no runs until `ballast --no-ui` starts", nil
 				}
 				if len(objects) > 1 {
 					return fmt.Sprintf(" left in place until their deadlines, with no other reconciler to close their records; `%s` ends them and does that", recoverCommands(objects)), nil
@@ -237,7 +230,8 @@ func assess(rows []state.Experiment) (progress state.Progress, stalled, failed e
 		if row.InForce && !row.Deadline.IsZero() {
 			progress.Left = max(progress.Left, time.Until(row.Deadline).Round(time.Second))
 		}
-		if words = append(words, row.State); row.State == state.ChaosStuck || (row.State == state.ChaosRecovering || row.State == state.ChaosActive) && row.Reason != "" {
+		words = append(words, string(row.State))
+		if row.State == state.ChaosStuck || (row.State == state.ChaosRecovering || row.State == state.ChaosActive) && row.Reason != "" {
 			words[len(words)-1] += ": " + row.Reason
 		}
 		if slices.ContainsFunc(row.Records, func(r state.Record) bool { return r.Note == noteGaveUp }) {
@@ -246,7 +240,7 @@ func assess(rows []state.Experiment) (progress state.Progress, stalled, failed e
 			stalled = errors.New(row.Reason)
 		}
 	}
-	progress.Detail = strings.Join(unique(words), ", ")
+	progress.Detail = strings.Join(state.Unique(words), ", ")
 	return progress, stalled, failed
 }
 

@@ -53,11 +53,11 @@ func (o *object) lastRun() time.Time {
 }
 
 // childrenOf lists a Schedule's experiments live, the oldest first, so that one just made is seen.
-func (s *System) childrenOf(ctx context.Context, o *object) ([]*object, error) {
+func (a *resources) childrenOf(ctx context.Context, o *object) ([]*object, error) {
 	if !isChaosKind(o.brief.Type) && o.brief.Type != kindWorkflow {
 		return nil, nil
 	}
-	children, _, err := s.list(ctx, state.Ref{Kind: o.brief.Type, Namespace: o.Namespace}, childLabel+"="+o.Name) // an unreadable one has a row
+	children, _, err := a.list(ctx, state.Ref{Kind: o.brief.Type, Namespace: o.Namespace}, childLabel+"="+o.Name) // an unreadable one has a row
 	children = slices.DeleteFunc(children, func(child *object) bool { return !metav1.IsControlledBy(child, o) })
 	slices.SortFunc(children, func(a, b *object) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
@@ -117,12 +117,12 @@ func childName(o *object, tick time.Time) string {
 	return o.Name + "-" + strconv.FormatInt(tick.Unix(), 36)
 }
 
-func (s *System) reconcileSchedule(ctx context.Context, o *object, t *tracker) (time.Duration, error) {
+func (c *reconciler) reconcileSchedule(ctx context.Context, o *object, t *tracker) (time.Duration, error) {
 	schedule, err := o.schedule()
 	if err != nil {
 		return 0, nil // its row says why
 	}
-	children, err := s.childrenOf(ctx, o)
+	children, err := c.api.childrenOf(ctx, o)
 	if err != nil {
 		return 0, err
 	}
@@ -130,20 +130,20 @@ func (s *System) reconcileSchedule(ctx context.Context, o *object, t *tracker) (
 	// Under a confirmed Schedule, a child is confirmed only if it is just what the Schedule makes.
 	for _, child := range children {
 		if e, err := child.experiment(); err == nil && !child.over(time.Now()) && sameSpec(e, schedule.Experiment) &&
-			s.env.Confirmed.Here(o.confirmedID()) && !s.env.Confirmed.Here(child.confirmedID()) {
-			s.env.Confirmed.Add(child.confirmedID())
-			s.work.Add(child.ref())
+			c.Confirmed.Here(o.confirmedID()) && !c.Confirmed.Here(child.confirmedID()) {
+			c.Confirmed.Add(child.confirmedID())
+			c.work.Add(child.ref())
 		}
 	}
 	stale := !slices.Equal(pass.status.Active, o.Status.Active) || !pass.status.Time.Equal(o.Status.Time)
 	if stale || len(pass.pause)+len(pass.collect) > 0 {
-		if err := s.turns.Do(ctx, o.Namespace, func(ctx context.Context) error { return s.carryOut(ctx, o, t, schedule, pass) }); err != nil {
+		if err := c.leases.Do(ctx, o.Namespace, func(ctx context.Context) error { return c.carryOut(ctx, o, t, schedule, pass) }); err != nil {
 			return 0, err
 		}
 	}
 	if pass.notice != nil && *pass.notice != t.lastNotice {
 		t.lastNotice = *pass.notice
-		s.announce(ctx, o, *pass.notice)
+		c.api.announce(ctx, o, *pass.notice)
 	}
 	if o.paused() {
 		return 0, nil
@@ -157,10 +157,10 @@ func sameSpec(a, b spec.Experiment) bool {
 	return errA == nil && errB == nil && string(textA) == string(textB)
 }
 
-func (s *System) carryOut(ctx context.Context, o *object, t *tracker, schedule *spec.Schedule, pass schedulePass) error {
+func (c *reconciler) carryOut(ctx context.Context, o *object, t *tracker, schedule *spec.Schedule, pass schedulePass) error {
 	for _, child := range pass.pause {
 		paused := strconv.FormatBool(o.paused())
-		if _, err := s.annotate(ctx, child, map[string]string{pauseAnnotation: paused, byScheduleAnnotation: paused}); err != nil {
+		if _, err := c.api.annotate(ctx, child, map[string]string{pauseAnnotation: paused, byScheduleAnnotation: paused}); err != nil {
 			return err
 		}
 	}
@@ -171,20 +171,20 @@ func (s *System) carryOut(ctx context.Context, o *object, t *tracker, schedule *
 		}
 		child, err := encode(schedule.Type, meta, schedule.Body())
 		if err == nil {
-			_, err = s.api(state.Ref{Kind: schedule.Type, Namespace: o.Namespace}).Create(ctx, child, metav1.CreateOptions{})
+			_, err = c.api.resource(state.Ref{Kind: schedule.Type, Namespace: o.Namespace}).Create(ctx, child, metav1.CreateOptions{})
 		}
 		if err != nil && !apierrors.IsAlreadyExists(err) {
 			return fmt.Errorf("cannot create %s: %w", meta.Name, err)
 		}
-		s.announce(ctx, o, notice{"Spawned", meta.Name})
+		c.api.announce(ctx, o, notice{"Spawned", meta.Name})
 	}
-	written, err := s.patch(ctx, o, objectPatch{Status: pass.status})
+	written, err := c.api.patch(ctx, o, objectPatch{Status: pass.status})
 	if err != nil {
 		return err
 	}
 	t.written = written
 	for _, child := range pass.collect {
-		if err := s.remove(ctx, child); err != nil {
+		if err := c.api.remove(ctx, child); err != nil {
 			return err
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -24,12 +24,18 @@ const (
 	maxRecords = 1000
 )
 
+// podSelector chooses an experiment's targets.
+type podSelector struct {
+	*Config
+	resolve func(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
 // mayReach keeps whoever can write an experiment in one namespace from breaking pods in another.
-func (s *System) mayReach(ctx context.Context, home, namespace string) error {
-	if namespace == home || s.env.Settings.AllowCrossNamespace {
+func (s *podSelector) mayReach(ctx context.Context, home, namespace string) error {
+	if namespace == home || s.AllowCrossNamespace {
 		return nil
 	}
-	stored, err := s.env.Client.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{})
+	stored, err := s.Client.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
 		return err
 	}
@@ -39,11 +45,11 @@ func (s *System) mayReach(ctx context.Context, home, namespace string) error {
 	return nil
 }
 
-func (s *System) nodesOf(ctx context.Context, selector *spec.Selector) ([]string, error) {
+func (s *podSelector) nodesOf(ctx context.Context, selector *spec.Selector) ([]string, error) {
 	if !selector.UsesNodes() {
 		return nil, nil
 	}
-	nodes, names := s.env.Client.CoreV1().Nodes(), slices.Clone(selector.Nodes)
+	nodes, names := s.Client.CoreV1().Nodes(), slices.Clone(selector.Nodes)
 	for _, name := range selector.Nodes {
 		if _, err := nodes.Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			return nil, fmt.Errorf("selector.nodes: there is no node %q", name)
@@ -62,7 +68,7 @@ func (s *System) nodesOf(ctx context.Context, selector *spec.Selector) ([]string
 }
 
 // candidates reads live the pods that a selector allows, and names those that it must spare.
-func (s *System) candidates(ctx context.Context, home string, selector *spec.Selector) (pods []*corev1.Pod, spared []string, err error) {
+func (s *podSelector) candidates(ctx context.Context, home string, selector *spec.Selector) (pods []*corev1.Pod, spared []string, err error) {
 	nodes, err := s.nodesOf(ctx, selector)
 	if err != nil {
 		return nil, nil, err
@@ -76,7 +82,7 @@ func (s *System) candidates(ctx context.Context, home string, selector *spec.Sel
 		if named := selector.Pods[namespace]; len(named) == 1 {
 			options.FieldSelector = "metadata.name=" + named[0]
 		}
-		list, err := s.env.Client.CoreV1().Pods(namespace).List(ctx, options)
+		list, err := s.Client.CoreV1().Pods(namespace).List(ctx, options)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -132,7 +138,7 @@ func absentFrom(selector *spec.Selector, pods []*corev1.Pod, spared []string) (a
 }
 
 // pickAll draws for each selector, or with draw false gives all its candidates.
-func (s *System) pickAll(ctx context.Context, home string, e spec.Experiment, draw bool) ([]pick, error) {
+func (s *podSelector) pickAll(ctx context.Context, home string, e spec.Experiment, draw bool) ([]pick, error) {
 	var picks []pick
 	var candidates [][]*corev1.Pod
 	random := rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
@@ -172,7 +178,7 @@ func separate(ends []pick, candidates [][]*corev1.Pod, random *rand.Rand) error 
 }
 
 // choose makes an experiment's records.
-func (s *System) choose(ctx context.Context, o *object) *selection {
+func (s *podSelector) choose(ctx context.Context, o *object) *selection {
 	e, err := o.experiment()
 	if err != nil {
 		return &selection{err: err}
@@ -229,7 +235,7 @@ func recordsFor(e spec.Experiment, picks []pick) *selection {
 	return chosen
 }
 
-func (s *System) resolveAll(ctx context.Context, externals []string) ([]fault.Peer, error) {
+func (s *podSelector) resolveAll(ctx context.Context, externals []string) ([]fault.Peer, error) {
 	var peers []fault.Peer
 	for _, text := range externals {
 		external, _ := spec.ParseExternal(text) // checked by Decode

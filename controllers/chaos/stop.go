@@ -13,10 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
-	"github.com/ballast-ops/ballast/controllers/mirror"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // meshTimeout is how long a stop waits for Chaos Mesh to record what ballast has already read back.
@@ -28,7 +27,7 @@ var errCanInject = errors.New("can still inject")
 // twice does no harm, and every write of records is guarded by its version.
 type stopper struct {
 	*recovery
-	order mirror.Order
+	order recoverOrder
 	began time.Time
 	// found is true once the object has been seen, and deleted once its deletion was accepted.
 	found, deleted bool
@@ -39,7 +38,7 @@ type stopper struct {
 
 // round is repeated until it is done.
 func (p *stopper) round(ctx context.Context) (done bool, err error) {
-	o, err := p.get(ctx, p.order.Target)
+	o, err := p.api.get(ctx, p.order.Target)
 	if apierrors.IsNotFound(err) || err == nil && o.UID != p.order.UID {
 		return true, nil
 	} else if err != nil {
@@ -47,7 +46,7 @@ func (p *stopper) round(ctx context.Context) (done bool, err error) {
 	}
 	p.found = true
 	p.noteLost(o)
-	needed, err := p.mustStop(ctx, o)
+	needed, err := p.mesh.mustStop(ctx, o)
 	if err == nil && needed {
 		err = p.stop(ctx, o)
 	}
@@ -63,11 +62,11 @@ func (p *stopper) round(ctx context.Context) (done bool, err error) {
 		p.note("%s can inject no more, but its deletion waits for finalizer %s.", o.ref(), strings.Join(o.Finalizers, ", "))
 		return true, nil
 	}
-	return false, fault.Pending("waiting for its deletion to finish")
+	return false, worker.Waiting("waiting for its deletion to finish")
 }
 
 func (p *stopper) delete(ctx context.Context, o *object) error {
-	err := p.remove(ctx, o)
+	err := p.api.remove(ctx, o)
 	p.deleted = err == nil
 	return err
 }
@@ -77,7 +76,7 @@ func (p *stopper) stop(ctx context.Context, o *object) error {
 	var children []*object
 	if o.Kind == spec.KindSchedule {
 		var err error
-		if children, err = p.childrenOf(ctx, o); err != nil {
+		if children, err = p.api.childrenOf(ctx, o); err != nil {
 			return err
 		}
 	}
@@ -86,10 +85,10 @@ func (p *stopper) stop(ctx context.Context, o *object) error {
 	var dormant errgroup.Group
 	for _, child := range children {
 		dormant.Go(func() error {
-			if only, err := p.onlyDeletionStops(ctx, child); err != nil || !only {
+			if only, err := p.mesh.onlyDeletionStops(ctx, child); err != nil || !only {
 				return err
 			}
-			return p.remove(ctx, child)
+			return p.api.remove(ctx, child)
 		})
 	}
 	held, holdErr := p.hold(ctx, o)
@@ -100,8 +99,8 @@ func (p *stopper) stop(ctx context.Context, o *object) error {
 	switch {
 	case o.Kind == spec.KindSchedule:
 		// A child may have begun since they were listed.
-		if children, err = p.childrenOf(ctx, o); err == nil {
-			err = fault.Permanent(p.stopObjects(ctx, children, p.deleted))
+		if children, err = p.api.childrenOf(ctx, o); err == nil {
+			err = worker.Terminal(p.stopObjects(ctx, children, p.deleted))
 		}
 	case o.Kind == kindWorkflow:
 		err = p.awaitWorkflow(ctx, held, holdErr == nil && !p.deleted)
@@ -124,7 +123,7 @@ func (p *stopper) stop(ctx context.Context, o *object) error {
 	if ref != o.ref() {
 		who = ref.String()
 	}
-	return fault.Permanent(fmt.Errorf("%s %w: %s; `ballast recover %s --delete` stops it all the same", who, errCanInject, describeRefusal(holdErr), ref.Args()))
+	return worker.Terminalf("%s %w: %s; %s stops it all the same", who, errCanInject, describeRefusal(holdErr), recoverHint(ref, "--delete"))
 }
 
 // hold keeps an object from injecting anything more, and gives it as it then is.
@@ -135,14 +134,14 @@ func (p *stopper) hold(ctx context.Context, o *object) (*object, error) {
 	if err := p.holdParent(ctx, o); err != nil {
 		return o, err
 	}
-	onlyDeletion, err := p.onlyDeletionStops(ctx, o)
+	onlyDeletion, err := p.mesh.onlyDeletionStops(ctx, o)
 	switch {
 	case err != nil || o.DeletionTimestamp != nil:
 		return o, err
 	case onlyDeletion:
 		return o, p.delete(ctx, o)
 	}
-	held, err := p.markStopped(ctx, o)
+	held, err := p.api.markStopped(ctx, o)
 	if err == nil {
 		return held, nil
 	}
@@ -158,11 +157,11 @@ func (p *stopper) hold(ctx context.Context, o *object) (*object, error) {
 }
 
 func (p *stopper) holdParent(ctx context.Context, o *object) error {
-	parent, err := p.meshParentOf(ctx, o)
+	parent, err := p.api.meshParentOf(ctx, o)
 	if parent == nil {
 		return err
 	}
-	if _, err = p.markStopped(ctx, parent); isRefusal(err) {
+	if _, err = p.api.markStopped(ctx, parent); isRefusal(err) {
 		if _, deleting := p.deleting.Load(parent.ref()); deleting {
 			return nil
 		}
@@ -174,7 +173,7 @@ func (p *stopper) holdParent(ctx context.Context, o *object) error {
 func isRefusal(err error) bool { return webhookIsDown(err) || apierrors.IsForbidden(err) }
 
 // markStopped pauses an experiment or a Schedule, or aborts a Workflow.
-func (s *System) markStopped(ctx context.Context, o *object) (*object, error) {
+func (a *resources) markStopped(ctx context.Context, o *object) (*object, error) {
 	marks := map[string]string{pauseAnnotation: "true", byScheduleAnnotation: "false"}
 	if o.Kind == kindWorkflow {
 		marks = map[string]string{abortAnnotation: "true"}
@@ -183,7 +182,7 @@ func (s *System) markStopped(ctx context.Context, o *object) (*object, error) {
 	}
 	for key, value := range marks {
 		if key != byScheduleAnnotation && o.Annotations[key] != value {
-			return s.annotate(ctx, o, marks)
+			return a.annotate(ctx, o, marks)
 		}
 	}
 	return o, nil
@@ -192,7 +191,7 @@ func (s *System) markStopped(ctx context.Context, o *object) (*object, error) {
 // recoverForMesh makes one round over an experiment whose records, if it has any, are Chaos Mesh's.
 // told is false if the experiment could not be changed.
 func (p *stopper) recoverForMesh(ctx context.Context, o *object, told bool) error {
-	operator, err := p.defersToOperator(ctx, o.Namespace)
+	operator, err := p.mesh.defersToOperator(ctx, o.Namespace)
 	restorable := o.action() == spec.PodFailure && o.brief.RemoteCluster == ""
 	switch {
 	case err != nil:
@@ -207,14 +206,14 @@ func (p *stopper) recoverForMesh(ctx context.Context, o *object, told bool) erro
 			return err
 		}
 	case o.inForce() && (operator == "" || !told):
-		return fault.Permanent(fmt.Errorf("only Chaos Mesh can undo this %s, and %s; start its controller, or re-create the pods", o.Kind, whyNotMesh(p.refused)))
+		return worker.Terminalf("only Chaos Mesh can undo this %s, and %s; start its controller, or re-create the pods", o.Kind, whyNotMesh(p.refused))
 	}
 	// Until Chaos Mesh has stored the desired phase, it may be in the middle of injecting.
 	recorded := !o.inForce() && (o.Status.Experiment.DesiredPhase == state.DesireStop || o.oneShot())
 	switch {
 	case recorded || !told:
 	case time.Since(p.began) < meshTimeout || o.inForce() && !restorable:
-		return fault.Pending(fmt.Sprintf("waiting for %s to recover it; check that its controller runs", operator))
+		return worker.Waiting("waiting for %s to recover it; check that its controller runs", operator)
 	case o.inForce():
 		p.note("The pods of %s run again, but %s has not updated its records.", o.ref(), operator)
 	}
@@ -229,7 +228,7 @@ func whyNotMesh(refused error) string {
 }
 
 // undoRecords tries each record that may have a fault once.
-func (s *System) undoRecords(ctx context.Context, o *object) (map[string]result, error) {
+func (c *Recoverer) undoRecords(ctx context.Context, o *object) (map[string]result, error) {
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(attemptsAtOnce)
@@ -241,12 +240,12 @@ func (s *System) undoRecords(ctx context.Context, o *object) (map[string]result,
 			continue
 		}
 		group.Go(func() error {
-			undone, err := s.undo(ctx, o, r)
+			undone, err := c.undo(ctx, o, r)
 			mu.Lock()
 			defer mu.Unlock()
 			results[r.key()] = result{operation: opRecover, round: r.RecoveredCount, undone: undone, err: err, at: time.Now()}
 			// An error that ends the rounds must wait for the records that can still succeed.
-			if err != nil && (failure == nil || isFinal(failure) || fault.IsPending(failure) && !isFinal(err)) {
+			if err != nil && (failure == nil || isFinal(failure) || worker.IsWaiting(failure) && !isFinal(err)) {
 				failure = err
 			}
 			return nil
@@ -257,26 +256,23 @@ func (s *System) undoRecords(ctx context.Context, o *object) (map[string]result,
 
 // recoverRecords makes one round over an experiment whose records ballast keeps.
 func (p *stopper) recoverRecords(ctx context.Context, o *object) error {
-	p.System.mu.Lock()
-	t := p.tracked[o.ref()]
-	p.System.mu.Unlock()
-	if t != nil {
-		t.awaitIdle(ctx)
+	if t, found := p.trackers.Load(o.ref()); found {
+		t.(*tracker).awaitIdle(ctx)
 	}
 	results, failure := p.undoRecords(ctx, o)
 	next := advance(o, results, nil, time.Now())
 	next.markLost(p.findLost(ctx, o, func(r record) bool { return !results[r.key()].undone }))
 	if p.noteLost(next.object); next.changed() && p.refused == nil {
-		_, err := p.patch(ctx, o, next.patch())
+		_, err := p.api.patch(ctx, o, next.patch())
 		if webhookIsDown(err) {
 			p.note("The records of %s are out of date: %s.", o.ref(), describeRefusal(err))
 		} else if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
-		p.announce(ctx, o, next.notices...)
+		p.api.announce(ctx, o, next.notices...)
 	}
 	if failure == nil {
-		p.env.Confirmed.Remove(o.confirmedID())
+		p.Confirmed.Remove(o.confirmedID())
 	}
 	return failure
 }

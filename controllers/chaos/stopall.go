@@ -11,32 +11,32 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // stopRounds bounds the emergency stop where something keeps making new faults.
 const stopRounds = 6
 
-func (s *System) proposeStopAll(ctx context.Context, remove bool) (*system.Proposal, error) {
-	v := s.survey(ctx)
+func (c *Recoverer) proposeStopAll(ctx context.Context, remove bool) (*runner.Proposal, error) {
+	v := c.survey(ctx)
 	// An all-clear for one namespace must not read as one for the cluster.
 	where, elsewhere := "the cluster", ""
-	if namespaces := s.env.Cache.Scope.Namespaces; len(namespaces) > 0 {
+	if namespaces := c.Cache.Scope.Namespaces; len(namespaces) > 0 {
 		where, elsewhere = state.JoinMax(namespaces, 5), " Other namespaces were not looked at."
 	}
 	if v.empty() && (!remove || len(v.idle) == 0) {
 		if len(v.unread) > 0 {
 			return nil, fmt.Errorf("no fault was found, but %w", v.unread[0])
 		}
-		return system.Nothing("No fault is in force in " + where + ", and no Schedule, Workflow or drill is running." + elsewhere), nil
+		return runner.Nothing("No fault is in force in " + where + ", and no Schedule, Workflow or drill is running." + elsewhere), nil
 	}
 	plan := state.Plan{Title: "End every fault in " + where, Table: [][]string{{"NAMESPACE", "WHAT", "ACTION"}}}
 	add := func(namespace, what, action string) {
 		plan.Table = append(plan.Table, []string{namespace, what, action})
 	}
 	for _, o := range v.live {
-		add(o.Namespace, o.ref().String(), s.describeStop(ctx, o))
+		add(o.Namespace, o.ref().String(), c.mesh.describeStop(ctx, o))
 	}
 	for _, journal := range v.drills {
 		add(journal.Name.Namespace, journal.Name.Name, "abort the drill")
@@ -53,15 +53,15 @@ func (s *System) proposeStopAll(ctx context.Context, remove bool) (*system.Propo
 	for _, err := range v.unread {
 		plan.Warnings = append(plan.Warnings, err.Error())
 	}
-	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+	return &runner.Proposal{Plan: plan, Task: runner.TaskFunc(func(ctx context.Context, run *runner.Run) (state.Outcome, error) {
 		ctx, cancel := withLimit(ctx, restartLimit)
 		defer cancel()
-		r := s.newRecovery(report)
+		r := c.newRecovery(run.Progress)
 		if err := r.stopUntilClear(ctx, v, remove); err != nil {
 			return state.Outcome{}, err
 		}
 		return r.outcome("Every fault in " + where + " has ended."), nil
-	}}, nil
+	})}, nil
 }
 
 // stopUntilClear returns nil only after a fresh survey has shown nothing that can inject.
@@ -108,12 +108,12 @@ func (r *recovery) stopAll(ctx context.Context, v *survey, remove bool) error {
 			// A drill is told first, or it would apply its fault again.
 			var errs []error
 			for _, journal := range v.drills {
-				errs = append(errs, r.env.Operations.AskToCancel(ctx, journal.Name))
+				errs = append(errs, r.Runner.AskToCancel(ctx, journal.Name))
 			}
 			errs = append(errs, r.sweep(ctx, v.strays))
 			for _, journal := range v.drills {
 				if ctx.Err() == nil {
-					_, err := r.env.Operations.Cancel(ctx, journal, func(state.Progress) {})
+					_, err := r.Runner.Cancel(ctx, journal, func(state.Progress) {})
 					errs = append(errs, err)
 				}
 			}
@@ -122,7 +122,7 @@ func (r *recovery) stopAll(ctx context.Context, v *survey, remove bool) error {
 	}
 	for _, killer := range v.killers {
 		parts = append(parts, func() error {
-			if err := r.env.Client.CoreV1().Pods(killer.Namespace).Delete(ctx, killer.Name, *metav1.NewDeleteOptions(0)); err != nil && !apierrors.IsNotFound(err) {
+			if err := r.Client.CoreV1().Pods(killer.Namespace).Delete(ctx, killer.Name, *metav1.NewDeleteOptions(0)); err != nil && !apierrors.IsNotFound(err) {
 				return fmt.Errorf("cannot delete the helper pod %s/%s: %w", killer.Namespace, killer.Name, err)
 			}
 			return nil
@@ -131,7 +131,7 @@ func (r *recovery) stopAll(ctx context.Context, v *survey, remove bool) error {
 	errs := make([]error, len(parts))
 	var all sync.WaitGroup
 	for i, part := range parts {
-		all.Go(func() { errs[i] = r.env.Workers.Guard("stopping faults", part) })
+		all.Go(func() { errs[i] = r.Workers.Guard("stopping faults", part) })
 	}
 	all.Wait()
 	return join(errs...)

@@ -10,9 +10,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
 	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -33,8 +33,8 @@ func (v *survey) empty() bool {
 }
 
 // survey reads live, and all kinds at once, since every round trip counts in an emergency.
-func (s *System) survey(ctx context.Context) *survey {
-	v, namespaces := &survey{}, s.env.Cache.Scope.Namespaces
+func (c *Recoverer) survey(ctx context.Context) *survey {
+	v, namespaces := &survey{}, c.Cache.Scope.Namespaces
 	if len(namespaces) == 0 {
 		namespaces = []string{""}
 	}
@@ -42,7 +42,7 @@ func (s *System) survey(ctx context.Context) *survey {
 	var reading sync.WaitGroup
 	var pods []corev1.Pod
 	var all []*object
-	home, narrowed := s.env.Cache.Scope.Home, false
+	home, narrowed := c.Cache.Scope.Home, false
 	read := func(what string, list func(namespace string) (keep func(), err error)) {
 		for _, namespace := range namespaces {
 			reading.Go(func() {
@@ -64,26 +64,26 @@ func (s *System) survey(ctx context.Context) *survey {
 	}
 	for _, kind := range append(state.ChaosKinds(), state.KindWorkflow) {
 		read(kind, func(namespace string) (func(), error) {
-			objects, unreadable, err := s.list(ctx, state.Ref{Kind: kind, Namespace: namespace}, "")
+			objects, unreadable, err := c.api.list(ctx, state.Ref{Kind: kind, Namespace: namespace}, "")
 			// RBAC refuses a kind before the server says that it does not exist.
-			if apierrors.IsForbidden(err) && !s.env.Cache.Serves(ctx, resourceOf(kind)) {
+			if apierrors.IsForbidden(err) && !c.Cache.Serves(ctx, resourceOf(kind)) {
 				err = nil
 			}
 			return func() { all, v.unread = append(all, objects...), append(v.unread, unreadable...) }, err
 		})
 	}
 	read("drills", func(namespace string) (func(), error) {
-		journals, err := s.env.Operations.ListInCluster(ctx, namespace)
-		journals = slices.DeleteFunc(journals, func(j *runner.Journal) bool { return j.Kind != fault.OwnerDrill || j.State.Final() })
+		journals, err := c.Runner.ListInCluster(ctx, namespace)
+		journals = slices.DeleteFunc(journals, func(j *runner.Journal) bool { return j.Kind != state.OperationDrill || j.State.Final() })
 		return func() { v.drills = append(v.drills, journals...) }, err
 	})
 	read("pods", func(namespace string) (func(), error) {
-		list, err := s.env.Client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+		list, err := c.Client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
 		return func() { pods = append(pods, list.Items...) }, err
 	})
-	for _, namespace := range s.env.Cache.Scope.Namespaces {
+	for _, namespace := range c.Cache.Scope.Namespaces {
 		reading.Go(func() {
-			if s.lacksNamespace(ctx, namespace) {
+			if c.Cache.LacksNamespace(ctx, namespace) {
 				mu.Lock()
 				defer mu.Unlock()
 				v.unread = slices.Insert(v.unread, 0, fmt.Errorf("there is no such namespace as %s; check -n", namespace))
@@ -95,28 +95,19 @@ func (s *System) survey(ctx context.Context) *survey {
 	}
 	for _, o := range all {
 		// A paused Schedule's list of children may be stale, and they are surveyed for themselves.
-		if needed, err := s.mustStop(ctx, o); (needed || err != nil) && (o.Kind != spec.KindSchedule || !o.paused()) {
+		if needed, err := c.mesh.mustStop(ctx, o); (needed || err != nil) && (o.Kind != spec.KindSchedule || !o.paused()) {
 			v.live = append(v.live, o)
 		} else {
 			v.idle = append(v.idle, o)
 		}
 	}
 	for i := range pods {
-		s.addStrays(ctx, v, &pods[i])
+		c.addStrays(ctx, v, &pods[i])
 	}
 	return v
 }
 
-// lacksNamespace falls back on a ConfigMap that Kubernetes keeps in every namespace.
-func (s *System) lacksNamespace(ctx context.Context, name string) bool {
-	_, err := s.env.Client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsForbidden(err) {
-		_, err = s.env.Client.CoreV1().ConfigMaps(name).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
-	}
-	return apierrors.IsNotFound(err)
-}
-
-func (s *System) addStrays(ctx context.Context, v *survey, pod *corev1.Pod) {
+func (c *Recoverer) addStrays(ctx context.Context, v *survey, pod *corev1.Pod) {
 	if pod.Labels[fault.KillerLabel] != "" {
 		v.killers = append(v.killers, pod)
 	}
@@ -129,8 +120,8 @@ func (s *System) addStrays(ctx context.Context, v *survey, pod *corev1.Pod) {
 			continue
 		}
 		// An experiment in another namespace has a fault here, so it is in scope after all.
-		if owner.UID != "" && owner.Kind != fault.OwnerDrill && !s.env.Cache.Scope.Covers(owner.Namespace) {
-			if o, err := s.get(ctx, state.Ref{Kind: owner.Kind, Namespace: owner.Namespace, Name: owner.Name}); err == nil && owns(o) && o.needsStop() {
+		if owner.UID != "" && owner.Kind != fault.OwnerDrill && !c.Cache.Scope.Covers(owner.Namespace) {
+			if o, err := c.api.get(ctx, state.Ref{Kind: owner.Kind, Namespace: owner.Namespace, Name: owner.Name}); err == nil && owns(o) && o.needsStop() {
 				v.live = append(v.live, o)
 				continue
 			}

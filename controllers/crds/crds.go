@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -62,8 +62,8 @@ func survey(ctx context.Context, client *kube.Client) ([]definition, error) {
 }
 
 // PlanInstall creates the CRDs that are missing, updates ours, and leaves anyone else's.
-func PlanInstall(ctx context.Context, env *system.Env) (*system.Proposal, error) {
-	definitions, err := survey(ctx, env.Client)
+func PlanInstall(ctx context.Context, client *kube.Client, cache *kube.Cache) (*runner.Proposal, error) {
+	definitions, err := survey(ctx, client)
 	if err != nil {
 		return nil, err
 	}
@@ -79,26 +79,26 @@ func PlanInstall(ctx context.Context, env *system.Env) (*system.Proposal, error)
 		plan.Table = append(plan.Table, []string{d.ours.GetName(), action})
 	}
 	if len(writes) == 0 {
-		return system.Nothing("Every CRD is already there, installed by someone else; ballast works with them as they are."), nil
+		return runner.Nothing("Every CRD is already there, installed by someone else; ballast works with them as they are."), nil
 	}
-	if err := env.Client.Require(ctx, "", kube.Permission{Verb: "create", Group: kube.CRDResource.Group, Resource: kube.CRDResource.Resource}); err != nil {
+	if err := client.Require(ctx, "", kube.Permission{Verb: "create", Group: kube.CRDResource.Group, Resource: kube.CRDResource.Resource}); err != nil {
 		return nil, err
 	}
 	plan.Steps = []string{"Nothing else is installed: no Deployment, webhook or daemon."}
-	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, _ func(state.Progress)) (state.Outcome, error) {
+	return &runner.Proposal{Plan: plan, Task: runner.TaskFunc(func(ctx context.Context, _ *runner.Run) (state.Outcome, error) {
 		for _, d := range writes {
-			if err := install(ctx, env.Client, d); err != nil {
+			if err := install(ctx, client, d); err != nil {
 				return state.Outcome{}, fmt.Errorf("cannot install %s: %w; run `ballast install` again", d.ours.GetName(), err)
 			}
 		}
 		for _, d := range writes {
-			if err := awaitServed(ctx, env.Client, d.resource); err != nil {
+			if err := awaitServed(ctx, client, d.resource); err != nil {
 				return state.Outcome{}, fmt.Errorf("%s is not served yet: %w", d.ours.GetName(), err)
 			}
 		}
-		env.Cache.Rediscover()
+		cache.Rediscover()
 		return state.Outcome{Message: state.Count(len(writes), "CRD") + " installed"}, nil
-	}}, nil
+	})}, nil
 }
 
 func install(ctx context.Context, client *kube.Client, d definition) error {
@@ -120,14 +120,12 @@ func install(ctx context.Context, client *kube.Client, d definition) error {
 func awaitServed(ctx context.Context, client *kube.Client, resource schema.GroupVersionResource) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	for {
+	return worker.Every(50*time.Millisecond).Poll(ctx, func() error {
 		var list metav1.APIResourceList
 		err := client.Discovery().RESTClient().Get().AbsPath("/apis", resource.GroupVersion().String()).Do(ctx).Into(&list)
-		if err == nil && slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == resource.Resource }) {
-			return nil
+		if err != nil || !slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == resource.Resource }) {
+			return worker.Waiting("discovery lacks it")
 		}
-		if err := worker.Sleep(ctx, 50*time.Millisecond); err != nil {
-			return err
-		}
-	}
+		return nil
+	})
 }

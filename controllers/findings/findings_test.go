@@ -9,7 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
+	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -51,7 +52,7 @@ func (s *scene) examine(at time.Time) *report {
 	r.volumes(w, s.Volumes)
 	r.experiment(s.Chaos[0])
 	r.operation(s.Operations[0])
-	r.redis(s.Redis[0])
+	r.findings = append(r.findings, redisdriver.DatabaseOf(s.Redis[0]).Findings...)
 	r.pausedPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db-0"}}, "db", fault.Paused{Owner: fault.Owner{Namespace: "shop"}}, !s.stray)
 	return r
 }

@@ -1,11 +1,11 @@
 package findings
 
 import (
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -21,9 +21,9 @@ func missingSetOf(pod *corev1.Pod) []state.Name {
 // orphans reports pods whose StatefulSet is gone. It goes by the pods alone, since the journal may
 // be gone too.
 func (w *watcher) orphans(r *report, set state.Name, related state.Related) {
-	pods := w.orphaned.Get(set)
-	atWork := slices.ContainsFunc(related.Redis, func(c state.RedisCluster) bool { return c.Busy }) ||
-		slices.ContainsFunc(related.Operations, func(op state.Operation) bool { return op.Kind == "resize" && op.State == state.Running })
+	pods := w.orphaned.View().Get(set)
+	atWork := slices.ContainsFunc(related.Databases, func(d state.Database) bool { return d.Busy }) ||
+		slices.ContainsFunc(related.Operations, func(op state.Operation) bool { return op.Kind == state.OperationResize && op.State == state.Running })
 	if len(pods) == 0 || atWork || !w.sets.Live(set.Namespace) {
 		return
 	}
@@ -33,24 +33,25 @@ func (w *watcher) orphans(r *report, set state.Name, related state.Related) {
 	}
 	slices.SortFunc(names, state.CompareNames)
 	ref := state.Ref{Kind: state.KindStatefulSet, Namespace: set.Namespace, Name: set.Name}
-	wayBack := fixWith("", "apply its manifest again, with the size that its claims have")
-	if flags := w.resizeFlags(pods[0]); flags != "" {
-		wayBack = fixWith("", "`ballast resize %s%s` creates it from secret/ballast-saved-%s, if a resize saved that; otherwise %s", ref.Args(), flags, set.Name, wayBack.command)
+	wayBack := workload.Advise("apply its manifest again, with the size that its claims have")
+	if flags := w.resizeFlags(pods[0]); flags != nil {
+		wayBack = workload.Advise("%s creates it from secret/ballast-saved-%s, if a resize saved that; otherwise %s",
+			state.Ballast("resize").On(ref).With(flags...).Hint(), set.Name, wayBack.Advice)
 	}
 	for _, op := range related.Operations {
-		if op.Kind == "resize" && op.State == state.Interrupted {
-			wayBack = fixWith("operations", "ballast resume %s -n %s", op.Name, op.Namespace)
+		if op.Kind == state.OperationResize && op.State == state.Interrupted {
+			wayBack = finish(op)
 		}
 	}
-	r.about(ref, []state.Name{set}).add(state.Problem, "missing-statefulset", wayBack, "it does not exist, so nothing would replace %s", state.JoinMax(names, 3))
+	r.about(ref, []state.Name{set}).Add(state.Problem, "missing-statefulset", wayBack, "it does not exist, so nothing would replace %s", state.JoinMax(names, 3))
 }
 
 // resizeFlags name a pod's first claim template, with the size that its claim has.
-func (w *watcher) resizeFlags(pod *corev1.Pod) string {
+func (w *watcher) resizeFlags(pod *corev1.Pod) []string {
 	for _, volume := range pod.Spec.Volumes {
-		if claim, found := w.claims.Get(pod.Namespace, volume.Name+"-"+pod.Name); found {
-			return fmt.Sprintf(" --size %s --volume %s", claim.Spec.Resources.Requests.Storage(), volume.Name)
+		if claim, found := w.claims.View().Get(pod.Namespace, volume.Name+"-"+pod.Name); found {
+			return []string{"--size", claim.Spec.Resources.Requests.Storage().String(), "--volume", volume.Name}
 		}
 	}
-	return ""
+	return nil
 }

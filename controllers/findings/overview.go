@@ -7,7 +7,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -31,16 +30,14 @@ func summarise(name state.Name, set *appsv1.StatefulSet, related state.Related) 
 		}
 	}
 	for _, op := range related.Operations {
-		if w.Resizing = w.Resizing || op.Kind == "resize" && !op.Finished(); op.Kind == fault.OwnerDrill && !op.Finished() {
+		if w.Resizing = w.Resizing || op.Kind == state.OperationResize && !op.Finished(); op.Kind == state.OperationDrill && !op.Finished() {
 			w.Faults = append(w.Faults, op.Kind)
 		}
 	}
 	w.Volumes, w.VolumePhase = summariseVolumes(related.Volumes)
 	w.Resizing = w.Resizing || slices.ContainsFunc(related.Volumes, func(v state.Volume) bool { return v.Phase == state.VolumePreparing })
-	for _, cluster := range related.Redis {
-		if w.Slots = cluster.State; cluster.Coverage() != "" && (cluster.State == state.RedisOK || cluster.State == state.RedisDown) {
-			w.Slots = fmt.Sprintf("%d %s", state.RedisSlots-state.CountSlots(cluster.Uncovered), cluster.State)
-		}
+	for _, database := range related.Databases {
+		w.Slots = database.Summary
 	}
 	return w
 }

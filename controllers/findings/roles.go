@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -31,29 +32,29 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 			down = append(down, role.Pod)
 		}
 		if role.Disagreement != "" {
-			f := fixWith("", "kubectl describe pod %s -n %s", role.Pod, role.Namespace)
-			if role.Reported != "" && role.Reported != role.LabelRole && len(w.Primaries) <= 1 && role.Source != "redis" {
-				f = fixWith("manage", "ballast --no-ui --manage roles -n %s", role.Namespace)
+			f := lookAt(w, []string{role.Pod})
+			if role.Reported != "" && role.Reported != role.LabelRole && len(w.Primaries) <= 1 && !role.FromDatabase {
+				f = workload.Fix{Command: state.Ballast("--no-ui --manage roles").In(role.Namespace), Action: "manage"}
 			}
-			pod.add(state.Problem, "role-disagreement", f, "%s", role.Disagreement)
+			pod.Add(state.Problem, "role-disagreement", f, "%s", role.Disagreement)
 		}
 		if role.BadReport != "" {
-			pod.add(state.Warning, "bad-role-report", fixWith("", "kubectl events --for pod/%s -n %s", role.Pod, role.Namespace), "its last role report was ignored: %s", role.BadReport)
+			pod.Add(state.Warning, "bad-role-report", workload.Run(state.Kubectl("events --for").With("pod/"+role.Pod).In(role.Namespace)), "its last role report was ignored: %s", role.BadReport)
 		}
 	}
 	look := lookAt(w, slices.Concat(labelled, down))
 	if slices.ContainsFunc(related.Roles, func(role state.Role) bool { return role.Elects }) && w.Desired > 0 {
 		switch {
 		case len(w.Primaries) == 0 && len(labelled) > 0:
-			a.add(state.Problem, "no-primary", look, "no primary: %s is not ready, and none has taken over", state.JoinMax(labelled, 3))
+			a.Add(state.Problem, "no-primary", look, "no primary: %s is not ready, and none has taken over", state.JoinMax(labelled, 3))
 		case len(w.Primaries) == 0:
-			a.add(state.Problem, "no-primary", look, "no primary among %s", state.Count(len(related.Roles), "pod"))
+			a.Add(state.Problem, "no-primary", look, "no primary among %s", state.Count(len(related.Roles), "pod"))
 		case len(labelled) > 1:
-			a.add(state.Problem, "two-primaries", lookAt(w, labelled), "%d pods claim to be primary: %s", len(labelled), state.JoinMax(labelled, 4))
+			a.Add(state.Problem, "two-primaries", lookAt(w, labelled), "%d pods claim to be primary: %s", len(labelled), state.JoinMax(labelled, 4))
 		}
 	}
 	if w.Desired > 0 && w.Ready*2 <= w.Desired && w.Ready < w.Desired {
-		a.add(state.Problem, "majority-not-ready", lookAt(w, down), "only %d of %d pods are ready", w.Ready, w.Desired)
+		a.Add(state.Problem, "majority-not-ready", lookAt(w, down), "only %d of %d pods are ready", w.Ready, w.Desired)
 	}
 	changes := 0
 	for _, event := range events {
@@ -61,18 +62,18 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 			changes++
 		}
 	}
-	// Each shard of a Redis Cluster may well change once, as when a node is drained.
+	// Each shard may well change once, as when a node is drained.
 	if changes >= flapChanges*max(1, len(w.Primaries)) {
-		a.add(state.Problem, "flapping", fixWith("", "ballast get timeline --since 10m -n %s", w.Namespace), "its primary changed %d times in %s", changes, state.FormatDuration(flapWindow))
+		a.Add(state.Problem, "flapping", workload.Run(state.Ballast("get timeline --since 10m").In(w.Namespace)), "its primary changed %d times in %s", changes, state.FormatDuration(flapWindow))
 	}
 }
 
 // lookAt points at the first suspect: only the database's own operator can elect or restart.
-func lookAt(w state.Workload, suspects []string) fix {
+func lookAt(w state.Workload, suspects []string) workload.Fix {
 	if len(suspects) > 0 {
-		return fixWith("", "kubectl describe pod %s -n %s", suspects[0], w.Namespace)
+		return workload.Run(state.Kubectl("describe pod").With(suspects[0]).In(w.Namespace))
 	} else if w.StatefulSet {
-		return fixWith("", "kubectl describe sts/%s -n %s", w.Name, w.Namespace)
+		return workload.Run(state.Kubectl("describe").On(refOf(w)))
 	}
-	return fixWith("", "ballast get roles -o wide -n %s", w.Namespace)
+	return workload.Run(state.Ballast("get roles -o wide").In(w.Namespace))
 }

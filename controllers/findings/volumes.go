@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -34,28 +35,25 @@ func (r *report) volumes(w state.Workload, volumes []state.Volume) {
 
 func (r *report) volume(v state.Volume) {
 	claim := state.Ref{Kind: state.KindClaim, Namespace: v.Namespace, Name: v.Claim}
-	a, describe := r.about(claim, v.Workloads()), fixWith("", "kubectl describe %s", claim.Args())
+	a, describe := r.about(claim, v.Workloads()), workload.Run(state.Kubectl("describe").On(claim))
 	switch {
 	case v.Failed:
-		a.add(state.Problem, "resize-failed", describe, "its change to %s failed: %s", v.Requested, v.Reason)
+		a.Add(state.Problem, "resize-failed", describe, "its change to %s failed: %s", v.Requested, v.Reason)
 	// A claim that nothing mounts rightly waits for its next mount.
 	case v.Phase == state.VolumeModifying && v.Pod != "" && !v.Since.IsZero() && r.past(v.Since.Add(resizeGrace)):
-		a.add(state.Problem, "resize-stuck", describe, "it has been going from %s to %s for over %s: %s", v.Capacity, v.Requested, state.FormatDuration(resizeGrace), v.Reason)
+		a.Add(state.Problem, "resize-stuck", describe, "it has been going from %s to %s for over %s: %s", v.Capacity, v.Requested, state.FormatDuration(resizeGrace), v.Reason)
 	}
 	if v.TotalBytes > 0 && float64(v.UsedBytes) >= nearlyFull*float64(v.TotalBytes) {
 		target := claim
 		if v.Template != "" {
 			target.Kind, target.Name = state.KindStatefulSet, v.Workload
 		}
-		a.add(state.Problem, "volume-nearly-full", fixWith("resize", "ballast resize %s --size +50%%%s", target.Args(), volumeFlag(v)), "it is %d%% full, of %s", v.UsedBytes*100/v.TotalBytes, v.Capacity)
+		a.Add(state.Problem, "volume-nearly-full", resize(target, "+50%", v), "it is %d%% full, of %s", v.UsedBytes*100/v.TotalBytes, v.Capacity)
 	}
 }
 
-func volumeFlag(v state.Volume) string {
-	if v.Template == "" {
-		return ""
-	}
-	return " --volume " + v.Template
+func resize(target state.Ref, size string, v state.Volume) workload.Fix {
+	return workload.RunAction(state.Ballast("resize").On(target).With("--size", size).WithIf(v.Template != "", "--volume", v.Template))
 }
 
 // template compares requests, not capacities, which a driver may round up.
@@ -70,20 +68,20 @@ func (r *report) template(w state.Workload, template string, volumes []state.Vol
 	if bytesOf(most.TemplateSize) > bytesOf(size) {
 		size = most.TemplateSize
 	}
-	a, even := r.about(refOf(w), w.Workloads()), fixWith("resize", "ballast resize %s --size %s%s", refOf(w).Args(), size, volumeFlag(most))
+	a, even := r.about(refOf(w), w.Workloads()), resize(refOf(w), size, most)
 	// One object can have one finding of a kind, so a second template waits for the first to be fixed.
 	found := func(check string) bool {
 		return slices.ContainsFunc(r.findings, func(f state.Finding) bool { return f.Check == check })
 	}
 	switch {
 	case bySize(least, most) != 0 && !found("uneven-volumes"):
-		a.add(state.Problem, "uneven-volumes", even, "its %s volumes differ: %s has %s, %s has %s", template, least.Claim, least.Requested, most.Claim, most.Requested)
+		a.Add(state.Problem, "uneven-volumes", even, "its %s volumes differ: %s has %s, %s has %s", template, least.Claim, least.Requested, most.Claim, most.Requested)
 	case bySize(least, most) != 0 || most.TemplateSize == "" || bytesOf(most.TemplateSize) == bytesOf(most.Requested) || found("template-differs"):
 	case most.ManagedBy != "" && size == most.Requested:
 		// This is how a safe resize leaves a managed set.
-		a.add(state.Warning, "template-differs", fixWith("", "%s --dry-run", even.command), "its template for %s says %s but its claims have %s, so a new replica would differ. %s manages it; the fix prints how to change it safely",
+		a.Add(state.Warning, "template-differs", workload.Run(even.Command.With("--dry-run")), "its template for %s says %s but its claims have %s, so a new replica would differ. %s manages it; the fix prints how to change it safely",
 			template, most.TemplateSize, most.Requested, most.ManagedBy)
 	default:
-		a.add(state.Problem, "template-differs", even, "its template for %s says %s but its claims have %s, so a new replica would differ", template, most.TemplateSize, most.Requested)
+		a.Add(state.Problem, "template-differs", even, "its template for %s says %s but its claims have %s, so a new replica would differ", template, most.TemplateSize, most.Requested)
 	}
 }

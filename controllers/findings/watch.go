@@ -4,22 +4,33 @@ package findings
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/workload"
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
+type subjectKind int
+
+const (
+	aboutWorkload subjectKind = iota
+	aboutExperiment
+	aboutOperation
+	aboutDatabase
+	aboutPod
+)
+
 // subject is one thing that findings are about.
 type subject struct {
-	kind string
+	kind subjectKind
 	// name is a workload's or a pod's; id is a row's.
 	name state.Name
 	id   string
@@ -38,22 +49,22 @@ type watcher struct {
 }
 
 // Watch keeps the findings and the Overview up to date. It must start ahead of the systems.
-func Watch(env *system.Env, workloadOf func(*corev1.Pod) string) {
-	w := &watcher{store: env.Store, pods: env.Cache.Pods(), sets: env.Cache.StatefulSets(), workloadOf: workloadOf}
+func Watch(cache *kube.Cache, store *state.Store, workers *worker.Group, workloadOf func(*corev1.Pod) string) {
+	w := &watcher{store: store, pods: cache.Pods(), sets: cache.StatefulSets(), workloadOf: workloadOf}
 	w.paused = kube.GroupBy(w.pods, func(pod *corev1.Pod) []bool {
 		if isPaused(pod) {
 			return []bool{true}
 		}
 		return nil
 	})
-	w.claims, w.orphaned = env.Cache.Claims(), kube.GroupBy(w.pods, missingSetOf)
-	w.queue = worker.NewQueue(env.Workers, "findings", 1, w.examine)
-	follow(w, w.store.Roles, "")
-	follow(w, w.store.Volumes, "")
-	follow(w, w.store.Findings, "")
-	follow(w, w.store.Chaos, "experiment")
-	follow(w, w.store.Redis, "redis")
-	follow(w, w.store.Operations, "operation")
+	w.claims, w.orphaned = cache.Claims(), kube.GroupBy(w.pods, missingSetOf)
+	w.queue = worker.NewQueue(workers, "findings", 1, w.examine)
+	follow(w, w.store.Roles, aboutWorkload)
+	follow(w, w.store.Volumes, aboutWorkload)
+	follow(w, w.store.Findings, aboutWorkload)
+	follow(w, w.store.Chaos, aboutExperiment)
+	follow(w, w.store.Databases, aboutDatabase)
+	follow(w, w.store.Operations, aboutOperation)
 	w.store.Timeline.OnChange(func(_, after *state.Event) {
 		if after != nil && after.NewPrimary {
 			w.touch(after.Workloads())
@@ -65,7 +76,7 @@ func Watch(env *system.Env, workloadOf func(*corev1.Pod) string) {
 	w.pods.OnChange(func(before, after *corev1.Pod) {
 		w.touch(slices.Concat(missingSetOf(before), missingSetOf(after)))
 		if isPaused(before) || isPaused(after) {
-			w.queue.Add(subject{kind: "pod", name: kube.NameOf(kube.Either(before, after))})
+			w.queue.Add(subject{kind: aboutPod, name: kube.NameOf(kube.Either(before, after))})
 		}
 	})
 	w.store.Chaos.OnChange(func(before, after *state.Experiment) {
@@ -85,7 +96,7 @@ func Watch(env *system.Env, workloadOf func(*corev1.Pod) string) {
 		}
 	})
 	recheckOrphans := func() {
-		for _, pod := range w.pods.List("") {
+		for _, pod := range w.pods.View().List("") {
 			w.touch(missingSetOf(pod))
 		}
 	}
@@ -108,19 +119,19 @@ func isPaused(pod *corev1.Pod) bool {
 
 // recheckPaused looks again at every paused pod, since its owner may have come or gone.
 func (w *watcher) recheckPaused() {
-	for _, pod := range w.paused.Get(true) {
-		w.queue.Add(subject{kind: "pod", name: kube.NameOf(pod)})
+	for _, pod := range w.paused.View().Get(true) {
+		w.queue.Add(subject{kind: aboutPod, name: kube.NameOf(pod)})
 	}
 }
 
-// follow examines a row's workloads after each change, and the row itself if kind names it.
-func follow[T state.Row](w *watcher, index *state.Index[T], kind string) {
+// follow examines a row's workloads after each change, and also the row itself where it is a subject.
+func follow[T state.Row](w *watcher, index *state.Index[T], kind subjectKind) {
 	index.OnChange(func(before, after *T) {
 		for _, row := range []*T{before, after} {
 			if row == nil {
 				continue
 			}
-			if kind != "" {
+			if kind != aboutWorkload {
 				w.queue.Add(subject{kind: kind, id: (*row).Key().ID})
 			}
 			w.touch((*row).Workloads())
@@ -129,37 +140,37 @@ func follow[T state.Row](w *watcher, index *state.Index[T], kind string) {
 }
 
 func (w *watcher) touch(workloads []state.Name) {
-	for _, workload := range workloads {
-		w.queue.Add(subject{kind: "workload", name: workload})
+	for _, name := range workloads {
+		w.queue.Add(subject{kind: aboutWorkload, name: name})
 	}
 }
 
 func (w *watcher) examine(_ context.Context, s subject) (time.Duration, error) {
 	r := &report{now: time.Now()}
 	switch s.kind {
-	case "workload":
+	case aboutWorkload:
 		return w.examineWorkload(r, s.name), nil
-	case "experiment":
+	case aboutExperiment:
 		if row, found := w.store.Chaos.Get(s.id); found {
 			r.experiment(row)
 		}
-	case "operation":
+	case aboutOperation:
 		if row, found := w.store.Operations.Get(s.id); found {
 			r.operation(row)
 		}
-	case "redis":
-		if row, found := w.store.Redis.Get(s.id); found {
-			r.redis(row)
-			r.during(w.faultOn(row.Members...))
+	case aboutDatabase:
+		if row, found := w.store.Databases.Get(s.id); found {
+			r.findings = slices.Clone(row.Findings)
+			r.during(w.faultOn(row.Parts...))
 		}
-	case "pod":
-		if pod, found := w.pods.Get(s.name.Namespace, s.name.Name); found {
+	case aboutPod:
+		if pod, found := w.pods.View().Get(s.name.Namespace, s.name.Name); found {
 			if note, paused := fault.PauseOf(pod); paused {
 				r.pausedPod(pod, w.workloadOf(pod), note, w.isOwned(pod, note))
 			}
 		}
 	}
-	w.store.Findings.Replace(s.kind+"/"+s.name.String()+s.id, r.findings...)
+	w.store.Findings.Replace(fmt.Sprint(s.kind, "/", s.name, s.id), r.findings...)
 	return r.recheck, nil
 }
 
@@ -177,26 +188,26 @@ func (w *watcher) knowsPods(namespace string) bool {
 	return true
 }
 
-func (w *watcher) examineWorkload(r *report, workload state.Name) time.Duration {
-	related := w.store.Related(workload)
-	set, _ := w.sets.Get(workload.Namespace, workload.Name)
-	row := summarise(workload, set, related)
-	if w.knowsPods(workload.Namespace) {
-		r.roles(row, related, w.store.Timeline.Of(workload))
+func (w *watcher) examineWorkload(r *report, name state.Name) time.Duration {
+	related := w.store.Related(name)
+	set, _ := w.sets.View().Get(name.Namespace, name.Name)
+	row := summarise(name, set, related)
+	if w.knowsPods(name.Namespace) {
+		r.roles(row, related, w.store.Timeline.Of(name))
 	}
-	r.during(w.faultOn(workload))
-	// The Redis reconciler grows claims with no operation to show for it.
+	r.during(w.faultOn(name))
+	// A database's reconciler may grow PVCs with no operation to show for it.
 	judged := row
-	judged.Resizing = row.Resizing || slices.ContainsFunc(related.Redis, func(c state.RedisCluster) bool { return c.Busy })
+	judged.Resizing = row.Resizing || slices.ContainsFunc(related.Databases, func(d state.Database) bool { return d.Busy })
 	r.volumes(judged, related.Volumes)
 	if set == nil {
-		w.orphans(r, workload, related)
+		w.orphans(r, name, related)
 	}
-	w.store.Findings.Replace("workload/"+workload.String(), r.findings...)
-	for _, cluster := range related.Redis {
-		w.queue.Add(subject{kind: "redis", id: cluster.ID}) // the fault that its findings name may have changed
+	w.store.Findings.Replace("workload/"+name.String(), r.findings...)
+	for _, database := range related.Databases {
+		w.queue.Add(subject{kind: aboutDatabase, id: database.ID}) // the fault that its findings name may have changed
 	}
-	for _, finding := range w.store.Findings.Of(workload) {
+	for _, finding := range w.store.Findings.Of(name) {
 		switch finding.Severity {
 		case state.Problem:
 			row.Problems++
@@ -204,8 +215,8 @@ func (w *watcher) examineWorkload(r *report, workload state.Name) time.Duration 
 			row.Warnings++
 		}
 	}
-	if set == nil && len(related.Roles)+len(related.Volumes)+len(related.Redis) == 0 {
-		w.store.Workloads.Delete(workload.String())
+	if set == nil && len(related.Roles)+len(related.Volumes)+len(related.Databases) == 0 {
+		w.store.Workloads.Delete(name.String())
 	} else {
 		w.store.Workloads.Put(row)
 	}
@@ -214,15 +225,15 @@ func (w *watcher) examineWorkload(r *report, workload state.Name) time.Duration 
 
 // faultOn names a fault that is running on any of the workloads.
 func (w *watcher) faultOn(workloads ...state.Name) cause {
-	for _, workload := range workloads {
-		for _, e := range w.store.Chaos.Of(workload) {
+	for _, name := range workloads {
+		for _, e := range w.store.Chaos.Of(name) {
 			if e.InForce {
-				return cause{e.Ref().String(), fixWith("recover", "ballast recover %s", e.Ref().Args())}
+				return cause{e.Ref().String(), workload.RunAction(state.Ballast("recover").On(e.Ref()))}
 			}
 		}
-		for _, op := range w.store.Operations.Of(workload) {
-			if op.Kind == fault.OwnerDrill && !op.Finished() {
-				return cause{"drill/" + op.Name, fixWith("operations", "ballast cancel %s -n %s", op.Name, op.Namespace)}
+		for _, op := range w.store.Operations.Of(name) {
+			if op.Kind == state.OperationDrill && !op.Finished() {
+				return cause{"drill/" + op.Name, finish(op)}
 			}
 		}
 	}

@@ -4,32 +4,33 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // activity is work that this process does on a cluster.
 type activity struct {
-	name   string
+	name   state.RedisState
 	moving topology.Slots
 }
 
 // doing is the state that a row shows during each kind of operation.
-var doing = map[string]string{
+var doing = map[string]state.RedisState{
 	kindRebalance: "rebalancing", kindRepair: "repairing", kindScale: "scaling", kindSwitchover: "switching",
 }
 
 // markWork shows what is being done to a cluster in place of the disorder that it causes.
-func (s *System) markWork(ctx context.Context, row *state.RedisCluster) {
-	reconciling := ""
+func (s *Controller) markWork(ctx context.Context, row *state.RedisCluster) {
+	var reconciling state.RedisState
 	if row.Target.Kind == state.KindRedis {
-		reconciling = s.operator.Doing(ctx, state.Name{Namespace: row.Namespace, Name: row.Target.Name})
+		reconciling = state.RedisState(s.operator.Doing(ctx, state.Name{Namespace: row.Namespace, Name: row.Target.Name}))
 	}
 	for _, workload := range row.Members {
 		s.mu.Lock()
 		work := s.work[workload]
 		s.mu.Unlock()
-		for _, op := range s.env.Store.Operations.Of(workload) {
+		for _, op := range s.Store.Operations.Of(workload) {
 			if op.State == state.Running {
 				work.name = cmp.Or(work.name, doing[op.Kind])
 			}
@@ -38,7 +39,7 @@ func (s *System) markWork(ctx context.Context, row *state.RedisCluster) {
 			continue
 		}
 		if row.Busy = true; len(work.moving) > 0 {
-			row.Moving = rangesOf(work.moving)
+			row.Moving = redisdriver.RangesOf(work.moving)
 		}
 		if row.State != state.RedisDown && row.State != state.RedisUnreachable {
 			row.State, row.Reason, row.Troubled = work.name, "", false
@@ -47,7 +48,7 @@ func (s *System) markWork(ctx context.Context, row *state.RedisCluster) {
 	}
 }
 
-func (s *System) setWork(namespace string, workloads []string, work activity) {
+func (s *Controller) setWork(namespace string, workloads []string, work activity) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, workload := range workloads {

@@ -9,34 +9,34 @@ import (
 	"net/url"
 	"os"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-func (s *System) openAddress(ctx context.Context, ref state.Ref) (*Target, error) {
-	at := place{Login: s.env.Settings.RedisLogin}
+func (s *Controller) openAddress(ctx context.Context, ref state.Ref) (*Target, error) {
+	at := location{Login: s.RedisLogin}
 	config, err := s.addressConfig(ref, at)
 	if err != nil {
 		return nil, err
 	}
-	target := &Target{Ref: ref, Name: ref.Name, place: at, nodes: pool.New(config)}
+	target := &Target{Ref: ref, Name: ref.Name, location: at, nodes: pool.New(config)}
 	if target.Cluster, err = target.nodes.Survey(ctx); err != nil {
 		target.Close()
 		return nil, err
 	}
 	for _, m := range target.Cluster.Members {
-		target.place.Addresses = append(target.place.Addresses, m.Address)
+		target.location.Addresses = append(target.location.Addresses, m.Address)
 	}
 	return target, nil
 }
 
 // addressConfig takes the password from this process's own settings, since a journal holds none.
-func (s *System) addressConfig(ref state.Ref, at place) (pool.Config, error) {
+func (s *Controller) addressConfig(ref state.Ref, at location) (pool.Config, error) {
 	address, err := url.Parse(ref.Name)
 	if err != nil {
 		return pool.Config{}, fmt.Errorf("%s is not an address", ref)
 	}
-	own := s.env.Settings.RedisLogin
+	own := s.RedisLogin
 	credentials := pool.Credentials{User: cmp.Or(own.User, at.Login.User), Password: cmp.Or(own.Password, os.Getenv("REDISCLI_AUTH"))}
 	if address.Scheme == "rediss" {
 		if own.CACert != "" || own.Cert != "" {

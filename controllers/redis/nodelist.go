@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/kube"
 )
@@ -41,10 +41,10 @@ func (p *scalePlan) planNodeList(set *appsv1.StatefulSet, earlier *runner.Journa
 	return nil
 }
 
-func (s *System) patchSet(ctx context.Context, set *appsv1.StatefulSet, spec map[string]any) error {
+func (s *Controller) patchSet(ctx context.Context, set *appsv1.StatefulSet, spec map[string]any) error {
 	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": set.UID}, "spec": spec})
 	if err == nil {
-		_, err = s.env.Client.AppsV1().StatefulSets(set.Namespace).Patch(ctx, set.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+		_, err = s.Client.AppsV1().StatefulSets(set.Namespace).Patch(ctx, set.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	}
 	if err != nil {
 		return fmt.Errorf("edit sts/%s: %w", set.Name, err)
@@ -53,7 +53,7 @@ func (s *System) patchSet(ctx context.Context, set *appsv1.StatefulSet, spec map
 }
 
 // shortenNodeList restarts the pods that stay while the others still exist, so that a pod can start with either list.
-func (s *System) shortenNodeList(ctx context.Context, j *job, plan scalePlan, set *appsv1.StatefulSet) error {
+func (s *Controller) shortenNodeList(ctx context.Context, j *job, plan scalePlan, set *appsv1.StatefulSet) error {
 	list := pods.NodeListOf(set.Spec.Template.Spec)
 	if plan.UpdateStrategy == nil || list == nil {
 		return nil
@@ -81,8 +81,8 @@ func (s *System) shortenNodeList(ctx context.Context, j *job, plan scalePlan, se
 }
 
 // decideRestart reads the pods live, since a cache could still show one that has been deleted.
-func (s *System) decideRestart(ctx context.Context, cluster *topology.Cluster, plan scalePlan, set *appsv1.StatefulSet) admin.Decision {
-	live, err := s.env.Client.AppsV1().StatefulSets(set.Namespace).Get(ctx, set.Name, metav1.GetOptions{})
+func (s *Controller) decideRestart(ctx context.Context, cluster *topology.Cluster, plan scalePlan, set *appsv1.StatefulSet) admin.Decision {
+	live, err := s.Client.AppsV1().StatefulSets(set.Namespace).Get(ctx, set.Name, metav1.GetOptions{})
 	if err == nil && live.Status.ObservedGeneration < live.Generation {
 		err = errors.New("the StatefulSet controller has yet to see the new template")
 	}
@@ -90,7 +90,7 @@ func (s *System) decideRestart(ctx context.Context, cluster *topology.Cluster, p
 	byName := map[string]*corev1.Pod{}
 	for i := 0; i < plan.pods() && err == nil; i++ {
 		var pod *corev1.Pod
-		if pod, err = s.env.Client.CoreV1().Pods(set.Namespace).Get(ctx, fmt.Sprintf("%s-%d", set.Name, pods.FirstOrdinal(set)+i), metav1.GetOptions{}); err != nil {
+		if pod, err = s.Client.CoreV1().Pods(set.Namespace).Get(ctx, fmt.Sprintf("%s-%d", set.Name, kube.FirstOrdinal(set)+i), metav1.GetOptions{}); err != nil {
 			break
 		}
 		if m := cluster.Named(pod.Name); pod.DeletionTimestamp != nil || !kube.PodReady(pod) || m == nil || !slices.Contains(cluster.Members, m) || m.Instance != string(pod.UID) {
@@ -107,14 +107,14 @@ func (s *System) decideRestart(ctx context.Context, cluster *topology.Cluster, p
 		return admin.Decision{Wait: wait}
 	}
 	if step == nil {
-		step = new(admin.NewStep("Restart the replica "+pod, func(ctx context.Context, _ *admin.Session) error {
-			return s.env.Client.DeletePod(ctx, byName[pod])
+		step = new(admin.NewStep(admin.StepRestart, pod, "Restart the replica "+pod, func(ctx context.Context, _ *admin.Session) error {
+			return s.Client.DeletePod(ctx, byName[pod])
 		}))
 	}
 	return admin.Decision{Steps: []admin.Step{*step}}
 }
 
-func (s *System) restoreUpdateStrategy(ctx context.Context, plan scalePlan, set *appsv1.StatefulSet) error {
+func (s *Controller) restoreUpdateStrategy(ctx context.Context, plan scalePlan, set *appsv1.StatefulSet) error {
 	if plan.UpdateStrategy == nil {
 		return nil
 	}

@@ -8,8 +8,9 @@ import (
 	"strings"
 	"time"
 
+	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -17,8 +18,8 @@ import (
 // gossipTimeout is how long news may take to reach every node of a sound cluster.
 const gossipTimeout = 3 * time.Second
 
-func (t *Target) spec(kind string, request state.Request, plan any) *runner.Spec {
-	return &runner.Spec{Kind: kind, System: state.SystemRedis, Request: request, TargetUID: t.uid, Workloads: t.lockNames(), Plan: plan}
+func (t *Target) spec(kind string, request state.Request, plan any) *runner.Operation {
+	return &runner.Operation{Kind: kind, System: state.SystemRedis, Request: request, TargetUID: t.uid, Workloads: t.lockNames(), Plan: plan}
 }
 
 // awaitGossip gives nodes that merely lag behind a moment to agree.
@@ -34,17 +35,17 @@ func (t *Target) awaitGossip(ctx context.Context) {
 func (t *Target) requireSound(ctx context.Context, verb string) (err error) {
 	t.awaitGossip(ctx)
 	if err := t.Cluster.CheckNoMigration(); err != nil {
-		return fmt.Errorf("cannot %s %s: %w, so something else may be resharding it; if nothing is, run `ballast repair %s`", verb, t.Ref, err, t.Ref.Args())
+		return fmt.Errorf("cannot %s %s: %w, so something else may be resharding it; if nothing is, run %s", verb, t.Ref, err, repairHint(t.Ref))
 	}
 	if err = t.Cluster.Settled(); err == nil && len(t.Cluster.Missing()) > 0 {
 		err = fmt.Errorf("%s has failed", t.Cluster.Describe(t.Cluster.Missing()[0]))
 	}
 	if err != nil && len(t.Cluster.WithStaleAddress()) > 0 {
 		// Waiting does not help once every pod has moved.
-		return fmt.Errorf("cannot %s %s: %w; run `ballast repair %s` first", verb, t.Ref, err, t.Ref.Args())
+		return fmt.Errorf("cannot %s %s: %w; run %s first", verb, t.Ref, err, repairHint(t.Ref))
 	}
 	if err != nil {
-		return fmt.Errorf("cannot %s %s: %w; wait for it to recover, or see what `ballast repair %s` offers", verb, t.Ref, err, t.Ref.Args())
+		return fmt.Errorf("cannot %s %s: %w; wait for it to recover, or see what %s offers", verb, t.Ref, err, repairHint(t.Ref))
 	}
 	return nil
 }
@@ -54,10 +55,10 @@ func joinHint(ref state.Ref, cluster *topology.Cluster) string {
 	if len(cluster.Unjoined) == 0 {
 		return ""
 	}
-	hint := "; not in the cluster, and so left out: " + state.JoinMax(namesOf(cluster.Unjoined), 4)
+	hint := "; not in the cluster, and so left out: " + state.JoinMax(redisdriver.NamesOf(cluster.Unjoined), 4)
 	if shards := len(cluster.Owners()); ref.Kind != state.KindPod && shards > 0 {
 		// As many shards as the pods make, at the present number of replicas.
-		hint += fmt.Sprintf(" (`ballast scale %s --shards %d` joins pods)", ref.Args(), max(shards, shards*len(cluster.Servers())/len(cluster.Members)))
+		hint += fmt.Sprintf(" (%s joins pods)", scaleHint(ref, max(shards, shards*len(cluster.Servers())/len(cluster.Members))))
 	}
 	return hint
 }
@@ -107,7 +108,7 @@ func (t *Target) describeSafeguards(plan *state.Plan, risks state.MoveRisks) {
 		plan.Steps = append(plan.Steps, "Have both ends take a snapshot afterwards, as they have no AOF.")
 	}
 	if bare := topology.Filter(masters, func(m *topology.Member) bool { return m.Persistence() == "none" }); len(bare) > 0 {
-		plan.Warnings = append(plan.Warnings, fmt.Sprintf("No persistence on %s: a master that restarts comes back empty.", state.JoinMax(namesOf(bare), 3)))
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("No persistence on %s: a master that restarts comes back empty.", state.JoinMax(redisdriver.NamesOf(bare), 3)))
 	}
 	if risks.AcceptFewerCopies {
 		plan.Warnings = append(plan.Warnings, "--accept-fewer-copies: moved keys may end on a single server, and are lost if it fails.")

@@ -10,26 +10,25 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
 	"github.com/ballast-ops/ballast/controllers/redis/planner"
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/runner"
-	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
 type rebalancePlan struct {
-	Place  place        `json:"place"`
-	Method mover.Method `json:"method"`
-	Moves  []mover.Move `json:"moves"`
+	Location location     `json:"place"`
+	Method   mover.Method `json:"method"`
+	Moves    []mover.Move `json:"moves"`
 	state.MoveRisks
 	Takeover takeover `json:"takeover,omitzero"`
 }
 
 // ProposeRebalance plans a rebalance.
-func (s *System) ProposeRebalance(ctx context.Context, request RebalanceRequest) (*system.Proposal, error) {
+func (s *Controller) ProposeRebalance(ctx context.Context, request RebalanceRequest) (*runner.Proposal, error) {
 	method, err := mover.ParseMethod(request.Method)
 	if err != nil {
 		return nil, err
@@ -61,7 +60,7 @@ func (s *System) ProposeRebalance(ctx context.Context, request RebalanceRequest)
 	}
 	hint := replicaHint(target.Cluster, request.Weights) + joinHint(target.Ref, target.Cluster)
 	if len(moves) == 0 && earlier == nil {
-		return system.Nothing(fmt.Sprintf("%s is already balanced by %s: nothing to move%s", target.Name, by, hint)), nil
+		return runner.Nothing(fmt.Sprintf("%s is already balanced by %s: nothing to move%s", target.Name, by, hint)), nil
 	}
 	plan, err := target.describeMoves(ctx, moves, method, mover.Rules{MoveRisks: request.MoveRisks})
 	if err != nil {
@@ -74,11 +73,11 @@ func (s *System) ProposeRebalance(ctx context.Context, request RebalanceRequest)
 	if hint != "" {
 		plan.Warnings = append(plan.Warnings, strings.TrimPrefix(hint, "; ")+".")
 	}
-	spec := target.spec(kindRebalance, request, rebalancePlan{target.place, method, moves, request.MoveRisks, left})
+	spec := target.spec(kindRebalance, request, rebalancePlan{target.location, method, moves, request.MoveRisks, left})
 	if earlier != nil {
 		spec.Supersedes = []string{kindRebalance}
 	}
-	return &system.Proposal{Plan: plan, Operation: spec}, nil
+	return &runner.Proposal{Plan: plan, Task: spec}, nil
 }
 
 func (t *Target) planMoves(ctx context.Context, named map[string]float64, by string) ([]mover.Move, error) {
@@ -145,8 +144,8 @@ func outcomeOf(cluster *topology.Cluster, moves []mover.Move) string {
 	return state.JoinMax(shares, 8)
 }
 
-func (s *System) runRebalance(ctx context.Context, run *runner.Run, plan rebalancePlan) (state.Outcome, error) {
-	return s.operate(ctx, run, plan.Place, plan.Takeover.Record, func(ctx context.Context, j *job) (string, error) {
+func (s *Controller) runRebalance(ctx context.Context, run *runner.Run, plan rebalancePlan) (state.Outcome, error) {
+	return s.operate(ctx, run, plan.Location, plan.Takeover.Record, func(ctx context.Context, j *job) (string, error) {
 		j.Method, j.MoveRisks = plan.Method, plan.MoveRisks
 		if len(plan.Takeover.Moves) > 0 && !j.checkpoint.TookOver {
 			if err := j.Move(ctx, plan.Takeover.Moves); err != nil {

@@ -7,18 +7,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/runner"
-	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 type repairPlan struct {
-	Place      place `json:"place"`
-	AcceptLoss bool  `json:"acceptLoss,omitempty"`
+	Location   location `json:"place"`
+	AcceptLoss bool     `json:"acceptLoss,omitempty"`
 	// DropStraysOf has the run ids of the masters whose stray keys are deleted. After a restart they may hold others.
 	DropStraysOf []string `json:"dropStrayKeysOfRuns,omitempty"`
 	// Resource names the Redis resource, if there is one, in whose status a loss is recorded.
@@ -30,11 +29,11 @@ type repairPlan struct {
 const stuckAfter = time.Second
 
 func (p repairPlan) rules() admin.Rules {
-	return admin.Rules{AllPods: len(p.Place.Workloads) > 0, AcceptLoss: p.AcceptLoss, OpenFor: stuckAfter}
+	return admin.Rules{AllPods: len(p.Location.Workloads) > 0, AcceptLoss: p.AcceptLoss, OpenFor: stuckAfter}
 }
 
 // ProposeRepair plans a repair.
-func (s *System) ProposeRepair(ctx context.Context, request RepairRequest) (*system.Proposal, error) {
+func (s *Controller) ProposeRepair(ctx context.Context, request RepairRequest) (*runner.Proposal, error) {
 	target, err := s.openCluster(ctx, request.Target)
 	if err != nil {
 		return nil, err
@@ -44,7 +43,7 @@ func (s *System) ProposeRepair(ctx context.Context, request RepairRequest) (*sys
 		return nil, err
 	}
 	earlier := s.interrupted(ctx, target)
-	stored := repairPlan{Place: target.place, AcceptLoss: request.AcceptLoss, Takeover: target.takeOver(earlier)}
+	stored := repairPlan{Location: target.location, AcceptLoss: request.AcceptLoss, Takeover: target.takeOver(earlier)}
 	if target.installation.Resource {
 		stored.Resource = target.installation.Name
 	}
@@ -68,9 +67,9 @@ func (s *System) ProposeRepair(ctx context.Context, request RepairRequest) (*sys
 			return nil, fmt.Errorf("cannot tell whether %s needs a repair: %w; try again", target.Ref, unsearched)
 		}
 		if silent := target.Cluster.Unreachable; len(silent) > 0 {
-			return system.Nothing(fmt.Sprintf("%s needs no repair, but %s does not answer: %v", target.Name, silent[0].Name, silent[0].Err)), nil
+			return runner.Nothing(fmt.Sprintf("%s needs no repair, but %s does not answer: %v", target.Name, silent[0].Name, silent[0].Err)), nil
 		}
-		return system.Nothing(target.Name + " needs no repair" + joinHint(target.Ref, target.Cluster)), nil
+		return runner.Nothing(target.Name + " needs no repair" + joinHint(target.Ref, target.Cluster)), nil
 	}
 	plan := state.Plan{Title: "Repair " + target.Name}
 	for _, step := range decision.Steps {
@@ -92,7 +91,7 @@ func (s *System) ProposeRepair(ctx context.Context, request RepairRequest) (*sys
 	}
 	spec := target.spec(kindRepair, request, stored)
 	spec.Supersedes = []string{kindRebalance, kindScale, kindSwitchover, kindRepair}
-	return &system.Proposal{Plan: plan, Operation: spec}, nil
+	return &runner.Proposal{Plan: plan, Task: spec}, nil
 }
 
 // requireNoMover refuses while the open slots keep changing: another tool is moving them.
@@ -115,10 +114,7 @@ func (t *Target) requireNoMover(ctx context.Context) error {
 }
 
 func holdOrHolds(members []*topology.Member) string {
-	if len(members) == 1 {
-		return members[0].Name + " holds"
-	}
-	return topology.Names(members) + " hold"
+	return topology.Names(members) + state.ByNumber(len(members), " holds", " hold")
 }
 
 func explainStrays(holders []*topology.Member, target state.Ref) []string {
@@ -126,14 +122,14 @@ func explainStrays(holders []*topology.Member, target state.Ref) []string {
 		return nil
 	}
 	return []string{fmt.Sprintf("%s keys of slots that other masters serve, as after a restart from an old snapshot; they may be long deleted or the only copy, "+
-		"so MIGRATE any that you need to their master, between CLUSTER SETSLOT SLOT IMPORTING MASTER-ID and CLUSTER SETSLOT SLOT STABLE, and delete the rest with `ballast repair %s --drop-stray-keys`", holdOrHolds(holders), target.Args())}
+		"so MIGRATE any that you need to their master, between CLUSTER SETSLOT SLOT IMPORTING MASTER-ID and CLUSTER SETSLOT SLOT STABLE, and delete the rest with %s", holdOrHolds(holders), repairHint(target, "--drop-stray-keys"))}
 }
 
 // repairTimeout bounds the wait for a node to be marked failed or for gossip to spread.
 const repairTimeout = time.Minute
 
-func (s *System) runRepair(ctx context.Context, run *runner.Run, plan repairPlan) (state.Outcome, error) {
-	return s.operate(ctx, run, plan.Place, plan.Takeover.Record, func(ctx context.Context, j *job) (string, error) {
+func (s *Controller) runRepair(ctx context.Context, run *runner.Run, plan repairPlan) (state.Outcome, error) {
+	return s.operate(ctx, run, plan.Location, plan.Takeover.Record, func(ctx context.Context, j *job) (string, error) {
 		j.GivingUp = func(ctx context.Context, slots topology.Slots) error {
 			if plan.Resource != "" {
 				if err := s.operator.RecordLoss(ctx, state.Name{Namespace: run.Journal().Target.Namespace, Name: plan.Resource}, slots); err != nil {
@@ -145,14 +141,14 @@ func (s *System) runRepair(ctx context.Context, run *runner.Run, plan repairPlan
 		}
 		left, err := j.repair(ctx, plan)
 		if err != nil {
-			return "", final(err)
+			return "", worker.Terminal(err)
 		}
 		if len(left) > 0 {
-			return "", &mover.Refusal{Reason: "repaired what is safe to, but " + strings.Join(left, ". Also, ")}
+			return "", worker.Terminalf("repaired what is safe to, but %s", strings.Join(left, ". Also, "))
 		}
 		cluster, err := j.Nodes.Survey(ctx)
 		if err != nil {
-			return "", final(err)
+			return "", worker.Terminal(err)
 		}
 		return "repaired; every node agrees" + joinHint(run.Journal().Target, cluster), nil
 	})
@@ -192,4 +188,8 @@ func (j *job) repair(ctx context.Context, plan repairPlan) ([]string, error) {
 	}
 	strays, err := admin.StrayHolders(ctx, j.Nodes, cluster)
 	return append(decision.Left, explainStrays(strays, j.run.Journal().Target)...), err
+}
+
+func repairHint(target state.Ref, flags ...string) string {
+	return state.Ballast("repair").On(target).With(flags...).Hint()
 }

@@ -5,26 +5,27 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
 	"github.com/ballast-ops/ballast/controllers/redis/operator"
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/runner"
-	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 type scalePlan struct {
-	Place    place `json:"place"`
-	Shards   int   `json:"shards"`
-	Replicas int   `json:"replicas"` // for each shard
+	Location location `json:"place"`
+	Shards   int      `json:"shards"`
+	Replicas int      `json:"replicas"` // for each shard
 	state.MoveRisks
 	Takeover takeover `json:"takeover,omitzero"`
 	// UpdateStrategy is set when the pods restart for a shorter list of nodes, and is put back afterwards.
@@ -37,14 +38,14 @@ func (p scalePlan) shape(set *appsv1.StatefulSet) admin.Shape {
 	return admin.Shape{
 		Shards: p.Shards, Replicas: p.Replicas, Even: true, Rules: admin.Rules{AllPods: true, OpenFor: stuckAfter},
 		Leaving: func(pod string) bool {
-			_, ordinal := pods.SplitOrdinal(pod)
-			return ordinal >= pods.FirstOrdinal(set)+p.pods()
+			_, ordinal := kube.SplitOrdinal(pod)
+			return ordinal >= kube.FirstOrdinal(set)+p.pods()
 		},
 	}
 }
 
 // ProposeScale plans a change of the number of shards.
-func (s *System) ProposeScale(ctx context.Context, request ScaleRequest) (*system.Proposal, error) {
+func (s *Controller) ProposeScale(ctx context.Context, request ScaleRequest) (*runner.Proposal, error) {
 	if err := admin.CheckShards(request.Shards); err != nil {
 		return nil, fmt.Errorf("cannot scale %s to %s: %w", request.Target, state.Count(request.Shards, "shard"), err)
 	}
@@ -55,14 +56,14 @@ func (s *System) ProposeScale(ctx context.Context, request ScaleRequest) (*syste
 		}
 		return s.operator.ProposeSize(ctx, resource, request.Shards, request.MoveRisks)
 	}
-	set, err := s.env.Client.AppsV1().StatefulSets(request.Target.Namespace).Get(ctx, request.Target.Name, metav1.GetOptions{})
+	set, err := s.Client.AppsV1().StatefulSets(request.Target.Namespace).Get(ctx, request.Target.Name, metav1.GetOptions{})
 	if err != nil {
-		return nil, kube.ReadError(err, request.Target, "ballast get redis")
+		return nil, kube.ReadError(err, request.Target, state.Ballast("get redis"))
 	}
 	if owner := metav1.GetControllerOf(set); owner != nil {
 		advice := "change its size there"
 		if owner.APIVersion == operator.APIVersion {
-			advice = fmt.Sprintf("run `ballast scale redis/%s -n %s --shards %d`", owner.Name, set.Namespace, request.Shards)
+			advice = "run " + scaleHint(state.Ref{Kind: state.KindRedis, Namespace: set.Namespace, Name: owner.Name}, request.Shards)
 		}
 		return nil, fmt.Errorf("cannot scale %s: %s %s owns it and would undo that; %s", request.Target, owner.Kind, owner.Name, advice)
 	}
@@ -82,8 +83,8 @@ func (s *System) ProposeScale(ctx context.Context, request ScaleRequest) (*syste
 	}
 	shape := stored.shape(set)
 	decision := admin.Reshape(target.Cluster, shape)
-	if pods.Count(set) == stored.pods() && decision.Idle() && len(decision.Left) == 0 && earlier == nil {
-		return system.Nothing(fmt.Sprintf("%s already has %d even shards", target.Name, request.Shards)), nil
+	if kube.Replicas(set) == stored.pods() && decision.Idle() && len(decision.Left) == 0 && earlier == nil {
+		return runner.Nothing(fmt.Sprintf("%s already has %d even shards", target.Name, request.Shards)), nil
 	}
 	if outsiders := topology.Filter(target.Cluster.Unjoined, func(m *topology.Member) bool { return m.Info.Keys > 0 }); len(outsiders) > 0 {
 		return nil, fmt.Errorf("cannot scale %s: %s is outside the cluster but holds %d keys; if they are not needed, empty it with FLUSHALL and CLUSTER RESET", target.Ref, outsiders[0].Name, outsiders[0].Info.Keys)
@@ -92,7 +93,7 @@ func (s *System) ProposeScale(ctx context.Context, request ScaleRequest) (*syste
 	if stored.UpdateStrategy != nil {
 		needs = append(needs, kube.Permission{Verb: "delete", Resource: "pods"})
 	}
-	if err := s.env.Client.Require(ctx, set.Namespace, needs...); err != nil {
+	if err := s.Client.Require(ctx, set.Namespace, needs...); err != nil {
 		return nil, err
 	}
 	plan, err := target.describeScale(ctx, stored, set)
@@ -101,7 +102,7 @@ func (s *System) ProposeScale(ctx context.Context, request ScaleRequest) (*syste
 	}
 	target.describeSafeguards(&plan, request.MoveRisks)
 	target.describeTakeover(&plan, earlier)
-	if policy := set.Spec.PersistentVolumeClaimRetentionPolicy; stored.pods() < pods.Count(set) && policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType {
+	if policy := set.Spec.PersistentVolumeClaimRetentionPolicy; stored.pods() < kube.Replicas(set) && policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType {
 		plan.Warnings = append(plan.Warnings, "The StatefulSet's own retention policy deletes the claims of the removed pods, which are empty by then.")
 	}
 	if set.Labels[kube.ManagedByLabel] == "Helm" {
@@ -111,19 +112,19 @@ func (s *System) ProposeScale(ctx context.Context, request ScaleRequest) (*syste
 	if earlier != nil {
 		spec.Supersedes = []string{kindScale}
 	}
-	return &system.Proposal{Plan: plan, Operation: spec}, nil
+	return &runner.Proposal{Plan: plan, Task: spec}, nil
 }
 
 // sizeUp refuses what cannot be scaled, and works out how many replicas each shard keeps.
 func (t *Target) sizeUp(ctx context.Context, set *appsv1.StatefulSet, shards int, earlier *runner.Journal) (scalePlan, error) {
-	plan := scalePlan{Place: t.place, Shards: shards}
+	plan := scalePlan{Location: t.location, Shards: shards}
 	switch owners := t.Cluster.Owners(); {
 	case t.installation.Operator != "":
 		return plan, fmt.Errorf("cannot scale %s: the %s operator runs it and would undo that; change its size there", t.Ref, t.installation.Operator)
-	case len(t.place.Workloads) > 1:
-		return plan, fmt.Errorf("cannot scale %s: the cluster spans %s; add pods to those, then run `ballast repair` and `ballast rebalance`", t.Ref, strings.Join(t.place.Workloads, ", "))
+	case len(t.location.Workloads) > 1:
+		return plan, fmt.Errorf("cannot scale %s: the cluster spans %s; add pods to those, then run `ballast repair` and `ballast rebalance`", t.Ref, strings.Join(t.location.Workloads, ", "))
 	case len(owners) == 0 && len(t.Cluster.Missing()) == 0:
-		plan.Replicas = max(0, pods.Count(set)/shards-1)
+		plan.Replicas = max(0, kube.Replicas(set)/shards-1)
 		return plan, nil
 	default:
 		for _, owner := range owners {
@@ -136,7 +137,7 @@ func (t *Target) sizeUp(ctx context.Context, set *appsv1.StatefulSet, shards int
 }
 
 func (t *Target) describeScale(ctx context.Context, stored scalePlan, set *appsv1.StatefulSet) (plan state.Plan, err error) {
-	shape, podsNow, podsThen := stored.shape(set), pods.Count(set), stored.pods()
+	shape, podsNow, podsThen := stored.shape(set), kube.Replicas(set), stored.pods()
 	shards := len(t.Cluster.Owners())
 	kept := admin.Survivors(t.Cluster, shape)
 	if shards >= shape.Shards {
@@ -180,24 +181,24 @@ func (t *Target) describeScale(ctx context.Context, stored scalePlan, set *appsv
 	return plan, nil
 }
 
-func (s *System) runScale(ctx context.Context, run *runner.Run, plan scalePlan) (state.Outcome, error) {
+func (s *Controller) runScale(ctx context.Context, run *runner.Run, plan scalePlan) (state.Outcome, error) {
 	journal := run.Journal()
-	return s.operate(ctx, run, plan.Place, plan.Takeover.Record, func(ctx context.Context, session *job) (string, error) {
+	return s.operate(ctx, run, plan.Location, plan.Takeover.Record, func(ctx context.Context, session *job) (string, error) {
 		session.MoveRisks = plan.MoveRisks
-		set, err := s.env.Client.AppsV1().StatefulSets(journal.Target.Namespace).Get(ctx, journal.Target.Name, metav1.GetOptions{})
+		set, err := s.Client.AppsV1().StatefulSets(journal.Target.Namespace).Get(ctx, journal.Target.Name, metav1.GetOptions{})
 		if err != nil {
 			return "", err
 		}
 		if set.UID != journal.TargetUID {
-			return "", &mover.Refusal{Reason: journal.Target.String() + " has been replaced since this was planned; plan again"}
+			return "", worker.Terminalf("%s has been replaced since this was planned; plan again", journal.Target)
 		}
 		resize := func() error {
 			if err := session.Fence(); err != nil {
 				return err
 			}
-			return pods.SetCount(ctx, s.env.Client, set, plan.pods())
+			return pods.SetCount(ctx, s.Client, set, plan.pods())
 		}
-		if pods.Count(set) < plan.pods() && !run.CancelAsked() {
+		if kube.Replicas(set) < plan.pods() && !run.CancelAsked() {
 			if err := resize(); err != nil {
 				return "", err
 			}
@@ -217,7 +218,7 @@ func (s *System) runScale(ctx context.Context, run *runner.Run, plan scalePlan) 
 		if len(decision.Left) > 0 {
 			return "", errors.New(decision.Left[0])
 		}
-		if pods.Count(set) > plan.pods() {
+		if kube.Replicas(set) > plan.pods() {
 			if err := session.Seal(ctx, leaving); err != nil {
 				return "", err
 			}
@@ -233,4 +234,8 @@ func (s *System) runScale(ctx context.Context, run *runner.Run, plan scalePlan) 
 		}
 		return fmt.Sprintf("%d even shards in %d pods; every node agrees", plan.Shards, plan.pods()), nil
 	})
+}
+
+func scaleHint(target state.Ref, shards int) string {
+	return state.Ballast("scale").On(target).With("--shards", strconv.Itoa(shards)).Hint()
 }

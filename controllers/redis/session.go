@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -41,12 +41,12 @@ type job struct {
 
 func (j *job) save(ctx context.Context) error {
 	j.checkpoint.Version = mover.RecordVersion
-	return j.run.Reach(ctx, runner.Step{Name: doing[j.run.Journal().Kind], Checkpoint: j.checkpoint})
+	return j.run.Reach(ctx, runner.Step{Name: runner.StepName(doing[j.run.Journal().Kind]), Checkpoint: j.checkpoint})
 }
 
 // operate runs the body of an operation while it holds the lock in the nodes, and turns the way
 // that ends into the way the operation ends. inherited is the record of the one it replaced, or nil.
-func (s *System) operate(ctx context.Context, run *runner.Run, at place, inherited *mover.Record, body func(context.Context, *job) (string, error)) (state.Outcome, error) {
+func (s *Controller) operate(ctx context.Context, run *runner.Run, at location, inherited *mover.Record, body func(context.Context, *job) (string, error)) (state.Outcome, error) {
 	journal := run.Journal()
 	j := &job{run: run, checkpoint: &checkpoint{}}
 	if inherited != nil && len(journal.Checkpoint) == 0 {
@@ -61,7 +61,7 @@ func (s *System) operate(ctx context.Context, run *runner.Run, at place, inherit
 	var notes []string
 	message, err := s.inSession(ctx, j, at, func(ctx context.Context) (string, error) {
 		j.Note = func(note string) {
-			s.env.Log.Warn("operation note", "operation", journal.Name.String(), "detail", note)
+			s.Log.Warn("operation note", "operation", journal.Name.String(), "detail", note)
 			if notes = append(notes, note); len(notes) > maxNotes {
 				notes = notes[1:]
 			}
@@ -101,24 +101,17 @@ func ending(ctx context.Context, run *runner.Run, err error) error {
 	case stopped:
 		return fmt.Errorf("%w with no slot left open", runner.ErrCancelled)
 	case run.CancelAsked() && !kube.IsTransient(err):
-		return fmt.Errorf("%w, but slots may be open (%s); run `ballast repair %s`", runner.ErrCancelled, err.Error(), journal.Target.Args())
+		return fmt.Errorf("%w, but slots may be open (%s); run %s", runner.ErrCancelled, err.Error(), repairHint(journal.Target))
 	case journal.Step == "" && !kube.IsTransient(err):
 		return state.Refuse("cannot %s: %w", journal.Command, err)
-	case errors.As(err, new(*mover.Refusal)), errors.As(err, new(finalError)):
+	case worker.IsTerminal(err):
 		return err
 	}
 	return runner.Unfinished(err)
 }
 
-// final ends an operation that has nothing to resume, unless the error is one of the link or a cancel.
-func final(err error) error { return finalError{err} }
-
-type finalError struct{ error }
-
-func (f finalError) Unwrap() error { return f.error }
-
 // inSession gives body a context that outlasts stop, so that every stop finishes its open slots.
-func (s *System) inSession(stop context.Context, j *job, at place, body func(context.Context) (string, error)) (string, error) {
+func (s *Controller) inSession(stop context.Context, j *job, at location, body func(context.Context) (string, error)) (string, error) {
 	run, journal := j.run, j.run.Journal()
 	config, err := s.configOf(journal.Target, at)
 	if err != nil {

@@ -8,38 +8,37 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/runner"
-	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 type switchoverPlan struct {
-	Place place `json:"place"`
+	Location location `json:"place"`
 	// Pods are to hold no master afterwards.
 	Pods []string `json:"pods"`
 }
 
 func (p switchoverPlan) decide(cluster *topology.Cluster) (d admin.Decision) {
 	vacates := func(m *topology.Member) bool { return slices.Contains(p.Pods, m.Name) }
-	// Redis replicas do not know of open slots, so a failover would split their keys.
-	if d.Wait = cluster.Settled(); d.Wait != nil {
-		return d
-	}
+	// With no master left to hand over, the work is done only once every node agrees.
+	d.Wait = cluster.Settled()
 	for _, master := range topology.Filter(cluster.Owners(), vacates) {
-		replica, err := admin.Successor(cluster, master, func(m *topology.Member) bool { return !vacates(m) })
+		step, err := admin.HandOver(cluster, master, func(m *topology.Member) bool { return !vacates(m) })
 		if err != nil {
 			return admin.Decision{Wait: err}
 		}
-		d.Steps = append(d.Steps, admin.SwitchOver(master, replica))
+		d.Steps = append(d.Steps, step)
 	}
 	return d
 }
 
 // ProposeSwitchover plans the switchover of a pod, or of every master on a node.
-func (s *System) ProposeSwitchover(ctx context.Context, request state.Command) (*system.Proposal, error) {
+func (s *Controller) ProposeSwitchover(ctx context.Context, request state.Command) (*runner.Proposal, error) {
 	if request.Target.Kind == state.KindNode {
 		return s.proposeVacate(ctx, request.Target.Name)
 	}
@@ -54,13 +53,13 @@ func (s *System) ProposeSwitchover(ctx context.Context, request state.Command) (
 	case m.Err != nil:
 		return nil, fmt.Errorf("cannot switch over from %s: %w", m.Name, m.Err)
 	case len(m.Slots) == 0:
-		return system.Nothing(m.Name + " serves no slot, so there is nothing to hand over"), nil
+		return runner.Nothing(m.Name + " serves no slot, so there is nothing to hand over"), nil
 	}
 	return target.proposeHandOver(ctx, request, []string{request.Target.Name})
 }
 
-func (t *Target) proposeHandOver(ctx context.Context, request state.Request, vacated []string) (*system.Proposal, error) {
-	stored := switchoverPlan{t.place, vacated}
+func (t *Target) proposeHandOver(ctx context.Context, request state.Request, vacated []string) (*runner.Proposal, error) {
+	stored := switchoverPlan{t.location, vacated}
 	t.awaitGossip(ctx)
 	stays := func(m *topology.Member) bool { return !slices.Contains(vacated, m.Name) }
 	for _, master := range t.Cluster.Owners() {
@@ -70,19 +69,19 @@ func (t *Target) proposeHandOver(ctx context.Context, request state.Request, vac
 	}
 	decision := stored.decide(t.Cluster)
 	if decision.Wait != nil {
-		return nil, fmt.Errorf("cannot switch over in %s: %w; `ballast get redis -o wide` shows its state, and `ballast repair %s` what can be fixed", t.Name, decision.Wait, t.Ref.Args())
+		return nil, fmt.Errorf("cannot switch over in %s: %w; `ballast get redis -o wide` shows its state, and %s what can be fixed", t.Name, decision.Wait, repairHint(t.Ref))
 	}
 	plan := state.Plan{Title: "Switch over in " + t.Name}
 	for _, step := range decision.Steps {
 		plan.Steps = append(plan.Steps, step.Text+".")
 	}
 	plan.Steps = append(plan.Steps, "Writes to a shard wait while its replica catches up, and none is lost. No pod restarts.")
-	return &system.Proposal{Plan: plan, Operation: t.spec(kindSwitchover, request, stored)}, nil
+	return &runner.Proposal{Plan: plan, Task: t.spec(kindSwitchover, request, stored)}, nil
 }
 
 // proposeVacate plans one operation for each cluster that has a master on a Kubernetes node.
-func (s *System) proposeVacate(ctx context.Context, node string) (*system.Proposal, error) {
-	informer := s.env.Cache.Pods()
+func (s *Controller) proposeVacate(ctx context.Context, node string) (*runner.Proposal, error) {
+	informer := s.Cache.Pods()
 	if err := informer.WaitSynced(ctx); err != nil {
 		return nil, err
 	}
@@ -91,9 +90,9 @@ func (s *System) proposeVacate(ctx context.Context, node string) (*system.Propos
 		return nil, fmt.Errorf("no pod of the chosen namespaces runs on node %q: check the name, and pass -A for all namespaces", node)
 	}
 	slices.SortFunc(here, func(a, b *corev1.Pod) int { return state.CompareNames(a.Namespace+"/"+a.Name, b.Namespace+"/"+b.Name) })
-	var proposals []*system.Proposal
+	var proposals []*runner.Proposal
 	var warnings []string
-	for _, unread := range s.env.Store.Status().UnsyncedSources("pods") {
+	for _, unread := range s.Store.Status().UnsyncedSources("pods") {
 		warnings = append(warnings, fmt.Sprintf("Masters that could not be listed stay on %s: %s.", node, unread))
 	}
 	seen := map[state.Name]bool{}
@@ -107,7 +106,7 @@ func (s *System) proposeVacate(ctx context.Context, node string) (*system.Propos
 		} else if err != nil {
 			return nil, err
 		}
-		for _, workload := range target.place.Workloads {
+		for _, workload := range target.location.Workloads {
 			seen[state.Name{Namespace: pod.Namespace, Name: workload}] = true
 		}
 		proposal, warning, err := s.vacate(ctx, target, node)
@@ -125,18 +124,18 @@ func (s *System) proposeVacate(ctx context.Context, node string) (*system.Propos
 		return nil, errors.New(warnings[0])
 	}
 	if len(proposals) == 0 {
-		return system.Nothing("no Redis Cluster master of the chosen namespaces runs on node " + node), nil
+		return runner.Nothing("no Redis Cluster master of the chosen namespaces runs on node " + node), nil
 	}
-	merged := system.Merge("Move every Redis master off node "+node, proposals...)
+	merged := runner.Merge("Move every Redis master off node "+node, proposals...)
 	merged.Plan.Warnings = append(merged.Plan.Warnings, warnings...)
 	return merged, nil
 }
 
-func (s *System) vacate(ctx context.Context, target *Target, node string) (_ *system.Proposal, warning string, _ error) {
+func (s *Controller) vacate(ctx context.Context, target *Target, node string) (_ *runner.Proposal, warning string, _ error) {
 	here := topology.Filter(target.Cluster.Servers(), func(m *topology.Member) bool { return m.Host == node })
 	masters := topology.Filter(here, func(m *topology.Member) bool { return len(m.Slots) > 0 })
 	for _, m := range here {
-		if unreached(m) {
+		if redisdriver.Unreached(m) {
 			return nil, "", fmt.Errorf("cannot tell whether %s is a master: %w", m.Name, m.Err)
 		}
 		if m.ID == "" && m.IsMaster() {
@@ -147,23 +146,19 @@ func (s *System) vacate(ctx context.Context, target *Target, node string) (_ *sy
 		return nil, warning, nil
 	}
 	target.Ref.Name = masters[0].Name
-	proposal, err := target.proposeHandOver(ctx, state.Ballast(kindSwitchover).On(target.Ref), namesOf(here))
+	proposal, err := target.proposeHandOver(ctx, state.Ballast(kindSwitchover).On(target.Ref), redisdriver.NamesOf(here))
 	if err != nil {
 		return nil, "", err
 	}
-	spec := *proposal.Operation
-	spec.TargetUID, proposal.Operation = "", nil
-	proposal.Do = func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
-		return s.env.Operations.Start(ctx, spec, report)
-	}
-	return proposal, warning, s.env.Operations.Check(ctx, spec)
+	proposal.Task.(*runner.Operation).TargetUID = ""
+	return proposal, warning, nil
 }
 
-func (s *System) runSwitchover(ctx context.Context, run *runner.Run, plan switchoverPlan) (state.Outcome, error) {
-	return s.operate(ctx, run, plan.Place, nil, func(ctx context.Context, session *job) (string, error) {
+func (s *Controller) runSwitchover(ctx context.Context, run *runner.Run, plan switchoverPlan) (state.Outcome, error) {
+	return s.operate(ctx, run, plan.Location, nil, func(ctx context.Context, session *job) (string, error) {
 		session.Timeout = repairTimeout
 		if _, err := session.Converge(ctx, plan.decide); err != nil {
-			return "", final(err)
+			return "", worker.Terminal(err)
 		}
 		return "no master is left in " + state.JoinMax(plan.Pods, 4), nil
 	})

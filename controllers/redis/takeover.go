@@ -19,9 +19,9 @@ type takeover struct {
 }
 
 // interrupted returns the unfinished operation on a target, or nil. Any open slots are that one's.
-func (s *System) interrupted(ctx context.Context, t *Target) *runner.Journal {
+func (s *Controller) interrupted(ctx context.Context, t *Target) *runner.Journal {
 	// If journals cannot be listed, the check that every operation passes says so.
-	journals, _ := s.env.Operations.List(ctx, t.Ref.Namespace)
+	journals, _ := s.Runner.List(ctx, t.Ref.Namespace)
 	return runner.FindUnfinished(journals, state.SystemRedis, t.lockNames())
 }
 
@@ -58,8 +58,8 @@ func (t *Target) requireSoundAfter(ctx context.Context, earlier *runner.Journal,
 	if earlier.Kind == kind && t.Cluster.Serving() == nil && t.Cluster.Agreed() == nil && len(t.Cluster.Missing()) == 0 {
 		return nil
 	}
-	return fmt.Errorf("cannot %s %s: %s (%s), asked by %s, is unfinished; finish it with %s, drop it with %s, or see what `ballast repair %s` offers",
-		kind, t.Ref, earlier.Name.Name, earlier.Command, earlier.AskedBy, earlier.Hint("resume"), earlier.Hint("cancel"), t.Ref.Args())
+	return fmt.Errorf("cannot %s %s: %s (%s), asked by %s, is unfinished; finish it with %s, drop it with %s, or see what %s offers",
+		kind, t.Ref, earlier.Name.Name, earlier.Command, earlier.AskedBy, earlier.Hint("resume"), earlier.Hint("cancel"), repairHint(t.Ref))
 }
 
 func (t *Target) describeTakeover(plan *state.Plan, earlier *runner.Journal) {

@@ -6,20 +6,19 @@ import (
 	"fmt"
 	"strings"
 
-	goredis "github.com/redis/go-redis/v9"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// place says, in a journal, where a cluster's nodes are.
-type place struct {
+// location says, in a journal, where a cluster's nodes are.
+type location struct {
 	// Workloads are in the journal's namespace.
 	Workloads []string `json:"workloads,omitempty"`
 	// Addresses and Login are for a target given by address.
@@ -36,7 +35,7 @@ type Target struct {
 	Cluster *topology.Cluster
 
 	installation pods.Installation
-	place        place
+	location     location
 	uid          types.UID
 	nodes        *pool.Pool
 }
@@ -44,16 +43,13 @@ type Target struct {
 // Survey reads the topology afresh.
 func (t *Target) Survey(ctx context.Context) (*topology.Cluster, error) { return t.nodes.Survey(ctx) }
 
-// Client returns a plain client for a member of one of the target's surveys.
-func (t *Target) Client(m *topology.Member) *goredis.Client { return t.nodes.Client(m) }
-
 // Close ends its connections.
 func (t *Target) Close() { t.nodes.Close() }
 
 // lockNames are the same by whichever name or address the cluster was reached.
 func (t *Target) lockNames() []string {
 	if t.Ref.Kind != state.KindAddress {
-		return t.place.Workloads
+		return t.location.Workloads
 	}
 	var ids []string
 	for _, m := range t.Cluster.Members {
@@ -63,11 +59,11 @@ func (t *Target) lockNames() []string {
 }
 
 // Open finds the Redis that a StatefulSet, pod, Redis resource or address is part of.
-func (s *System) Open(ctx context.Context, ref state.Ref) (*Target, error) {
+func (s *Controller) Open(ctx context.Context, ref state.Ref) (*Target, error) {
 	if ref.Kind == state.KindAddress {
 		return s.openAddress(ctx, ref)
 	}
-	all, err := s.finder.Pods(ctx, ref.Namespace)
+	all, err := s.Finder.Pods(ctx, ref.Namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +71,7 @@ func (s *System) Open(ctx context.Context, ref state.Ref) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	family, nodes, err := s.finder.Family(ctx, ref.Namespace, workload)
+	family, nodes, err := s.Finder.Family(ctx, ref.Namespace, workload)
 	if errors.Is(err, pods.ErrNoRedis) {
 		return nil, fmt.Errorf("%s %w; `ballast get redis` lists those that do", ref, err)
 	} else if err != nil {
@@ -83,21 +79,21 @@ func (s *System) Open(ctx context.Context, ref state.Ref) (*Target, error) {
 	}
 	return &Target{
 		Ref: ref, Name: family.Name, Cluster: topology.Assemble(family.Servers),
-		installation: family.Installation, place: place{Workloads: family.Workloads}, uid: uid, nodes: nodes,
+		installation: family.Installation, location: location{Workloads: family.Workloads}, uid: uid, nodes: nodes,
 	}, nil
 }
 
-func (s *System) workloadOf(ctx context.Context, ref state.Ref, all []*corev1.Pod) (string, types.UID, error) {
-	const hint = "ballast get redis"
+func (s *Controller) workloadOf(ctx context.Context, ref state.Ref, all []*corev1.Pod) (string, types.UID, error) {
+	hint := state.Ballast("get redis")
 	switch ref.Kind {
 	case state.KindStatefulSet:
-		set, err := s.env.Client.AppsV1().StatefulSets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		set, err := s.Client.AppsV1().StatefulSets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 		if err != nil {
 			return "", "", kube.ReadError(err, ref, hint)
 		}
 		return set.Name, set.UID, nil
 	case state.KindPod:
-		pod, err := s.env.Client.CoreV1().Pods(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		pod, err := s.Client.CoreV1().Pods(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 		if err != nil {
 			return "", "", kube.ReadError(err, ref, hint)
 		}
@@ -109,18 +105,18 @@ func (s *System) workloadOf(ctx context.Context, ref state.Ref, all []*corev1.Po
 	return "", "", state.Refuse("%s has no pods in namespace %q: check the name and -n; `%s` lists what is there", ref, ref.Namespace, hint)
 }
 
-func (s *System) configOf(ref state.Ref, at place) (pool.Config, error) {
+func (s *Controller) configOf(ref state.Ref, at location) (pool.Config, error) {
 	if ref.Kind == state.KindAddress {
 		return s.addressConfig(ref, at)
 	}
-	if s.finder == nil || len(at.Workloads) == 0 {
+	if s.Finder == nil || len(at.Workloads) == 0 {
 		return pool.Config{}, fmt.Errorf("cannot reach %s: there is no Kubernetes context, or its journal names no workload", ref)
 	}
-	return s.finder.Config(ref.Namespace, at.Workloads...), nil
+	return s.Finder.Config(ref.Namespace, at.Workloads...), nil
 }
 
 // openCluster opens a target that is to be changed: a Redis Cluster that no other ballast holds.
-func (s *System) openCluster(ctx context.Context, ref state.Ref) (*Target, error) {
+func (s *Controller) openCluster(ctx context.Context, ref state.Ref) (*Target, error) {
 	target, err := s.Open(ctx, ref)
 	if err != nil {
 		return nil, err

@@ -11,10 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/operator"
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
@@ -38,42 +39,42 @@ const (
 )
 
 // Watch publishes the rows, and starts the reconcilers that the policy allows.
-func (s *System) Watch() {
-	if s.finder == nil {
+func (s *Controller) Watch() {
+	if s.Finder == nil {
 		return
 	}
 	// With no screen and no metrics nobody looks, and the reconcilers ask for themselves.
-	if s.env.Settings.Process != state.Headless || s.env.Settings.Listen != "" {
+	if !s.Process.Unattended || s.ServesMetrics {
 		s.watchRows()
 	}
-	if s.env.Settings.Process >= state.Console {
+	if s.Process.StaysUp {
 		s.operator.Watch()
 	}
 }
 
-func (s *System) watchRows() {
-	rows := worker.NewQueue(s.env.Workers, "redis rows", 4, s.publish)
+func (s *Controller) watchRows() {
+	rows := worker.NewQueue(s.Workers, "redis rows", 4, s.publish)
 	s.mu.Lock()
 	s.rows = rows
 	s.mu.Unlock()
-	s.env.Cache.Pods().OnChange(func(before, after *corev1.Pod) {
+	s.Cache.Pods().OnChange(func(before, after *corev1.Pod) {
 		if pod := cmp.Or(after, before); pods.Server(pod) != nil {
 			rows.Add(pod.Namespace)
 		}
 	})
-	s.env.Cache.StatefulSets().OnChange(func(before, after *appsv1.StatefulSet) {
+	s.Cache.StatefulSets().OnChange(func(before, after *appsv1.StatefulSet) {
 		if set := cmp.Or(after, before); pods.RunsServers(set) {
 			rows.Add(set.Namespace)
 		}
 	})
-	s.env.Cache.Pods().OnState(s.refreshAll)
+	s.Cache.Pods().OnState(s.refreshAll)
 	s.operator.Resources().OnChange(func(before, after *unstructured.Unstructured) { rows.Add(cmp.Or(after, before).GetNamespace()) })
-	s.env.Store.Operations.OnChange(func(before, after *state.Operation) {
+	s.Store.Operations.OnChange(func(before, after *state.Operation) {
 		if after != nil && after.Namespace != "" && doing[after.Kind] != "" && (before == nil || before.State != after.State) {
 			rows.Add(after.Namespace)
 		}
 	})
-	s.env.Workers.Go("redis connections", func(ctx context.Context) {
+	s.Workers.Go("redis connections", func(ctx context.Context) {
 		<-ctx.Done()
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -83,8 +84,8 @@ func (s *System) watchRows() {
 	})
 }
 
-// Look says which view is open. Redis is asked often only while a view shows it.
-func (s *System) Look(view state.View) {
+// SetActiveView says which view is open. Redis is asked often only while a view shows it.
+func (s *Controller) SetActiveView(view state.View) {
 	s.mu.Lock()
 	changed := s.view != view
 	s.view = view
@@ -94,7 +95,7 @@ func (s *System) Look(view state.View) {
 	}
 }
 
-func (s *System) refreshAll() {
+func (s *Controller) refreshAll() {
 	s.mu.Lock()
 	namespaces := slices.Collect(maps.Keys(s.watched))
 	s.mu.Unlock()
@@ -103,7 +104,7 @@ func (s *System) refreshAll() {
 	}
 }
 
-func (s *System) refresh(namespace string) {
+func (s *Controller) refresh(namespace string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.rows != nil && namespace != "" {
@@ -111,7 +112,7 @@ func (s *System) refresh(namespace string) {
 	}
 }
 
-func (s *System) pause(rows []state.RedisCluster) time.Duration {
+func (s *Controller) pause(rows []state.RedisCluster) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	pause := 30 * time.Second // for the count of problems in the header
@@ -135,30 +136,30 @@ func (s *System) pause(rows []state.RedisCluster) time.Duration {
 	return pause * time.Duration(1+servers/serversPerPause)
 }
 
-func (s *System) watchOf(namespace string) *namespaceWatch {
+func (s *Controller) watchOf(namespace string) *namespaceWatch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.watched[namespace] == nil {
-		s.watched[namespace] = &namespaceWatch{nodes: pool.New(s.finder.Config(namespace))}
+		s.watched[namespace] = &namespaceWatch{nodes: pool.New(s.Finder.Config(namespace))}
 	}
 	return s.watched[namespace]
 }
 
 // publish surveys a namespace. While that cannot be done the last rows stay, and the header says how old they are.
-func (s *System) publish(ctx context.Context, namespace string) (time.Duration, error) {
+func (s *Controller) publish(ctx context.Context, namespace string) (time.Duration, error) {
 	watch := s.watchOf(namespace)
 	if wait := minPause - time.Since(watch.surveyed); wait > 0 {
 		return wait, nil
 	}
-	if s.env.Cache.Pods().Mirrored() {
+	if s.Cache.Pods().View().Mirrored() {
 		return s.recall(ctx, namespace, watch), nil
 	}
-	all, err := s.finder.Pods(ctx, namespace)
-	if s.env.Cache.Pods().State(namespace) == state.Forbidden {
+	all, err := s.Finder.Pods(ctx, namespace)
+	if s.Cache.Pods().State(namespace) == state.Forbidden {
 		s.show(namespace, watch, 0, nil)
 		return 0, nil
 	}
-	if err != nil || s.env.Client.Link.State().State == state.Offline {
+	if err != nil || s.Client.Link.State().State == state.Offline {
 		return s.recall(ctx, namespace, watch), nil
 	}
 	servers, err := watch.nodes.Servers(ctx)
@@ -168,7 +169,7 @@ func (s *System) publish(ctx context.Context, namespace string) (time.Duration, 
 	watch.nodes.Prune(servers)
 	var rows []state.RedisCluster
 	for _, family := range pods.Families(all, servers) {
-		row := rowOf(namespace, family, s.targetOf(namespace, family))
+		row := redisdriver.Describe(namespace, family, s.targetOf(namespace, family))
 		s.markWork(ctx, &row)
 		rows = append(rows, row)
 	}
@@ -181,7 +182,7 @@ func (s *System) publish(ctx context.Context, namespace string) (time.Duration, 
 }
 
 // addFailedResources shows what a Redis resource has left unfinished, has lost or has failed at, also when it has no pod.
-func (s *System) addFailedResources(namespace string, rows []state.RedisCluster) []state.RedisCluster {
+func (s *Controller) addFailedResources(namespace string, rows []state.RedisCluster) []state.RedisCluster {
 	for _, resource := range s.operator.Resources().List(namespace) {
 		why, refused := operator.Trouble(resource)
 		loss := operator.Loss(resource)
@@ -210,22 +211,22 @@ func (s *System) addFailedResources(namespace string, rows []state.RedisCluster)
 }
 
 // cutOff reports whether servers are silent because the link is, which says nothing about them.
-func (s *System) cutOff(ctx context.Context, servers []*topology.Member) bool {
-	if s.finder.Direct() || s.finder.Off() || !slices.ContainsFunc(servers, unreached) {
+func (s *Controller) cutOff(ctx context.Context, servers []*topology.Member) bool {
+	if s.Finder.Direct() || s.Finder.Off() || !slices.ContainsFunc(servers, redisdriver.Unreached) {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	return s.env.Client.Discovery().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error() != nil
+	return s.Client.Discovery().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error() != nil
 }
 
 // targetOf chooses the name by which commands reach a family.
-func (s *System) targetOf(namespace string, family pods.Family) state.Ref {
+func (s *Controller) targetOf(namespace string, family pods.Family) state.Ref {
 	if _, found := s.operator.Resources().Get(namespace, family.Name); family.Resource || found && family.Workloads[0] != family.Name {
 		return state.Ref{Kind: state.KindRedis, Namespace: namespace, Name: family.Name}
 	}
 	for _, workload := range family.Workloads {
-		if _, found := s.env.Cache.StatefulSets().Get(namespace, workload); found {
+		if _, found := s.Cache.StatefulSets().Get(namespace, workload); found {
 			return state.Ref{Kind: state.KindStatefulSet, Namespace: namespace, Name: workload}
 		}
 	}

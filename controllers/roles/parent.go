@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 const (
@@ -27,8 +29,8 @@ var parentResources = []schema.GroupVersionResource{
 // parent declares a workload's roles.
 type parent struct {
 	roles []role
-	// handed is true for an annotated StatefulSet.
-	handed bool
+	// optedIn is true for an annotated StatefulSet.
+	optedIn bool
 	// accessLabel is empty where access modes are gone.
 	accessLabel string
 	// textTimes is true where versions are RFC 3339 rather than microseconds.
@@ -40,6 +42,28 @@ type role struct {
 	label              string
 	accessMode         string
 	primary, exclusive bool
+}
+
+type getter[T any] interface {
+	Get(namespace, name string) (T, bool)
+}
+
+type parentFinder struct {
+	custom []getter[*unstructured.Unstructured]
+	sets   getter[*appsv1.StatefulSet]
+}
+
+// parentOf is nil for a workload that declares no roles.
+func (f parentFinder) parentOf(workload state.Name) *parent {
+	for _, informer := range f.custom {
+		if object, found := informer.Get(workload.Namespace, workload.Name); found {
+			return customParent(object)
+		}
+	}
+	if set, found := f.sets.Get(workload.Namespace, workload.Name); found {
+		return statefulSetParent(set)
+	}
+	return nil
 }
 
 func (p *parent) find(name string) (role, bool) {
@@ -56,7 +80,7 @@ func (p *parent) exclusive(name string) bool {
 }
 
 func statefulSetParent(set *appsv1.StatefulSet) *parent {
-	p := &parent{handed: true, accessLabel: accessModeLabel}
+	p := &parent{optedIn: true, accessLabel: accessModeLabel}
 	for _, word := range strings.FieldsFunc(set.Annotations[rolesAnnotation], func(r rune) bool { return r == ',' || r == ' ' }) {
 		r := role{label: word, accessMode: "Readonly"}
 		if len(p.roles) == 0 {

@@ -4,13 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ballast-ops/ballast/controllers/system"
+	labeldriver "github.com/ballast-ops/ballast/controllers/driver/labels"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -30,10 +31,10 @@ type prober struct {
 }
 
 // Probe reads the role every so often and reports each change. A read that fails reports nothing.
-func Probe(ctx context.Context, env *system.Env, name state.Name, every time.Duration, readRole func(context.Context) (string, error)) error {
-	p := &prober{client: env.Client}
+func Probe(ctx context.Context, client *kube.Client, log *slog.Logger, name state.Name, every time.Duration, readRole func(context.Context) (string, error)) error {
+	p := &prober{client: client}
 	for p.pod == nil {
-		pod, err := env.Client.CoreV1().Pods(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+		pod, err := client.CoreV1().Pods(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 		if err == nil {
 			p.pod = pod
 			break
@@ -42,7 +43,7 @@ func Probe(ctx context.Context, env *system.Env, name state.Name, every time.Dur
 		} else if !kube.IsTransient(err) {
 			return state.Refuse("cannot read its own pod %s: %w; check --pod, and give its service account get and list on pods, and get, create and update on events", name, err)
 		}
-		env.Log.Warn("cannot reach the API server yet", "error", err)
+		log.Warn("cannot reach the API server yet", "error", err)
 		if worker.Sleep(ctx, 2*time.Second) != nil {
 			return nil
 		}
@@ -58,10 +59,10 @@ func Probe(ctx context.Context, env *system.Env, name state.Name, every time.Dur
 		}
 		if err != nil && ctx.Err() == nil && err.Error() != complaint {
 			complaint = err.Error()
-			env.Log.Warn("no role reported", "error", err)
+			log.Warn("no role reported", "error", err)
 		} else if err == nil && (p.reported != before || complaint != "") {
 			complaint = ""
-			env.Log.Info("role", "role", role, "was", before)
+			log.Info("role", "role", role, "was", before)
 		}
 		if worker.Sleep(ctx, every) != nil {
 			return nil
@@ -118,8 +119,9 @@ func (p *prober) needsRepeat(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
+	workloadOf := labeldriver.New(nil).WorkloadOf
 	for i := range peers.Items {
-		if peer := &peers.Items[i]; workloadOf(peer, builtIn) == workloadOf(own, builtIn) && strings.EqualFold(peer.Labels[roleLabel], p.reported) {
+		if peer := &peers.Items[i]; workloadOf(peer) == workloadOf(own) && strings.EqualFold(peer.Labels[roleLabel], p.reported) {
 			return false, nil
 		}
 	}

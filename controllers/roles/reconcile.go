@@ -2,7 +2,6 @@ package roles
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -10,17 +9,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-func (s *System) reconcile(ctx context.Context, workload state.Name) (again time.Duration, err error) {
-	policy, p := s.env.Policy, s.parentOf(workload)
-	if p == nil || !policy.Manages(state.SystemRoles) && (!p.handed || !policy.ReconcilesOptedIn(state.SystemRoles)) {
+func (s *Controller) reconcile(ctx context.Context, workload state.Name) (again time.Duration, err error) {
+	policy, p := s.Policy, s.live.parentOf(workload)
+	if p == nil || !policy.Manages(state.SystemRoles) && (!p.optedIn || !policy.ReconcilesOptedIn(state.SystemRoles)) {
 		return 0, nil
 	}
 	pods := s.members.Get(workload)
@@ -47,30 +45,27 @@ func (s *System) reconcile(ctx context.Context, workload state.Name) (again time
 		return 15 * time.Second, nil
 	}
 	s.setMode("")
-	err = s.turns.Do(ctx, workload.Namespace, func(ctx context.Context) error { return s.write(ctx, p, d) })
-	if errors.As(err, new(*kube.HeldError)) || apierrors.IsConflict(err) {
-		return system.RetryLease, nil
+	err = s.leases.Do(ctx, workload.Namespace, func(ctx context.Context) error { return s.write(ctx, p, d) })
+	if apierrors.IsConflict(err) {
+		err = worker.Waiting("the cache is behind: %w", err)
 	}
 	return again, err
 }
 
 // isLive holds back the reconciler while it could be missing a pod or a report.
-func (s *System) isLive(namespace string) bool {
-	if s.sets.Mirrored() || slices.ContainsFunc(s.parents, (*kube.Informer[*unstructured.Unstructured]).Mirrored) {
-		return false
-	}
+func (s *Controller) isLive(namespace string) bool {
 	return s.pods.Live(namespace) && !slices.ContainsFunc(s.eventSources, func(i *kube.Informer[*corev1.Event]) bool { return !i.Live(namespace) })
 }
 
 // write marks Events only after the pods hold what they said, so that a failure loses no report.
-func (s *System) write(ctx context.Context, p *parent, d decision) error {
+func (s *Controller) write(ctx context.Context, p *parent, d decision) error {
 	for _, m := range d.inWriteOrder(p) {
 		patch, needed := m.patch(p)
 		if !needed {
 			continue
 		}
 		pod := m.pod
-		written, err := s.env.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch.encode(), metav1.PatchOptions{})
+		written, err := s.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch.encode(), metav1.PatchOptions{})
 		if apierrors.IsNotFound(err) {
 			continue
 		} else if err != nil {
@@ -80,13 +75,13 @@ func (s *System) write(ctx context.Context, p *parent, d decision) error {
 			s.patched.Store(pod.UID, pod.ResourceVersion)
 		}
 		if _, changed := patch.Labels[roleLabel]; changed {
-			s.env.Log.Info("role label set", "namespace", pod.Namespace, "pod", pod.Name, "role", m.role, "was", pod.Labels[roleLabel])
+			s.Log.Info("role label set", "namespace", pod.Namespace, "pod", pod.Name, "role", m.role, "was", pod.Labels[roleLabel])
 		}
 	}
 	for _, event := range d.handled {
 		key, value := marker(event)
 		patch := metadataPatch{ResourceVersion: event.ResourceVersion, Annotations: map[string]*string{key: &value}}
-		_, err := s.env.Client.CoreV1().Events(event.Namespace).Patch(ctx, event.Name, types.MergePatchType, patch.encode(), metav1.PatchOptions{})
+		_, err := s.Client.CoreV1().Events(event.Namespace).Patch(ctx, event.Name, types.MergePatchType, patch.encode(), metav1.PatchOptions{})
 		// An Event that has changed meanwhile comes round again.
 		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 			return fmt.Errorf("cannot mark Event %s as handled: %w", event.Name, err)

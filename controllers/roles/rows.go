@@ -10,7 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/ballast-ops/ballast/controllers/chaos/fault"
+	labeldriver "github.com/ballast-ops/ballast/controllers/driver/labels"
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -18,62 +19,58 @@ import (
 // labelGrace is how long a reconciler may take over a report before the label counts as wrong.
 const labelGrace = 5 * time.Second
 
-func (s *System) publish(_ context.Context, workload state.Name) (again time.Duration, err error) {
-	pods, p, now := s.members.Get(workload), s.parentOf(workload), time.Now()
-	servers := s.env.Store.Redis.Of(workload)
-	if p == nil && len(servers) == 0 {
-		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return s.WorkloadOf(pod) == "" })
+func (s *Controller) publish(_ context.Context, name state.Name) (again time.Duration, err error) {
+	pods, p, now := s.members.View().Get(name), s.shown.parentOf(name), time.Now()
+	databases := s.Store.Databases.Of(name)
+	if p == nil && len(databases) == 0 {
+		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return s.Labels.WorkloadOf(pod) == "" })
 	}
-	rows := labelRows(workload, pods, s.conventions)
+	rows := labelRows(name, pods, s.Labels)
 	var events []*corev1.Event
 	if p != nil {
 		events = s.eventsOf(pods)
 		again = addReports(rows, p, decide(p, pods, events, false, now), now)
 	}
-	mirrored, unheard := s.pods.Mirrored(), false
-	for _, cluster := range servers {
-		addLiveRoles(rows, cluster)
-		if cluster.Mirrored && !s.pods.Mirrored() {
+	mirrored, unreachable := s.pods.View().Mirrored(), false
+	for _, database := range databases {
+		addLiveRoles(rows, database)
+		if database.Mirrored && !s.pods.View().Mirrored() {
 			for i := range rows {
 				rows[i].Disagreement = "" // old roles beside live labels prove nothing
 			}
 		}
-		mirrored, unheard = mirrored || cluster.Mirrored, unheard || cluster.State == state.RedisUnreachable
+		mirrored, unreachable = mirrored || database.Mirrored, unreachable || database.Unreachable
 	}
 	// What changed since an earlier run did not change just now.
 	if len(rows) == 0 || mirrored {
-		delete(s.stories, workload)
-	} else if !unheard || !s.stories[workload].awaitsRedis(rows) {
-		s.tell(workload, rows, p, events, now)
+		delete(s.histories, name)
+	} else if !unreachable || !s.histories[name].awaitsDatabase(rows) {
+		s.recordChanges(name, rows, p, events, now)
 	}
-	troubled := isTroubled(rows) && s.pods.State(workload.Namespace) != state.Syncing
+	troubled := isTroubled(rows) && s.pods.State(name.Namespace) != state.Syncing
 	for i := range rows {
 		rows[i].Troubled = troubled
 	}
-	s.env.Store.Roles.Replace(workload.String(), rows...)
+	s.Store.Roles.Replace(name.String(), rows...)
 	return again, nil
 }
 
 // labelRows reads what the pods say of themselves.
-func labelRows(workload state.Name, pods []*corev1.Pod, known []convention) []state.Role {
-	var shared *convention
-	for _, pod := range pods {
-		if c := conventionOf(pod, known); c != nil && (shared == nil || len(shared.Primary) == 0) {
-			shared = c
-		}
-	}
+func labelRows(name state.Name, pods []*corev1.Pod, driver *labeldriver.Driver) []state.Role {
 	rows := make([]state.Role, len(pods))
-	for i, pod := range pods {
-		row := podRow(workload, pod)
-		if c := cmp.Or(conventionOf(pod, known), shared); c != nil {
-			row.Role, row.Primary = c.read(pod)
-			if row.Role != "" {
-				row.Source = c.Label
-			}
-			if !c.fixed {
-				row.LabelRole = row.Role
-				row.Elects = pod.Labels["redis_setup_type"] != "cluster" && (c.Label != roleLabel || row.Primary || slices.Contains(followerNames, row.Role))
-			}
+	for i, role := range driver.Roles(pods) {
+		pod := pods[i]
+		row := state.Role{
+			UID: string(pod.UID), Namespace: pod.Namespace, Workload: name.Name, Pod: pod.Name,
+			Role: role.Name, Primary: role.Primary, Source: role.Label, Elects: role.Elects,
+			Ready: kube.PodReady(pod), Restarts: kube.PodRestarts(pod), Node: pod.Spec.NodeName,
+		}
+		row.Status, row.PausedBy = workload.PodStatus(pod)
+		if role.Current {
+			row.LabelRole = role.Name
+		}
+		if len(pod.Spec.Containers) > 0 {
+			row.Container = pod.Spec.Containers[0].Name
 		}
 		if version, ok := parseVersion(pod.Annotations[versionAnnotation]); ok && version.At != 0 && row.Role != "" {
 			row.Since = time.UnixMicro(version.At)
@@ -81,26 +78,6 @@ func labelRows(workload state.Name, pods []*corev1.Pod, known []convention) []st
 		rows[i] = row
 	}
 	return rows
-}
-
-// followerNames imply a leader. Without its parent, any other KubeBlocks role may not.
-var followerNames = []string{"follower", "secondary", "slave", "replica", "learner", "candidate"}
-
-func podRow(workload state.Name, pod *corev1.Pod) state.Role {
-	row := state.Role{
-		UID: string(pod.UID), Namespace: pod.Namespace, Workload: workload.Name, Pod: pod.Name,
-		Ready: kube.PodReady(pod), Status: state.Sanitize(kube.PodStatus(pod)), Restarts: kube.PodRestarts(pod), Node: pod.Spec.NodeName,
-	}
-	if len(pod.Spec.Containers) > 0 {
-		row.Container = pod.Spec.Containers[0].Name
-	}
-	if row.Status == string(corev1.PodRunning) && !row.Ready {
-		row.Status = "NotReady"
-	}
-	if pause, paused := fault.PauseOf(pod); paused {
-		row.PausedBy, row.Status = pause.Owner.String(), "Paused"
-	}
-	return row
 }
 
 // addReports sets the probes' word beside the labels. rows and d.members are in the same order.
@@ -138,32 +115,31 @@ func addReports(rows []state.Role, p *parent, d decision, now time.Time) (again 
 	return again
 }
 
-// addLiveRoles lets Redis's own word stand over any label.
-func addLiveRoles(rows []state.Role, cluster state.RedisCluster) {
-	if cluster.State == state.RedisUnreachable {
+// addLiveRoles lets the database's own word stand over any label.
+func addLiveRoles(rows []state.Role, database state.Database) {
+	if database.Unreachable {
 		return
 	}
-	sharded := cluster.Mode == state.RedisClusterMode
-	for _, node := range cluster.Nodes {
-		at := slices.IndexFunc(rows, func(row state.Role) bool { return row.Pod == node.Pod })
-		if at < 0 || node.Role == "" {
+	for _, member := range database.Members {
+		at := slices.IndexFunc(rows, func(row state.Role) bool { return row.Pod == member.Pod })
+		if at < 0 {
 			continue
 		}
-		row, master := &rows[at], node.Role == state.RedisMaster
-		if row.LabelRole != "" && row.Primary != master && !node.Down && row.Disagreement == "" {
-			row.Disagreement = fmt.Sprintf("its label says %s but Redis says %s", row.LabelRole, node.Role)
+		row := &rows[at]
+		if row.LabelRole != "" && row.Primary != member.Writable && !member.Down && row.Disagreement == "" {
+			row.Disagreement = fmt.Sprintf("its label says %s but %s says %s", row.LabelRole, database.Product, member.Role)
 		}
-		if row.Primary != master {
+		if row.Primary != member.Writable {
 			row.Since = time.Time{}
 		}
-		row.Role, row.Primary, row.Source = node.Role, master && (!sharded || node.Slots > 0), "redis"
-		if node.Down && row.Serving() {
+		row.Role, row.Primary, row.Source, row.FromDatabase = member.Role, member.Primary, database.Driver, true
+		if member.Down && row.Serving() {
 			row.Ready, row.Status = false, "NoAnswer"
 		}
 	}
 	// The other half of a primary and its replicas may be another workload.
 	for i := range rows {
-		rows[i].Elects = cluster.Mode != state.RedisClusterMode && len(cluster.Members) == 1 && (rows[i].Elects || cluster.Mode == state.RedisReplication)
+		rows[i].Elects = !database.Sharded && len(database.Parts) == 1 && (rows[i].Elects || database.Replicated)
 	}
 }
 

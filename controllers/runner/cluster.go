@@ -21,15 +21,13 @@ const (
 	cancelAnnotation = "ballast.ops/cancelled-by"
 )
 
-// Permissions are what any operation needs in its namespace.
-func Permissions() []kube.Permission {
-	return []kube.Permission{
-		{Verb: "list", Resource: "configmaps"}, {Verb: "get", Resource: "configmaps"},
-		{Verb: "create", Resource: "configmaps"}, {Verb: "patch", Resource: "configmaps"},
-		{Verb: "get", Group: "coordination.k8s.io", Resource: "leases"},
-		{Verb: "create", Group: "coordination.k8s.io", Resource: "leases"},
-		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases"},
-	}
+// journalPermissions are what any operation needs in its namespace.
+var journalPermissions = []kube.Permission{
+	{Verb: "list", Resource: "configmaps"}, {Verb: "get", Resource: "configmaps"},
+	{Verb: "create", Resource: "configmaps"}, {Verb: "patch", Resource: "configmaps"},
+	{Verb: "get", Group: "coordination.k8s.io", Resource: "leases"},
+	{Verb: "create", Group: "coordination.k8s.io", Resource: "leases"},
+	{Verb: "update", Group: "coordination.k8s.io", Resource: "leases"},
 }
 
 // configMapStore keeps each journal in a ConfigMap beside its target, and locks with Leases.

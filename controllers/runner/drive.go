@@ -14,6 +14,8 @@ import (
 // onlineRetries bounds the tries at something that keeps failing while the link is up.
 const onlineRetries = 30
 
+var linkBackoff = worker.Backoff{First: 200 * time.Millisecond, Max: time.Second, Factor: 1.5}
+
 // errLinkFailed wraps an error whose real cause turned out to be the link.
 var errLinkFailed = errors.New("the link failed")
 
@@ -27,7 +29,7 @@ func retriable(err error) bool {
 }
 
 // persist repeats try for as long as it fails for the link.
-func (m *Manager) persist(ctx context.Context, report func(state.Progress), try func() error) error {
+func (m *Runner) persist(ctx context.Context, report func(state.Progress), try func() error) error {
 	for tries := 1; ; tries++ {
 		err := try()
 		if ctx.Err() != nil || !retriable(err) || tries > onlineRetries && !errors.As(err, new(mustGoOn)) {
@@ -35,7 +37,7 @@ func (m *Manager) persist(ctx context.Context, report func(state.Progress), try 
 		}
 		m.Log.Warn("operation will retry", "error", err)
 		report(state.Progress{Detail: "waiting for the link: " + kube.Briefly(err)})
-		if err := worker.Sleep(ctx, min(time.Duration(tries)*200*time.Millisecond, time.Second)); err != nil {
+		if err := worker.Sleep(ctx, linkBackoff.Delay(tries-1)); err != nil {
 			return err
 		}
 		if m.Client != nil && m.Client.Link.State().State == state.Offline {
@@ -49,7 +51,7 @@ func (m *Manager) persist(ctx context.Context, report func(state.Progress), try 
 
 // drive takes the operation to a final state, or until ctx ends. locks is nil unless the operation
 // has just been started.
-func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, report func(state.Progress)) (state.Outcome, error) {
+func (m *Runner) drive(ctx context.Context, journal *Journal, locks Locks, report func(state.Progress)) (state.Outcome, error) {
 	defer m.Workers.Writing()()
 	report = reportAs(journal.Name, report)
 	m.Confirmed.Add(journal.confirmedID())
@@ -64,7 +66,7 @@ func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, repo
 			}
 		}()
 		if locks == nil {
-			if locks, err = m.awaitTurn(ctx, journal, report); err != nil {
+			if locks, err = m.awaitLocks(ctx, journal, report); err != nil {
 				return err
 			}
 		}
@@ -90,7 +92,7 @@ func (m *Manager) drive(ctx context.Context, journal *Journal, locks Locks, repo
 	}
 	if journal.Critical {
 		return outcome, fmt.Errorf("%s is interrupted while %s, which must not stay half done: %w; continue it now with %s",
-			journal.Name.Name, state.Sanitize(journal.Step), err, journal.Hint("resume"))
+			journal.Name.Name, state.Sanitize(string(journal.Step)), err, journal.Hint("resume"))
 	}
 	return outcome, fmt.Errorf("%s is interrupted: %w; continue it with %s", journal.Name.Name, err, journal.Hint("resume"))
 }
@@ -104,9 +106,9 @@ func reportAs(operation state.Name, report func(state.Progress)) func(state.Prog
 	}
 }
 
-// awaitTurn watches for as long as another process works on the operation. It returns with the
+// awaitLocks watches for as long as another process works on the operation. It returns with the
 // journal read afresh, and holds the locks unless that is final.
-func (m *Manager) awaitTurn(ctx context.Context, journal *Journal, report func(state.Progress)) (Locks, error) {
+func (m *Runner) awaitLocks(ctx context.Context, journal *Journal, report func(state.Progress)) (Locks, error) {
 	from, name := m.storeFor(journal.Name.Namespace), journal.Name
 	for {
 		locks, err := lockAll(ctx, from, name.Namespace, journal.Workloads, purposeOf(journal), nil)
@@ -122,10 +124,11 @@ func (m *Manager) awaitTurn(ctx context.Context, journal *Journal, report func(s
 			locks.Release()
 			return nil, err
 		}
-		if *journal = *stored; held == nil || journal.State.Final() {
+		*journal = *stored
+		if held == nil || journal.State.Final() {
 			return locks, nil
 		}
-		if held.Purpose != purposeOf(journal) && held.Renewing {
+		if !journal.isPurpose(held.Purpose) && held.Renewing {
 			return nil, state.Refuse("cannot continue %s: %w; wait for that to end", name.Name, held)
 		}
 		progress := journal.Progress
@@ -137,14 +140,14 @@ func (m *Manager) awaitTurn(ctx context.Context, journal *Journal, report func(s
 	}
 }
 
-// attempt enters the runner once, and stores how that ended in journal.
-func (m *Manager) attempt(ctx context.Context, journal *Journal, locks Locks, justConfirmed bool, report func(state.Progress)) (state.Outcome, error) {
-	run := &Run{journalStore: m.storeFor(journal.Name.Namespace), locks: locks, journal: *journal, cancelled: make(chan struct{})}
+// attempt enters the handler once, and stores how that ended in journal.
+func (m *Runner) attempt(ctx context.Context, journal *Journal, locks Locks, justConfirmed bool, report func(state.Progress)) (state.Outcome, error) {
+	run := &Run{runner: m, locks: locks, journal: *journal, cancelled: make(chan struct{})}
 	run.plan = journal.Plan
 	if !justConfirmed {
 		run.plan, _ = m.continuedPlan(journal)
 	}
-	run.written = []time.Time{journal.Updated}
+	run.write = run.writeTo(m.storeFor(journal.Name.Namespace))
 	name := journal.Name
 	run.report = func(progress state.Progress) { report(progress); m.refresh(name) }
 	run.log = m.Log.With("operation", name.String())
@@ -185,16 +188,17 @@ func (m *Manager) attempt(ctx context.Context, journal *Journal, locks Locks, ju
 	}
 	*journal = run.Journal()
 	m.Log.Info("operation "+string(end), "operation", name.String(), "message", journal.Message)
+	m.recordEvent(ctx, journal.Target, end, fmt.Sprintf("%s (%s, asked by %s): %s", journal.Command, name.Name, journal.AskedBy, journal.Message))
 	if end == state.Cancelled {
 		err = fmt.Errorf("%s was %w", name.Name, err)
 	}
 	return outcome, err
 }
 
-func (m *Manager) enter(ctx context.Context, run *Run) (outcome state.Outcome, err error) {
+func (m *Runner) enter(ctx context.Context, run *Run) (outcome state.Outcome, err error) {
 	ctx, stop := run.locks.Bind(ctx)
 	defer stop()
-	// The heartbeat goes on while the runner makes for a safe point.
+	// The heartbeat goes on while the handler makes for a safe point.
 	beat, endBeat := run.WithGrace(ctx)
 	beating := make(chan struct{})
 	go func() { defer close(beating); run.heartbeat(beat) }()
@@ -202,7 +206,7 @@ func (m *Manager) enter(ctx context.Context, run *Run) (outcome state.Outcome, e
 	returned := false
 	kind := run.Journal().Kind
 	err = m.Workers.Guard(kind, func() (err error) {
-		outcome, err = m.runners[kind](ctx, run)
+		outcome, err = m.handlers[kind](ctx, run)
 		returned = true
 		return err
 	})
@@ -212,7 +216,7 @@ func (m *Manager) enter(ctx context.Context, run *Run) (outcome state.Outcome, e
 	return outcome, err
 }
 
-// stopReason says why ctx ended, in the runner's words if it has added what the stop left behind.
+// stopReason says why ctx ended, in the handler's words if it has added what the stop left behind.
 func stopReason(ctx context.Context, err error) error {
 	if errors.Is(err, context.Cause(ctx)) {
 		return err
@@ -220,7 +224,7 @@ func stopReason(ctx context.Context, err error) error {
 	return context.Cause(ctx)
 }
 
-// ending decides the state that a runner's result leaves.
+// ending decides the state that a handler's result leaves.
 func ending(ctx context.Context, journal Journal, outcome state.Outcome, err error) (state.OperationState, string) {
 	switch {
 	case err == nil:
@@ -237,7 +241,7 @@ func ending(ctx context.Context, journal Journal, outcome state.Outcome, err err
 	return state.Failed, err.Error()
 }
 
-func (m *Manager) track(name state.Name, run *Run) {
+func (m *Runner) track(name state.Name, run *Run) {
 	m.mu.Lock()
 	if m.running[name] = run; run == nil {
 		delete(m.running, name)

@@ -117,7 +117,7 @@ func (s folderStore) workedBy(journal *Journal) string {
 		_ = file.Unlock()
 		return ""
 	}
-	if held := s.holder(journal.Workloads[0]); held.Purpose == purposeOf(journal) {
+	if held := s.holder(journal.Workloads[0]); journal.isPurpose(held.Purpose) {
 		return held.Holder
 	}
 	return ""

@@ -1,5 +1,3 @@
-// Package runner runs work that must survive its process. The intent goes into a journal, one
-// lock guards each workload, and any later process can continue from the journal.
 package runner
 
 import (
@@ -20,25 +18,6 @@ import (
 
 const journalVersion = 1
 
-// Spec describes an operation that has not begun.
-type Spec struct {
-	// Kind chooses the runner.
-	Kind string
-	// System is the system that it belongs to. An interrupted operation blocks others of the
-	// same system on its workloads, and in a critical step all others.
-	System string
-	// Request gives the target and the command.
-	Request   state.Request
-	TargetUID types.UID
-	// Workloads are locked, in the target's namespace. For a target given by address they are
-	// any names that are the same whichever of its addresses was given.
-	Workloads []string
-	// Plan is stored as JSON and handed to the runner. It holds absolute values and no secret.
-	Plan any
-	// Supersedes lists kinds of interrupted operation whose work this one takes over.
-	Supersedes []string
-}
-
 // Journal is the stored form of an operation.
 type Journal struct {
 	Version   int             `json:"version"`
@@ -53,12 +32,14 @@ type Journal struct {
 	Started   time.Time       `json:"started"`
 
 	State      state.OperationState `json:"state"`
-	Step       string               `json:"step,omitempty"`
+	Step       StepName             `json:"step,omitempty"`
 	Critical   bool                 `json:"critical,omitempty"`
 	Checkpoint json.RawMessage      `json:"checkpoint,omitempty"`
 	Progress   state.Progress       `json:"progress,omitzero"`
 	Message    string               `json:"message,omitempty"`
 	Updated    time.Time            `json:"updated"`
+	// Nested is the operation that this one is running as one of its steps.
+	Nested *Journal `json:"nested,omitempty"`
 
 	// These belong to the place where the journal is kept.
 	Name state.Name `json:"-"`
@@ -70,7 +51,7 @@ type Journal struct {
 	unreadable error
 }
 
-func newJournal(spec Spec) (*Journal, error) {
+func newJournal(spec Operation) (*Journal, error) {
 	plan, err := json.Marshal(spec.Plan)
 	if err != nil {
 		return nil, fmt.Errorf("cannot encode the plan of %s: %w", spec.Kind, err)
@@ -147,11 +128,11 @@ func FindUnfinished(journals []*Journal, system string, workloads []string) *Jou
 
 // Hint gives the command, resume or cancel, that acts on the operation.
 func (j *Journal) Hint(verb string) string {
-	if j.Name.Namespace == "" {
-		return fmt.Sprintf("`ballast %s %s`", verb, j.Name.Name)
-	}
-	return fmt.Sprintf("`ballast %s %s -n %s`", verb, j.Name.Name, j.Name.Namespace)
+	return state.Ballast(verb).With(j.Name.Name).In(j.Name.Namespace).Hint()
 }
+
+// RerunHint gives the command that began the operation.
+func (j *Journal) RerunHint() string { return state.Ballast(j.Command).In(j.Name.Namespace).Hint() }
 
 // outcome gives the result of a journal that is final.
 func (j *Journal) outcome() (state.Outcome, error) {

@@ -28,37 +28,37 @@ var (
 type Reviewer func(ctx context.Context, journal *Journal) (state.Plan, error)
 
 // SetReviewer replaces the general review for a kind.
-func (m *Manager) SetReviewer(kind string, review Reviewer) { m.reviewers[kind] = review }
+func (m *Runner) SetReviewer(kind string, review Reviewer) { m.reviewers[kind] = review }
 
 // Consent is a field of a stored plan that accepts a loss, and the flag that sets it.
 type Consent struct{ Field, Flag string }
 
-// SetConsent is for a kind whose runner decides afresh what is lost. Only the first entry after
+// SetConsent is for a kind whose handler decides afresh what is lost. Only the first entry after
 // the user's answer gets the consent, since later something else may be at stake.
-func (m *Manager) SetConsent(kind string, consent Consent) { m.consents[kind] = consent }
+func (m *Runner) SetConsent(kind string, consent Consent) { m.consents[kind] = consent }
 
 // continuedPlan is the stored plan less any consent to a loss.
-func (m *Manager) continuedPlan(journal *Journal) (plan json.RawMessage, hadConsent bool) {
+func (m *Runner) continuedPlan(journal *Journal) (plan json.RawMessage, hadConsent bool) {
 	consent, asks := m.consents[journal.Kind]
 	var fields map[string]json.RawMessage
 	if !asks || json.Unmarshal(journal.Plan, &fields) != nil {
 		return journal.Plan, false
 	}
 	before := len(fields)
-	// The runner's decoder ignores case.
+	// The handler's decoder ignores case.
 	maps.DeleteFunc(fields, func(name string, _ json.RawMessage) bool { return strings.EqualFold(name, consent.Field) })
 	plan, _ = json.Marshal(fields) // it was decoded just now
 	return plan, len(fields) < before
 }
 
 // Review says what continuing a journal would really do, whatever its command says.
-func (m *Manager) Review(ctx context.Context, journal *Journal) (plan state.Plan, err error) {
+func (m *Runner) Review(ctx context.Context, journal *Journal) (plan state.Plan, err error) {
 	if review := m.reviewers[journal.Kind]; review != nil {
 		return review(ctx, journal)
 	}
 	stored, hadConsent := m.continuedPlan(journal)
 	if hadConsent {
-		plan.Warnings = []string{fmt.Sprintf("%s does not carry over, so nothing is given up. To accept a loss, run `ballast %s` again.", m.consents[journal.Kind].Flag, journal.Command)}
+		plan.Warnings = []string{fmt.Sprintf("%s does not carry over, so nothing is given up. To accept a loss, run %s again.", m.consents[journal.Kind].Flag, journal.RerunHint())}
 	}
 	var fields any
 	if err := json.Unmarshal(stored, &fields); err != nil {
@@ -69,7 +69,7 @@ func (m *Manager) Review(ctx context.Context, journal *Journal) (plan state.Plan
 }
 
 // checkTarget passes over drills, which go on only to undo their own fault.
-func (m *Manager) checkTarget(ctx context.Context, journal *Journal) error {
+func (m *Runner) checkTarget(ctx context.Context, journal *Journal) error {
 	target := journal.Target
 	if journal.TargetUID == "" || journal.System == state.SystemChaos || m.Client == nil {
 		return nil

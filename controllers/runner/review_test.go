@@ -21,9 +21,9 @@ type lossyPlan struct {
 }
 
 // lossy is an operation that stays unfinished, and says whether it was let lose something.
-func (p *process) lossy() Spec {
+func (p *process) lossy() Operation {
 	p.SetConsent("lossy", Consent{Field: "acceptLoss", Flag: "--accept-loss"})
-	Register(p.Manager, "lossy", func(_ context.Context, _ *Run, plan lossyPlan) (state.Outcome, error) {
+	Register(p.Runner, "lossy", func(_ context.Context, _ *Run, plan lossyPlan) (state.Outcome, error) {
 		return state.Outcome{}, Unfinished(fmt.Errorf("accepts a loss: %v", plan.AcceptLoss))
 	})
 	spec := p.spec("mend --accept-loss")
@@ -34,14 +34,14 @@ func (p *process) lossy() Spec {
 func TestAnAcceptedLossDoesNotCarryOver(t *testing.T) {
 	a := first(t)
 	spec := a.lossy()
-	a.want(told(a.Start(t.Context(), spec, a.report)), "accepts a loss: true")
+	a.want(told(a.Runner.start(t.Context(), spec, a.report)), "accepts a loss: true")
 	earlier := a.newest()
 	plan, err := a.Review(t.Context(), earlier)
 	a.want(fmt.Sprint(plan.Table, err), "[[STORED PLAN ] [moves slots 7]] <nil>")
 	a.want(fmt.Sprint(plan.Warnings), "--accept-loss does not carry over")
 	a.want(told(a.Continue(t.Context(), earlier, a.report)), "accepts a loss: false")
 
-	a.want(told(a.Start(t.Context(), spec, a.report)), "accepts a loss: true")
+	a.want(told(a.Runner.start(t.Context(), spec, a.report)), "accepts a loss: true")
 	if a.newest().Name == earlier.Name {
 		t.Error("the same command continued the old journal, and did not plan afresh")
 	}
@@ -54,7 +54,7 @@ func TestAnOperationOnAReplacedTargetIsOnlyClosed(t *testing.T) {
 	}
 	spec := a.lossy()
 	spec.TargetUID = create().UID
-	a.want(told(a.Start(t.Context(), spec, a.report)), "is interrupted")
+	a.want(told(a.Runner.start(t.Context(), spec, a.report)), "is interrupted")
 	review := func() error { _, err := a.Review(t.Context(), a.newest()); return err }
 	if err := errors.Join(review(), a.Client.AppsV1().StatefulSets(a.namespace).Delete(t.Context(), "db", metav1.DeleteOptions{})); err != nil {
 		t.Fatal(err)

@@ -29,7 +29,7 @@ const (
 
 // lister turns journals into rows and timeline entries.
 type lister struct {
-	*Manager
+	*Runner
 	journals *kube.Informer[*corev1.ConfigMap]
 	resumes  Resumes
 	// resumed holds the operations taken up here, so that one which keeps failing is tried once.
@@ -37,8 +37,8 @@ type lister struct {
 }
 
 // Watch publishes operations as rows, and continues those that resumes names.
-func (m *Manager) Watch(resumes Resumes) {
-	l := &lister{Manager: m, resumes: resumes}
+func (m *Runner) Watch(resumes Resumes) {
+	l := &lister{Runner: m, resumes: resumes}
 	if m.Cache != nil {
 		l.journals = m.informer()
 	}
@@ -55,7 +55,7 @@ func (m *Manager) Watch(resumes Resumes) {
 		return
 	}
 	refreshAll := func(namespace string) {
-		for _, stored := range l.journals.List(namespace) {
+		for _, stored := range l.journals.View().List(namespace) {
 			rows.Add(journalName(stored))
 		}
 	}
@@ -65,7 +65,7 @@ func (m *Manager) Watch(resumes Resumes) {
 	m.Cache.Locks().OnChange(func(before, after *coordinationv1.Lease) { refreshAll(kube.Either(before, after).Namespace) })
 }
 
-func (m *Manager) informer() *kube.Informer[*corev1.ConfigMap] {
+func (m *Runner) informer() *kube.Informer[*corev1.ConfigMap] {
 	return kube.Watch(m.Cache, kube.Resource[*corev1.ConfigMap]{
 		GroupVersionResource: corev1.SchemeGroupVersion.WithResource("configmaps"), LabelSelector: state.JournalLabel,
 		Client: func(namespace string) kube.ListWatcher { return kube.Reader(m.Client.CoreV1().ConfigMaps(namespace)) },
@@ -74,7 +74,7 @@ func (m *Manager) informer() *kube.Informer[*corev1.ConfigMap] {
 
 // OnJournal calls handle for each journal in the cluster and then for each change, with nil for
 // one that is gone or unreadable. handle must not block.
-func (m *Manager) OnJournal(handle func(state.Name, *Journal)) {
+func (m *Runner) OnJournal(handle func(state.Name, *Journal)) {
 	m.informer().OnChange(func(before, after *corev1.ConfigMap) {
 		var journal *Journal
 		if after != nil {
@@ -84,7 +84,7 @@ func (m *Manager) OnJournal(handle func(state.Name, *Journal)) {
 	})
 }
 
-func (m *Manager) refresh(name state.Name) {
+func (m *Runner) refresh(name state.Name) {
 	m.mu.Lock()
 	rows := m.rows
 	m.mu.Unlock()
@@ -112,12 +112,12 @@ func (l *lister) read(ctx context.Context, name state.Name) (journal *Journal, h
 		}
 		return journal, holder, err
 	}
-	stored, found := l.journals.Get(name.Namespace, journalPrefix+name.Name)
+	stored, found := l.journals.View().Get(name.Namespace, journalPrefix+name.Name)
 	if !found {
 		return nil, "", errNoJournal
 	}
 	if journal, err = fromConfigMap(stored); err == nil {
-		if lease, held := l.Cache.Locks().Get(name.Namespace, lockName(journal.Workloads[0])); held {
+		if lease, held := l.Cache.Locks().View().Get(name.Namespace, lockName(journal.Workloads[0])); held {
 			holder = holderOf(lease, journal, l.leasesAsOf())
 		}
 	}
@@ -187,7 +187,7 @@ func rowOf(journal *Journal, holder string) state.Operation {
 	row := state.Operation{
 		Namespace: journal.Name.Namespace, Name: journal.Name.Name, Kind: state.Sanitize(journal.Kind),
 		Target: state.Sanitize(journal.Target.String()), Command: state.Sanitize(journal.Command), State: journal.State,
-		Step: state.Sanitize(journal.Step), Message: state.Sanitize(journal.Message), AskedBy: state.Sanitize(journal.AskedBy),
+		Step: state.Sanitize(string(journal.Step)), Message: state.Sanitize(journal.Message), AskedBy: state.Sanitize(journal.AskedBy),
 		Progress: journal.Progress, Started: journal.Started, Updated: journal.Updated,
 	}
 	row.Progress.Detail, row.Progress.Unit = state.Sanitize(row.Progress.Detail), state.Sanitize(row.Progress.Unit)

@@ -17,7 +17,7 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// ErrCancelled is what a runner returns when it has stopped at a safe point, as asked.
+// ErrCancelled is what a handler returns when it has stopped at a safe point, as asked.
 var ErrCancelled = errors.New("cancelled")
 
 type unfinished struct{ error }
@@ -30,19 +30,20 @@ func Unfinished(err error) error { return unfinished{err} }
 // IsUnfinished reports whether err came from Unfinished.
 func IsUnfinished(err error) bool { return errors.As(err, new(unfinished)) }
 
-// Run is a runner's handle on its operation. It is safe for concurrent use.
+// Run is a task's handle on the runner. It is safe for concurrent use. Only an operation has a
+// journal and locks, and can be cancelled from another process.
 type Run struct {
-	journalStore journalStore
-	locks        Locks
-	report       func(state.Progress)
-	log          *slog.Logger
-	// plan is what the runner is handed.
+	runner *Runner
+	// write stores the journal. It is nil outside an operation.
+	write  func(context.Context, *Journal) error
+	locks  Locks
+	report func(state.Progress)
+	log    *slog.Logger
+	// plan is what the handler is handed.
 	plan json.RawMessage
 
 	// saving keeps the journal's writes in order.
-	saving sync.Mutex
-	// written holds the Updated of the last write known to be stored, and of those sent since.
-	written []time.Time
+	saving  sync.Mutex
 	mu      sync.Mutex
 	journal Journal
 	unsaved bool
@@ -64,9 +65,12 @@ func (r *Run) Owner() metav1.OwnerReference {
 	return metav1.OwnerReference{APIVersion: "v1", Kind: "ConfigMap", Name: journalPrefix + journal.Name.Name, UID: journal.uid}
 }
 
-// Step is a point that the runner has reached.
+// StepName identifies a step of one kind of operation. Journals store it, so its value never changes.
+type StepName string
+
+// Step is a point that the handler has reached.
 type Step struct {
-	Name string
+	Name StepName
 	// Critical means that the target is not whole until a later step. Any error then leaves the
 	// operation open, and it blocks every other on its workloads.
 	Critical bool
@@ -74,7 +78,7 @@ type Step struct {
 	Checkpoint any
 }
 
-// Reach stores a step before the runner acts on it.
+// Reach stores a step before the handler acts on it.
 func (r *Run) Reach(ctx context.Context, step Step) error {
 	var checkpoint json.RawMessage
 	if step.Checkpoint != nil {
@@ -121,7 +125,23 @@ func (r *Run) Progress(progress state.Progress) {
 	}
 }
 
-// Held is nil while the locks are certain to be ours. Ask before each write that the runner's
+// Poll repeats step for as long as it is worker.Waiting and the locks are held, and shows what it waits for.
+func (r *Run) Poll(ctx context.Context, backoff worker.Backoff, step func() error) error {
+	return backoff.Poll(ctx, func() error {
+		err := r.Held()
+		if err == nil {
+			err = step()
+		}
+		if worker.IsWaiting(err) {
+			progress := r.Journal().Progress
+			progress.Detail = err.Error()
+			r.Progress(progress)
+		}
+		return err
+	})
+}
+
+// Held is nil while the locks are certain to be ours. Ask before each write that the handler's
 // context does not guard.
 func (r *Run) Held() error { return r.locks.Err() }
 
@@ -130,7 +150,7 @@ func (r *Run) WithGrace(stop context.Context) (context.Context, context.CancelFu
 	return r.locks.WithGrace(stop)
 }
 
-// Cancelled is closed once someone has asked to cancel. The runner goes on to its next safe
+// Cancelled is closed once someone has asked to cancel. The handler goes on to its next safe
 // point, cleans up, and returns ErrCancelled.
 func (r *Run) Cancelled() <-chan struct{} { return r.cancelled }
 
@@ -163,43 +183,45 @@ func (r *Run) save(ctx context.Context, edit func(*Journal)) error {
 	r.journal.Updated, r.unsaved = time.Now().UTC(), false
 	journal := r.journal
 	r.mu.Unlock()
-	r.written = append(r.written, journal.Updated)
-	cancelledBy, err := r.write(ctx, &journal)
-	if err != nil {
-		return err
-	}
-	r.written = []time.Time{journal.Updated}
-	r.mu.Lock()
-	r.journal.resourceVersion = journal.resourceVersion
-	r.mu.Unlock()
-	r.noteCancel(cancelledBy)
-	return nil
+	return r.write(ctx, &journal)
 }
 
 // errTakenOver means that another process has written the journal.
 var errTakenOver = errors.New("another process has taken the operation over")
 
-// write never overwrites another process's progress. A request to cancel, or a write of ours whose
-// reply was lost, also causes a conflict.
-func (r *Run) write(ctx context.Context, journal *Journal) (cancelledBy string, err error) {
-	for {
-		cancelledBy, err = r.journalStore.save(ctx, journal)
-		if !apierrors.IsConflict(err) {
-			return cancelledBy, err
+// writeTo gives a write that never overwrites another process's progress. A request to cancel, or a
+// write of ours whose reply was lost, also causes a conflict.
+func (r *Run) writeTo(store journalStore) func(context.Context, *Journal) error {
+	// written holds the Updated of the last write known to be stored, and of those sent since.
+	written := []time.Time{r.journal.Updated}
+	return func(ctx context.Context, journal *Journal) error {
+		written = append(written, journal.Updated)
+		cancelledBy, err := store.save(ctx, journal)
+		for apierrors.IsConflict(err) {
+			stored, readErr := store.get(ctx, journal.Name)
+			if readErr != nil {
+				return readErr
+			}
+			if !slices.ContainsFunc(written, stored.Updated.Equal) {
+				return errTakenOver
+			}
+			journal.resourceVersion = stored.resourceVersion
+			cancelledBy, err = store.save(ctx, journal)
 		}
-		stored, err := r.journalStore.get(ctx, journal.Name)
 		if err != nil {
-			return "", err
+			return err
 		}
-		if !slices.ContainsFunc(r.written, stored.Updated.Equal) {
-			return "", errTakenOver
-		}
-		journal.resourceVersion = stored.resourceVersion
+		written = []time.Time{journal.Updated}
+		r.mu.Lock()
+		r.journal.resourceVersion = journal.resourceVersion
+		r.mu.Unlock()
+		r.noteCancel(cancelledBy)
+		return nil
 	}
 }
 
 // heartbeat stores progress and looks for a request to cancel. Its errors change nothing: the
-// runner meets the same ones.
+// handler meets the same ones.
 func (r *Run) heartbeat(ctx context.Context) {
 	for worker.Sleep(ctx, time.Second) == nil && r.Held() == nil {
 		r.mu.Lock()
@@ -210,7 +232,7 @@ func (r *Run) heartbeat(ctx context.Context) {
 			saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 			_ = r.save(saving, func(*Journal) {})
 			cancel()
-		} else if stored, err := r.journalStore.get(ctx, name); err == nil {
+		} else if stored, err := r.runner.storeFor(name.Namespace).get(ctx, name); err == nil {
 			r.noteCancel(stored.cancelledBy)
 		}
 	}

@@ -15,12 +15,12 @@ import (
 
 // checkClaims refuses a goal that a claim cannot reach. A plan that follows someone's edit leaves
 // such claims out instead, and with them the template.
-func (s *System) checkClaims(ctx context.Context, d *draft) error {
+func (s *Controller) checkClaims(ctx context.Context, d *draft) error {
 	g, names := d.plan.Goal, []string{d.plan.Goal.Class}
 	for _, c := range d.claims {
 		names = append(names, namedClass(c), effectiveClass(c))
 	}
-	known, err := readClasses(ctx, s.env.Client, names...)
+	known, err := readClasses(ctx, s.Client, names...)
 	if err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func (s *System) checkClaims(ctx context.Context, d *draft) error {
 		if !isBound(c) {
 			continue
 		}
-		switch why := known.obstacle(c, g); {
+		switch why := known.obstacle(c, g, s.Modifiers); {
 		case infeasible(c) && !g.changesRequest(c):
 			return fmt.Errorf("pvc/%s: %s; %s", c.Name, standingOf(c, "", c.CreationTimestamp.Time).reason, lowerHint(c))
 		case why == "":
@@ -58,7 +58,7 @@ func lowerHint(c *claim) string {
 	return fmt.Sprintf("lower the request by resizing to a smaller size above %s", capacityOf(c))
 }
 
-func (s *System) checkAttributes(ctx context.Context, d *draft, known classes) error {
+func (s *Controller) checkAttributes(ctx context.Context, d *draft, known classes) error {
 	name := d.plan.Goal.AttributesClass
 	if name == "" {
 		return nil
@@ -82,18 +82,18 @@ func (s *System) checkAttributes(ctx context.Context, d *draft, known classes) e
 }
 
 // attributesDriver also tries the beta API, which is all that Kubernetes 1.31 to 1.33 have.
-func (s *System) attributesDriver(ctx context.Context, name string) (string, error) {
-	class, err := s.env.Client.StorageV1().VolumeAttributesClasses().Get(ctx, name, metav1.GetOptions{})
+func (s *Controller) attributesDriver(ctx context.Context, name string) (string, error) {
+	class, err := s.Client.StorageV1().VolumeAttributesClasses().Get(ctx, name, metav1.GetOptions{})
 	if !apierrors.IsNotFound(err) {
 		return class.DriverName, err
 	}
-	beta, err := s.env.Client.StorageV1beta1().VolumeAttributesClasses().Get(ctx, name, metav1.GetOptions{})
+	beta, err := s.Client.StorageV1beta1().VolumeAttributesClasses().Get(ctx, name, metav1.GetOptions{})
 	return beta.DriverName, err
 }
 
 // checkWrites makes sure, before the first write, that the last will be accepted.
-func (s *System) checkWrites(ctx context.Context, d *draft) error {
-	client, namespace := s.env.Client, d.request.Target.Namespace
+func (s *Controller) checkWrites(ctx context.Context, d *draft) error {
+	client, namespace := s.Client, d.request.Target.Namespace
 	rights := []kube.Permission{{Verb: "get", Resource: "persistentvolumeclaims"}}
 	if !d.plan.watches() {
 		rights = append(rights, kube.Permission{Verb: "patch", Resource: "persistentvolumeclaims"})
@@ -108,7 +108,7 @@ func (s *System) checkWrites(ctx context.Context, d *draft) error {
 		return err
 	}
 	if d.plan.watches() {
-		return checkCloud(ctx, client, d)
+		return s.checkCloud(ctx, d)
 	}
 	if d.plan.Recreate {
 		if err := s.checkRecreation(ctx, d); err != nil {
@@ -118,10 +118,10 @@ func (s *System) checkWrites(ctx context.Context, d *draft) error {
 	if err := rehearseClaims(ctx, client, d.claims, d.plan.Goal); err != nil {
 		return err
 	}
-	return checkCloud(ctx, client, d)
+	return s.checkCloud(ctx, d)
 }
 
-func (s *System) checkRecreation(ctx context.Context, d *draft) error {
+func (s *Controller) checkRecreation(ctx context.Context, d *draft) error {
 	r := s.recreationOf(d.request.Target.Namespace, d.plan)
 	if d.plan.Restore != nil {
 		return r.rehearseRestore(ctx, d.set)
@@ -133,11 +133,12 @@ func (s *System) checkRecreation(ctx context.Context, d *draft) error {
 	if why.reason != "" {
 		return fmt.Errorf("sts/%s cannot be re-created now: %s. A claim that cannot wait can grow with pvc/NAME", d.plan.Set, why.reason)
 	}
-	return r.rehearse(ctx, d.set)
+	_, err = r.rehearse(ctx, d.set)
+	return err
 }
 
-func (s *System) recreationOf(namespace string, p plan) *recreation {
-	r := &recreation{client: s.env.Client, set: state.Name{Namespace: namespace, Name: p.Set}, volume: p.Volume, goal: p.Goal, uid: p.UID}
+func (s *Controller) recreationOf(namespace string, p plan) *recreation {
+	r := &recreation{client: s.Client, set: state.Name{Namespace: namespace, Name: p.Set}, volume: p.Volume, goal: p.Goal, uid: p.UID}
 	// The owner of a TidbCluster's set is the target itself.
 	r.forced = p.Forced || p.Tidb != nil
 	if p.Restore != nil && p.Restore.AsSaved {
@@ -146,8 +147,8 @@ func (s *System) recreationOf(namespace string, p plan) *recreation {
 	return r
 }
 
-func (s *System) checkQuotas(ctx context.Context, d *draft) error {
-	quotas, err := s.env.Client.CoreV1().ResourceQuotas(d.request.Target.Namespace).List(ctx, metav1.ListOptions{})
+func (s *Controller) checkQuotas(ctx context.Context, d *draft) error {
+	quotas, err := s.Client.CoreV1().ResourceQuotas(d.request.Target.Namespace).List(ctx, metav1.ListOptions{})
 	if apierrors.IsForbidden(err) {
 		d.warn("Quotas may not be read here, so their sum over all claims was not checked.")
 		return nil
@@ -183,8 +184,8 @@ func rehearseClaims(ctx context.Context, client *kube.Client, claims []*claim, g
 	return group.Wait()
 }
 
-func checkCloud(ctx context.Context, client *kube.Client, d *draft) error {
-	provider := newCloud(client)
+func (s *Controller) checkCloud(ctx context.Context, d *draft) error {
+	provider := s.newCloud()
 	provider.byOperator = d.plan.watches()
 	for _, c := range d.claims {
 		if !isBound(c) || !d.plan.Goal.changesClass(c) {

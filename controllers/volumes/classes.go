@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -43,7 +43,7 @@ func (known classes) whyFixed(c *claim) string {
 }
 
 // obstacle says why a bound claim cannot reach a goal.
-func (known classes) obstacle(c *claim, g goal) string {
+func (known classes) obstacle(c *claim, g goal, modifiers modifier.ByProvisioner) string {
 	switch {
 	case c.DeletionTimestamp != nil:
 		return "it is being deleted"
@@ -54,12 +54,12 @@ func (known classes) obstacle(c *claim, g goal) string {
 	case g.raises(c) && known.whyFixed(c) != "":
 		return "it cannot grow: " + known.whyFixed(c)
 	case g.changesClass(c):
-		return known.classObstacle(effectiveClass(c), g.Class)
+		return known.classObstacle(effectiveClass(c), g.Class, modifiers)
 	}
 	return ""
 }
 
-func (known classes) classObstacle(from, to string) string {
+func (known classes) classObstacle(from, to string, modifiers modifier.ByProvisioner) string {
 	if from == "" {
 		return "it has no storage class to change from"
 	}
@@ -73,7 +73,7 @@ func (known classes) classObstacle(from, to string) string {
 	switch provisioner := known[to].Provisioner; {
 	case known[from].Provisioner != provisioner:
 		return fmt.Sprintf("class %s is served by %s and %s by %s, so the data would have to be copied", from, known[from].Provisioner, to, provisioner)
-	case !hasModifier(provisioner):
+	case modifiers[provisioner] == nil:
 		return fmt.Sprintf("nothing can change the class of a %s volume; use --attributes-class if its driver has them", provisioner)
 	}
 	return ""
@@ -100,7 +100,7 @@ func readClasses(ctx context.Context, client *kube.Client, names ...string) (cla
 
 // classCache is for rows alone, since it may answer from the mirror.
 type classCache struct {
-	env     *system.Env
+	*Config
 	changed func()
 	reads   *worker.Queue[string]
 
@@ -110,9 +110,9 @@ type classCache struct {
 	asked map[string]bool
 }
 
-func newClassCache(env *system.Env, changed func()) *classCache {
-	k := &classCache{env: env, changed: changed, known: classes{}, asked: map[string]bool{}}
-	k.reads = worker.NewQueue(env.Workers, "storage classes", 1, k.read)
+func newClassCache(config *Config, changed func()) *classCache {
+	k := &classCache{Config: config, changed: changed, known: classes{}, asked: map[string]bool{}}
+	k.reads = worker.NewQueue(config.Workers, "storage classes", 1, k.read)
 	return k
 }
 
@@ -131,7 +131,7 @@ func (k *classCache) get(names ...string) classes {
 
 // fetch leaves out a forbidden class.
 func (k *classCache) fetch(ctx context.Context, name string) (classes, error) {
-	object, _, err := k.env.Mirror.Fetch(ctx, k.env.Client, storagev1.SchemeGroupVersion.WithResource("storageclasses"), state.Name{Name: name})
+	object, _, err := k.Fetch(ctx, k.Client, storagev1.SchemeGroupVersion.WithResource("storageclasses"), state.Name{Name: name})
 	switch {
 	case apierrors.IsNotFound(err):
 		return classes{name: nil}, nil
@@ -146,7 +146,7 @@ func (k *classCache) fetch(ctx context.Context, name string) (classes, error) {
 
 func (k *classCache) read(ctx context.Context, name string) (time.Duration, error) {
 	fetched, err := k.fetch(ctx, name)
-	if err != nil && k.env.Client.Link.State().State == state.Offline {
+	if err != nil && k.Client.Link.State().State == state.Offline {
 		return 5 * time.Second, nil
 	} else if err != nil {
 		return 0, err

@@ -8,27 +8,22 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ballast-ops/ballast/controllers/volumes/ebs"
 	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
 	"github.com/ballast-ops/ballast/internal/kube"
 )
 
-// modifiers is keyed by provisioner. Opening one loads its provider's credentials.
-var modifiers = map[string]func(context.Context) (modifier.Modifier, error){ebs.Provisioner: ebs.Open}
-
-func hasModifier(provisioner string) bool { return modifiers[provisioner] != nil }
-
 // cloud carries class changes to the provider. It is not safe for concurrent use.
 type cloud struct {
-	client  *kube.Client
-	opened  map[string]modifier.Modifier
-	changes map[string]modifier.Change
+	client    *kube.Client
+	modifiers modifier.ByProvisioner
+	opened    map[string]modifier.Modifier
+	changes   map[string]modifier.Change
 	// byOperator is true when changes are only checked, for the TiDB operator to make.
 	byOperator bool
 }
 
-func newCloud(client *kube.Client) *cloud {
-	return &cloud{client: client, opened: map[string]modifier.Modifier{}, changes: map[string]modifier.Change{}}
+func (c *Config) newCloud() *cloud {
+	return &cloud{client: c.Client, modifiers: c.Modifiers, opened: map[string]modifier.Modifier{}, changes: map[string]modifier.Change{}}
 }
 
 func (k *cloud) check(ctx context.Context, c *claim, g goal) (warnings []string, err error) {
@@ -56,7 +51,7 @@ func (k *cloud) prepare(ctx context.Context, c *claim, g goal) (provider modifie
 		k.changes[c.Name] = change
 	}
 	if provider = k.opened[change.Provisioner]; provider == nil {
-		if provider, err = modifiers[change.Provisioner](ctx); err != nil {
+		if provider, err = k.modifiers[change.Provisioner](ctx); err != nil {
 			return nil, change, err
 		}
 		k.opened[change.Provisioner] = provider
@@ -70,7 +65,7 @@ func (k *cloud) describe(ctx context.Context, c *claim, g goal) (change modifier
 	if err != nil {
 		return change, err
 	}
-	if why := known.classObstacle(from, g.Class); why != "" {
+	if why := known.classObstacle(from, g.Class, k.modifiers); why != "" {
 		return change, errors.New(why)
 	}
 	volume, err := k.client.CoreV1().PersistentVolumes().Get(ctx, c.Spec.VolumeName, metav1.GetOptions{})

@@ -14,8 +14,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-func (s *System) readCluster(ctx context.Context, ref state.Ref) (*tidb.Cluster, error) {
-	object, err := s.env.Client.Dynamic.Resource(tidb.Resource).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+func (s *Controller) readCluster(ctx context.Context, ref state.Ref) (*tidb.Cluster, error) {
+	object, err := s.Client.Dynamic.Resource(tidb.Resource).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -23,9 +23,9 @@ func (s *System) readCluster(ctx context.Context, ref state.Ref) (*tidb.Cluster,
 }
 
 // patchCluster reads the result back, since an older CRD drops a field that it does not know.
-func (s *System) patchCluster(ctx context.Context, cluster *tidb.Cluster, volume tidb.Volume, g goal, options metav1.PatchOptions) error {
+func (s *Controller) patchCluster(ctx context.Context, cluster *tidb.Cluster, volume tidb.Volume, g goal, options metav1.PatchOptions) error {
 	patch := cluster.Patch(volume, g.Size, g.Class, g.AttributesClass)
-	object, err := s.env.Client.Dynamic.Resource(tidb.Resource).Namespace(cluster.Namespace).Patch(ctx, cluster.Name, types.JSONPatchType, patch, options)
+	object, err := s.Client.Dynamic.Resource(tidb.Resource).Namespace(cluster.Namespace).Patch(ctx, cluster.Name, types.JSONPatchType, patch, options)
 	if err != nil {
 		return fmt.Errorf("cannot edit tc/%s: %w", cluster.Name, err)
 	}
@@ -47,11 +47,11 @@ func pausedError(cluster *tidb.Cluster) error {
 	return fmt.Errorf("tc/%s is paused, and its operator would not rebuild a StatefulSet: set spec.paused to false first", cluster.Name)
 }
 
-func (s *System) draftCluster(ctx context.Context, d *draft, follows bool) error {
+func (s *Controller) draftCluster(ctx context.Context, d *draft, follows bool) error {
 	request := d.request
 	cluster, err := s.readCluster(ctx, request.Target)
 	if err != nil {
-		return kube.ReadError(err, request.Target, "kubectl get tidbclusters")
+		return kube.ReadError(err, request.Target, state.Kubectl("get tidbclusters"))
 	}
 	volume, err := cluster.Choose(request.Member, request.Volume)
 	switch {
@@ -74,7 +74,7 @@ func (s *System) draftCluster(ctx context.Context, d *draft, follows bool) error
 	}
 	g := d.plan.Goal
 	d.target = cluster
-	d.plan.Tidb = &tidbPlan{Member: volume.Member, From: volume.Size, Follows: follows, Watch: s.env.Policy.DefersToOperator(state.SystemVolumes, presence)}
+	d.plan.Tidb = &tidbPlan{Member: volume.Member, From: volume.Size, Follows: follows, Watch: s.Policy.DefersToOperator(state.SystemVolumes, presence)}
 	if !d.plan.watches() {
 		d.draftTemplate(gitOpsOf(cluster))
 	}

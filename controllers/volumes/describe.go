@@ -6,6 +6,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 func (d *draft) nothingToDo() string {
@@ -19,7 +21,7 @@ func (d *draft) nothingToDo() string {
 	return text
 }
 
-func (s *System) describe(ctx context.Context, d *draft) {
+func (s *Controller) describe(ctx context.Context, d *draft) {
 	p, target := d.plan, d.request.Target
 	d.shown.Title = fmt.Sprintf("Resize %s to %s", target, p.Goal)
 	if p.Volume != "" {
@@ -37,7 +39,7 @@ func (s *System) describe(ctx context.Context, d *draft) {
 	d.shown.Steps = append(d.shown.Steps, d.remains...)
 }
 
-func (s *System) describeClaims(ctx context.Context, d *draft) {
+func (s *Controller) describeClaims(ctx context.Context, d *draft) {
 	p, target := d.plan, d.request.Target
 	mounted := s.mountedClaims(ctx, target.Namespace)
 	d.shown.Table = [][]string{{"CLAIM", "FROM", "TO", ""}}
@@ -48,7 +50,7 @@ func (s *System) describeClaims(ctx context.Context, d *draft) {
 		}
 		if leaps(c, p.Goal) && d.shown.TypedName == "" {
 			d.shown.TypedName = target.Name
-			d.warn("%s is more than %d times the present %s.", &p.Goal.Size, TypedAbove, capacityOf(c))
+			d.warn("%s is more than %d times the present %s.", &p.Goal.Size, state.TypedAbove, capacityOf(c))
 		}
 	}
 }
@@ -69,8 +71,8 @@ func (d *draft) describeSteps() {
 }
 
 // mountedClaims is nil when pods cannot be read.
-func (s *System) mountedClaims(ctx context.Context, namespace string) map[string]bool {
-	pods, err := s.env.Client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+func (s *Controller) mountedClaims(ctx context.Context, namespace string) map[string]bool {
+	pods, err := s.Client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil
 	}

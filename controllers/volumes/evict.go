@@ -10,8 +10,10 @@ import (
 
 	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/controllers/volumes/tidb"
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -35,14 +37,14 @@ type eviction struct {
 // leaderControl is one way to move leaders.
 type leaderControl interface {
 	storeOf(ctx context.Context, pod string) (store tidb.Store, found bool, err error)
-	storesDown(ctx context.Context) ([]string, error)
+	stores(ctx context.Context) ([]workload.Member, error)
 	// evict can be repeated, and must be while the eviction is to last.
 	evict(ctx context.Context, e eviction, store tidb.Store) error
 	restore(ctx context.Context, e eviction) error
 	close()
 }
 
-func (s *System) draftEviction(ctx context.Context, d *draft, cluster *tidb.Cluster) error {
+func (s *Controller) draftEviction(ctx context.Context, d *draft, cluster *tidb.Cluster) error {
 	p := d.plan.Tidb
 	if ptr.Deref(d.set.Spec.Replicas, 1) < 2 {
 		return fmt.Errorf("tc/%s has one TiKV store, so its leaders have nowhere to go: drop --evict-leaders", cluster.Name)
@@ -50,14 +52,14 @@ func (s *System) draftEviction(ctx context.Context, d *draft, cluster *tidb.Clus
 	p.Evict, p.EvictTimeout = true, cluster.EvictLeaderTimeout()
 	if p.Watch {
 		d.warn("The operator sets the pace, and may reach a later pod before its leaders have left.")
-		if err := s.env.Client.Require(ctx, cluster.Namespace, kube.Permission{Verb: "get", Resource: "pods"}, kube.Permission{Verb: "patch", Resource: "pods"}); err != nil {
+		if err := s.Client.Require(ctx, cluster.Namespace, kube.Permission{Verb: "get", Resource: "pods"}, kube.Permission{Verb: "patch", Resource: "pods"}); err != nil {
 			return err
 		}
 	}
 	control, err := s.leaderControl(ctx, d.request.Target, p.Watch)
 	if err == nil {
 		defer control.close()
-		err = requireStoresUp(ctx, control)
+		err = askGate(ctx, control)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot evict leaders: %w; fix that, or drop --evict-leaders", err)
@@ -66,14 +68,18 @@ func (s *System) draftEviction(ctx context.Context, d *draft, cluster *tidb.Clus
 	return nil
 }
 
-// requireStoresUp is needed since the operator begins no eviction while a store is down, and
-// without it the leaders may have nowhere to go.
-func requireStoresUp(ctx context.Context, control leaderControl) error {
-	down, err := control.storesDown(ctx)
-	if len(down) > 0 {
-		return fmt.Errorf("the store of %s", state.JoinMax(down, 3))
+// askGate is needed since the operator begins no eviction while a store is down, and without it the
+// leaders may have nowhere to go.
+func askGate(ctx context.Context, control leaderControl) error {
+	stores, err := control.stores(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	tikv := workload.Workload{Topology: workload.Topology{Members: stores, Sharded: true}}
+	if err := tikv.Gate(workload.Change{Disruption: workload.Maintenance}); err != nil {
+		return fmt.Errorf("the store of %w", err)
+	}
+	return nil
 }
 
 // leaderCount notices leaders that have stopped leaving a store.
@@ -112,62 +118,63 @@ func (e *evictor) open(ctx context.Context, byOperator bool) (err error) {
 	return err
 }
 
-// clear says what it is waiting for until the pod's volume may change.
-func (e *evictor) clear(ctx context.Context, pod string, needed bool) (waiting string, err error) {
+// clear is worker.Waiting until the pod's volume may change.
+func (e *evictor) clear(ctx context.Context, pod string, needed bool) error {
 	if current := e.saved.Eviction; current != nil && current.Pod != pod {
 		if err := e.restore(ctx); err != nil {
-			return "", err
+			return err
 		}
 	}
 	current := e.saved.Eviction
 	if current == nil && (!needed || e.passed[pod]) {
-		return "", nil
+		return nil
 	}
 	if err := e.open(ctx, current == nil && e.plan.watches() || current != nil && current.ByOperator); err != nil {
-		return "", err
+		return err
 	}
 	if !e.passed[pod] {
-		if err := requireStoresUp(ctx, e.control); err != nil {
-			return "", fmt.Errorf("cannot evict the leaders of %s: %w; fix that, or drop --evict-leaders", pod, err)
+		if err := askGate(ctx, e.control); err != nil {
+			return fmt.Errorf("cannot evict the leaders of %s: %w; fix that, or drop --evict-leaders", pod, err)
 		}
 	}
 	store, found, err := e.control.storeOf(ctx, pod)
 	switch {
 	case err != nil:
-		return "", err
+		return err
 	case current == nil && (!found || !store.Up):
-		return e.pass(pod, "it has no store that is up, so no leaders were evicted"), nil
+		e.pass(pod, "it has no store that is up, so no leaders were evicted")
+		return nil
 	case current == nil && store.Evicting:
-		return e.pass(pod, "someone else is evicting its leaders, which was left as it is"), nil
+		e.pass(pod, "someone else is evicting its leaders, which was left as it is")
+		return nil
 	case current == nil:
 		current = &eviction{Pod: pod, Store: store.ID, Since: time.Now().UTC(), ByOperator: e.byOperator}
 		e.saved.Eviction = current
-		if err := e.reach(ctx, "evicting the leaders of "+pod, false); err != nil {
-			return "", err
+		if err := e.reach(ctx, stepEvict+runner.StepName(" of "+pod), false); err != nil {
+			return err
 		}
 	}
 	if err := e.control.evict(ctx, *current, store); err != nil {
-		return "", err
+		return err
 	}
 	switch {
 	case e.passed[pod] || !found || store.Evicting && store.Leaders == 0:
-		return e.pass(pod, ""), nil
+		e.pass(pod, "")
+		return nil
 	case time.Since(current.Since) > e.plan.Tidb.EvictTimeout:
-		return e.pass(pod, fmt.Sprintf("%s had not left when the timeout ran out", state.Count(store.Leaders, "leader"))), nil
+		e.pass(pod, fmt.Sprintf("%s had not left when the timeout ran out", state.Count(store.Leaders, "leader")))
+		return nil
 	case e.count.stalled(pod, store.Leaders, time.Now()):
-		return "", fmt.Errorf("no leader has left %s for %s, with %d to go; if a disk is full, run the command without --evict-leaders", pod, state.FormatDuration(stallTimeout), store.Leaders)
+		return fmt.Errorf("no leader has left %s for %s, with %d to go; if a disk is full, run the command without --evict-leaders", pod, state.FormatDuration(stallTimeout), store.Leaders)
 	}
-	return fmt.Sprintf("evicting leaders from %s, %d left", pod, store.Leaders), nil
+	return worker.Waiting("evicting leaders from %s, %d left", pod, store.Leaders)
 }
 
-func (e *evictor) pass(pod, note string) (waiting string) {
-	if e.passed == nil {
-		e.passed = map[string]bool{}
-	}
-	if e.passed[pod] = true; note != "" {
+func (e *evictor) pass(pod, note string) {
+	e.passed[pod] = true
+	if note != "" {
 		e.notes[pod] = note
 	}
-	return ""
 }
 
 // restore undoes the eviction, and waits for the store, so that two are never without leaders.
@@ -179,7 +186,11 @@ func (e *evictor) restore(ctx context.Context) error {
 	if err := e.undo(ctx); err != nil {
 		return err
 	}
-	for began := time.Now(); !e.run.CancelAsked(); {
+	began := time.Now()
+	return e.run.Poll(ctx, pollBackoff, func() error {
+		if e.run.CancelAsked() {
+			return nil
+		}
 		store, found, err := e.control.storeOf(ctx, current.Pod)
 		if err != nil || !found || store.Up && !store.Evicting {
 			return err
@@ -187,14 +198,8 @@ func (e *evictor) restore(ctx context.Context) error {
 		if time.Since(began) > returnTimeout {
 			return runner.Unfinished(fmt.Errorf("the store of %s is not back after %s; look at it before going on", current.Pod, state.FormatDuration(returnTimeout)))
 		}
-		progress := e.run.Journal().Progress
-		progress.Detail = "waiting for the store of " + current.Pod + " to take leaders again"
-		e.run.Progress(progress)
-		if err := e.pause(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
+		return worker.Waiting("waiting for the store of %s to take leaders again", current.Pod)
+	})
 }
 
 func (e *evictor) undo(ctx context.Context) error {

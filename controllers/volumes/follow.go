@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ballast-ops/ballast/controllers/runner"
-	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -28,8 +27,8 @@ const (
 // follower carries out edits of TidbClusters under --manage volumes, each as an operation.
 type follower struct {
 	*lister
-	turns *system.NamespaceLeases
-	queue *worker.Queue[state.Name]
+	leases *runner.NamespaceLeases
+	queue  *worker.Queue[state.Name]
 
 	mu sync.Mutex
 	// busy holds the clusters that have a request under way.
@@ -42,12 +41,12 @@ type attempt struct {
 	command string
 }
 
-func startFollower(s *System, l *lister) {
+func startFollower(s *Controller, l *lister) {
 	f := &follower{
-		lister: l, turns: system.NewNamespaceLeases(s.env, state.SystemVolumes, time.Second),
+		lister: l, leases: s.Runner.NamespaceLeases(state.SystemVolumes, time.Second),
 		busy: map[state.Name]bool{}, notBefore: map[attempt]time.Time{},
 	}
-	f.queue = worker.NewQueue(s.env.Workers, "tidbclusters", 1, f.pass)
+	f.queue = worker.NewQueue(s.Workers, "tidbclusters", 1, f.pass)
 	everything := func() {
 		f.setMode(kube.OperatorAbsent)
 		for _, cluster := range l.clusters.List("") {
@@ -55,9 +54,9 @@ func startFollower(s *System, l *lister) {
 		}
 	}
 	everything()
-	s.env.Policy.OnChange(everything)
+	s.Policy.OnChange(everything)
 	l.clusters.OnChange(func(before, after *unstructured.Unstructured) { f.queue.Add(kube.NameOf(kube.Either(before, after))) })
-	s.env.Store.Volumes.OnChange(func(_, after *state.Volume) {
+	s.Store.Volumes.OnChange(func(_, after *state.Volume) {
 		if after != nil && after.TidbCluster != "" {
 			f.queue.Add(state.Name{Namespace: after.Namespace, Name: after.TidbCluster})
 		}
@@ -65,27 +64,24 @@ func startFollower(s *System, l *lister) {
 }
 
 func (f *follower) setMode(presence kube.Presence) {
-	mode := state.Mode{System: state.SystemVolumes, Reconciling: f.env.Policy.Manages(state.SystemVolumes)}
+	mode := state.Mode{System: state.SystemVolumes, Reconciling: f.Policy.Manages(state.SystemVolumes)}
 	if presence == kube.OperatorRunning {
 		mode.Operator = "tidb-operator"
 	}
-	f.env.Store.SetMode(mode)
+	f.Store.SetMode(mode)
 }
 
 func (f *follower) pass(ctx context.Context, name state.Name) (time.Duration, error) {
 	object, found := f.clusters.Get(name.Namespace, name.Name)
-	if !found || !f.env.Policy.Writes() {
+	if !found || !f.Policy.Writes() {
 		return 0, nil
-	}
-	if f.clusters.Mirrored() || f.sets.Mirrored() {
-		return time.Second, nil
 	}
 	presence, err := f.operator.Presence(ctx)
 	if err != nil {
 		return 0, err
 	}
 	f.setMode(presence)
-	if !f.env.Policy.Manages(state.SystemVolumes) || presence == kube.OperatorRunning || !f.claims.Live(name.Namespace) {
+	if !f.Policy.Manages(state.SystemVolumes) || presence == kube.OperatorRunning || !f.claims.Live(name.Namespace) {
 		return followEvery, nil
 	}
 	volumes := desiredOf(object)
@@ -106,7 +102,7 @@ func (f *follower) begin(cluster state.Name, request ResizeRequest) {
 		return
 	}
 	f.busy[cluster] = true
-	f.env.Workers.Go(key.command, func(ctx context.Context) {
+	f.Workers.Go(key.command, func(ctx context.Context) {
 		pause := f.follow(ctx, request)
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -131,7 +127,7 @@ func (f *follower) behind(stem state.Name, d desired) bool {
 	for _, c := range f.claimsByStem.Get(stem) {
 		if isBound(c) {
 			known := f.classes.get(namedClass(c), effectiveClass(c), d.Class)
-			phases[assess(c, &wish{goal: d.goal(), paced: true}, known, "", time.Now()).phase] = true
+			phases[assess(c, &wish{goal: d.goal(), paced: true}, known, f.Modifiers, "", time.Now()).phase] = true
 		}
 	}
 	if phases[state.VolumePending] {
@@ -147,8 +143,8 @@ func (f *follower) behind(stem state.Name, d desired) bool {
 // follow says how long to leave the request alone afterwards.
 func (f *follower) follow(ctx context.Context, request ResizeRequest) time.Duration {
 	target, quiet := request.Target, func(state.Progress) {}
-	err := f.turns.Do(ctx, target.Namespace, func(ctx context.Context) error {
-		journals, err := f.env.Operations.List(ctx, target.Namespace)
+	err := f.leases.Do(ctx, target.Namespace, func(ctx context.Context) error {
+		journals, err := f.Runner.List(ctx, target.Namespace)
 		if err != nil {
 			return state.Refuse("%w", err)
 		}
@@ -160,17 +156,17 @@ func (f *follower) follow(ctx context.Context, request ResizeRequest) time.Durat
 			if p.Tidb == nil || !p.Tidb.Follows {
 				return &kube.HeldError{Holder: journal.AskedBy, Purpose: journal.Name.Name}
 			}
-			_, err = f.env.Operations.Continue(ctx, journal, quiet)
+			_, err = f.Runner.Continue(ctx, journal, quiet)
 			return err
 		}
 		proposal, err := f.propose(ctx, request, true)
 		switch {
 		case err != nil:
 			return state.Refuse("%w", err)
-		case proposal.Operation == nil:
+		case proposal.Task == nil:
 			return nil
 		}
-		_, err = f.env.Operations.Start(ctx, *proposal.Operation, quiet)
+		_, err = f.Runner.Run(ctx, request.Command().String(), proposal.Task, quiet)
 		return err
 	})
 	switch {
@@ -179,11 +175,11 @@ func (f *follower) follow(ctx context.Context, request ResizeRequest) time.Durat
 	case errors.Is(err, runner.ErrCancelled):
 		return retryFailed
 	}
-	f.env.Log.Warn("cannot follow a TidbCluster", "cluster", target.Args(), "error", err)
+	f.Log.Warn("cannot follow a TidbCluster", "cluster", target.Args(), "error", err)
 	if !state.IsRefusal(err) && !kube.IsTransient(err) && !errors.Is(err, kube.ErrLockLost) {
 		return retryFailed
 	}
-	f.env.Store.Record(state.Event{
+	f.Store.Record(state.Event{
 		ID: target.Args() + request.Command().String(), Time: time.Now(), Namespace: target.Namespace, Workload: target.Name + "-" + request.Member,
 		System: state.SystemVolumes, Object: target.String(), Text: "cannot follow its spec: " + err.Error(), Alarming: true,
 	})

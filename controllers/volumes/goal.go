@@ -173,13 +173,3 @@ func timeIn(c *claim, annotation string) time.Time {
 
 // stemOf is the start of the names of a StatefulSet's claims from one template.
 func stemOf(template, set string) string { return template + "-" + set }
-
-// splitOrdinal parts a claim's name as a StatefulSet would have built it.
-func splitOrdinal(name string) (stem, ordinal string, ok bool) {
-	at := strings.LastIndexByte(name, '-')
-	number, err := strconv.Atoi(name[at+1:])
-	if at < 0 || err != nil || strconv.Itoa(number) != name[at+1:] {
-		return "", "", false
-	}
-	return name[:at], name[at+1:], true
-}

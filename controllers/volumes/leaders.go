@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/volumes/tidb"
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -28,9 +29,9 @@ const (
 	evictionLife = 10 * time.Minute
 )
 
-func (s *System) leaderControl(ctx context.Context, ref state.Ref, byOperator bool) (leaderControl, error) {
+func (s *Controller) leaderControl(ctx context.Context, ref state.Ref, byOperator bool) (leaderControl, error) {
 	if byOperator {
-		return &throughOperator{System: s, ref: ref}, nil
+		return &throughOperator{Controller: s, ref: ref}, nil
 	}
 	cluster, err := s.readCluster(ctx, ref)
 	if err != nil {
@@ -46,9 +47,9 @@ func (s *System) leaderControl(ctx context.Context, ref state.Ref, byOperator bo
 	return throughPD{tidb.NewPD(cluster.StatefulSet("pd")+"."+ref.Namespace, secure, dial), ref.Namespace}, nil
 }
 
-func (s *System) pdCredentials(ctx context.Context, cluster *tidb.Cluster) (*tls.Config, error) {
+func (s *Controller) pdCredentials(ctx context.Context, cluster *tidb.Cluster) (*tls.Config, error) {
 	name := cluster.Name + "-cluster-client-secret"
-	secret, err := s.env.Client.CoreV1().Secrets(cluster.Namespace).Get(ctx, name, metav1.GetOptions{})
+	secret, err := s.Client.CoreV1().Secrets(cluster.Namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("cannot read PD's client certificate: %w", err)
 	}
@@ -61,22 +62,22 @@ func (s *System) pdCredentials(ctx context.Context, cluster *tidb.Cluster) (*tls
 }
 
 // dialPD takes any ready member, since each passes requests on to PD's leader.
-func (s *System) dialPD(ctx context.Context, cluster *tidb.Cluster) (net.Conn, error) {
-	pods, err := s.env.Client.CoreV1().Pods(cluster.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=pd"})
+func (s *Controller) dialPD(ctx context.Context, cluster *tidb.Cluster) (net.Conn, error) {
+	pods, err := s.Client.CoreV1().Pods(cluster.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=pd"})
 	if err != nil {
 		return nil, err
 	}
 	err = fmt.Errorf("no pod of sts/%s is ready", cluster.StatefulSet("pd"))
 	for i := range pods.Items {
 		pod := &pods.Items[i]
-		if set, _, _ := splitOrdinal(pod.Name); set != cluster.StatefulSet("pd") || !kube.PodReady(pod) {
+		if set, _ := kube.SplitOrdinal(pod.Name); set != cluster.StatefulSet("pd") || !kube.PodReady(pod) {
 			continue
 		}
 		var conn net.Conn
-		if s.env.Settings.RedisDial == "direct" {
+		if s.DialDirect {
 			conn, err = new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(tidb.PDPort)))
 		} else {
-			conn, err = s.env.Client.DialPod(ctx, pod.Namespace, pod.Name, tidb.PDPort)
+			conn, err = s.Client.DialPod(ctx, pod.Namespace, pod.Name, tidb.PDPort)
 		}
 		if err == nil {
 			return conn, nil
@@ -95,7 +96,7 @@ func (t throughPD) storeOf(ctx context.Context, pod string) (tidb.Store, bool, e
 	return t.pd.StoreOf(ctx, pod, t.namespace)
 }
 
-func (t throughPD) storesDown(ctx context.Context) ([]string, error) { return t.pd.StoresDown(ctx) }
+func (t throughPD) stores(ctx context.Context) ([]workload.Member, error) { return t.pd.Members(ctx) }
 
 func (t throughPD) evict(ctx context.Context, e eviction, store tidb.Store) error {
 	if store.Evicting || store.ID != e.Store {
@@ -109,7 +110,7 @@ func (t throughPD) close()                                        { t.pd.Close()
 
 // throughOperator asks the operator to move leaders, by an annotation that expires.
 type throughOperator struct {
-	*System
+	*Controller
 	ref     state.Ref
 	renewed time.Time
 }
@@ -123,12 +124,12 @@ func (t *throughOperator) storeOf(ctx context.Context, pod string) (tidb.Store, 
 	return store, found, nil
 }
 
-func (t *throughOperator) storesDown(ctx context.Context) ([]string, error) {
+func (t *throughOperator) stores(ctx context.Context) ([]workload.Member, error) {
 	cluster, err := t.readCluster(ctx, t.ref)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", t.ref, err)
 	}
-	return cluster.StoresDown(), nil
+	return cluster.Members(), nil
 }
 
 func (t *throughOperator) evict(ctx context.Context, e eviction, _ tidb.Store) error {
@@ -152,7 +153,7 @@ func (t *throughOperator) close() {}
 func (t *throughOperator) annotate(ctx context.Context, pod string, edits annotations) error {
 	body, err := json.Marshal(annotate(edits))
 	if err == nil {
-		_, err = t.env.Client.CoreV1().Pods(t.ref.Namespace).Patch(ctx, pod, types.MergePatchType, body, metav1.PatchOptions{})
+		_, err = t.Client.CoreV1().Pods(t.ref.Namespace).Patch(ctx, pod, types.MergePatchType, body, metav1.PatchOptions{})
 	}
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("cannot annotate pod/%s: %w", pod, err)

@@ -35,7 +35,7 @@ func gitOpsOf(object metav1.Object) *manager {
 	labels, notes := object.GetLabels(), object.GetAnnotations()
 	flux := func(kind, prefix string) *manager {
 		name, namespace := labels[prefix+"/name"], cmp.Or(labels[prefix+"/namespace"], "flux-system")
-		return &manager{name: "Flux " + kind + " " + name, pause: fmt.Sprintf("`flux suspend %s %s -n %s`", strings.ToLower(kind), name, namespace)}
+		return &manager{name: "Flux " + kind + " " + name, pause: state.Flux("suspend").With(strings.ToLower(kind), name).In(namespace).Hint()}
 	}
 	const argoPause = "turn off its automated sync"
 	application, _, _ := strings.Cut(notes["argocd.argoproj.io/tracking-id"], ":")
@@ -108,10 +108,10 @@ func ownerOf(set *appsv1.StatefulSet) *manager {
 	owner := cmp.Or(metav1.GetControllerOf(set), &set.OwnerReferences[0])
 	m := &manager{name: owner.Kind + " " + owner.Name, edit: "make the same change there"}
 	if member := strings.TrimPrefix(set.Name, owner.Name+"-"); owner.Kind == "TidbCluster" && slices.Contains(tidb.Members(), member) {
-		m.edit += fmt.Sprintf(", with `ballast resize tc/%s -n %s --member %s`", owner.Name, set.Namespace, member)
+		m.edit += ", with " + resizeCommand(state.KindTidb, set.Namespace, owner.Name).With("--member", member).Hint()
 	}
 	if redis := redisOf(set); redis != "" {
-		m.edit += fmt.Sprintf(", with `ballast resize redis/%s -n %s`", redis, set.Namespace)
+		m.edit += ", with " + resizeCommand(state.KindRedis, set.Namespace, redis).Hint()
 	}
 	return m
 }
@@ -132,17 +132,14 @@ func (m *manager) remains(target state.Ref, member string, p plan) []string {
 		return []string{left + ": " + m.edit + "."}
 	}
 	var fields []string
-	again := fmt.Sprintf("ballast resize %s --volume %s", target.Args(), p.Volume)
-	if member != "" {
-		again += " --member " + member
-	}
+	again := state.Ballast("resize").On(target).With("--volume", p.Volume).WithIf(member != "", "--member", member)
 	for _, change := range [][3]string{
 		{"resources.requests.storage", "--size", goal{Size: p.Goal.Size}.String()}, {"storageClassName", "--class", p.Goal.Class},
 		{"volumeAttributesClassName", "--attributes-class", p.Goal.AttributesClass},
 	} {
 		if change[2] != "" {
 			fields = append(fields, fmt.Sprintf("spec.%s: %s", change[0], change[2]))
-			again += " " + change[1] + " " + change[2]
+			again = again.With(change[1], change[2])
 		}
 	}
 	change := fmt.Sprintf("set %s in volumeClaimTemplates[%s] of sts/%s", strings.Join(fields, " and "), p.Volume, p.Set)
@@ -153,7 +150,7 @@ func (m *manager) remains(target state.Ref, member string, p plan) []string {
 		left + ". To change it, keep to this order, since a sync that finds Git and the template different can delete the pods and claims:",
 		"1. Suspend the sync: " + m.pause + ".",
 		"2. In Git, " + change + ", and merge that.",
-		"3. Run `" + again + " --recreate`.",
+		"3. Run " + again.With("--recreate").Hint() + ".",
 		"4. Resume the sync, once it has fetched that commit.",
 	}
 }
@@ -190,4 +187,8 @@ func sourceOf(object metav1.Object) string {
 		return "Its Helm chart"
 	}
 	return ""
+}
+
+func resizeCommand(kind, namespace, name string) state.Command {
+	return state.Ballast("resize").On(state.Ref{Kind: kind, Namespace: namespace, Name: name})
 }

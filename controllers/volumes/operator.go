@@ -27,7 +27,7 @@ var operatorSigns = kube.Signs{
 	Deployment: "app.kubernetes.io/name=tidb-operator,app.kubernetes.io/component=controller-manager",
 }
 
-func (s *System) draftOperator(ctx context.Context, d *draft, cluster *tidb.Cluster, presence kube.Presence) error {
+func (s *Controller) draftOperator(ctx context.Context, d *draft, cluster *tidb.Cluster, presence kube.Presence) error {
 	if !d.plan.watches() {
 		d.say("No TiDB operator is seen running, so ballast does its part.")
 		return nil
@@ -51,7 +51,7 @@ func (s *System) draftOperator(ctx context.Context, d *draft, cluster *tidb.Clus
 }
 
 // checkOperator refuses a change that the operator would not make, or would make by replacing disks.
-func (s *System) checkOperator(ctx context.Context, cluster *tidb.Cluster, g goal, claims []*claim) error {
+func (s *Controller) checkOperator(ctx context.Context, cluster *tidb.Cluster, g goal, claims []*claim) error {
 	arguments, err := s.operatorArguments(ctx)
 	switch {
 	case err != nil:
@@ -65,8 +65,8 @@ func (s *System) checkOperator(ctx context.Context, cluster *tidb.Cluster, g goa
 }
 
 // operatorArguments is empty where the operator's Deployment may not be read.
-func (s *System) operatorArguments(ctx context.Context) (string, error) {
-	deployments, err := s.env.Client.AppsV1().Deployments("").List(ctx, metav1.ListOptions{LabelSelector: operatorSigns.Deployment})
+func (s *Controller) operatorArguments(ctx context.Context) (string, error) {
+	deployments, err := s.Client.AppsV1().Deployments("").List(ctx, metav1.ListOptions{LabelSelector: operatorSigns.Deployment})
 	if apierrors.IsForbidden(err) {
 		return "", nil
 	} else if err != nil {
@@ -107,7 +107,7 @@ func (j *job) yieldToOperator(ctx context.Context) error {
 // awaitOperator gives the standing of a claim that the operator has yet to change.
 func (j *job) awaitOperator(ctx context.Context, c *claim) (standing, error) {
 	// The operator re-creates the set, so it may be absent for a moment.
-	set, err := j.env.Client.AppsV1().StatefulSets(c.Namespace).Get(ctx, j.plan.Set, metav1.GetOptions{})
+	set, err := j.Client.AppsV1().StatefulSets(c.Namespace).Get(ctx, j.plan.Set, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return standing{}, fmt.Errorf("cannot read sts/%s: %w", j.plan.Set, err)
 	}

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -168,12 +169,12 @@ type wish struct {
 }
 
 // assess gives the phase of a claim for which there may be a wish.
-func assess(c *claim, w *wish, known classes, pod string, now time.Time) standing {
+func assess(c *claim, w *wish, known classes, modifiers modifier.ByProvisioner, pod string, now time.Time) standing {
 	own := standingOf(c, pod, now)
 	if w == nil || !isBound(c) || !w.goal.unasked(c) && !w.goal.shrinks(c) {
 		return own
 	}
-	if why := known.obstacle(c, w.goal); why != "" {
+	if why := known.obstacle(c, w.goal, modifiers); why != "" {
 		return cannot("%s", why)
 	}
 	if until := timeIn(c, beganAt).Add(coolDown); w.paced && now.Before(until) {

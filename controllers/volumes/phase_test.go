@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
+	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -106,7 +108,7 @@ func TestPhases(t *testing.T) {
 		"attributes class does not exist": {bound("10Gi", "10Gi", attributes("Pending")), nil, pending, "to exist"},
 		"attributes class refused":        {bound("10Gi", "10Gi", attributes("Infeasible")), nil, impossible, "refuses attributes class"},
 	} {
-		if got := assess(c.claim, c.wish, known, "db-0", noon); got.phase != c.phase || !strings.Contains(got.reason, c.reason) {
+		if got := assess(c.claim, c.wish, known, modifier.ByProvisioner{"ebs.csi.aws.com": func(context.Context) (modifier.Modifier, error) { return nil, nil }}, "db-0", noon); got.phase != c.phase || !strings.Contains(got.reason, c.reason) {
 			t.Errorf("%s: got %s (%s), want %s (%s)", name, got.phase, got.reason, c.phase, c.reason)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -12,16 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-const (
-	operationKind = "resize"
-	// RepeatWindow is how long a relative size counts as just applied.
-	RepeatWindow = time.Hour
-	// TypedAbove is the growth factor beyond which a slip of the finger is likely.
-	TypedAbove = 4
-)
+const operationKind = state.OperationResize
 
 // plan is what the journal holds. It names either one claim, or one claim template of a StatefulSet.
 type plan struct {
@@ -69,14 +65,14 @@ func (p plan) covers(claimName string) bool {
 	if p.Claim != "" {
 		return p.Claim == claimName
 	}
-	stem, _, ok := splitOrdinal(claimName)
-	return ok && stem == stemOf(p.Volume, p.Set) && !slices.Contains(p.Skip, claimName)
+	stem, ordinal := kube.SplitOrdinal(claimName)
+	return ordinal >= 0 && stem == stemOf(p.Volume, p.Set) && !slices.Contains(p.Skip, claimName)
 }
 
 // podOf names the pod that a StatefulSet's claim is for.
 func (p plan) podOf(claimName string) string {
-	if _, ordinal, ok := splitOrdinal(claimName); ok && p.Set != "" {
-		return p.Set + "-" + ordinal
+	if _, ordinal := kube.SplitOrdinal(claimName); ordinal >= 0 && p.Set != "" {
+		return p.Set + "-" + strconv.Itoa(ordinal)
 	}
 	return ""
 }
@@ -108,7 +104,7 @@ func repeats(p plan, claims []*claim, journals []*runner.Journal, now time.Time)
 	for _, journal := range journals {
 		earlier, ok := planOf(journal)
 		ago := now.Sub(journal.Updated)
-		if ok && earlier.Asked == p.Asked && journal.State.Final() && ago < RepeatWindow && earlier.Goal.Size.Cmp(p.Goal.Size) != 0 &&
+		if ok && earlier.Asked == p.Asked && journal.State.Final() && ago < state.RepeatWindow && earlier.Goal.Size.Cmp(p.Goal.Size) != 0 &&
 			slices.ContainsFunc(claims, func(c *claim) bool { return earlier.covers(c.Name) }) {
 			if journal.State != state.Done {
 				return fmt.Sprintf("%s was begun by %s, which stopped short of %s %s ago. To finish that, give --size %s; to add %s on top, --size %s",
@@ -122,7 +118,7 @@ func repeats(p plan, claims []*claim, journals []*runner.Journal, now time.Time)
 }
 
 func leaps(c *claim, g goal) bool {
-	return isBound(c) && g.changesRequest(c) && g.Size.Value() > TypedAbove*capacityOf(c).Value()
+	return isBound(c) && g.changesRequest(c) && g.Size.Value() > state.TypedAbove*capacityOf(c).Value()
 }
 
 // overQuota adds up all the claims, since each alone may fit where together they do not.

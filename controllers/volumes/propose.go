@@ -13,12 +13,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/controllers/runner"
-	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-const listHint = "ballast get volumes -o wide"
+var listHint = state.Ballast("get volumes -o wide")
 
 // draft is a plan in the making, with the live objects that it was made from.
 type draft struct {
@@ -52,17 +51,17 @@ func (d *draft) say(format string, args ...any) {
 }
 
 // Propose plans the resize of a claim, a StatefulSet or a TidbCluster from live state.
-func (s *System) Propose(ctx context.Context, request ResizeRequest) (*system.Proposal, error) {
+func (s *Controller) Propose(ctx context.Context, request ResizeRequest) (*runner.Proposal, error) {
 	return s.propose(ctx, request, false)
 }
 
-func (s *System) propose(ctx context.Context, request ResizeRequest, follows bool) (proposal *system.Proposal, err error) {
+func (s *Controller) propose(ctx context.Context, request ResizeRequest, follows bool) (proposal *runner.Proposal, err error) {
 	if err := request.Validate(); err != nil {
 		return nil, err
 	}
 	d := &draft{request: request, plan: plan{Asked: request.Size.String(), Parallel: request.Parallel}}
 	// Whoever may not list journals is told so, with all else that an operation needs.
-	if d.journals, err = s.env.Operations.List(ctx, request.Target.Namespace); kube.IsTransient(err) {
+	if d.journals, err = s.Runner.List(ctx, request.Target.Namespace); kube.IsTransient(err) {
 		return nil, err
 	}
 	switch request.Target.Kind {
@@ -86,18 +85,18 @@ func (s *System) propose(ctx context.Context, request ResizeRequest, follows boo
 		if at := slices.IndexFunc(d.claims, d.plan.Goal.unasked); at >= 0 && !follows {
 			return nil, unboundError(d.claims[at])
 		}
-		return system.Nothing(d.nothingToDo()), nil
+		return runner.Nothing(d.nothingToDo()), nil
 	}
 	if err := s.checkWrites(ctx, d); err != nil {
 		return nil, err
 	}
 	s.describe(ctx, d)
 	spec := d.spec()
-	return &system.Proposal{Plan: d.shown, Operation: &spec}, nil
+	return &runner.Proposal{Plan: d.shown, Task: &spec}, nil
 }
 
-func (d *draft) spec() runner.Spec {
-	spec := runner.Spec{Kind: operationKind, System: state.SystemVolumes, Request: d.request, Workloads: []string{d.workload}, Plan: d.plan}
+func (d *draft) spec() runner.Operation {
+	spec := runner.Operation{Kind: operationKind, System: state.SystemVolumes, Request: d.request, Workloads: []string{d.workload}, Plan: d.plan}
 	if d.target != nil {
 		spec.TargetUID = d.target.GetUID()
 	}
@@ -111,9 +110,9 @@ func (d *draft) setGoal() {
 	}
 }
 
-func (s *System) draftClaim(ctx context.Context, d *draft) error {
+func (s *Controller) draftClaim(ctx context.Context, d *draft) error {
 	target := d.request.Target
-	c, err := s.env.Client.CoreV1().PersistentVolumeClaims(target.Namespace).Get(ctx, target.Name, metav1.GetOptions{})
+	c, err := s.Client.CoreV1().PersistentVolumeClaims(target.Namespace).Get(ctx, target.Name, metav1.GetOptions{})
 	if err != nil {
 		return kube.ReadError(err, target, listHint)
 	}
@@ -126,22 +125,23 @@ func (s *System) draftClaim(ctx context.Context, d *draft) error {
 	if d.workload = set; set == "" {
 		d.workload = "pvc-" + c.Name
 	} else {
-		d.warn("The template of sts/%s stays as it is; `ballast resize sts/%s -n %s` covers all its claims.", set, set, c.Namespace)
+		d.warn("The template of sts/%s stays as it is; %s covers all its claims.", set, resizeCommand(state.KindStatefulSet, c.Namespace, set).Hint())
 	}
 	if err != nil {
 		return err
 	}
-	return s.env.Operations.Check(ctx, d.spec())
+	return s.Runner.CheckConflicts(ctx, d.spec())
 }
 
 func unboundError(c *claim) error {
-	return fmt.Errorf("pvc/%s cannot change: %s; `kubectl describe pvc/%[1]s -n %[3]s` says why", c.Name, standingOf(c, "", time.Now()).reason, c.Namespace)
+	return fmt.Errorf("pvc/%s cannot change: %s; %s says why",
+		c.Name, standingOf(c, "", time.Now()).reason, state.Kubectl("describe").With("pvc/"+c.Name).In(c.Namespace).Hint())
 }
 
 // setOfClaim finds the StatefulSet whose lock covers a claim, even while it is being re-created.
-func (s *System) setOfClaim(ctx context.Context, c *claim, journals []*runner.Journal) (string, error) {
-	stem, _, ok := splitOrdinal(c.Name)
-	if !ok {
+func (s *Controller) setOfClaim(ctx context.Context, c *claim, journals []*runner.Journal) (string, error) {
+	stem, ordinal := kube.SplitOrdinal(c.Name)
+	if ordinal < 0 {
 		return "", nil
 	}
 	for _, journal := range journals {
@@ -149,7 +149,7 @@ func (s *System) setOfClaim(ctx context.Context, c *claim, journals []*runner.Jo
 			return p.Set, nil
 		}
 	}
-	sets, err := s.env.Client.AppsV1().StatefulSets(c.Namespace).List(ctx, metav1.ListOptions{})
+	sets, err := s.Client.AppsV1().StatefulSets(c.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return "", fmt.Errorf("cannot tell which StatefulSet's lock covers pvc/%s: %w", c.Name, err)
 	}
@@ -168,7 +168,7 @@ func templateWithStem(set *appsv1.StatefulSet, stem string) *claim {
 	return nil
 }
 
-func (s *System) draftSet(ctx context.Context, d *draft) error {
+func (s *Controller) draftSet(ctx context.Context, d *draft) error {
 	err := s.readSet(ctx, d, d.request.Target.Name, d.request.Volume)
 	if errors.Is(err, errSetMissing) {
 		return s.draftRestore(ctx, d)
@@ -183,15 +183,15 @@ func (s *System) draftSet(ctx context.Context, d *draft) error {
 var errSetMissing = errors.New("the StatefulSet does not exist")
 
 // readSet fills in a StatefulSet, one of its templates, that template's claims, and the goal.
-func (s *System) readSet(ctx context.Context, d *draft, name, volume string) (err error) {
+func (s *Controller) readSet(ctx context.Context, d *draft, name, volume string) (err error) {
 	ref := state.Ref{Kind: state.KindStatefulSet, Namespace: d.request.Target.Namespace, Name: name}
 	set := state.Name{Namespace: ref.Namespace, Name: name}
 	// An operation in the way explains a missing or half-changed StatefulSet, so it is named first.
 	d.workload = name
-	if err := s.env.Operations.Check(ctx, d.spec()); state.IsRefusal(err) {
+	if err := s.Runner.CheckConflicts(ctx, d.spec()); state.IsRefusal(err) {
 		return err
 	}
-	d.set, err = (&recreation{client: s.env.Client, set: set}).read(ctx)
+	d.set, err = (&recreation{client: s.Client, set: set}).read(ctx)
 	if apierrors.IsNotFound(err) {
 		return errSetMissing
 	} else if err != nil {
@@ -203,11 +203,11 @@ func (s *System) readSet(ctx context.Context, d *draft, name, volume string) (er
 	return s.readTemplate(ctx, d, volume)
 }
 
-func (s *System) readTemplate(ctx context.Context, d *draft, volume string) (err error) {
+func (s *Controller) readTemplate(ctx context.Context, d *draft, volume string) (err error) {
 	if d.template, err = chooseTemplate(d.set.StatefulSet, volume); err != nil {
 		return err
 	}
-	if d.claims, err = ClaimsOf(ctx, s.env.Client, kube.NameOf(d.set), d.template.Name); err != nil {
+	if d.claims, err = s.Client.ClaimsOf(ctx, kube.NameOf(d.set), d.template.Name); err != nil {
 		return err
 	}
 	d.plan.Set, d.plan.UID, d.plan.Volume = d.set.Name, d.set.UID, d.template.Name

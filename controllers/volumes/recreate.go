@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,8 +16,10 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // recreation replaces a StatefulSet. It goes by what it observes: the old one is saved and
@@ -75,68 +78,62 @@ func (r *recreation) read(ctx context.Context) (manifest, error) {
 	return manifestOf(whole)
 }
 
-func (r *recreation) step(ctx context.Context) (waiting string, err error) {
+func (r *recreation) step(ctx context.Context) error {
 	r.standing = false
 	live, err := r.read(ctx)
 	switch {
 	case apierrors.IsNotFound(err) && r.seal == "":
-		return "", fmt.Errorf("sts/%s is not found: something else has deleted it, so it stays deleted", r.set.Name)
+		return fmt.Errorf("sts/%s is not found: something else has deleted it, so it stays deleted", r.set.Name)
 	case apierrors.IsNotFound(err):
-		return "creating it again", r.create(ctx)
+		return cmp.Or(r.create(ctx), worker.Waiting("creating it again"))
 	case err != nil:
-		return "", err
+		return err
 	case live.DeletionTimestamp != nil:
-		return "waiting for its pods and claims to be let go", nil
+		return worker.Waiting("waiting for the garbage collector to release its pods and PVCs")
 	}
 	r.standing = true
 	template := templateOf(live.StatefulSet, r.volume)
 	switch {
 	case template == nil:
-		return "", fmt.Errorf("sts/%s no longer has the claim template %s", r.set.Name, r.volume)
+		return fmt.Errorf("sts/%s no longer has the claim template %s", r.set.Name, r.volume)
 	case !r.goal.changesTemplate(template):
 		r.replaced = true
 		return r.finish(ctx, live)
 	case live.UID != r.uid:
-		return "", fmt.Errorf("something else has created sts/%s again with the old template: change the size in its source, then run the command again", r.set.Name)
+		return fmt.Errorf("something else has created sts/%s again with the old template: change the size in its source, then run the command again", r.set.Name)
 	case !r.forced && managerOf(live.StatefulSet) != nil:
 		r.leftTo = managerOf(live.StatefulSet)
-		return "", nil
+		return nil
 	}
 	switch why, err := r.unsteady(ctx, live.StatefulSet); {
 	case why.endless:
-		return "", fmt.Errorf("sts/%s keeps its old template: %s, then run the command again", r.set.Name, why.reason)
+		return fmt.Errorf("sts/%s keeps its old template: %s, then run the command again", r.set.Name, why.reason)
 	case why.reason != "" || err != nil:
-		return why.reason, err
+		return cmp.Or(err, worker.Waiting("%s", why.reason))
 	}
-	if err := r.rehearse(ctx, live); err != nil {
-		return "", err
-	}
-	return "deleting it, but not its pods or claims", r.delete(ctx, live)
-}
-
-// rehearse finds out, while the StatefulSet still exists, whether it could be created again.
-func (r *recreation) rehearse(ctx context.Context, live manifest) error {
-	next, err := live.successor(r.volume, r.goal)
+	rehearsed, err := r.rehearse(ctx, live)
 	if err != nil {
 		return err
 	}
-	if len(live.Finalizers) > 0 {
-		return fmt.Errorf("sts/%s has the finalizer %s, whose owner may clean up after a delete; resize its claims one by one with pvc/NAME", r.set.Name, live.Finalizers[0])
+	return cmp.Or(r.delete(ctx, live, rehearsed), worker.Waiting("deleting it, but not its pods or claims"))
+}
+
+// rehearse finds out, while the StatefulSet still exists, whether it could be created again with its pods left alone.
+func (r *recreation) rehearse(ctx context.Context, live manifest) (rehearsed *workload.Recreation, err error) {
+	next, err := live.successor(r.volume, r.goal)
+	if err != nil {
+		return nil, err
 	}
-	dryRun := []string{metav1.DryRunAll}
 	if err = r.verify(ctx, live); err == nil {
-		err = r.sets().Delete(ctx, r.set.Name, metav1.DeleteOptions{DryRun: dryRun, PropagationPolicy: new(metav1.DeletePropagationOrphan)})
+		rehearsed, err = workload.RehearseRecreation(ctx, r.client, live.StatefulSet, next)
 	}
 	if err == nil {
-		// The name is checked last, so this answer means that all else has passed.
-		if _, err = r.sets().Create(ctx, next, metav1.CreateOptions{DryRun: dryRun}); apierrors.IsAlreadyExists(err) {
-			err = r.checkAdmitted(ctx, live, next)
-		}
+		err = r.checkAdmitted(ctx, live, next)
 	}
 	if err != nil {
-		return fmt.Errorf("sts/%s could not be re-created, so it is left alone: %w; fix that, or resize its claims one by one with pvc/NAME", r.set.Name, err)
+		return nil, fmt.Errorf("sts/%s could not be re-created, so it is left alone: %w; fix that, or resize its claims one by one with pvc/NAME", r.set.Name, err)
 	}
-	return nil
+	return rehearsed, nil
 }
 
 // checkAdmitted looks at what admission would make of the new StatefulSet. The server shows that
@@ -166,7 +163,7 @@ func (r *recreation) verify(ctx context.Context, m manifest) error {
 	return m.matches(revision)
 }
 
-func (r *recreation) delete(ctx context.Context, live manifest) error {
+func (r *recreation) delete(ctx context.Context, live manifest, rehearsed *workload.Recreation) error {
 	if err := r.save(ctx, live); err != nil {
 		return fmt.Errorf("cannot save sts/%s, so it is left alone: %w", r.set.Name, err)
 	}
@@ -174,11 +171,7 @@ func (r *recreation) delete(ctx context.Context, live manifest) error {
 		return err
 	}
 	r.seal = live.seal()
-	err := r.sets().Delete(ctx, r.set.Name, metav1.DeleteOptions{
-		// Any other policy deletes the pods, and under whenDeleted: Delete the data.
-		PropagationPolicy: new(metav1.DeletePropagationOrphan),
-		Preconditions:     &metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion},
-	})
+	err := rehearsed.Delete(ctx)
 	r.standing = apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 	if err != nil && !apierrors.IsConflict(err) {
 		return fmt.Errorf("cannot delete sts/%s to re-create it: %w", r.set.Name, err)
@@ -207,25 +200,25 @@ func (r *recreation) create(ctx context.Context) error {
 	return nil
 }
 
-func (r *recreation) finish(ctx context.Context, live manifest) (waiting string, err error) {
+func (r *recreation) finish(ctx context.Context, live manifest) error {
 	saved, err := r.load(ctx)
 	switch {
 	case errors.Is(err, errNoCopy), errors.Is(err, errForeignCopy):
-		return "", nil // an earlier entry has finished, or there is nothing to hand back
+		return nil // an earlier entry has finished, or there is nothing to hand back
 	case err != nil:
-		return "", runner.Unfinished(fmt.Errorf("sts/%s is back, but its saved copy cannot be read: %w", r.set.Name, err))
+		return runner.Unfinished(fmt.Errorf("sts/%s is back, but its saved copy cannot be read: %w", r.set.Name, err))
 	case live.Status.ObservedGeneration == 0:
-		return "waiting for it to adopt its pods", nil
+		return worker.Waiting("waiting for it to adopt its pods")
 	}
 	if err := r.restoreManagers(ctx, saved, live); apierrors.IsForbidden(err) && !isApplied(saved) {
 		r.note = "its field managers were not restored, since you may not patch it"
 	} else if err != nil {
-		return "", runner.Unfinished(fmt.Errorf("sts/%s is back, but its field managers are not, so the next server-side apply would conflict: %w", r.set.Name, err))
+		return runner.Unfinished(fmt.Errorf("sts/%s is back, but its field managers are not, so the next server-side apply would conflict: %w", r.set.Name, err))
 	}
 	if err := r.discard(ctx); err != nil {
-		return "", runner.Unfinished(err)
+		return runner.Unfinished(err)
 	}
-	return "", nil
+	return nil
 }
 
 // restoreManagers hands each field back to the tool that owned it. A create makes every field

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -24,9 +22,9 @@ type restorePlan struct {
 }
 
 // draftRestore plans to create a missing StatefulSet from its saved copy, if it has left pods or claims.
-func (s *System) draftRestore(ctx context.Context, d *draft) (err error) {
+func (s *Controller) draftRestore(ctx context.Context, d *draft) (err error) {
 	target := d.request.Target
-	r := &recreation{client: s.env.Client, set: state.Name{Namespace: target.Namespace, Name: target.Name}}
+	r := &recreation{client: s.Client, set: state.Name{Namespace: target.Namespace, Name: target.Name}}
 	orphans, err := s.orphansOf(ctx, r.set)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return err
@@ -50,7 +48,7 @@ func (s *System) draftRestore(ctx context.Context, d *draft) (err error) {
 		return err
 	}
 	if len(orphans) == 0 && len(d.claims) == 0 {
-		return state.Refuse("%s not found, and it has left no pods or claims; remove its saved copy with `kubectl delete secret %s`", target, r.secretName())
+		return state.Refuse("%s not found, and it has left no pods or claims; remove its saved copy with %s", target, r.deleteSavedHint())
 	}
 	d.target = d.set
 	d.draftTemplate(managerOf(d.set.StatefulSet))
@@ -61,12 +59,12 @@ func (s *System) draftRestore(ctx context.Context, d *draft) (err error) {
 		images = append(images, container.Image)
 	}
 	d.say("%s is missing. Create it again from secret/%s, with %s of %s. %s", target, r.secretName(),
-		state.Count(int(ptr.Deref(d.set.Spec.Replicas, 1)), "replica"), strings.Join(images, ", "), adoption)
+		state.Count(kube.Replicas(d.set.StatefulSet), "replica"), strings.Join(images, ", "), adoption)
 	return nil
 }
 
 // draftDiscard plans to remove a saved copy that has outlived its journal. A re-creation replaces it anyway.
-func (s *System) draftDiscard(ctx context.Context, d *draft) error {
+func (s *Controller) draftDiscard(ctx context.Context, d *draft) error {
 	if d.plan.Recreate {
 		return nil
 	}
@@ -75,7 +73,7 @@ func (s *System) draftDiscard(ctx context.Context, d *draft) error {
 	case kube.IsTransient(err):
 		return err
 	case err != nil: // there is none, or this user may not see it
-	case s.env.Client.Require(ctx, r.set.Namespace, kube.Permission{Verb: "delete", Resource: "secrets"}) != nil:
+	case s.Client.Require(ctx, r.set.Namespace, kube.Permission{Verb: "delete", Resource: "secrets"}) != nil:
 		d.remains = append(d.remains, fmt.Sprintf("An earlier resize left secret/%s, which you may not delete.", r.secretName()))
 	default:
 		d.plan.Discard = true
@@ -84,8 +82,8 @@ func (s *System) draftDiscard(ctx context.Context, d *draft) error {
 	return nil
 }
 
-func (s *System) orphansOf(ctx context.Context, set state.Name) (names []string, err error) {
-	pods, err := s.env.Client.CoreV1().Pods(set.Namespace).List(ctx, metav1.ListOptions{})
+func (s *Controller) orphansOf(ctx context.Context, set state.Name) (names []string, err error) {
+	pods, err := s.Client.CoreV1().Pods(set.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -109,8 +107,7 @@ func keepsPods(set manifest, pods []string) error {
 }
 
 func ordinalOf(name string) int {
-	_, digits, _ := splitOrdinal(name)
-	ordinal, _ := strconv.Atoi(digits) // splitOrdinal has checked it
+	_, ordinal := kube.SplitOrdinal(name)
 	return ordinal
 }
 

@@ -15,12 +15,12 @@ import (
 )
 
 // review says what a journal would do to the claims as they are now.
-func (s *System) review(ctx context.Context, journal *runner.Journal) (state.Plan, error) {
+func (s *Controller) review(ctx context.Context, journal *runner.Journal) (state.Plan, error) {
 	p, readable := planOf(journal)
 	if !readable {
 		return state.Plan{}, fmt.Errorf("%w, and its plan cannot be read", runner.ErrJournalEdited)
 	}
-	j := &job{System: s, plan: p, target: journal.Target}
+	j := &job{Controller: s, plan: p, target: journal.Target}
 	if err := j.checkIdentity(ctx, journal); err != nil {
 		return state.Plan{}, err
 	}
@@ -47,12 +47,12 @@ func (s *System) review(ctx context.Context, journal *runner.Journal) (state.Pla
 }
 
 // reviewRecreation keeps the delete in the plan only if it is still to come.
-func (s *System) reviewRecreation(ctx context.Context, d *draft, critical bool) error {
+func (s *Controller) reviewRecreation(ctx context.Context, d *draft, critical bool) error {
 	p := &d.plan
 	if !p.Recreate {
 		return nil
 	}
-	set, err := s.env.Client.AppsV1().StatefulSets(d.request.Target.Namespace).Get(ctx, p.Set, metav1.GetOptions{})
+	set, err := s.Client.AppsV1().StatefulSets(d.request.Target.Namespace).Get(ctx, p.Set, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("cannot read sts/%s: %w", p.Set, err)
 	}
@@ -83,7 +83,7 @@ func (p plan) subject() string {
 // checkIdentity passes a StatefulSet that the operation itself may have deleted or replaced.
 func (j *job) checkIdentity(ctx context.Context, journal *runner.Journal) error {
 	target := j.target
-	live, err := j.env.Client.Metadata.Resource(kube.ResourceOf(target.Kind)).Namespace(target.Namespace).Get(ctx, target.Name, metav1.GetOptions{})
+	live, err := j.Client.Metadata.Resource(kube.ResourceOf(target.Kind)).Namespace(target.Namespace).Get(ctx, target.Name, metav1.GetOptions{})
 	ownDoing := journal.Critical || target.Kind == state.KindStatefulSet && (journal.Step == stepTidy || j.plan.Restore != nil)
 	switch {
 	case err != nil && !apierrors.IsNotFound(err):

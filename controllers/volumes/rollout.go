@@ -22,14 +22,10 @@ type unsteady struct {
 	endless bool
 }
 
-func firstOrdinal(set *appsv1.StatefulSet) int {
-	return int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
-}
-
 // wantsPod reports whether the ordinal of a pod or claim is among the set's replicas.
 func wantsPod(set *appsv1.StatefulSet, name string) bool {
-	index := ordinalOf(name) - firstOrdinal(set)
-	return index >= 0 && index < int(ptr.Deref(set.Spec.Replicas, 1))
+	index := ordinalOf(name) - kube.FirstOrdinal(set)
+	return index >= 0 && index < kube.Replicas(set)
 }
 
 // rollsOut is false under OnDelete: there a pending template reaches a pod when someone deletes
@@ -66,7 +62,7 @@ func explainUnsteady(set *appsv1.StatefulSet, pods []corev1.Pod) unsteady {
 			surplus = append(surplus, pod.Name)
 			continue
 		case pod.Labels[appsv1.StatefulSetRevisionLabel] == set.Status.UpdateRevision:
-		case ordinalOf(pod.Name)-firstOrdinal(set) < partition:
+		case ordinalOf(pod.Name)-kube.FirstOrdinal(set) < partition:
 			held = append(held, pod.Name)
 		default:
 			outdated = append(outdated, pod.Name)
@@ -86,7 +82,8 @@ func explainUnsteady(set *appsv1.StatefulSet, pods []corev1.Pod) unsteady {
 		reason += ", with " + state.JoinMax(outdated, 3) + " still to be replaced"
 	}
 	if len(unready) > 0 {
-		return unsteady{reason: fmt.Sprintf("%s; waiting ends only once %s is Ready, and `kubectl describe pod %[2]s` says why it is not", reason, unready[0])}
+		return unsteady{reason: fmt.Sprintf("%s; waiting ends only once %s is Ready, and %s says why it is not",
+			reason, unready[0], state.Kubectl("describe pod").With(unready[0]).In(set.Namespace).Hint())}
 	}
 	return unsteady{reason: reason + "; waiting will end it"}
 }

@@ -18,7 +18,7 @@ import (
 
 // lister keeps one row for each claim.
 type lister struct {
-	*System
+	*Controller
 	claims   *kube.Informer[*claim]
 	sets     *kube.Informer[*appsv1.StatefulSet]
 	clusters *kube.Informer[*unstructured.Unstructured]
@@ -26,7 +26,6 @@ type lister struct {
 	claimsByStem *kube.Groups[state.Name, *claim]
 	setsByStem   *kube.Groups[state.Name, *appsv1.StatefulSet]
 	podsByClaim  *kube.Groups[state.Name, *corev1.Pod]
-	workloadOf   func(*corev1.Pod) string
 
 	rows    *worker.Queue[state.Name]
 	classes *classCache
@@ -42,7 +41,7 @@ func stemsOfSet(set *appsv1.StatefulSet) (stems []state.Name) {
 }
 
 func stemsOfClaim(c *claim) []state.Name {
-	if stem, _, ok := splitOrdinal(c.Name); ok {
+	if stem, ordinal := kube.SplitOrdinal(c.Name); ordinal >= 0 {
 		return []state.Name{{Namespace: c.Namespace, Name: stem}}
 	}
 	return nil
@@ -55,16 +54,15 @@ func claimsOfPod(pod *corev1.Pod) (claims []state.Name) {
 	return claims
 }
 
-func newLister(s *System) *lister {
-	cache := s.env.Cache
+func newLister(s *Controller) *lister {
+	cache := s.Cache
 	l := &lister{
-		System: s, claims: cache.Claims(), sets: cache.StatefulSets(), clusters: cache.Custom(tidb.Resource, tidb.Trim),
-		workloadOf: s.workloadOf,
-		wishes:     wishes{resizes: map[state.Name]resize{}, desired: map[state.Name]desired{}},
+		Controller: s, claims: cache.Claims(), sets: cache.StatefulSets(), clusters: cache.Custom(tidb.Resource, tidb.Trim),
+		wishes: wishes{resizes: map[state.Name]resize{}, desired: map[state.Name]desired{}},
 	}
 	l.claimsByStem, l.setsByStem, l.podsByClaim = kube.GroupBy(l.claims, stemsOfClaim), kube.GroupBy(l.sets, stemsOfSet), kube.GroupBy(cache.Pods(), claimsOfPod)
-	l.rows = worker.NewQueue(s.env.Workers, "volume rows", 1, l.publish)
-	l.classes, l.usage = newClassCache(s.env, l.refreshAll), newUsage(s, l.rows.Add)
+	l.rows = worker.NewQueue(s.Workers, "volume rows", 1, l.publish)
+	l.classes, l.usage = newClassCache(&s.Config, l.refreshAll), newUsage(s, l.rows.Add)
 	return l
 }
 
@@ -75,7 +73,7 @@ func (l *lister) start() {
 			l.refreshStems(stemsOfSet(kube.Either(before, after))...)
 		}
 	})
-	l.env.Cache.Pods().OnChange(func(before, after *corev1.Pod) {
+	l.Cache.Pods().OnChange(func(before, after *corev1.Pod) {
 		for _, name := range claimsOfPod(kube.Either(before, after)) {
 			l.rows.Add(name)
 		}
@@ -84,8 +82,8 @@ func (l *lister) start() {
 	l.claims.OnState(l.refreshAll)
 	l.sets.OnState(l.refreshAll)
 	l.clusters.OnState(l.refreshAll)
-	l.env.Cache.Pods().OnState(l.refreshAll)
-	l.env.Operations.OnJournal(func(name state.Name, journal *runner.Journal) {
+	l.Cache.Pods().OnState(l.refreshAll)
+	l.Runner.OnJournal(func(name state.Name, journal *runner.Journal) {
 		p := l.wishes.noteJournal(name, journal)
 		if p.Claim != "" {
 			l.rows.Add(state.Name{Namespace: name.Namespace, Name: p.Claim})
@@ -95,23 +93,23 @@ func (l *lister) start() {
 }
 
 func (l *lister) refreshAll() {
-	for _, c := range l.claims.List("") {
+	for _, c := range l.claims.View().List("") {
 		l.rows.Add(kube.NameOf(c))
 	}
 }
 
 func (l *lister) refreshStems(stems ...state.Name) {
 	for _, stem := range stems {
-		for _, c := range l.claimsByStem.Get(stem) {
+		for _, c := range l.claimsByStem.View().Get(stem) {
 			l.rows.Add(kube.NameOf(c))
 		}
 	}
 }
 
 func (l *lister) publish(_ context.Context, name state.Name) (again time.Duration, err error) {
-	volumes := l.env.Store.Volumes
-	mirrored := l.claims.Mirrored()
-	c, found := l.claims.Get(name.Namespace, name.Name)
+	volumes := l.Store.Volumes
+	mirrored := l.claims.View().Mirrored()
+	c, found := l.claims.View().Get(name.Namespace, name.Name)
 	if !found {
 		volumes.Replace(name.String())
 		return 0, nil
@@ -131,7 +129,7 @@ func (l *lister) publish(_ context.Context, name state.Name) (again time.Duratio
 			row.Since = now
 		}
 		if last.Capacity != "" && last.Capacity != row.Capacity {
-			l.env.Store.Record(state.Event{
+			l.Store.Record(state.Event{
 				ID: row.UID + "/grew/" + row.Capacity, Time: now, Namespace: row.Namespace, Workload: row.Workload, System: state.SystemVolumes,
 				Object: "pvc/" + row.Claim, Text: fmt.Sprintf("grew from %s to %s", last.Capacity, row.Capacity),
 			})
@@ -152,13 +150,13 @@ func (l *lister) rowOf(c *claim, now time.Time) (row state.Volume, changesAt tim
 	if !capacityOf(c).IsZero() {
 		row.Capacity = capacityOf(c).String()
 	}
-	for _, pod := range l.podsByClaim.Get(kube.NameOf(c)) {
+	for _, pod := range l.podsByClaim.View().Get(kube.NameOf(c)) {
 		if mounts(pod, c.Name) && row.Pod == "" {
 			row.Pod = pod.Name
 			row.UsedBytes, row.TotalBytes = l.usage.of(pod.Spec.NodeName, kube.NameOf(c))
 		}
 		if row.Workload == "" {
-			row.Workload = l.workloadOf(pod)
+			row.Workload = l.WorkloadOf(pod)
 		}
 	}
 	w, invalid := l.place(c, &row)
@@ -168,10 +166,10 @@ func (l *lister) rowOf(c *claim, now time.Time) (row state.Volume, changesAt tim
 	}
 	known := l.classes.get(names...)
 	mounter := row.Pod
-	if pods := l.env.Cache.Pods().State(c.Namespace); mounter == "" && (pods == state.Forbidden || pods == state.Syncing) {
+	if pods := l.Cache.Pods().State(c.Namespace); mounter == "" && (pods == state.Forbidden || pods == state.Syncing) {
 		mounter = "its pod"
 	}
-	s := assess(c, w, known, mounter, now)
+	s := assess(c, w, known, l.Modifiers, mounter, now)
 	if invalid != nil {
 		s = cannot("%v", invalid)
 	}
@@ -191,7 +189,7 @@ func (l *lister) place(c *claim, row *state.Volume) (w *wish, invalid error) {
 	if stems := stemsOfClaim(c); len(stems) > 0 {
 		stem = stems[0]
 	}
-	if sets := l.setsByStem.Get(stem); len(sets) > 0 {
+	if sets := l.setsByStem.View().Get(stem); len(sets) > 0 {
 		template := templateWithStem(sets[0], stem.Name)
 		row.Workload, row.Template, row.TemplateSize = sets[0].Name, template.Name, requestOf(template).String()
 		row.Redis, row.ManagedBy = state.Sanitize(redisOf(sets[0])), state.Sanitize(managerName(sets[0]))

@@ -1,7 +1,9 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -15,13 +17,16 @@ import (
 )
 
 const (
-	stepClaims   = "changing the claims"
-	stepRecreate = "re-creating the StatefulSet"
-	stepTidy     = "finishing"
+	stepClaims   runner.StepName = "changing the claims"
+	stepEvict    runner.StepName = "evicting the leaders"
+	stepRecreate runner.StepName = "re-creating the StatefulSet"
+	stepTidy     runner.StepName = "finishing"
 
 	// bindTimeout is how long a claim that a scale-up has just made is waited for.
 	bindTimeout = 10 * time.Second
 )
+
+var pollBackoff = worker.Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second, Factor: 1.02}
 
 // checkpoint is what cannot be told from the cluster afterwards.
 type checkpoint struct {
@@ -32,7 +37,7 @@ type checkpoint struct {
 
 // job is one entry into a resize operation.
 type job struct {
-	*System
+	*Controller
 	run    *runner.Run
 	plan   plan
 	target state.Ref
@@ -45,17 +50,17 @@ type job struct {
 	// total counts the claims, and notes says of some why they are not finished.
 	total int
 	notes map[string]string
-	// movedAt is the time of the last progress, from which polling slows down.
+	// movedAt is the time of the last progress.
 	movedAt time.Time
 }
 
-func (s *System) resize(ctx context.Context, run *runner.Run, p plan) (outcome state.Outcome, err error) {
-	j := &job{System: s, run: run, plan: p, target: run.Journal().Target, steps: newStepper(s.env.Client, p.Goal), notes: map[string]string{}, movedAt: time.Now()}
+func (s *Controller) resize(ctx context.Context, run *runner.Run, p plan) (outcome state.Outcome, err error) {
+	j := &job{Controller: s, run: run, plan: p, target: run.Journal().Target, steps: s.newStepper(p.Goal), notes: map[string]string{}, movedAt: time.Now()}
 	if err := run.Checkpoint(&j.saved); err != nil {
 		return outcome, runner.Unfinished(err)
 	}
 	if p.Tidb != nil && p.Tidb.Evict {
-		j.leaders = &evictor{job: j}
+		j.leaders = &evictor{job: j, passed: map[string]bool{}}
 		defer func() { err = j.leaders.leave(ctx, err) }()
 	}
 	if p.Restore != nil && run.Journal().Step == "" {
@@ -106,7 +111,7 @@ func (j *job) cancelled() error {
 	return fmt.Errorf("%w; claims that were asked to change will still do so", runner.ErrCancelled)
 }
 
-func (j *job) reach(ctx context.Context, step string, critical bool) error {
+func (j *job) reach(ctx context.Context, step runner.StepName, critical bool) error {
 	return j.run.Reach(ctx, runner.Step{Name: step, Critical: critical, Checkpoint: j.saved})
 }
 
@@ -115,7 +120,7 @@ func (j *job) checkSet(ctx context.Context) error {
 	if j.plan.Set == "" || j.plan.watches() {
 		return nil
 	}
-	set, err := j.env.Client.AppsV1().StatefulSets(j.target.Namespace).Get(ctx, j.plan.Set, metav1.GetOptions{})
+	set, err := j.Client.AppsV1().StatefulSets(j.target.Namespace).Get(ctx, j.plan.Set, metav1.GetOptions{})
 	if err != nil {
 		return fmt.Errorf("cannot read sts/%s: %w", j.plan.Set, err)
 	}
@@ -127,7 +132,7 @@ func (j *job) checkSet(ctx context.Context) error {
 
 func (j *job) listClaims(ctx context.Context) ([]*claim, error) {
 	if j.plan.Claim == "" {
-		claims, err := ClaimsOf(ctx, j.env.Client, state.Name{Namespace: j.target.Namespace, Name: j.plan.Set}, j.plan.Volume)
+		claims, err := j.Client.ClaimsOf(ctx, state.Name{Namespace: j.target.Namespace, Name: j.plan.Set}, j.plan.Volume)
 		return slices.DeleteFunc(claims, func(c *claim) bool { return !j.plan.covers(c.Name) }), err
 	}
 	c, err := j.readClaim(ctx, j.plan.Claim)
@@ -135,7 +140,7 @@ func (j *job) listClaims(ctx context.Context) ([]*claim, error) {
 }
 
 func (j *job) readClaim(ctx context.Context, name string) (*claim, error) {
-	c, err := j.env.Client.CoreV1().PersistentVolumeClaims(j.target.Namespace).Get(ctx, name, metav1.GetOptions{})
+	c, err := j.Client.CoreV1().PersistentVolumeClaims(j.target.Namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("cannot read pvc/%s: %w", name, err)
 	}
@@ -166,43 +171,45 @@ func (j *job) growAll(ctx context.Context) error {
 		}
 	}
 	for len(left) > 0 {
-		// Once the template is new, stopping would mislead unless a claim is really stuck.
-		if j.run.CancelAsked() && (!j.pastReturn() || time.Since(j.movedAt) > 5*time.Second) {
-			return j.cancelled()
-		}
-		before, detail := len(left), ""
-		for _, name := range slices.Clone(left[:min(len(left), max(j.plan.Parallel, 1))]) {
-			now, err := j.advance(ctx, name)
-			if err != nil {
-				return err
-			}
-			if now.settled() {
-				left, j.movedAt = slices.DeleteFunc(left, func(other string) bool { return other == name }), time.Now()
-			} else if detail == "" {
-				detail = name + ": " + now.reason
-			}
-		}
-		if len(left) == before {
-			j.report(j.total-len(left), detail)
-			if err := j.pause(ctx); err != nil {
-				return err
-			}
+		j.report(j.total - len(left))
+		err := j.run.Poll(ctx, pollBackoff, func() (err error) {
+			left, err = j.advanceFirst(ctx, left)
+			return err
+		})
+		if err != nil {
+			return err
 		}
 	}
-	j.report(j.total, "")
+	j.report(j.total)
 	if j.leaders != nil {
 		return j.leaders.restore(ctx) // an earlier entry may have ended just short of this
 	}
 	return nil
 }
 
-func (j *job) report(done int, detail string) {
-	j.run.Progress(state.Progress{Done: int64(done), Total: int64(j.total), Unit: "claims", Detail: detail})
+// advanceFirst moves the first few claims on, and gives those that are left. It is Waiting until one has finished.
+func (j *job) advanceFirst(ctx context.Context, names []string) (left []string, waiting error) {
+	// Once the template is new, stopping would mislead unless a claim is really stuck.
+	if j.run.CancelAsked() && (!j.pastReturn() || time.Since(j.movedAt) > 5*time.Second) {
+		return names, j.cancelled()
+	}
+	parallel := min(len(names), max(j.plan.Parallel, 1))
+	for _, name := range names[:parallel] {
+		switch now, err := j.advance(ctx, name); {
+		case err != nil && !worker.IsWaiting(err):
+			return names, err
+		case err != nil || !now.settled():
+			left, waiting = append(left, name), cmp.Or(waiting, worker.Waiting("%s: %w", name, cmp.Or(err, errors.New(now.reason))))
+		}
+	}
+	if len(left) < parallel {
+		j.movedAt, waiting = time.Now(), nil
+	}
+	return append(left, names[parallel:]...), waiting
 }
 
-// pause is short while things move, and grows to two seconds in a long wait.
-func (j *job) pause(ctx context.Context) error {
-	return worker.Sleep(ctx, min(max(time.Since(j.movedAt)/30, 100*time.Millisecond), 2*time.Second))
+func (j *job) report(done int) {
+	j.run.Progress(state.Progress{Done: int64(done), Total: int64(j.total), Unit: "claims"})
 }
 
 func (j *job) advance(ctx context.Context, name string) (now standing, err error) {
@@ -214,8 +221,8 @@ func (j *job) advance(ctx context.Context, name string) (now standing, err error
 		return now, err
 	}
 	if j.leaders != nil && isBound(c) {
-		if waiting, err := j.leaders.clear(ctx, j.plan.podOf(name), outstanding(c, j.plan.Goal)); waiting != "" || err != nil {
-			return standing{reason: waiting}, err
+		if err := j.leaders.clear(ctx, j.plan.podOf(name), outstanding(c, j.plan.Goal)); err != nil {
+			return now, err
 		}
 	}
 	if err := j.run.Held(); err != nil {

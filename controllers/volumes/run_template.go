@@ -1,14 +1,15 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // outlast gives a context that ends with stop, or in a critical step after the grace period, so
@@ -34,53 +35,48 @@ func (j *job) recreate(stop context.Context) error {
 		j.saved.Seal = seal
 		return j.reach(ctx, stepRecreate, true)
 	}
-	for j.movedAt = time.Now(); ; {
+	err := j.run.Poll(ctx, pollBackoff, func() error {
 		if j.run.CancelAsked() && !j.pastReturn() && !r.replaced {
 			return j.cancelled()
 		}
 		if stop.Err() != nil && !j.pastReturn() {
 			return stop.Err()
 		}
-		if err := j.run.Held(); err != nil {
-			return err
+		err := j.stepRecreation(ctx, r)
+		if worker.IsWaiting(err) {
+			err = fmt.Errorf("sts/%s: %w", j.plan.Set, err)
+			if stop.Err() != nil {
+				err = fmt.Errorf("%w; stopping once it is back", err)
+			}
 		}
-		waiting, err := j.stepRecreation(ctx, r)
-		if err != nil {
-			return err
-		}
-		if waiting == "" {
-			j.noteRecreation(r)
-			return nil
-		}
-		if stop.Err() != nil {
-			waiting += "; stopping once it is back"
-		}
-		j.report(j.total, "sts/"+j.plan.Set+": "+waiting)
-		if err := j.pause(ctx); err != nil {
-			return err
-		}
+		return err
+	})
+	if err == nil {
+		j.movedAt = time.Now()
+		j.noteRecreation(r)
 	}
+	return err
 }
 
-func (j *job) stepRecreation(ctx context.Context, r *recreation) (waiting string, err error) {
-	waiting, err = r.step(ctx)
+func (j *job) stepRecreation(ctx context.Context, r *recreation) error {
+	err := r.step(ctx)
 	if r.standing && j.run.Journal().Critical && !kube.IsTransient(err) && ctx.Err() == nil {
 		step := stepClaims
 		if r.replaced {
 			step = stepTidy
 		}
 		j.saved.Seal, r.seal = "", ""
-		err = errors.Join(err, j.reach(ctx, step, false))
+		err = cmp.Or(j.reach(ctx, step, false), err)
 	}
 	// While the pods have no StatefulSet, no failure of the link or the server is a reason to leave.
 	switch {
 	case !j.run.Journal().Critical || ctx.Err() != nil:
 	case kube.IsTransient(err):
-		return "waiting for the link: " + kube.Briefly(err), nil
+		return worker.Waiting("waiting for the link: %s", kube.Briefly(err))
 	case kube.IsOutage(err):
-		return "trying again: " + kube.Briefly(err), nil
+		return worker.Waiting("trying again: %s", kube.Briefly(err))
 	}
-	return waiting, err
+	return err
 }
 
 func (j *job) noteRecreation(r *recreation) {

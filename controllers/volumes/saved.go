@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 const (
@@ -76,7 +77,11 @@ func (r *recreation) discard(ctx context.Context) error {
 		err = secrets.Delete(ctx, secret.Name, metav1.DeleteOptions{})
 	}
 	if err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("the saved copy of sts/%s is left behind: %w; remove it with `kubectl delete secret %s -n %s`", r.set.Name, err, r.secretName(), r.set.Namespace)
+		return fmt.Errorf("the saved copy of sts/%s is left behind: %w; remove it with %s", r.set.Name, err, r.deleteSavedHint())
 	}
 	return nil
+}
+
+func (r *recreation) deleteSavedHint() string {
+	return state.Kubectl("delete secret").With(r.secretName()).In(r.set.Namespace).Hint()
 }

@@ -15,42 +15,25 @@ import (
 
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// ClaimsOf lists, by ordinal, the claims of one template of a StatefulSet. It goes by their
-// names, so those that a scale-down left behind are included.
-func ClaimsOf(ctx context.Context, client *kube.Client, set state.Name, template string) ([]*corev1.PersistentVolumeClaim, error) {
-	all, err := client.CoreV1().PersistentVolumeClaims(set.Namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("cannot list the claims of sts/%s: %w", set.Name, err)
-	}
-	var claims []*claim
-	for i, c := range all.Items {
-		if stem, _, ok := splitOrdinal(c.Name); ok && stem == stemOf(template, set.Name) && c.DeletionTimestamp == nil {
-			claims = append(claims, &all.Items[i])
-		}
-	}
-	slices.SortFunc(claims, func(a, b *claim) int { return state.CompareNames(a.Name, b.Name) })
-	return claims, nil
-}
-
 // Grow takes one short step towards giving the claims a size, one claim at a time, and never
-// shrinks one. Call it again with fresh claims, under the workload's lock, for as long as it says
-// what it is waiting for. It passes over claims that are unbound or that finish at their next mount.
-func Grow(ctx context.Context, client *kube.Client, claims []*corev1.PersistentVolumeClaim, size resource.Quantity) (waiting string, err error) {
-	steps := newStepper(client, goal{Size: size})
+// shrinks one. Call it again with fresh claims, under the workload's lock, for as long as it is
+// worker.Waiting. It passes over claims that are unbound or that finish at their next mount.
+func (s *Controller) Grow(ctx context.Context, claims []*corev1.PersistentVolumeClaim, size resource.Quantity) error {
+	steps := s.newStepper(goal{Size: size})
 	for _, c := range claims {
-		s, err := steps.step(ctx, c)
-		switch {
+		switch now, err := steps.step(ctx, c); {
 		case err != nil:
-			return "", err
-		case s.failed():
-			return "", fmt.Errorf("pvc/%s: %s", c.Name, s.reason)
-		case !s.settled():
-			return c.Name + ": " + s.reason, nil
+			return err
+		case now.failed():
+			return fmt.Errorf("pvc/%s: %s", c.Name, now.reason)
+		case !now.settled():
+			return worker.Waiting("%s: %s", c.Name, now.reason)
 		}
 	}
-	return "", nil
+	return nil
 }
 
 // stepper moves claims towards one goal. Each step works from the claim alone, so any process can
@@ -63,8 +46,8 @@ type stepper struct {
 	mounters map[string]string
 }
 
-func newStepper(client *kube.Client, g goal) *stepper {
-	return &stepper{client: client, goal: g, cloud: newCloud(client), mounters: map[string]string{}}
+func (c *Config) newStepper(g goal) *stepper {
+	return &stepper{client: c.Client, goal: g, cloud: c.newCloud(), mounters: map[string]string{}}
 }
 
 type claimPatch struct {

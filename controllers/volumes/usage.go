@@ -34,7 +34,7 @@ type nodeFigures struct {
 // usage asks the kubelets of the nodes that mount claims how full those are. It needs a
 // cluster-wide right, so without an answer there are simply no figures.
 type usage struct {
-	*System
+	*Controller
 	changed func(claim state.Name)
 	// atOnce makes a command's first request to each node; paced makes all the others.
 	atOnce *worker.Queue[string]
@@ -48,11 +48,11 @@ type usage struct {
 	restUntil time.Time
 }
 
-func newUsage(s *System, changed func(state.Name)) *usage {
-	u := &usage{System: s, changed: changed, pace: pace{asked: map[string]time.Time{}}, figures: map[string]nodeFigures{}}
-	u.paced = worker.NewQueue(s.env.Workers, "volume usage", 1, u.readNext)
-	if s.env.Settings.Process == state.Looking {
-		u.atOnce = worker.NewQueue(s.env.Workers, "first volume usage", commandWorkers, u.readFirst)
+func newUsage(s *Controller, changed func(state.Name)) *usage {
+	u := &usage{Controller: s, changed: changed, pace: pace{asked: map[string]time.Time{}}, figures: map[string]nodeFigures{}}
+	u.paced = worker.NewQueue(s.Workers, "volume usage", 1, u.readNext)
+	if !s.Process.Writes {
+		u.atOnce = worker.NewQueue(s.Workers, "first volume usage", commandWorkers, u.readFirst)
 	}
 	return u
 }
@@ -89,7 +89,7 @@ func (u *usage) readFirst(ctx context.Context, node string) (time.Duration, erro
 }
 
 func (u *usage) readNext(ctx context.Context, _ struct{}) (again time.Duration, _ error) {
-	if !u.wanted() || u.resting() || u.env.Client.Link.State().State == state.Offline {
+	if !u.wanted() || u.resting() || u.Client.Link.State().State == state.Offline {
 		if left := u.expire(); left == 0 && !u.wanted() {
 			return 0, nil
 		}
@@ -155,7 +155,7 @@ func (u *usage) read(ctx context.Context, node string, timeout time.Duration) {
 func (u *usage) ask(ctx context.Context, node string, timeout time.Duration) (map[state.Name]fill, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	text, err := u.env.Client.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("stats", "summary").
+	text, err := u.Client.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("stats", "summary").
 		SetHeader("Accept", "application/json").MaxRetries(0).DoRaw(ctx)
 	if err != nil {
 		return nil, err

@@ -7,11 +7,12 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"sync"
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
-	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // registers the kubeconfig's auth-provider
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
 	"k8s.io/client-go/rest"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -35,6 +36,8 @@ type Client struct {
 	Config  *rest.Config
 	Context string
 	Link    *Link
+
+	crdOwners sync.Map
 }
 
 // Connect builds the clients. It sends nothing.

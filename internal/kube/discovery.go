@@ -129,11 +129,25 @@ func (d *discovery) rounds(ctx context.Context) {
 // CRDResource is the resource of CustomResourceDefinitions.
 var CRDResource = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
 
-// OwnsCRD reports whether a resource's CRD came from `ballast install`. If it may not be read, it did not.
+type crdOwner struct {
+	ours    bool
+	expires time.Time
+}
+
+// OwnsCRD reports whether a resource's CRD came from `ballast install`. If it may not be read, it did
+// not. A no is soon asked again, since an install may follow.
 func (c *Client) OwnsCRD(ctx context.Context, resource schema.GroupResource) (bool, error) {
-	crd, err := c.Metadata.Resource(CRDResource).Get(ctx, resource.String(), metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		return false, nil
+	if known, found := c.crdOwners.Load(resource); found && time.Now().Before(known.(crdOwner).expires) {
+		return known.(crdOwner).ours, nil
 	}
-	return err == nil && crd.Labels[ManagedByLabel] == FieldManager, err
+	crd, err := c.Metadata.Resource(CRDResource).Get(ctx, resource.String(), metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		return false, err
+	}
+	answer := crdOwner{expires: time.Now().Add(2 * time.Second)}
+	if err == nil && crd.Labels[ManagedByLabel] == FieldManager {
+		answer = crdOwner{true, time.Now().Add(presenceLifetime)}
+	}
+	c.crdOwners.Store(resource, answer)
+	return answer.ours, nil
 }

@@ -55,12 +55,12 @@ func Briefly(err error) string {
 }
 
 // ReadError words the failure to read a request's target. hint is a command that lists the choices.
-func ReadError(err error, target state.Ref, hint string) error {
+func ReadError(err error, target state.Ref, list state.Command) error {
 	switch {
 	case apierrors.IsNotFound(err):
-		return state.Refuse("%s not found in namespace %q: check the name and -n; `%s` lists what is there", target, target.Namespace, hint)
+		return state.Refuse("%s not found in namespace %q: check the name and -n; %s lists what is there", target, target.Namespace, list.Hint())
 	case apierrors.IsForbidden(err):
-		return state.Refuse("cannot read %s: %w; ask for that right", target, err)
+		return state.Refuse("cannot read %s: %w; ask for that permission", target, err)
 	}
 	return state.Refuse("cannot read %s: %w", target, err)
 }

@@ -24,6 +24,8 @@ const (
 	forbiddenRetry = 2 * time.Minute
 )
 
+var relistBackoff = worker.Backoff{First: 200 * time.Millisecond, Max: 3 * time.Second, Factor: 2}
+
 // feed fills an informer from one namespace. It is both the source and the store of a client-go
 // reflector, so that it can show each page as it arrives and keep only trimmed objects.
 type feed[T Object] struct {
@@ -111,8 +113,7 @@ func (f *feed[T]) run(ctx context.Context, fallBack func()) {
 	}
 	// A plain LIST is asked for: a watch-list that never sends its bookmark would hang unseen.
 	source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: f.list, WatchFuncWithContext: f.watch}, noWatchList{})
-	backoff := 200 * time.Millisecond
-	for ctx.Err() == nil {
+	for failures := 0; ctx.Err() == nil; {
 		if f.awaitLink(ctx) != nil {
 			return
 		}
@@ -126,10 +127,10 @@ func (f *feed[T]) run(ctx context.Context, fallBack func()) {
 		reflector := cache.NewReflectorWithOptions(source, nil, f, cache.ReflectorOptions{Name: f.resource.Name})
 		err := reflector.ListAndWatchWithContext(ctx)
 		if time.Since(started) > 10*time.Second {
-			backoff = 200 * time.Millisecond
+			failures = 0
 		}
-		pause := backoff
-		backoff = min(2*backoff, 3*time.Second)
+		pause := relistBackoff.Delay(failures)
+		failures++
 		switch {
 		case ctx.Err() != nil:
 			return
@@ -197,7 +198,7 @@ func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Objec
 		}
 		err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
 			seen[item.(T).GetUID()] = true
-			f.informer.put(f.trimmed(item.(T)))
+			f.informer.put(f.trimmed(item.(T)), false)
 			return nil
 		})
 		if err != nil {
@@ -219,7 +220,7 @@ func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Objec
 }
 
 func (f *feed[T]) prune(keep map[types.UID]bool) {
-	for _, object := range f.informer.List(f.namespace) {
+	for _, object := range f.informer.View().List(f.namespace) {
 		if !keep[object.GetUID()] {
 			f.informer.remove(object)
 		}
@@ -255,7 +256,7 @@ func (f *feed[T]) Add(item any) error {
 		return errors.New("the server sent an object of another kind")
 	}
 	object = f.trimmed(object)
-	f.informer.put(object)
+	f.informer.put(object, false)
 	f.follower.Put(object)
 	if f.nowhere && f.live {
 		f.nowhere = false

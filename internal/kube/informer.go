@@ -20,7 +20,8 @@ type Object interface {
 }
 
 // Informer is a live copy of one resource. Its objects are trimmed and shared: never change one,
-// and never send one back in an update.
+// and never send one back in an update. Objects from the mirror are seen only through its View, and
+// by handlers, which only queue work.
 type Informer[T Object] struct {
 	// notifying keeps handlers in the order of the changes, and one at a time.
 	notifying sync.Mutex
@@ -29,6 +30,8 @@ type Informer[T Object] struct {
 
 	mu      sync.RWMutex
 	objects map[string]map[string]T
+	// mirrored marks the objects that come from an earlier run.
+	mirrored map[T]bool
 	// sources is keyed by namespace, empty for cluster-wide.
 	sources map[string]standing
 	changed chan struct{}
@@ -44,25 +47,30 @@ type standing struct {
 }
 
 func newInformer[T Object]() *Informer[T] {
-	return &Informer[T]{objects: map[string]map[string]T{}, sources: map[string]standing{}, changed: make(chan struct{})}
+	return &Informer[T]{objects: map[string]map[string]T{}, mirrored: map[T]bool{}, sources: map[string]standing{}, changed: make(chan struct{})}
 }
 
 // Get finds an object. The namespace of a cluster-scoped one is empty.
-func (i *Informer[T]) Get(namespace, name string) (T, bool) {
+func (i *Informer[T]) Get(namespace, name string) (object T, found bool) {
 	i.mu.RLock()
 	defer i.mu.RUnlock()
-	object, found := i.objects[namespace][name]
-	return object, found
+	if stored, found := i.objects[namespace][name]; found && !i.mirrored[stored] {
+		return stored, true
+	}
+	return object, false
 }
 
 // List gives the objects of a namespace, or of all when it is empty, in no order.
 func (i *Informer[T]) List(namespace string) []T {
 	i.mu.RLock()
 	defer i.mu.RUnlock()
+	return slices.DeleteFunc(i.list(namespace), func(object T) bool { return i.mirrored[object] })
+}
+
+func (i *Informer[T]) list(namespace string) (all []T) {
 	if namespace != "" {
 		return slices.Collect(maps.Values(i.objects[namespace]))
 	}
-	var all []T
 	for _, objects := range i.objects {
 		all = slices.AppendSeq(all, maps.Values(objects))
 	}
@@ -77,7 +85,7 @@ func (i *Informer[T]) OnChange(handle func(before, after T)) {
 	defer i.notifying.Unlock()
 	i.handlers = append(i.handlers, handle)
 	var none T
-	for _, object := range i.List("") {
+	for _, object := range i.View().List("") {
 		handle(none, object)
 	}
 }
@@ -105,12 +113,6 @@ func (i *Informer[T]) State(namespace string) state.SourceState {
 // Live reports whether the objects of a namespace are complete and current. Only then does
 // absence from the informer mean absence from the cluster.
 func (i *Informer[T]) Live(namespace string) bool { return i.State(namespace) == state.Live }
-
-// Mirrored reports whether some objects come from an earlier run, and so may be days old.
-func (i *Informer[T]) Mirrored() bool {
-	mirrored, _ := i.some(func(s standing) bool { return s.mirrored })
-	return mirrored
-}
 
 func (i *Informer[T]) some(test func(standing) bool) (found bool, changed <-chan struct{}) {
 	i.mu.RLock()
@@ -155,16 +157,16 @@ func (i *Informer[T]) edit(namespace string, change func(*standing)) {
 	close(changed)
 }
 
-func (i *Informer[T]) put(object T) {
+func (i *Informer[T]) put(object T, mirrored bool) {
 	i.notifying.Lock()
 	defer i.notifying.Unlock()
 	var none T
 	namespace, name := object.GetNamespace(), object.GetName()
-	before, existed := i.Get(namespace, name)
+	before, existed := i.View().Get(namespace, name)
 	if existed && before.GetUID() != object.GetUID() {
 		i.drop(before)
 		before = none
-	} else if existed && before.GetResourceVersion() == object.GetResourceVersion() && !i.Mirrored() {
+	} else if existed && before.GetResourceVersion() == object.GetResourceVersion() && !i.mirrored[before] {
 		// A mirrored copy lacks some fields, so it gives way even to the same version.
 		return
 	}
@@ -173,16 +175,17 @@ func (i *Informer[T]) put(object T) {
 		i.objects[namespace] = map[string]T{}
 	}
 	i.objects[namespace][name] = object
-	i.mu.Unlock()
-	for _, handle := range i.handlers {
-		handle(before, object)
+	if mirrored {
+		i.mirrored[object] = true
 	}
+	i.mu.Unlock()
+	i.notify(before, object)
 }
 
 func (i *Informer[T]) remove(object T) {
 	i.notifying.Lock()
 	defer i.notifying.Unlock()
-	if before, ok := i.Get(object.GetNamespace(), object.GetName()); ok && before.GetUID() == object.GetUID() {
+	if before, ok := i.View().Get(object.GetNamespace(), object.GetName()); ok && before.GetUID() == object.GetUID() {
 		i.drop(before)
 	}
 }
@@ -190,13 +193,24 @@ func (i *Informer[T]) remove(object T) {
 func (i *Informer[T]) drop(object T) {
 	i.mu.Lock()
 	objects := i.objects[object.GetNamespace()]
-	if delete(objects, object.GetName()); len(objects) == 0 {
+	delete(objects, object.GetName())
+	if len(objects) == 0 {
 		delete(i.objects, object.GetNamespace())
 	}
 	i.mu.Unlock()
 	var none T
+	i.notify(object, none)
+}
+
+func (i *Informer[T]) notify(before, after T) {
 	for _, handle := range i.handlers {
-		handle(object, none)
+		handle(before, after)
+	}
+	// Until the handlers have run, a Groups may still hold the old object.
+	if i.mirrored[before] {
+		i.mu.Lock()
+		defer i.mu.Unlock()
+		delete(i.mirrored, before)
 	}
 }
 

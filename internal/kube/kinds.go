@@ -17,6 +17,10 @@ var resourcesByKind = map[string]schema.GroupVersionResource{
 	"schedule":            {Group: "chaos-mesh.org", Version: "v1alpha1", Resource: "schedules"},
 }
 
+var apiKinds = map[string]string{
+	state.KindPod: "Pod", state.KindClaim: "PersistentVolumeClaim", state.KindStatefulSet: "StatefulSet", state.KindRedis: "Redis", state.KindTidb: "TidbCluster",
+}
+
 // ResourceOf gives the resource behind a kind of target. A kind of experiment is its own plural.
 func ResourceOf(kind string) schema.GroupVersionResource {
 	if resource, listed := resourcesByKind[kind]; listed {

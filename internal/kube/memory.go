@@ -77,8 +77,8 @@ func (f *feed[T]) recall(ctx context.Context, occasion Recalls) {
 			return
 		}
 		// The first pages of a list that broke off are newer.
-		if _, known := f.informer.Get(object.GetNamespace(), object.GetName()); !known {
-			f.informer.put(f.trimmed(object))
+		if _, known := f.informer.View().Get(object.GetNamespace(), object.GetName()); !known {
+			f.informer.put(f.trimmed(object), true)
 		}
 	}))
 	if f.recalled.State == state.Live {

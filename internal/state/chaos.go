@@ -13,19 +13,22 @@ const (
 	DesireStop  = "Stop"
 )
 
+// ChaosState is where an experiment or a Schedule stands.
+type ChaosState string
+
 // The states of an experiment. The last two are a Schedule's.
 const (
-	ChaosWaiting    = "waiting"
-	ChaosInjecting  = "injecting"
-	ChaosActive     = "active"
-	ChaosRecovering = "recovering"
-	ChaosStuck      = "stuck"
-	ChaosDeleting   = "deleting"
-	ChaosRecovered  = "recovered"
-	ChaosFinished   = "finished"
-	ChaosFailed     = "failed"
-	ChaosScheduled  = "scheduled"
-	ChaosPaused     = "paused"
+	ChaosWaiting    ChaosState = "waiting"
+	ChaosInjecting  ChaosState = "injecting"
+	ChaosActive     ChaosState = "active"
+	ChaosRecovering ChaosState = "recovering"
+	ChaosStuck      ChaosState = "stuck"
+	ChaosDeleting   ChaosState = "deleting"
+	ChaosRecovered  ChaosState = "recovered"
+	ChaosFinished   ChaosState = "finished"
+	ChaosFailed     ChaosState = "failed"
+	ChaosScheduled  ChaosState = "scheduled"
+	ChaosPaused     ChaosState = "paused"
 )
 
 // KindWorkflow is Chaos Mesh's Workflow as it is written in a target. ballast can only abort one.
@@ -44,14 +47,14 @@ func ChaosKinds() []string {
 
 // Experiment is a Chaos Mesh experiment or Schedule.
 type Experiment struct {
-	UID          string   `json:"-"`
-	Namespace    string   `json:"namespace"`
-	Kind         string   `json:"kind"`
-	Name         string   `json:"name"`
-	Action       string   `json:"action,omitempty"`
-	DesiredPhase string   `json:"desiredPhase"`
-	Records      []Record `json:"records"`
-	State        string   `json:"state"`
+	UID          string     `json:"-"`
+	Namespace    string     `json:"namespace"`
+	Kind         string     `json:"kind"`
+	Name         string     `json:"name"`
+	Action       string     `json:"action,omitempty"`
+	DesiredPhase string     `json:"desiredPhase"`
+	Records      []Record   `json:"records"`
+	State        ChaosState `json:"state"`
 	// Reason says why it is waiting or stuck, or what became of a target.
 	Reason   string    `json:"reason,omitempty"`
 	Created  time.Time `json:"created"`
@@ -110,7 +113,7 @@ func (e Experiment) Workloads() []Name { return e.Touches }
 
 // SearchText implements Row.
 func (e Experiment) SearchText() string {
-	words := []string{e.Name, e.Namespace, e.Kind, e.Action, e.State}
+	words := []string{e.Name, e.Namespace, e.Kind, e.Action, string(e.State)}
 	for _, record := range e.Records {
 		words = append(words, record.ID)
 	}

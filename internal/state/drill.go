@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -31,6 +32,9 @@ type DrillReport struct {
 	HealthySeconds *float64     `json:"healthySeconds,omitempty"`
 	Writes         *DrillWrites `json:"writes,omitempty"`
 }
+
+// Seconds gives a time as a report holds it.
+func Seconds(d time.Duration) *float64 { return new(math.Round(max(d, 0).Seconds()*1000) / 1000) }
 
 // DrillWrites is what a Redis client saw during a drill.
 type DrillWrites struct {

@@ -8,6 +8,12 @@ const (
 	JournalKey   = "journal.json"
 )
 
+// The kinds of operation that other systems take note of.
+const (
+	OperationResize = "resize"
+	OperationDrill  = "drill"
+)
+
 // OperationState is where an operation stands.
 type OperationState string
 

@@ -14,19 +14,22 @@ const (
 	RedisStandalone  = "standalone"
 )
 
+// RedisState is how a Redis is doing.
+type RedisState string
+
 // The states of a Redis, besides the name of the work being done on it, such as "rebalancing".
 const (
-	RedisOK = "ok"
+	RedisOK RedisState = "ok"
 	// RedisDegraded serves every key, but something needs attention.
-	RedisDegraded = "degraded"
+	RedisDegraded RedisState = "degraded"
 	// RedisDown does not serve some or all keys.
-	RedisDown = "down"
+	RedisDown RedisState = "down"
 	// RedisUnreachable means that ballast cannot ask the servers, which may all be well.
-	RedisUnreachable = "unreachable"
+	RedisUnreachable RedisState = "unreachable"
 	// RedisUnformed is pods in cluster mode of which none has a slot yet.
-	RedisUnformed = "unformed"
+	RedisUnformed RedisState = "unformed"
 	// RedisRefused is a Redis resource whose spec cannot be carried out.
-	RedisRefused = "refused"
+	RedisRefused RedisState = "refused"
 )
 
 // The live roles of a server. One that cannot be asked, and that no peer describes, has none.
@@ -48,10 +51,10 @@ func CountSlots(ranges []SlotRange) (count int) {
 
 // RedisCluster is one Redis: a cluster, a primary with its replicas, or a lone server.
 type RedisCluster struct {
-	ID        string `json:"-"`
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	State     string `json:"state"`
+	ID        string     `json:"-"`
+	Namespace string     `json:"namespace"`
+	Name      string     `json:"name"`
+	State     RedisState `json:"state"`
 	// Reason says what is wrong, unless the state is ok.
 	Reason string `json:"reason,omitempty"`
 	Mode   string `json:"mode,omitempty"`
@@ -141,7 +144,7 @@ func (c RedisCluster) Key() Key {
 func (c RedisCluster) Workloads() []Name { return c.Members }
 
 // SearchText implements Row.
-func (c RedisCluster) SearchText() string { return c.Name + " " + c.Namespace + " " + c.State }
+func (c RedisCluster) SearchText() string { return c.Name + " " + c.Namespace + " " + string(c.State) }
 
 // RestartWarning is for a plan that restarts or kills a pod. It is empty unless the pod is a
 // master with no persistence.

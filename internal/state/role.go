@@ -10,8 +10,10 @@ type Role struct {
 	Pod       string `json:"pod"`
 	Role      string `json:"role"`
 	Primary   bool   `json:"primary"`
-	// Source says where the role was read: a label's key, or "redis" for the server's own word.
+	// Source says where the role was read: a label's key, or a driver's name for the database's own word.
 	Source string `json:"source,omitempty"`
+	// FromDatabase is true where Source is the database itself.
+	FromDatabase bool `json:"-"`
 	// Since is when the role was reported or seen to change; zero when that is not known.
 	Since time.Time `json:"since,omitzero"`
 	Ready bool      `json:"ready"`

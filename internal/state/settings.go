@@ -2,23 +2,25 @@ package state
 
 import "time"
 
-// Process is the kind of process, which decides what it reconciles.
-type Process int
+// Process says what a process does. The zero value reads live state, and no more.
+type Process struct {
+	// Writes carries out what its user confirms.
+	Writes bool
+	// StaysUp runs reconcilers, and ends the faults that its user began elsewhere.
+	StaysUp bool
+	// Unattended also reconciles the resources that opt in to ballast, and ends any overdue fault.
+	Unattended bool
+	// ShowsMirror shows a person what was last seen, while nothing newer is known.
+	ShowsMirror bool
+}
 
-// The kinds of process.
-const (
-	// Looking is `get` or `check`: it reconciles nothing.
-	Looking Process = iota
-	// Subcommand is one that writes: it does its own work.
-	Subcommand
-	// Console also continues what its user confirmed earlier.
-	Console
-	// Headless also reconciles what was handed to ballast.
-	Headless
+// The processes that ballast runs as.
+var (
+	ReadProcess     = Process{ShowsMirror: true}
+	CommandProcess  = Process{Writes: true}
+	ConsoleProcess  = Process{Writes: true, StaysUp: true, ShowsMirror: true}
+	HeadlessProcess = Process{Writes: true, StaysUp: true, Unattended: true}
 )
-
-// ReadsMirror reports whether the process shows what it reads to someone, old as that may be.
-func (p Process) ReadsMirror() bool { return p == Looking || p == Console }
 
 // Settings are the flags and config keys that reach the engine.
 type Settings struct {

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -133,3 +134,10 @@ func SuggestSize(volumes []Volume) string {
 	suggested := Size{relative: true, percent: 50}.From(largest)
 	return suggested.String()
 }
+
+const (
+	// RepeatWindow is how long a relative size counts as just applied.
+	RepeatWindow = time.Hour
+	// TypedAbove is the growth factor beyond which a slip of the finger is likely.
+	TypedAbove = 4
+)

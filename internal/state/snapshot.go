@@ -41,6 +41,7 @@ type Related struct {
 	Chaos      []Experiment
 	Volumes    []Volume
 	Redis      []RedisCluster
+	Databases  []Database
 	Findings   []Finding
 	Operations []Operation
 }
@@ -113,6 +114,7 @@ func (s *Store) Related(workload Name) Related {
 		Chaos:      s.Chaos.Of(workload),
 		Volumes:    s.Volumes.Of(workload),
 		Redis:      s.Redis.Of(workload),
+		Databases:  s.Databases.Of(workload),
 		Findings:   s.Findings.Of(workload),
 		Operations: s.Operations.Of(workload),
 	}

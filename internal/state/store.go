@@ -16,6 +16,7 @@ type Store struct {
 	Chaos      *Index[Experiment]
 	Volumes    *Index[Volume]
 	Redis      *Index[RedisCluster]
+	Databases  *Index[Database]
 	Operations *Index[Operation]
 	Findings   *Index[Finding]
 	// Timeline is written through Record.
@@ -38,6 +39,7 @@ func NewStore(status Status) *Store {
 	s.Chaos = newIndex[Experiment](s.notify)
 	s.Volumes = newIndex[Volume](s.notify)
 	s.Redis = newIndex[RedisCluster](s.notify)
+	s.Databases = newIndex[Database](s.notify)
 	s.Operations = newIndex[Operation](s.notify)
 	s.Findings = newIndex[Finding](s.notify)
 	s.Timeline = newIndex[Event](s.notify)

@@ -5,6 +5,7 @@ package state
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -122,4 +123,22 @@ func scaled(n int64, step float64, units ...string) string {
 		return fmt.Sprintf("%.1f%s", value, units[unit])
 	}
 	return fmt.Sprintf("%.0f%s", value, units[unit])
+}
+
+// Unique drops repeated texts, and keeps the order.
+func Unique(texts []string) (kept []string) {
+	for _, text := range texts {
+		if !slices.Contains(kept, text) {
+			kept = append(kept, text)
+		}
+	}
+	return kept
+}
+
+// ByNumber chooses the words for one thing or for several.
+func ByNumber(n int, one, several string) string {
+	if n == 1 {
+		return one
+	}
+	return several
 }

@@ -97,26 +97,12 @@ func (g *Group) Stats() []Stats {
 
 // Idle waits until no queue has work. Delayed work does not count.
 func (g *Group) Idle(ctx context.Context) error {
-	for {
+	return Every(3*time.Millisecond).Poll(ctx, func() error {
 		// Two equal readings show that no work passed from one queue to another in between.
 		first := g.Stats()
-		if !slices.ContainsFunc(first, func(s Stats) bool { return s.Depth > 0 }) && slices.Equal(first, g.Stats()) {
-			return nil
+		if slices.ContainsFunc(first, func(s Stats) bool { return s.Depth > 0 }) || !slices.Equal(first, g.Stats()) {
+			return Waiting("a queue has work")
 		}
-		if err := Sleep(ctx, 3*time.Millisecond); err != nil {
-			return err
-		}
-	}
-}
-
-// Sleep waits for d, or returns why ctx ended.
-func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-timer.C:
 		return nil
-	}
+	})
 }

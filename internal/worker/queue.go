@@ -10,27 +10,31 @@ import (
 
 // Stats are the figures of one queue.
 type Stats struct {
-	Name           string
-	Depth          int
-	Passes, Errors uint64
+	Name               string
+	Depth              int
+	Reconciles, Errors uint64
 }
 
-// Pass converges one key. It asks to run again by a positive delay; an error retries with backoff.
-type Pass[K comparable] func(ctx context.Context, key K) (again time.Duration, err error)
+// recheckWaiting is how soon a key is reconciled again while it is Waiting.
+const recheckWaiting = 400 * time.Millisecond
 
-// Queue runs passes, never two for one key at once, and merges a key that is added repeatedly.
+// Reconcile converges one key. It asks to run again by a positive delay. An error that is neither
+// Waiting nor Terminal is retried with backoff.
+type Reconcile[K comparable] func(ctx context.Context, key K) (again time.Duration, err error)
+
+// Queue reconciles keys, never one key twice at once, and merges a key that is added repeatedly.
 type Queue[K comparable] struct {
 	items workqueue.TypedRateLimitingInterface[K]
 
 	mu      sync.Mutex
 	waiting map[K]struct{}
-	figures Stats
+	counts  Stats
 }
 
 // NewQueue starts a queue in the group.
-func NewQueue[K comparable](g *Group, name string, workers int, pass Pass[K]) *Queue[K] {
+func NewQueue[K comparable](g *Group, name string, workers int, reconcile Reconcile[K]) *Queue[K] {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[K](50*time.Millisecond, 15*time.Second)
-	q := &Queue[K]{items: workqueue.NewTypedRateLimitingQueue(backoff), waiting: map[K]struct{}{}, figures: Stats{Name: name}}
+	q := &Queue[K]{items: workqueue.NewTypedRateLimitingQueue(backoff), waiting: map[K]struct{}{}, counts: Stats{Name: name}}
 	g.mu.Lock()
 	g.queues = append(g.queues, q)
 	g.mu.Unlock()
@@ -42,30 +46,35 @@ func NewQueue[K comparable](g *Group, name string, workers int, pass Pass[K]) *Q
 				if closed {
 					return
 				}
-				q.run(ctx, g, name, key, pass)
+				q.run(ctx, g, name, key, reconcile)
 			}
 		})
 	}
 	return q
 }
 
-func (q *Queue[K]) run(ctx context.Context, g *Group, name string, key K, pass Pass[K]) {
+func (q *Queue[K]) run(ctx context.Context, g *Group, name string, key K, reconcile Reconcile[K]) {
 	defer q.items.Done(key)
 	q.mu.Lock()
 	delete(q.waiting, key)
-	q.figures.Depth++
+	q.counts.Depth++
 	q.mu.Unlock()
 
 	var again time.Duration
 	err := g.Guard(name, func() (err error) {
-		again, err = pass(ctx, key)
+		again, err = reconcile(ctx, key)
 		return err
 	})
-	failed := err != nil && ctx.Err() == nil
-	if failed {
+	failed := err != nil && !IsWaiting(err) && ctx.Err() == nil
+	switch {
+	case IsWaiting(err):
+		again = recheckWaiting
+	case failed && IsTerminal(err):
+		g.log.Warn("failed", "in", name, "key", key, "error", err)
+	case failed:
 		g.log.Warn("will retry", "in", name, "key", key, "error", err)
 		q.items.AddRateLimited(key)
-	} else {
+	default:
 		q.items.Forget(key)
 	}
 	if again > 0 {
@@ -74,14 +83,14 @@ func (q *Queue[K]) run(ctx context.Context, g *Group, name string, key K, pass P
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.figures.Depth--
-	q.figures.Passes++
+	q.counts.Depth--
+	q.counts.Reconciles++
 	if failed {
-		q.figures.Errors++
+		q.counts.Errors++
 	}
 }
 
-// Add asks for a pass. It never blocks.
+// Add asks for a reconcile. It never blocks.
 func (q *Queue[K]) Add(key K) {
 	q.mu.Lock()
 	q.waiting[key] = struct{}{}
@@ -89,13 +98,13 @@ func (q *Queue[K]) Add(key K) {
 	q.items.Add(key)
 }
 
-// AddAfter asks for a pass after a delay.
+// AddAfter asks for a reconcile after a delay.
 func (q *Queue[K]) AddAfter(key K, delay time.Duration) { q.items.AddAfter(key, delay) }
 
 func (q *Queue[K]) stats() Stats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	figures := q.figures
-	figures.Depth += len(q.waiting)
-	return figures
+	counts := q.counts
+	counts.Depth += len(q.waiting)
+	return counts
 }

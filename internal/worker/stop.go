@@ -27,6 +27,13 @@ func WithGrace(stop context.Context) (context.Context, context.CancelFunc) {
 	return ctx, func() { forget(); cancel(nil) }
 }
 
+// Outlast gives a context for one last write, which ends two seconds after ctx does.
+func Outlast(ctx context.Context) (context.Context, context.CancelFunc) {
+	graced, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(2*time.Second, cancel) })
+	return graced, func() { stop(); cancel() }
+}
+
 // Writing marks work that changes something, until done is called. Stop gives it the grace period.
 func (g *Group) Writing() (done func()) {
 	g.mu.Lock()

@@ -34,7 +34,7 @@ func TestAPassThatPanicsIsRetried(t *testing.T) {
 		return 0, nil
 	}).Add("key")
 	<-done
-	if err := group.Idle(t.Context()); err != nil || group.Stats()[0] != (Stats{Name: "q", Passes: 2, Errors: 1}) {
+	if err := group.Idle(t.Context()); err != nil || group.Stats()[0] != (Stats{Name: "q", Reconciles: 2, Errors: 1}) {
 		t.Errorf("got %+v, %v", group.Stats(), err)
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 )
 
 // gone reports whether the nodes that have failed are known never to come back.
@@ -83,7 +83,7 @@ func (d *Decision) replaceOwner(cluster *topology.Cluster, rules Rules, node top
 		d.Steps[len(d.Steps)-1].Text = fmt.Sprintf("Give up the keys of %s, which %s served, and have its empty replica %s serve them", node.Slots.Brief(), name, replicas[0].Name)
 		d.givingUp(node.Slots)
 	default:
-		d.add(gossipTime, func(ctx context.Context, s *Session) error { return s.forget(ctx, cluster.Members, []string{node.ID}) },
+		d.add(stepGiveUp, gossipTime, func(ctx context.Context, s *Session) error { return s.forget(ctx, cluster.Members, []string{node.ID}) },
 			"Give up the keys of %s, which %s served, and serve them empty", node.Slots.Brief(), name)
 		d.givingUp(node.Slots)
 	}
@@ -104,13 +104,13 @@ func (d *Decision) keepOrphans(cluster *topology.Cluster, rules Rules, node topo
 			cluster.Describe(node), slots.Brief(), best.Name)
 		return
 	}
-	d.add(gossipTime, func(ctx context.Context, s *Session) error { return s.takeOver(ctx, best, "takeover") },
+	d.add(stepPromote, gossipTime, func(ctx context.Context, s *Session) error { return s.takeOver(ctx, best, "takeover") },
 		"Promote %s, which holds %d keys of its failed master, node %s", best.Name, best.Info.Keys, topology.ShortID(node.ID))
 }
 
 func (d *Decision) adoptOrphans(pairs []pairing) {
 	if len(pairs) > 0 {
-		d.add(gossipTime, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) }, "Replace a master that is gone: %s", describePairs(pairs))
+		d.add(stepReplaceMaster, gossipTime, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) }, "Replace a master that is gone: %s", describePairs(pairs))
 	}
 }
 
@@ -120,7 +120,7 @@ func (d *Decision) promote(cluster *topology.Cluster, master topology.Node, repl
 	if len(cluster.Owners()) <= lost { // Too few masters are left to vote.
 		how = "takeover"
 	}
-	d.add(gossipTime, func(ctx context.Context, s *Session) error { return s.takeOver(ctx, replica, how) },
+	d.add(stepPromote, gossipTime, func(ctx context.Context, s *Session) error { return s.takeOver(ctx, replica, how) },
 		"Promote %s, whose master, node %s, is gone", replica.Name, topology.ShortID(master.ID))
 }
 
@@ -134,7 +134,7 @@ func (d *Decision) rescueReplicas(cluster *topology.Cluster) {
 		})
 		if len(ahead) > 0 && !master.HoldsKeys() {
 			best := topology.Freshest(ahead)
-			d.add(0, func(ctx context.Context, s *Session) error { return s.takeOver(ctx, best, "takeover") },
+			d.add(stepPromote, 0, func(ctx context.Context, s *Session) error { return s.takeOver(ctx, best, "takeover") },
 				"Promote %s, which holds %d keys, as its master %s has restarted with none", best.Name, best.Info.Keys, master.Name)
 		}
 	}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 )
 
 // meet introduces each of some nodes to every other. Gossip alone would take longer,
@@ -212,26 +212,13 @@ func (s *Session) Seal(ctx context.Context, nodes []*topology.Member) error {
 	return s.await(ctx, idle)
 }
 
-// Successor returns the replica that should take over from a master, among those allowed.
-func Successor(cluster *topology.Cluster, master *topology.Member, allowed func(*topology.Member) bool) (*topology.Member, error) {
-	replicas := topology.Filter(cluster.ReplicasOf(master.ID), allowed)
-	if len(replicas) == 0 {
-		return nil, fmt.Errorf("%s has no replica that could take over", master.Name)
-	}
-	inSync := topology.Filter(replicas, (*topology.Member).InSync)
-	if len(inSync) == 0 {
-		return nil, fmt.Errorf("%s is not in sync with %s", topology.Names(replicas), master.Name)
-	}
-	return topology.Freshest(inSync), nil
-}
-
 // failoverWindow is a little more than Redis gives a planned failover before it drops it.
 const failoverWindow = 6 * time.Second
 
 // SwitchOver is the step that hands a master's slots to its replica. The master
 // holds its clients' writes until the replica has them all, so none is lost.
 func SwitchOver(master, replica *topology.Member) Step {
-	return Step{Text: fmt.Sprintf("Hand %s over to its replica %s", master.Name, replica.Name), run: func(ctx context.Context, s *Session) error {
+	return Step{ID: StepID{stepSwitchOver, master.ID + replica.ID}, Text: fmt.Sprintf("Hand %s over to its replica %s", master.Name, replica.Name), run: func(ctx context.Context, s *Session) error {
 		if err := s.do(ctx, replica, "cluster", "failover"); err != nil {
 			return err
 		}

@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // tellImporters names the new owner of open slots whose source has failed over.
@@ -16,7 +17,7 @@ func (d *Decision) tellImporters(cluster *topology.Cluster) {
 	if len(unheard) == 0 {
 		return
 	}
-	d.add(gossipTime, func(ctx context.Context, s *Session) error {
+	d.add(stepSyncImporter, gossipTime, func(ctx context.Context, s *Session) error {
 		for _, u := range unheard {
 			if err := s.do(ctx, u.Importer, "cluster", "setslot", u.Slot, "node", u.Owner.ID); err != nil {
 				return err
@@ -67,7 +68,7 @@ func (d *Decision) closeSlots(cluster *topology.Cluster, rules Rules) {
 	}
 	for _, m := range cluster.Masters() {
 		if slots := unexplainedImports(cluster, m); len(slots) > 0 {
-			d.add(rules.OpenFor, func(ctx context.Context, s *Session) error { return s.setSlots(ctx, m, slots.List(), "stable") },
+			d.add(stepCloseSlots, rules.OpenFor, func(ctx context.Context, s *Session) error { return s.setSlots(ctx, m, slots.List(), "stable") },
 				"Close %s on %s, which no master was moving there; any key that it has of them stays, unseen by clients", slots.Brief(), m.Name)
 			return
 		}
@@ -98,7 +99,7 @@ func (d *Decision) closeSlots(cluster *topology.Cluster, rules Rules) {
 	var moves []mover.Move
 	for _, e := range order {
 		if e.target == nil {
-			d.add(rules.OpenFor, func(ctx context.Context, s *Session) error {
+			d.add(stepFindKeys, rules.OpenFor, func(ctx context.Context, s *Session) error {
 				return s.redirect(ctx, cluster, rules, e.source, slots[e])
 			},
 				"Find where the keys of %s went, as %s was moving them to a node that is gone", slots[e].Brief(), e.source.Name)
@@ -107,7 +108,7 @@ func (d *Decision) closeSlots(cluster *topology.Cluster, rules Rules) {
 		moves = append(moves, mover.NewMove(cluster, e.source.ID, e.target.ID, slots[e]))
 	}
 	if len(moves) > 0 {
-		d.add(rules.OpenFor, func(ctx context.Context, s *Session) error { return mover.Close(ctx, s.Nodes, moves, s.Options) },
+		d.add(stepFinishMove, rules.OpenFor, func(ctx context.Context, s *Session) error { return mover.Close(ctx, s.Nodes, moves, s.Options) },
 			"Finish the interrupted move of %s to %s", mover.SlotsOf(moves).Brief(), order[0].target.Name)
 	}
 }
@@ -153,7 +154,7 @@ func (s *Session) redirect(ctx context.Context, cluster *topology.Cluster, rules
 				err = s.setSlots(ctx, source, []int{slot}, "migrating", heirs[0].ID)
 			}
 		default:
-			err = &mover.Refusal{Reason: fmt.Sprintf("%s each hold keys of slot %d, which %s serves; MIGRATE the right ones back to it", topology.Names(heirs), slot, source.Name)}
+			err = worker.Terminalf("%s each hold keys of slot %d, which %s serves; MIGRATE the right ones back to it", topology.Names(heirs), slot, source.Name)
 		}
 		if err != nil {
 			return err
@@ -165,14 +166,14 @@ func (s *Session) redirect(ctx context.Context, cluster *topology.Cluster, rules
 // doWithoutTarget refuses to close slots while the target that failed may have the only copy of their moved keys.
 func (s *Session) doWithoutTarget(ctx context.Context, cluster *topology.Cluster, rules Rules, target string, slots topology.Slots) error {
 	if why := unplacedKeys(cluster); why != "" {
-		return &mover.Refusal{Reason: fmt.Sprintf("no master has the keys that had left %s, and %s", slots.Brief(), why)}
+		return worker.Terminalf("no master has the keys that had left %s, and %s", slots.Brief(), why)
 	}
 	if slices.ContainsFunc(cluster.ReplicasOf(target), func(m *topology.Member) bool { return m.FollowedUntil(cluster.SilentFor(target)) }) {
 		return nil // Its replica shows that no key had arrived.
 	}
 	if !rules.AcceptLoss {
-		return &mover.Refusal{Reason: fmt.Sprintf("%s failed while it was taking %s, and may have the only copy of keys that had moved; bring it back with its data, or use --accept-loss to do without them",
-			cluster.NameOf(target), slots.Brief())}
+		return worker.Terminalf("%s failed while it was taking %s, and may have the only copy of keys that had moved; bring it back with its data, or use --accept-loss to do without them",
+			cluster.NameOf(target), slots.Brief())
 	}
 	return s.giveUp(ctx, slots)
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // Rules say how far a repair may go.
@@ -79,8 +79,8 @@ func mend(cluster *topology.Cluster, rules Rules, forming bool) (d Decision) {
 	if contested := cluster.Contested(); len(contested) > 0 {
 		// Every failover looks like this for a moment, so it is a fault only if it lasts.
 		claimants := topology.Names(cluster.Claimants(contested[0].First))
-		d.add(6*gossipTime, func(context.Context, *Session) error {
-			return &mover.Refusal{Reason: fmt.Sprintf("%s each claim %s, and the one that gives way deletes its keys of them; save those keys, then run CLUSTER BUMPEPOCH on the one that should win", claimants, contested.Brief())}
+		d.add(stepAwaitOwner, 6*gossipTime, func(context.Context, *Session) error {
+			return worker.Terminalf("%s each claim %s, and the one that gives way deletes its keys of them; save those keys, then run CLUSTER BUMPEPOCH on the one that should win", claimants, contested.Brief())
 		}, "Wait for %s to settle which of them serves %s, and stop if they do not", claimants, contested.Brief())
 		return d
 	}
@@ -90,7 +90,7 @@ func mend(cluster *topology.Cluster, rules Rules, forming bool) (d Decision) {
 	d.announce(cluster)
 	d.closeSlots(cluster, rules)
 	if len(dead) > 0 {
-		d.add(gossipTime, func(ctx context.Context, s *Session) error { return s.forget(ctx, cluster.Members, dead) },
+		d.add(stepForget, gossipTime, func(ctx context.Context, s *Session) error { return s.forget(ctx, cluster.Members, dead) },
 			"Forget the failed %s", describeIDs(dead))
 	}
 	return d
@@ -108,7 +108,7 @@ func (d *Decision) restoreAddresses(cluster *topology.Cluster) {
 	misplaced, unknown := cluster.WithStaleAddress(), strangers(cluster)
 	apart := topology.Filter(cluster.Members, func(m *topology.Member) bool { return slices.Contains(misplaced, m) || slices.Contains(unknown, m) })
 	if len(apart) > 0 {
-		d.add(gossipTime, func(ctx context.Context, s *Session) error { return s.meet(ctx, cluster, apart) },
+		d.add(stepMeet, gossipTime, func(ctx context.Context, s *Session) error { return s.meet(ctx, cluster, apart) },
 			"Tell every node the present address of %s", topology.Names(apart))
 		return
 	}
@@ -120,7 +120,7 @@ func (d *Decision) restoreAddresses(cluster *topology.Cluster) {
 		}
 	}
 	if len(pairs) > 0 {
-		d.add(0, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) },
+		d.add(stepRepoint, 0, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) },
 			"Point replicas at their master's present address: %s", describePairs(pairs))
 	}
 }
@@ -145,7 +145,7 @@ func (d *Decision) announce(cluster *topology.Cluster) {
 	if len(unheard) == 0 {
 		return
 	}
-	d.add(2*gossipTime, func(ctx context.Context, s *Session) error {
+	d.add(stepAnnounce, 2*gossipTime, func(ctx context.Context, s *Session) error {
 		if err := s.do(ctx, unheard[0], "cluster", "bumpepoch"); err != nil {
 			return err
 		}
@@ -171,7 +171,7 @@ func (d *Decision) restoreReplicas(cluster *topology.Cluster) {
 	}
 	if blanks := topology.Filter(cluster.Unjoined, (*topology.Member).Blank); len(blanks) > 0 {
 		pairs := pairUp(needy, blanks)
-		d.add(gossipTime, func(ctx context.Context, s *Session) error {
+		d.add(stepRejoin, gossipTime, func(ctx context.Context, s *Session) error {
 			var joining []*topology.Member
 			for _, pair := range pairs {
 				joining = append(joining, pair.replica)
@@ -191,7 +191,7 @@ func (d *Decision) restoreReplicas(cluster *topology.Cluster) {
 		spares = append(spares, surplus(cluster.ReplicasOf(richest.ID), count(richest)-1)...)
 	}
 	if pairs := pairUp(needy, spares); len(pairs) > 0 {
-		d.add(gossipTime, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) }, "Give masters a replica: %s", describePairs(pairs))
+		d.add(stepAddReplicas, gossipTime, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) }, "Give masters a replica: %s", describePairs(pairs))
 	} else if count(needy[0]) == 0 && len(cluster.Missing()) == 0 {
 		d.leave("%s has no replica, and there is no spare node to make one of; add a pod, then repair again", needy[0].Name)
 	}

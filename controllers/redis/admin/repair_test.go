@@ -12,8 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/test/redistest"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
@@ -291,7 +291,7 @@ func TestAnEmptiedReplicaRejoinsWithoutItsIdentity(t *testing.T) {
 			if m == nil {
 				return Decision{}
 			}
-			return Decision{Steps: []Step{NewStep("Empty it", func(ctx context.Context, s *Session) error { return s.Empty(ctx, c, m) })}}
+			return Decision{Steps: []Step{NewStep(StepRestart, m.Name, "Empty it", func(ctx context.Context, s *Session) error { return s.Empty(ctx, c, m) })}}
 		})
 		replica.Kill()
 		replica.Remove("nodes.conf")

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
 	"github.com/ballast-ops/ballast/controllers/redis/planner"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -73,14 +73,14 @@ func (r *reshaping) admit() {
 		case m.Info.Loading:
 			r.Wait = fmt.Errorf("%s is loading its data", m.Name)
 		case m.ID != "" && m.Info.Keys == 0 && len(m.Slots) == 0 && len(m.View) > 1:
-			r.add(gossipTime, func(ctx context.Context, s *Session) error { return s.do(ctx, m, "cluster", "reset", "hard") },
+			r.add(stepReset, gossipTime, func(ctx context.Context, s *Session) error { return s.do(ctx, m, "cluster", "reset", "hard") },
 				"Reset %s, which is empty and remembers only nodes that are gone", m.Name)
 		case !m.Blank():
 			r.leave("%s is outside the cluster but %s, so it is not joined; if its data is not needed, empty it with FLUSHALL and CLUSTER RESET", m.Name, baggage(m))
 		}
 	}
 	if r.Idle() && len(r.Left) == 0 && len(outsiders) > 0 {
-		r.add(0, func(ctx context.Context, s *Session) error { return s.join(ctx, r.cluster, outsiders) }, "Join %s", topology.Names(outsiders))
+		r.add(stepJoin, 0, func(ctx context.Context, s *Session) error { return s.join(ctx, r.cluster, outsiders) }, "Join %s", topology.Names(outsiders))
 	}
 }
 
@@ -129,7 +129,7 @@ func (r *reshaping) choose() {
 		r.leave("%d shards need %d pods, and the cluster has %d", r.Shards, r.Shards*(1+r.Replicas), len(topology.Filter(r.cluster.Members, r.stays)))
 		return
 	}
-	r.add(0, func(ctx context.Context, s *Session) error { return s.retire(ctx, r.cluster, spares[:1]) },
+	r.add(stepDetach, 0, func(ctx context.Context, s *Session) error { return s.retire(ctx, r.cluster, spares[:1]) },
 		"Detach the surplus replica %s, to make a master of it", spares[0].Name)
 }
 
@@ -137,7 +137,7 @@ func (r *reshaping) form() {
 	if !r.forming {
 		return
 	}
-	r.add(0, func(ctx context.Context, s *Session) error {
+	r.add(stepForm, 0, func(ctx context.Context, s *Session) error {
 		free := unassigned(r.cluster).List()
 		for i, m := range r.kept {
 			share := (i+1)*topology.SlotCount/r.Shards - i*topology.SlotCount/r.Shards - m.Slots.Count()
@@ -169,7 +169,7 @@ func (r *reshaping) removable(nodes []*topology.Member) []*topology.Member {
 
 func (r *reshaping) addRetirement(nodes []*topology.Member) {
 	if len(nodes) > 0 {
-		r.add(0, func(ctx context.Context, s *Session) error {
+		r.add(stepRetire, 0, func(ctx context.Context, s *Session) error {
 			s.awaitClients(ctx, nodes)
 			return s.retire(ctx, r.cluster, nodes)
 		}, "Take %s out of the cluster", topology.Names(nodes))
@@ -211,7 +211,7 @@ func (r *reshaping) replicate() {
 		needy, spares = r.kept, topology.Filter(spares, r.drained)
 	}
 	if pairs := pairUp(needy, spares); len(pairs) > 0 {
-		r.add(0, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) }, "Set up replicas: %s", describePairs(pairs))
+		r.add(stepAddReplicas, 0, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) }, "Set up replicas: %s", describePairs(pairs))
 		return
 	}
 	for _, master := range r.kept {
@@ -225,10 +225,10 @@ func (r *reshaping) replicate() {
 
 func (r *reshaping) handOver() {
 	for _, master := range topology.Filter(r.kept, r.leaves) {
-		if replica, err := Successor(r.cluster, master, r.stays); err != nil {
+		if step, err := HandOver(r.cluster, master, r.stays); err != nil {
 			r.leave("%v, and its pod is to be removed", err)
 		} else {
-			r.Steps = append(r.Steps, SwitchOver(master, replica))
+			r.Steps = append(r.Steps, step)
 		}
 	}
 }
@@ -238,7 +238,7 @@ func (r *reshaping) move() {
 		return
 	}
 	if moves := MovesTo(r.cluster, r.kept); len(moves) > 0 {
-		r.add(0, func(ctx context.Context, s *Session) error {
+		r.add(stepMoveSlots, 0, func(ctx context.Context, s *Session) error {
 			options := s.Options
 			options.EnoughReplicas, options.CallerReplacesReplicas = r.Replicas, true
 			return mover.Run(ctx, s.Nodes, moves, options)

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 )
 
 func TestReplicasAvoidTheirMastersHost(t *testing.T) {

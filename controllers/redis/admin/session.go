@@ -10,10 +10,11 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
 	"github.com/ballast-ops/ballast/controllers/redis/planner"
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // Session carries out steps on a cluster whose lock the caller holds.
@@ -45,60 +46,6 @@ func PlanMoves(cluster *topology.Cluster, weights map[string]float64, plan func(
 	return moves, err
 }
 
-// Step is one change, with the words that explain it.
-type Step struct {
-	Text string
-	// MinAge is how long the fault must last, unchanged, before it is acted on. A
-	// survey is not one instant, and gossip or another tool may be about to end it.
-	MinAge time.Duration
-	// GivesUp has the slots whose keys are lost, and that the step has served without them.
-	GivesUp topology.Slots
-	run     func(context.Context, *Session) error
-}
-
-// Decision is what a survey calls for.
-type Decision struct {
-	// Steps are in order. Only the first is certain: the cluster is read again after it.
-	Steps []Step
-	// Wait says what has to happen by itself before there is more to do.
-	Wait error
-	// Left explains faults that cannot be fixed without risk to data.
-	Left []string
-}
-
-// Idle reports whether there is nothing to do or to wait for.
-func (d Decision) Idle() bool { return len(d.Steps) == 0 && d.Wait == nil }
-
-func (d *Decision) add(linger time.Duration, run func(context.Context, *Session) error, format string, args ...any) {
-	d.Steps = append(d.Steps, Step{Text: fmt.Sprintf(format, args...), MinAge: linger, run: run})
-}
-
-// givingUp marks the step that was added last.
-func (d *Decision) givingUp(slots topology.Slots) { d.Steps[len(d.Steps)-1].GivesUp = slots }
-
-func (d *Decision) leave(format string, args ...any) {
-	d.Left = append(d.Left, fmt.Sprintf(format, args...))
-}
-
-// Debouncer remembers since when a step has been the next one.
-type Debouncer struct {
-	text  string
-	since time.Time
-}
-
-// Due returns the decision's first step once that has lingered long enough.
-func (p *Debouncer) Due(decision Decision, now time.Time) (Step, bool) {
-	if len(decision.Steps) == 0 {
-		*p = Debouncer{}
-		return Step{}, false
-	}
-	step := decision.Steps[0]
-	if step.Text != p.text {
-		*p = Debouncer{step.Text, now}
-	}
-	return step, now.Sub(p.since) >= step.MinAge
-}
-
 // Take carries out one step, and waits for the cluster to show its effect.
 func (s *Session) Take(ctx context.Context, step Step) error {
 	if s.Doing != nil {
@@ -126,17 +73,17 @@ const (
 
 // Converge takes steps until a survey calls for none, and returns that last decision.
 func (s *Session) Converge(ctx context.Context, decide func(*topology.Cluster) Decision) (Decision, error) {
-	tries := map[string]int{}
+	tries := map[StepID]int{}
 	for {
 		var decision Decision
 		var step Step
 		var debouncer Debouncer
 		var halt error
 		_, err := s.Nodes.Await(ctx, cmp.Or(s.Timeout, convergeTimeout), func(cluster *topology.Cluster) error {
-			var ripe bool
+			var due bool
 			decision = decide(cluster)
-			step, ripe = debouncer.Due(decision, time.Now())
-			if halt = s.halted(cluster); halt != nil || ripe || decision.Idle() {
+			step, due = debouncer.Due(decision, time.Now())
+			if halt = s.halted(cluster); halt != nil || due || decision.Idle() {
 				return nil
 			}
 			if decision.Wait != nil && len(decision.Steps) == 0 && s.Doing != nil {
@@ -151,11 +98,11 @@ func (s *Session) Converge(ctx context.Context, decide func(*topology.Cluster) D
 			return decision, halt
 		}
 		err = s.Take(ctx, step)
-		var refusal *mover.Refusal
-		if tries[step.Text]++; errors.As(err, &refusal) || errors.Is(err, mover.ErrStopped) || ctx.Err() != nil {
+		tries[step.ID]++
+		if worker.IsTerminal(err) || errors.Is(err, mover.ErrStopped) || ctx.Err() != nil {
 			return decision, err
 		}
-		if tries[step.Text] > maxRepeats {
+		if tries[step.ID] > maxRepeats {
 			return decision, fmt.Errorf("%s: %w", step.Text, cmp.Or(err, errors.New("this has no lasting effect")))
 		}
 	}
@@ -193,11 +140,6 @@ func (s *Session) do(ctx context.Context, m *topology.Member, args ...any) error
 func (s *Session) await(ctx context.Context, ready func(*topology.Cluster) error) error {
 	_, err := s.Nodes.Await(ctx, stepTimeout, ready)
 	return err
-}
-
-// NewStep makes a step of a caller's own.
-func NewStep(text string, run func(context.Context, *Session) error) Step {
-	return Step{Text: text, run: run}
 }
 
 // EitherEnds returns a channel for Options.Stop that closes when ctx ends or other closes.

@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // unassigned returns the slots that no node serves, whether or not it answers.
@@ -34,7 +35,7 @@ func (d *Decision) cover(cluster *topology.Cluster) {
 		d.leave("no master serves %s, and %s", slots.Brief(), unplacedKeys(cluster))
 		return
 	}
-	d.add(gossipTime, func(ctx context.Context, s *Session) error {
+	d.add(stepCoverSlots, gossipTime, func(ctx context.Context, s *Session) error {
 		holders, err := s.holders(ctx, cluster, slots)
 		if err != nil {
 			return err
@@ -43,7 +44,7 @@ func (d *Decision) cover(cluster *topology.Cluster) {
 		shares := map[*topology.Member][]int{}
 		for slot := range slots.All() {
 			if len(holders[slot]) > 1 {
-				return &mover.Refusal{Reason: fmt.Sprintf("no master serves slot %d and %s each hold keys of it; give it to one with CLUSTER SETSLOT, and MIGRATE the others' keys", slot, topology.Names(holders[slot]))}
+				return worker.Terminalf("no master serves slot %d and %s each hold keys of it; give it to one with CLUSTER SETSLOT, and MIGRATE the others' keys", slot, topology.Names(holders[slot]))
 			}
 			heir := append(holders[slot], lightest)[0]
 			shares[heir] = append(shares[heir], slot)

@@ -5,9 +5,9 @@ import (
 	"context"
 	"slices"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 )
 
 // straySlots are those that a master has no business with: another serves them, and they are not open.

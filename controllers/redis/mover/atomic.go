@@ -7,12 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
@@ -54,7 +53,7 @@ func (r *run) chooseMethods(ctx context.Context, legs []leg) (atomic, classic []
 			obstacle = l.target.Name + " holds keys of slots that it does not serve, which only the classic method keeps"
 		}
 		if obstacle != "" && r.Method == Atomic {
-			return nil, nil, refuse("cannot move slots atomically from %s to %s: %s; use --method auto", l.source.Name, l.target.Name, obstacle)
+			return nil, nil, worker.Terminalf("cannot move slots atomically from %s to %s: %s; use --method auto", l.source.Name, l.target.Name, obstacle)
 		}
 		if obstacle != "" {
 			r.note("%s", obstacle)
@@ -90,7 +89,7 @@ func (r *run) countFailure(err error) error {
 		return err
 	}
 	if r.Method == Atomic {
-		return refuse("atomic migration failed %d times: %v; use --method classic", maxAtomicFailures, err)
+		return worker.Terminalf("atomic migration failed %d times: %v; use --method classic", maxAtomicFailures, err)
 	}
 	r.note("falling back to the classic method, as atomic migration failed %d times: %v", maxAtomicFailures, err)
 	return nil
@@ -189,7 +188,7 @@ func (r *run) startValkeyJob(ctx context.Context, l leg, command []any) (string,
 // awaitJob follows a job to its end. A job outlives its client, so one that is
 // failing, or no longer wanted, is cancelled.
 func (r *run) awaitJob(ctx context.Context, driver *topology.Member, id string) (done bool, err error) {
-	for start := time.Now(); ; {
+	for try := 0; ; try++ {
 		jobs, err := r.nodes.Jobs(ctx, driver)
 		if err != nil {
 			return false, err
@@ -216,7 +215,7 @@ func (r *run) awaitJob(ctx context.Context, driver *topology.Member, id string) 
 		if err := r.fence(); err != nil {
 			return false, err
 		}
-		if err := worker.Sleep(ctx, min(2*time.Millisecond+time.Since(start)/50, 100*time.Millisecond)); err != nil {
+		if err := worker.Sleep(ctx, jobBackoff.Delay(try)); err != nil {
 			return false, err
 		}
 	}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
@@ -29,14 +29,14 @@ func (r *run) retreat(ctx context.Context, failure error) error {
 		if open = c.Open().Intersect(SlotsOf(r.moves)); len(open) == 0 {
 			return nil
 		}
-		if err := r.protect(ctx, c); err != nil && !errors.As(err, new(*Refusal)) {
+		if err := r.protect(ctx, c); err != nil && !worker.IsTerminal(err) {
 			return err
 		}
 		if err := cmp.Or(c.MastersServing(), c.Agreed()); err != nil {
 			return err
 		}
 		legs, err := remaining(c, r.moves)
-		if errors.As(err, new(*Refusal)) { // The slots are someone else's.
+		if worker.IsTerminal(err) { // The slots are someone else's.
 			open = nil
 			return nil
 		}

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
@@ -102,7 +102,7 @@ func (r *run) awaitOffset(ctx context.Context, target *topology.Member, offset i
 // catchUp waits for as long as a replica makes progress.
 func (r *run) catchUp(ctx context.Context, replica *topology.Member, stream string, offset int64) error {
 	reached, advanced := int64(-1), time.Now()
-	for pause := 500 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
+	for try := 0; ; try++ {
 		info, err := r.info(ctx, replica, "replication")
 		switch {
 		case err != nil:
@@ -116,7 +116,7 @@ func (r *run) catchUp(ctx context.Context, replica *topology.Member, stream stri
 		case time.Since(advanced) > r.silence:
 			return fmt.Errorf("%s has stopped applying its master's writes", replica.Name)
 		}
-		if err := worker.Sleep(ctx, pause); err != nil {
+		if err := worker.Sleep(ctx, replicaBackoff.Delay(try)); err != nil {
 			return err
 		}
 	}

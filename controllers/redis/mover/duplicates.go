@@ -11,7 +11,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -230,7 +231,7 @@ func (r *run) setAside(ctx context.Context, m *topology.Member, values []value) 
 		conflicts = append(conflicts, Conflict{Key: fmt.Sprintf("%.200q", v.key), Copy: fmt.Sprintf("%.240q", name), DB: v.db})
 	}
 	if _, err := batch.Exec(ctx); redis.IsOOMError(err) {
-		return refuse("%s is out of memory; raise its maxmemory", m.Name)
+		return worker.Terminalf("%s is out of memory; raise its maxmemory", m.Name)
 	} else if err != nil {
 		return fmt.Errorf("keep the second value of a key on %s: %w", m.Name, err)
 	}

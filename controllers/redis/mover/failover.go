@@ -9,7 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // protect does what cannot wait for the cluster to agree after a master has failed. It returns
@@ -124,7 +125,7 @@ func (r *Record) noteMaster(c *topology.Cluster, s *shard, master *topology.Memb
 	r.Runs[master.ID] = master.Info.RunID
 }
 
-var errReloaded = refuse("a target restarted in the middle of the move; the sources have not been asked to save, so their snapshots may still hold its keys")
+var errReloaded = worker.Terminalf("a target restarted in the middle of the move; the sources have not been asked to save, so their snapshots may still hold its keys")
 
 const (
 	// failoverAttempt is how long Redis works at a failover that it was asked for.

@@ -3,11 +3,12 @@ package mover
 import (
 	"context"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// checkFit returns a *Refusal if a master, or one of its replicas, has no room for more bytes.
+// checkFit returns a terminal error if a master, or one of its replicas, has no room for more bytes.
 func (rules Rules) checkFit(c *topology.Cluster, target *topology.Member, bytes int64) error {
 	if bytes == 0 || rules.mayEvict(target) {
 		return nil
@@ -30,7 +31,7 @@ func noRoom(m *topology.Member, needed int64) error {
 	if m.Info.Evicts {
 		advice = ", or pass --accept-eviction to let it drop keys"
 	}
-	return refuse("the keys do not fit: %s would need about %s, and its %s is %s; raise that%s",
+	return worker.Terminalf("the keys do not fit: %s would need about %s, and its %s is %s; raise that%s",
 		m.Name, state.MemorySize(needed), limit, state.MemorySize(m.MemoryLimit), advice)
 }
 
@@ -62,5 +63,5 @@ func (r *run) noteMemory(ctx context.Context, target *topology.Member, info topo
 	if err := r.remember(ctx, func(record *Record) { record.Evicted += evicted }); err != nil || r.AcceptEviction {
 		return err
 	}
-	return refuse("%s has begun to evict keys; raise its maxmemory, or pass --accept-eviction", target.Name)
+	return worker.Terminalf("%s has begun to evict keys; raise its maxmemory, or pass --accept-eviction", target.Name)
 }

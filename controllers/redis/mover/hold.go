@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 )
 
 // holdTimeout outlasts a few surveys. A pause ends by itself then, should ballast die.

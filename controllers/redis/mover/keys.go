@@ -10,7 +10,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -220,9 +221,9 @@ func (c *classic) failed(ctx context.Context, err error, sent keyList, left []st
 	case strings.Contains(text, "BUSYKEY"):
 		return c.settle(ctx, c.leg, []keyList{sent}, false)
 	case strings.Contains(text, "OOM"):
-		return refuse("%s is out of memory; raise its maxmemory", c.target.Name)
+		return worker.Terminalf("%s is out of memory; raise its maxmemory", c.target.Name)
 	case unreadable(err):
-		return refuse("%s (%s) cannot read a key of slot %d that %s (%s) sent; give both the same version and modules",
+		return worker.Terminalf("%s (%s) cannot read a key of slot %d that %s (%s) sent; give both the same version and modules",
 			c.target.Name, c.target.Info.Server(), sent.slot, c.source.Name, c.source.Info.Server())
 	}
 	return fmt.Errorf("MIGRATE on %s: %w", c.source.Name, err)

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
@@ -76,6 +76,12 @@ func Close(ctx context.Context, nodes *pool.Pool, moves []Move, options Options)
 const maxSetbacks = 8
 
 var (
+	setbackBackoff = worker.Backoff{First: 40 * time.Millisecond, Max: 1300 * time.Millisecond, Factor: 2}
+	jobBackoff     = worker.Backoff{First: 2 * time.Millisecond, Max: 100 * time.Millisecond, Factor: 1.02}
+	replicaBackoff = worker.Backoff{First: 500 * time.Microsecond, Max: 20 * time.Millisecond, Factor: 2}
+)
+
+var (
 	errGaveUp = errors.New("gave up waiting for the cluster")
 	errUndone = errors.New("the slots do not stay where they are moved")
 )
@@ -122,7 +128,7 @@ func newRun(nodes *pool.Pool, moves []Move, options Options) *run {
 	moves = options.Record.Current(moves)
 	r := &run{
 		Options: options, nodes: nodes, moves: moves, shards: shardsOf(moves), prepared: map[string]*route{},
-		sending: semaphore.NewWeighted(turns), doubtful: SlotsOf(moves), lastSent: map[int]sentKey{},
+		sending: semaphore.NewWeighted(leases), doubtful: SlotsOf(moves), lastSent: map[int]sentKey{},
 	}
 	r.progress.TotalSlots = SlotsOf(moves).Count()
 	// The names of those keys went with the process that knew them.
@@ -165,7 +171,7 @@ func (r *run) rounds(ctx context.Context) error {
 			return nil
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case errors.As(err, new(fenceError)), errors.As(err, new(*Refusal)), errors.Is(err, ErrStopped), errors.Is(err, errGaveUp):
+		case errors.As(err, new(fenceError)), worker.IsTerminal(err), errors.Is(err, ErrStopped), errors.Is(err, errGaveUp):
 			return err
 		case r.progress.Slots > before:
 			setbacks = 0
@@ -179,7 +185,7 @@ func (r *run) rounds(ctx context.Context) error {
 		}
 		// The first try again is at once, as a master that has crashed cannot wait.
 		if err != nil && failure != nil {
-			_ = worker.Sleep(ctx, time.Duration(setbacks*setbacks)*20*time.Millisecond)
+			_ = worker.Sleep(ctx, setbackBackoff.Delay(setbacks-1))
 		}
 		if r.goBack = errors.Is(err, ErrFewerCopies); err != nil || setbacks == 0 {
 			failure = err

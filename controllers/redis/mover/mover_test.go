@@ -15,9 +15,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 	"github.com/ballast-ops/ballast/test/redistest"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
@@ -84,7 +85,7 @@ func (r *rig) finish(moves []Move, options Options) {
 
 func (r *rig) wantRefusal(err error, text string) {
 	r.t.Helper()
-	if !errors.As(err, new(*Refusal)) || !strings.Contains(err.Error(), text) {
+	if !worker.IsTerminal(err) || !strings.Contains(err.Error(), text) {
 		r.t.Fatalf("got %v, want a refusal with %q", err, text)
 	}
 }

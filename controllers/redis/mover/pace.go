@@ -37,8 +37,8 @@ const (
 	minWindow, maxWindow = 16, 256
 	// bigParcel is the cost from which one MIGRATE outlasts burstTime by itself.
 	bigParcel = 256
-	// turns is how many such commands share the target at once.
-	turns = 2
+	// leases is how many such commands share the target at once.
+	leases = 2
 
 	// Costs are in units of one small key.
 	commandCost  = 10
@@ -56,7 +56,7 @@ func (c *classic) takeTurn(parcels []parcel) (done func()) {
 	if !c.route.pace.near {
 		return func() {}
 	}
-	weight := int64(turns)
+	weight := int64(leases)
 	if parcels[0].cost >= bigParcel {
 		weight = 1
 	}

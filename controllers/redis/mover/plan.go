@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // Method is how slots are moved.
@@ -63,13 +64,6 @@ func CanBeAtomic(source, target *topology.Member) bool {
 	return source.Atomic != topology.NoAtomic && source.Atomic == target.Atomic
 }
 
-// Refusal is a state of the cluster that no retry will get past.
-type Refusal struct{ Reason string }
-
-func (r *Refusal) Error() string { return r.Reason }
-
-func refuse(format string, args ...any) error { return &Refusal{fmt.Sprintf(format, args...)} }
-
 // leg is what is left of a move, between the masters of the moment.
 type leg struct {
 	move           Move
@@ -109,7 +103,7 @@ func masterOfShard(cluster *topology.Cluster, ids []string) *topology.Member {
 func remaining(cluster *topology.Cluster, moves []Move) ([]leg, error) {
 	open := cluster.Open()
 	if foreign := open.Union(cluster.InJobs()).Without(SlotsOf(moves)); len(foreign) > 0 {
-		return nil, refuse("something else is moving %s; if nothing is at work on this cluster, run `ballast repair`", foreign.Brief())
+		return nil, worker.Terminalf("something else is moving %s; if nothing is at work on this cluster, run `ballast repair`", foreign.Brief())
 	}
 	var legs []leg
 	for _, move := range moves {
@@ -126,7 +120,7 @@ func remaining(cluster *topology.Cluster, moves []Move) ([]leg, error) {
 			return nil, fmt.Errorf("the shard of %s has no master", cluster.NameOf(move.From[0]))
 		}
 		if strayed := left.Without(source.Slots); len(strayed) > 0 {
-			return nil, refuse("%s no longer serves %s, which the plan takes from it; plan again", source.Name, strayed.Brief())
+			return nil, worker.Terminalf("%s no longer serves %s, which the plan takes from it; plan again", source.Name, strayed.Brief())
 		}
 		next := leg{move: move, source: source, target: target, slots: left, handed: handed}
 		if err := next.checkMarkers(cluster); err != nil {
@@ -144,12 +138,12 @@ func (l leg) checkMarkers(cluster *topology.Cluster) error {
 	for _, m := range cluster.Masters() {
 		for slot, peer := range m.Migrating {
 			if to := cluster.MasterOf(peer); mine.Contains(slot) && to != nil && to != l.target {
-				return refuse("something else is moving slot %d to %s; if nothing is at work on this cluster, run `ballast repair`", slot, to.Name)
+				return worker.Terminalf("something else is moving slot %d to %s; if nothing is at work on this cluster, run `ballast repair`", slot, to.Name)
 			}
 		}
 		for slot := range m.Importing {
 			if mine.Contains(slot) && m != l.target && m != l.source {
-				return refuse("something else is moving slot %d to %s; if nothing is at work on this cluster, run `ballast repair`", slot, m.Name)
+				return worker.Terminalf("something else is moving slot %d to %s; if nothing is at work on this cluster, run `ballast repair`", slot, m.Name)
 			}
 		}
 	}

@@ -10,8 +10,9 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // route is what has been learnt about moving keys from one server to another.
@@ -88,17 +89,17 @@ func (r *run) prepare(ctx context.Context, cluster *topology.Cluster, legs []leg
 	return nil
 }
 
-// checkStrays returns a *Refusal if a master holds keys of slots that it is to take. The move
+// checkStrays returns a terminal error if a master holds keys of slots that it is to take. The move
 // would bring them to life, and they may have been deleted long ago.
 func checkStrays(ctx context.Context, nodes *pool.Pool, m *topology.Member, slots topology.Slots) error {
 	strays, err := HoldsStrays(ctx, nodes, m, slots)
 	if strays {
-		return refuse("%s holds keys of slots that it does not serve, which a move would revive or destroy; `ballast repair` says what to do with them", m.Name)
+		return worker.Terminalf("%s holds keys of slots that it does not serve, which a move would revive or destroy; `ballast repair` says what to do with them", m.Name)
 	}
 	return err
 }
 
-// checkCompatible returns a *Refusal if the target could not store the source's keys. It changes nothing.
+// checkCompatible returns a terminal error if the target could not store the source's keys. It changes nothing.
 func checkCompatible(ctx context.Context, nodes *pool.Pool, source, target *topology.Member) error {
 	if source.Info.Server() != target.Info.Server() && dumpVersion(ctx, nodes, source) > cmp.Or(dumpVersion(ctx, nodes, target), 1<<16) {
 		return cannotRead(source, target)
@@ -107,7 +108,7 @@ func checkCompatible(ctx context.Context, nodes *pool.Pool, source, target *topo
 		batch := nodes.Client(target).Pipeline()
 		inDatabase(ctx, batch, last, func() {})
 		if _, err := batch.Exec(ctx); pool.IsReply(err) {
-			return refuse("%s has keys in database %d, which %s does not have; give it the same cluster-databases", source.Name, last, target.Name)
+			return worker.Terminalf("%s has keys in database %d, which %s does not have; give it the same cluster-databases", source.Name, last, target.Name)
 		} else if err != nil {
 			return err
 		}
@@ -116,7 +117,7 @@ func checkCompatible(ctx context.Context, nodes *pool.Pool, source, target *topo
 }
 
 func cannotRead(source, target *topology.Member) error {
-	return refuse("%s runs %s, which cannot read the keys of %s on %s; upgrade %[1]s first", target.Name, target.Info.Server(), source.Info.Server(), source.Name)
+	return worker.Terminalf("%s runs %s, which cannot read the keys of %s on %s; upgrade %[1]s first", target.Name, target.Info.Server(), source.Info.Server(), source.Name)
 }
 
 // dumpVersion returns the version of the format in which a server writes keys, or 0 if it does not say.
@@ -170,7 +171,7 @@ func (r *run) copyFunctions(ctx context.Context, l leg) error {
 		case pool.IsReply(err) && l.target.Info.Libraries >= l.source.Info.Libraries:
 			return nil
 		case pool.IsReply(err):
-			return refuse("%s lacks functions that %s has, and FUNCTION LIST on %s failed: %v; load them there, or allow FUNCTION", l.target.Name, l.source.Name, m.Name, err)
+			return worker.Terminalf("%s lacks functions that %s has, and FUNCTION LIST on %s failed: %v; load them there, or allow FUNCTION", l.target.Name, l.source.Name, m.Name, err)
 		case err != nil:
 			return fmt.Errorf("FUNCTION LIST on %s: %w", m.Name, err)
 		}
@@ -187,7 +188,7 @@ func (r *run) copyFunctions(ctx context.Context, l leg) error {
 			return err
 		}
 		if err := r.nodes.Do(ctx, l.target, "function", "load", library.Code); pool.IsReply(err) {
-			return refuse("cannot copy the function library %q from %s: %v; load it there yourself", library.Name, l.source.Name, err)
+			return worker.Terminalf("cannot copy the function library %q from %s: %v; load it there yourself", library.Name, l.source.Name, err)
 		} else if err != nil {
 			return err
 		}

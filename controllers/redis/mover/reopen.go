@@ -7,7 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // reclaim gives a promoted target the window that its master took just before it failed. Its
@@ -30,7 +31,7 @@ func (r *run) reclaim(ctx context.Context, c *topology.Cluster, l leg) error {
 		case slices.Contains(r.shardOf(l.move.To).crashed, m.ID):
 			slots = slots.Union(taken)
 		default: // It has been serving them since, so its keys may be newer than the target's.
-			return cmp.Or(r.rememberExposed(ctx, taken), refuse("%s was failed over just as it took %s, and is back as a master of its own with them; run `ballast repair` and do as it says, then make it a replica again with `ballast rebalance --weight %[1]s=0 --accept-fewer-copies`",
+			return cmp.Or(r.rememberExposed(ctx, taken), worker.Terminalf("%s was failed over just as it took %s, and is back as a master of its own with them; run `ballast repair` and do as it says, then make it a replica again with `ballast rebalance --weight %[1]s=0 --accept-fewer-copies`",
 				m.Name, taken.Brief()))
 		}
 	}
@@ -115,7 +116,7 @@ func (r *run) demoteFormerTarget(ctx context.Context, c *topology.Cluster, s *sh
 		open := topology.SlotsOf(slices.Collect(maps.Keys(m.Importing))...).Intersect(s.takes)
 		// Only the run that saw it crash has checked that the successor got every key. One that hung may have taken writes since.
 		if m.Info.Keys > 0 && len(open) > 0 && (!slices.Contains(s.crashed, m.ID) || len(open.Intersect(r.Record.Unreplicated)) > 0) {
-			return refuse("%s was replaced in mid-move, and is back with keys of %s that %s may lack; they are untouched, and `ballast repair` gives the next step", m.Name, open.Brief(), successor.Name)
+			return worker.Terminalf("%s was replaced in mid-move, and is back with keys of %s that %s may lack; they are untouched, and `ballast repair` gives the next step", m.Name, open.Brief(), successor.Name)
 		}
 		waiting := fmt.Errorf("%s has yet to become a replica of %s", m.Name, successor.Name)
 		switch {

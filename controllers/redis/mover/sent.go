@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 )
 
 // sentKey is a key that the server with a run id has taken.

@@ -2,15 +2,15 @@ package mover
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const snapshotTimeout = 30 * time.Minute
@@ -31,7 +31,7 @@ func (r *run) saveSnapshots(ctx context.Context) error {
 		if !r.allAnswer(c) && s.concernsAny(c) {
 			waiting = fmt.Errorf("a master does not answer")
 		}
-		if errors.As(waiting, new(*Refusal)) && !s.concernsAny(c) {
+		if worker.IsTerminal(waiting) && !s.concernsAny(c) {
 			waiting = nil
 		}
 		if len(r.Record.Reloaded) > 0 {

@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // steady waits until the next round is safe, and returns what is left to do.
@@ -36,7 +37,7 @@ func (r *run) steady(ctx context.Context) (*topology.Cluster, []leg, error) {
 		switch {
 		case err == nil:
 			return nil
-		case errors.As(err, new(*Refusal)), errors.As(err, new(fenceError)):
+		case worker.IsTerminal(err), errors.As(err, new(fenceError)):
 			fatal = err
 		case r.stopping() && c.CheckNoMigration() == nil && r.allAnswer(c):
 			fatal = ErrStopped

@@ -10,7 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 )
 
 // tryOneKey shows that a key would arrive, without storing it and before clients are redirected.

@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 )
 
 // Vet returns what each of some planned moves would carry, or why they must not begin. It

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 

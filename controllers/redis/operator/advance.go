@@ -14,10 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -32,68 +31,67 @@ var (
 // stepsPerPass keeps a step that never takes effect from running without a pause.
 const stepsPerPass = 40
 
-// tending is one pass over one resource.
-type tending struct {
+// reconciliation is one pass over one resource.
+type reconciliation struct {
 	*Operator
-	*charge
+	*clusterState
 	name    state.Name
 	allowed func(metav1.Object) bool
 	report  func(state.Progress)
 
-	resource *redisResource
-	verdict  verdict
+	resource   *redisResource
+	nextAction nextAction
 }
 
-func (o *Operator) tend(name state.Name, allowed func(metav1.Object) bool, report func(state.Progress)) *tending {
+func (o *Operator) begin(name state.Name, allowed func(metav1.Object) bool, report func(state.Progress)) *reconciliation {
 	workloads := []string{name.Name + "-" + roleMaster, name.Name + "-" + roleSlave, name.Name + "-" + roleStandalone}
-	return &tending{Operator: o, charge: o.chargeOf(chargeKey{Name: name}, workloads), name: name, allowed: allowed, report: report}
+	return &reconciliation{Operator: o, clusterState: o.stateOf(stateKey{Name: name}, workloads), name: name, allowed: allowed, report: report}
 }
 
 // advance takes a resource as far as it can go without waiting. It takes no lock
 // unless there is something to write.
-func (o *Operator) advance(ctx context.Context, name state.Name, allowed func(metav1.Object) bool, report func(state.Progress)) (verdict, error) {
-	t := o.tend(name, allowed, report)
+func (o *Operator) advance(ctx context.Context, name state.Name, allowed func(metav1.Object) bool, report func(state.Progress)) (nextAction, error) {
+	t := o.begin(name, allowed, report)
 	t.Lock()
 	defer t.Unlock()
 	if err := t.look(ctx); err != nil {
-		return t.verdict, err
+		return t.nextAction, err
 	}
-	if !t.ripe() {
-		if statusOf(t.resource, t.verdict, time.Now()).same(t.resource.Status) {
-			return t.verdict, nil
+	if !t.due() {
+		if statusOf(t.resource, t.nextAction, time.Now()).same(t.resource.Status) {
+			return t.nextAction, nil
 		}
-		return t.verdict, o.turns.Do(ctx, name.Namespace, t.writeStatus)
+		return t.nextAction, o.leases.Do(ctx, name.Namespace, t.writeStatus)
 	}
 	err := o.locked(ctx, name.Namespace, t.resource.workloads(), "reconciling redis/"+name.Name, t.work)
-	return t.verdict, err
+	return t.nextAction, err
 }
 
-func (t *tending) ripe() bool {
+func (t *reconciliation) due() bool {
 	var decision admin.Decision
-	if t.verdict.step != nil {
-		decision.Steps = []admin.Step{*t.verdict.step}
+	if t.nextAction.step != nil {
+		decision.Steps = []admin.Step{*t.nextAction.step}
 	}
-	_, ripe := t.debouncer.Due(decision, time.Now())
-	return ripe || t.verdict.write != nil
+	_, due := t.debouncer.Due(decision, time.Now())
+	return due || t.nextAction.write != nil
 }
 
-func (t *tending) work(ctx context.Context, locks runner.Locks, unfinished error) error {
+func (t *reconciliation) work(ctx context.Context, locks runner.Locks, unfinished error) error {
 	for range stepsPerPass {
 		if err := t.look(ctx); err != nil {
 			return err
 		}
-		if unfinished != nil && t.verdict.acts() {
-			t.verdict = verdict{phase: t.verdict.phase, cluster: t.verdict.cluster}.following(admin.Repair(t.verdict.cluster, admin.Rules{OnlyAddresses: true}))
-			if !t.verdict.acts() {
+		if unfinished != nil && t.nextAction.acts() {
+			t.nextAction = nextAction{phase: t.nextAction.phase, cluster: t.nextAction.cluster}.following(admin.Repair(t.nextAction.cluster, admin.Rules{OnlyAddresses: true}))
+			if !t.nextAction.acts() {
 				return unfinished
 			}
 		}
-		if err := t.writeStatus(ctx); err != nil || !t.ripe() {
+		if err := t.writeStatus(ctx); err != nil || !t.due() {
 			return err
 		}
-		var waiting notYet
-		if err := t.act(ctx, locks); errors.As(err, &waiting) {
-			t.report(state.Progress{Detail: state.Sanitize(t.verdict.text + ": " + string(waiting))})
+		if err := t.act(ctx, locks); worker.IsWaiting(err) {
+			t.report(state.Progress{Detail: state.Sanitize(t.nextAction.text + ": " + err.Error())})
 			return nil
 		} else if err != nil {
 			return t.failed(ctx, err)
@@ -102,13 +100,13 @@ func (t *tending) work(ctx context.Context, locks runner.Locks, unfinished error
 	return nil
 }
 
-func (t *tending) act(ctx context.Context, locks runner.Locks) error {
+func (t *reconciliation) act(ctx context.Context, locks runner.Locks) error {
 	if err := locks.Err(); err != nil {
 		return err
 	}
-	if t.verdict.write != nil {
-		t.record(t.name, t.charge, t.verdict.text)
-		if err := t.verdict.write.run(ctx, t.env.Client); err != nil {
+	if t.nextAction.write != nil {
+		t.record(t.name, t.clusterState, t.nextAction.text)
+		if err := t.nextAction.write.run(ctx, t.Client); err != nil {
 			return err
 		}
 		return t.awaitCache(ctx)
@@ -116,7 +114,7 @@ func (t *tending) act(ctx context.Context, locks runner.Locks) error {
 	edited, stop := t.watchForEdit(ctx)
 	defer stop()
 	var meter admin.Meter
-	err := t.take(ctx, t.name, t.charge, t.verdict.cluster, *t.verdict.step, cmp.Or(doingIn[t.verdict.phase], "repairing"), locks, mover.Options{
+	err := t.take(ctx, t.name, t.clusterState, t.nextAction.cluster, *t.nextAction.step, cmp.Or(doingIn[t.nextAction.phase], "repairing"), locks, mover.Options{
 		Rules: mover.Rules{MoveRisks: t.resource.risks()}, Stop: edited, Progress: func(p mover.Progress) { t.report(meter.Read(p, time.Now())) },
 	})
 	if errors.Is(err, mover.ErrStopped) {
@@ -127,12 +125,12 @@ func (t *tending) act(ctx context.Context, locks runner.Locks) error {
 
 // awaitCache waits until the cached pods show the last write. A pod that was
 // deleted must not count as in sync, or a second one would follow it.
-func (t *tending) awaitCache(ctx context.Context) error {
+func (t *reconciliation) awaitCache(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	pod := t.verdict.write.pod
+	pod := t.nextAction.write.pod
 	for pod != nil {
-		if now, found := t.env.Cache.Pods().Get(pod.Namespace, pod.Name); !found || t.verdict.write.shown(now) {
+		if now, found := t.Cache.Pods().Get(pod.Namespace, pod.Name); !found || t.nextAction.write.shown(now) {
 			break
 		}
 		if err := worker.Sleep(ctx, 20*time.Millisecond); err != nil {
@@ -143,12 +141,12 @@ func (t *tending) awaitCache(ctx context.Context) error {
 }
 
 // watchForEdit closes a channel when the spec changes, so that a long move ends at its next safe point.
-func (t *tending) watchForEdit(ctx context.Context) (<-chan struct{}, func()) {
+func (t *reconciliation) watchForEdit(ctx context.Context) (<-chan struct{}, func()) {
 	ctx, stop := context.WithCancel(ctx)
 	edited, generation := make(chan struct{}), t.resource.Generation
 	go func() {
 		for worker.Sleep(ctx, 2*time.Second) == nil {
-			live, err := t.env.Client.Metadata.Resource(servedAt).Namespace(t.name.Namespace).Get(ctx, t.name.Name, metav1.GetOptions{})
+			live, err := t.Client.Metadata.Resource(servedAt).Namespace(t.name.Namespace).Get(ctx, t.name.Name, metav1.GetOptions{})
 			if apierrors.IsNotFound(err) || err == nil && live.Generation != generation {
 				close(edited)
 				return
@@ -159,26 +157,27 @@ func (t *tending) watchForEdit(ctx context.Context) (<-chan struct{}, func()) {
 }
 
 // failed puts an error that will not pass by itself into the status.
-func (t *tending) failed(ctx context.Context, err error) error {
-	if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) && !isRefusal(err) && !errors.As(err, new(*mover.Refusal)) {
+func (t *reconciliation) failed(ctx context.Context, err error) error {
+	if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) && !worker.IsTerminal(err) {
 		return err
 	}
-	t.stuck = stuck{generation: t.resource.Generation, step: t.verdict.text, why: fmt.Sprintf("%s: %v", t.verdict.text, err), retry: time.Now().Add(retryStuck)}
-	t.verdict = verdict{phase: phaseFailed, text: t.stuck.why, cluster: t.verdict.cluster}
+	t.stuck = stuck{generation: t.resource.Generation, step: t.nextAction.id(), why: fmt.Sprintf("%s: %v", t.nextAction.text, err), retry: time.Now().Add(retryStuck)}
+	t.nextAction = nextAction{phase: phaseFailed, text: t.stuck.why, cluster: t.nextAction.cluster}
 	return t.writeStatus(ctx)
 }
 
 // stuck is a step that was refused. It is not tried again for a while, unless the spec changes.
 type stuck struct {
 	generation int64
-	step, why  string
+	step       admin.StepID
+	why        string
 	retry      time.Time
 }
 
 const retryStuck = 30 * time.Second
 
-func (t *tending) look(ctx context.Context) error {
-	object, err := t.env.Client.Dynamic.Resource(servedAt).Namespace(t.name.Namespace).Get(ctx, t.name.Name, metav1.GetOptions{})
+func (t *reconciliation) look(ctx context.Context) error {
+	object, err := t.Client.Dynamic.Resource(servedAt).Namespace(t.name.Namespace).Get(ctx, t.name.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err) || err == nil && object.GetDeletionTimestamp() != nil:
 		return errGone
@@ -189,39 +188,39 @@ func (t *tending) look(ctx context.Context) error {
 	}
 	var invalid error
 	t.resource, invalid = decode(object)
-	objects, err := readOwned(ctx, t.env.Client, t.resource)
-	if err != nil && !isRefusal(err) {
+	objects, err := readOwned(ctx, t.Client, t.resource)
+	if err != nil && !worker.IsTerminal(err) {
 		return err
 	}
 	if invalid = cmp.Or(invalid, err); invalid == nil {
 		invalid = objects.checkEdit(t.resource)
 	}
-	objects.readBudgets(ctx, t.env.Client, t.resource)
+	objects.readBudgets(ctx, t.Client, t.resource)
 	cluster, err := t.survey(ctx, objects)
 	if err != nil {
 		return err
 	}
 	if invalid != nil {
-		t.verdict = refusedVerdict(invalid, objects, cluster)
-	} else if t.verdict = (situation{t.resource, objects, t.env.Client, cluster, t.told}).decide(); t.verdict.done() {
+		t.nextAction = actionIfRefused(invalid, objects, cluster)
+	} else if t.nextAction = (observed{t.resource, objects, t.Client, cluster, t.told}).decide(); t.nextAction.done() {
 		clear(t.told)
-		t.verdict = growStorage(t.resource, objects, t.verdict)
+		t.nextAction = t.growStorage(t.resource, objects, t.nextAction)
 	}
-	if t.stuck.generation == t.resource.Generation && t.stuck.step == t.verdict.text && time.Now().Before(t.stuck.retry) {
-		t.verdict = verdict{phase: phaseFailed, text: t.stuck.why, cluster: cluster}
+	if t.stuck.generation == t.resource.Generation && t.stuck.step == t.nextAction.id() && time.Now().Before(t.stuck.retry) {
+		t.nextAction = nextAction{phase: phaseFailed, text: t.stuck.why, cluster: cluster}
 	}
-	t.report(state.Progress{Detail: state.Sanitize(t.verdict.text)})
+	t.report(state.Progress{Detail: state.Sanitize(t.nextAction.text)})
 	return nil
 }
 
 // survey asks the servers of the resource's own StatefulSets, and no namesake's.
-func (t *tending) survey(ctx context.Context, objects *owned) (*topology.Cluster, error) {
-	all, err := t.finder.Pods(ctx, t.name.Namespace)
+func (t *reconciliation) survey(ctx context.Context, objects *owned) (*topology.Cluster, error) {
+	all, err := t.Finder.Pods(ctx, t.name.Namespace)
 	if err != nil {
 		return nil, err
 	}
 	own := func(pod string) bool {
-		workload, _ := pods.SplitOrdinal(pod)
+		workload, _ := kube.SplitOrdinal(pod)
 		for role := range objects.sets {
 			if t.resource.workload(role) == workload {
 				return true
@@ -236,17 +235,17 @@ func (t *tending) survey(ctx context.Context, objects *owned) (*topology.Cluster
 	return topology.Assemble(topology.Filter(servers, func(m *topology.Member) bool { return own(m.Name) })), err
 }
 
-// refusedVerdict goes on healing what runs, since a typing error must not leave a cluster down.
-func refusedVerdict(why error, objects *owned, cluster *topology.Cluster) verdict {
-	v := verdict{phase: phaseFailed, refused: true, text: why.Error(), cluster: cluster}
+// actionIfRefused goes on healing what runs, since a typing error must not leave a cluster down.
+func actionIfRefused(why error, objects *owned, cluster *topology.Cluster) nextAction {
+	v := nextAction{phase: phaseFailed, refused: true, text: why.Error(), cluster: cluster}
 	if decision := admin.Repair(cluster, admin.Rules{AllPods: true, OpenFor: abandonedAfter}); objects.sets[roleMaster] != nil && len(decision.Steps) > 0 {
 		v.step = &decision.Steps[0]
 	}
 	return v
 }
 
-func (t *tending) writeStatus(ctx context.Context) error {
-	next := statusOf(t.resource, t.verdict, time.Now())
+func (t *reconciliation) writeStatus(ctx context.Context) error {
+	next := statusOf(t.resource, t.nextAction, time.Now())
 	if next.same(t.resource.Status) {
 		return nil
 	}
@@ -264,7 +263,7 @@ func (o *Operator) patchStatus(ctx context.Context, r *redisResource, next statu
 	if err != nil {
 		return err
 	}
-	written, err := o.env.Client.Dynamic.Resource(servedAt).Namespace(r.Namespace).
+	written, err := o.Client.Dynamic.Resource(servedAt).Namespace(r.Namespace).
 		Patch(ctx, r.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager}, "status")
 	if err != nil {
 		return fmt.Errorf("write the status of redis/%s: %w", r.Name, err)

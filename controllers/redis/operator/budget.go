@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/internal/kube"
 )
 
@@ -43,7 +43,7 @@ func (o *owned) budgetWrite(r *redisResource) *write {
 	}
 	wanted := r.budget()
 	if o.budgetsUnread != nil {
-		return &write{text: "Look for a PodDisruptionBudget", run: func(context.Context, *kube.Client) error { return o.budgetsUnread }}
+		return &write{object: "poddisruptionbudgets", text: "Look for a PodDisruptionBudget", run: func(context.Context, *kube.Client) error { return o.budgetsUnread }}
 	}
 	i := slices.IndexFunc(o.budgets, func(b policyv1.PodDisruptionBudget) bool { return b.Name == wanted.Name && b.Labels["app"] == r.Name })
 	if i >= 0 {
@@ -52,7 +52,7 @@ func (o *owned) budgetWrite(r *redisResource) *write {
 			return nil
 		}
 		live.Spec = wanted.Spec
-		return &write{text: "Update PodDisruptionBudget " + live.Name, run: func(ctx context.Context, c *kube.Client) error {
+		return &write{object: "poddisruptionbudget/" + live.Name, text: "Update PodDisruptionBudget " + live.Name, run: func(ctx context.Context, c *kube.Client) error {
 			_, err := c.PolicyV1().PodDisruptionBudgets(live.Namespace).Update(ctx, live, updateOptions)
 			return err
 		}}
@@ -66,7 +66,7 @@ func (o *owned) budgetWrite(r *redisResource) *write {
 			}
 		}
 	}
-	return &write{text: "Create PodDisruptionBudget " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
+	return &write{object: "poddisruptionbudget/" + wanted.Name, text: "Create PodDisruptionBudget " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
 		_, err := c.PolicyV1().PodDisruptionBudgets(wanted.Namespace).Create(ctx, wanted, createOptions)
 		return err
 	}}

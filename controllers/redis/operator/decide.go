@@ -14,9 +14,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/kube"
 )
 
@@ -24,8 +26,8 @@ import (
 // finishes them. Another tool may be at work on a big key.
 const abandonedAfter = 10 * time.Second
 
-// verdict is what one look at a resource concludes. At most one of write and step is set.
-type verdict struct {
+// nextAction is what one look at a resource concludes. At most one of write and step is set.
+type nextAction struct {
 	phase string
 	// text says what is done next, what is waited for, or what is wrong.
 	text    string
@@ -40,29 +42,37 @@ type verdict struct {
 	cluster *topology.Cluster
 }
 
-func (v verdict) acts() bool { return v.write != nil || v.step != nil }
+func (v nextAction) acts() bool { return v.write != nil || v.step != nil }
 
-func (v verdict) done() bool { return !v.acts() && !v.waiting && v.phase == phaseRunning }
+// id is zero for a verdict that does not act.
+func (v nextAction) id() (id admin.StepID) {
+	if v.step != nil {
+		return v.step.ID
+	} else if v.write != nil {
+		return admin.StepID{Kind: admin.StepWrite, Subject: v.write.object}
+	}
+	return id
+}
 
-func (v verdict) doing(w *write) verdict {
+func (v nextAction) done() bool { return !v.acts() && !v.waiting && v.phase == phaseRunning }
+
+func (v nextAction) doing(w *write) nextAction {
 	v.write, v.text = w, w.text
 	return v
 }
 
-func (v verdict) taking(step admin.Step) verdict {
+func (v nextAction) taking(step admin.Step) nextAction {
 	v.step, v.text = &step, step.Text
 	return v
 }
 
-func (v verdict) waitingFor(format string, args ...any) verdict {
+func (v nextAction) waitingFor(format string, args ...any) nextAction {
 	v.waiting, v.text = true, waitingPrefix+fmt.Sprintf(format, args...)
 	return v
 }
 
-func isRefusal(err error) bool { return errors.As(err, new(refusal)) }
-
-// situation is all that a decision is made from.
-type situation struct {
+// observed is all that a decision is made from.
+type observed struct {
 	*redisResource
 	*owned
 	client  *kube.Client // for the steps, when they run
@@ -71,8 +81,8 @@ type situation struct {
 	told map[string]string
 }
 
-func (s situation) decide() verdict {
-	v := verdict{phase: s.phase(), cluster: s.cluster, lost: s.loss().Message}
+func (s observed) decide() nextAction {
+	v := nextAction{phase: s.phase(), cluster: s.cluster, lost: s.loss().Message}
 	expected := 0
 	for _, set := range s.sets {
 		if set.DeletionTimestamp != nil {
@@ -91,7 +101,7 @@ func (s situation) decide() verdict {
 			return v.waitingFor("Kubernetes has yet to act on the StatefulSets")
 		}
 	}
-	for _, stage := range []func(verdict) verdict{s.spreadPassword, s.replaceBroken, s.reshape, s.relabel, s.roll} {
+	for _, stage := range []func(nextAction) nextAction{s.spreadPassword, s.replaceBroken, s.reshape, s.relabel, s.roll} {
 		if v = stage(v); v.acts() || v.waiting || v.phase == phaseFailed {
 			return v
 		}
@@ -110,7 +120,7 @@ func (s situation) decide() verdict {
 	return v
 }
 
-func (s situation) phase() string {
+func (s observed) phase() string {
 	_, rotating := s.rotating()
 	switch {
 	case s.Status.ClusterSize == 0:
@@ -127,13 +137,13 @@ func (s situation) phase() string {
 	return phaseRunning
 }
 
-func (s situation) leaving(pod string) bool {
-	_, ordinal := pods.SplitOrdinal(pod)
+func (s observed) leaving(pod string) bool {
+	_, ordinal := kube.SplitOrdinal(pod)
 	return ordinal >= int(s.size())
 }
 
 // outdated returns the pods that stay and do not run their StatefulSet's present template.
-func (s situation) outdated() []*corev1.Pod {
+func (s observed) outdated() []*corev1.Pod {
 	var old []*corev1.Pod
 	for _, pod := range s.pods {
 		set := s.sets[pod.Labels["role"]]
@@ -144,7 +154,7 @@ func (s situation) outdated() []*corev1.Pod {
 	return old
 }
 
-func (s situation) reshape(v verdict) verdict {
+func (s observed) reshape(v nextAction) nextAction {
 	if !s.isCluster() {
 		if len(s.cluster.Unreachable) > 0 {
 			return v.waitingFor("%s: %v", s.cluster.Unreachable[0].Name, s.cluster.Unreachable[0].Err)
@@ -171,7 +181,7 @@ func (s situation) reshape(v verdict) verdict {
 	return v
 }
 
-func (v verdict) following(decision admin.Decision) verdict {
+func (v nextAction) following(decision admin.Decision) nextAction {
 	switch {
 	case len(decision.Steps) > 0:
 		return v.taking(decision.Steps[0])
@@ -184,9 +194,9 @@ func (v verdict) following(decision admin.Decision) verdict {
 }
 
 // shrink removes pods that are out of the cluster already.
-func (s situation) shrink(set *appsv1.StatefulSet) admin.Step {
+func (s observed) shrink(set *appsv1.StatefulSet) admin.Step {
 	leaving := topology.Filter(s.cluster.Unjoined, func(m *topology.Member) bool { return s.leaving(m.Name) })
-	return admin.NewStep(fmt.Sprintf("Shrink StatefulSet %s to %d pods", set.Name, s.size()), func(ctx context.Context, session *admin.Session) error {
+	return admin.NewStep(admin.StepShrink, set.Name, fmt.Sprintf("Shrink StatefulSet %s to %d pods", set.Name, s.size()), func(ctx context.Context, session *admin.Session) error {
 		if err := session.Seal(ctx, leaving); err != nil {
 			return err
 		}
@@ -195,7 +205,7 @@ func (s situation) shrink(set *appsv1.StatefulSet) admin.Step {
 }
 
 // relabel keeps the Services on the live roles.
-func (s situation) relabel(v verdict) verdict {
+func (s observed) relabel(v nextAction) nextAction {
 	for _, pod := range s.pods {
 		m, role := s.cluster.Named(pod.Name), roleSlave
 		if m == nil || m.ID == "" || pod.Labels[liveRoleLabel] == "" || s.leaving(pod.Name) {
@@ -206,7 +216,7 @@ func (s situation) relabel(v verdict) verdict {
 		}
 		if pod.Labels[liveRoleLabel] != role {
 			shown := func(now *corev1.Pod) bool { return now.UID != pod.UID || now.Labels[liveRoleLabel] == role }
-			return v.doing(&write{text: fmt.Sprintf("Label %s as a %s", pod.Name, role), pod: pod, shown: shown, run: func(ctx context.Context, c *kube.Client) error {
+			return v.doing(&write{object: "pod/" + pod.Name, text: fmt.Sprintf("Label %s as a %s", pod.Name, role), pod: pod, shown: shown, run: func(ctx context.Context, c *kube.Client) error {
 				patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, liveRoleLabel, role)
 				_, err := c.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 				return err
@@ -218,13 +228,13 @@ func (s situation) relabel(v verdict) verdict {
 
 func restart(pod *corev1.Pod, why string) *write {
 	shown := func(now *corev1.Pod) bool { return now.UID != pod.UID || now.DeletionTimestamp != nil }
-	return &write{text: fmt.Sprintf("Restart %s, %s", pod.Name, why), pod: pod, shown: shown, run: func(ctx context.Context, c *kube.Client) error {
+	return &write{object: "pod/" + pod.Name, text: fmt.Sprintf("Restart %s, %s", pod.Name, why), pod: pod, shown: shown, run: func(ctx context.Context, c *kube.Client) error {
 		return c.DeletePod(ctx, pod)
 	}}
 }
 
 // replaceBroken lets a corrected spec reach a pod that an earlier one broke.
-func (s situation) replaceBroken(v verdict) verdict {
+func (s observed) replaceBroken(v nextAction) nextAction {
 	for _, pod := range s.outdated() {
 		// With no claim, deleting a pod that has run would drop what its next start could load.
 		if m := s.cluster.Named(pod.Name); m != nil && errors.Is(m.Err, pods.ErrNotRunning) && (s.Spec.Storage != nil || len(s.cluster.Uncovered()) == 0 || len(s.cluster.Members) == 0) {
@@ -234,15 +244,18 @@ func (s situation) replaceBroken(v verdict) verdict {
 	return v
 }
 
-// roll restarts one replica, or else makes a replica of one master. It is reached
-// only when every pod answers and every replica is in sync.
-func (s situation) roll(v verdict) verdict {
+// roll restarts one replica, or else makes a replica of one master.
+func (s observed) roll(v nextAction) nextAction {
 	outdated := s.outdated()
 	if len(outdated) == 0 {
 		return v
 	}
 	v.phase = phaseUpdating
 	if !s.isCluster() {
+		change := workload.Change{Disruption: workload.Maintenance, Members: []string{outdated[0].Name}}
+		if err := redisdriver.WorkloadOf(s.cluster).Gate(change); err != nil {
+			return v.waitingFor("%v", err)
+		}
 		return v.doing(restart(outdated[0], "with the new spec"))
 	}
 	names := make([]string, len(outdated))
@@ -259,7 +272,7 @@ func (s situation) roll(v verdict) verdict {
 	w := restart(outdated[slices.Index(names, name)], "a replica, with the new spec")
 	if m := s.cluster.Named(name); s.Spec.Storage != nil && strings.HasPrefix(m.NodesFile, "/node-conf/") {
 		// It would come back with its keys and no identity, and claim their slots.
-		return v.taking(admin.NewStep(w.text+", emptied as its nodes.conf is not on its volume", func(ctx context.Context, session *admin.Session) error {
+		return v.taking(admin.NewStep(admin.StepRestart, name, w.text+", emptied as its nodes.conf is not on its volume", func(ctx context.Context, session *admin.Session) error {
 			if err := session.Empty(ctx, s.cluster, m); err != nil {
 				return err
 			}
@@ -271,11 +284,11 @@ func (s situation) roll(v verdict) verdict {
 
 // startInParallel replaces a StatefulSet that starts a pod only once the one before is Ready.
 // No pod of a cluster is Ready alone. The next look makes the StatefulSet again, around its pods.
-func (s situation) startInParallel() *write {
+func (s observed) startInParallel() *write {
 	for _, role := range s.roles() {
 		if set := s.sets[role]; set != nil && s.isCluster() && set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement {
-			return &write{text: fmt.Sprintf("Replace StatefulSet %s, keeping its pods, so that they start in parallel", set.Name), run: func(ctx context.Context, c *kube.Client) error {
-				return deleteKeepingPods(ctx, c, set)
+			return &write{object: "statefulset/" + set.Name, text: fmt.Sprintf("Replace StatefulSet %s, keeping its pods, so that they start in parallel", set.Name), run: func(ctx context.Context, c *kube.Client) error {
+				return s.deleteToRecreate(ctx, c, s.redisResource, set)
 			}}
 		}
 	}
@@ -284,7 +297,7 @@ func (s situation) startInParallel() *write {
 
 // spreadPassword has running servers accept the new password beside the old, so
 // that old and new pods replicate from each other while they are replaced.
-func (s situation) spreadPassword(v verdict) verdict {
+func (s observed) spreadPassword(v nextAction) nextAction {
 	old, rotating := s.rotating()
 	untold := topology.Filter(slices.Concat(s.cluster.Members, s.cluster.Unjoined), func(m *topology.Member) bool {
 		known, told := s.told[m.Info.RunID]
@@ -293,7 +306,7 @@ func (s situation) spreadPassword(v verdict) verdict {
 	if !rotating || len(untold) == 0 {
 		return v
 	}
-	return v.taking(admin.NewStep("Let the running servers accept the new password too", func(ctx context.Context, session *admin.Session) error {
+	return v.taking(admin.NewStep(admin.StepAddPassword, "", "Let the running servers accept the new password too", func(ctx context.Context, session *admin.Session) error {
 		if err := session.AddPassword(ctx, untold, old, s.current()); err != nil {
 			return err
 		}

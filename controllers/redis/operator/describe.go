@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -142,13 +142,13 @@ func (o *Operator) checkShrink(ctx context.Context, plan *state.Plan, r *redisRe
 		return nil
 	}
 	// A pool of its own, since a reconciler of this process may be using the resource's.
-	nodes := pool.New(o.finder.Config(r.Namespace, r.workloads()...))
+	nodes := pool.New(o.Finder.Config(r.Namespace, r.workloads()...))
 	defer nodes.Close()
 	cluster, err := nodes.Survey(ctx)
 	if err != nil {
 		return err
 	}
-	shape := admin.Shape{Shards: int(r.size()), Replicas: 1, Leaving: situation{redisResource: r}.leaving}
+	shape := admin.Shape{Shards: int(r.size()), Replicas: 1, Leaving: observed{redisResource: r}.leaving}
 	// The reconciler waits for replicas by itself.
 	rules := mover.Rules{MoveRisks: state.MoveRisks{AcceptFewerCopies: true, AcceptEviction: r.risks().AcceptEviction}}
 	if _, err := rules.Vet(ctx, nodes, cluster, admin.MovesTo(cluster, admin.Survivors(cluster, shape))); err != nil {

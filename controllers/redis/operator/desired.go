@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 )
 
 const (

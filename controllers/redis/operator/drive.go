@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -23,25 +24,27 @@ func (o *Operator) settled(ctx context.Context, name state.Name, byStatus bool) 
 		done, _, err := o.reported(ctx, name)
 		return done && err == nil
 	}
-	t := o.tend(name, func(metav1.Object) bool { return true }, func(state.Progress) {})
+	t := o.begin(name, func(metav1.Object) bool { return true }, func(state.Progress) {})
 	t.Lock()
 	defer t.Unlock()
-	return t.look(ctx) == nil && t.verdict.done() && t.resource.Status.condition(conditionReady).Status == "True"
+	return t.look(ctx) == nil && t.nextAction.done() && t.resource.Status.condition(conditionReady).Status == "True"
 }
 
 const maxDriveErrors = 10
+
+var driveBackoff = worker.Backoff{First: whileBusy, Max: 3 * time.Second, Factor: 1.4}
 
 // drive reconciles one generation of a resource to its end. While another process
 // holds the Lease, the same loop watches that one do it.
 func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, report func(state.Progress)) (state.Outcome, error) {
 	name := kube.NameOf(saved)
 	allowed := func(live metav1.Object) bool { return confirmedID(live) == confirmedID(saved) }
-	driven := &o.tend(name, nil, nil).driven
+	driven := &o.begin(name, nil, nil).driven
 	driven.Add(1)
 	defer driven.Add(-1)
-	narrator := &narrator{report: report}
+	progressFilter := &progressFilter{report: report}
 	for failures := 0; ; {
-		v, err := o.advance(ctx, name, allowed, narrator.say)
+		v, err := o.advance(ctx, name, allowed, progressFilter.say)
 		switch {
 		case err == nil && v.done():
 			return state.Outcome{Message: strings.Join(append([]string{fmt.Sprintf("redis/%s is running: %s", name.Name, v.text)}, o.takeHarm(name, v)...), ". But ")}, nil
@@ -50,23 +53,23 @@ func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, 
 		case err == nil:
 			failures = 0
 		case isHeld(err):
-			narrator.held(err)
-		case kube.IsTransient(err) || o.env.Client.Link.State().State == state.Offline:
-			narrator.say(state.Progress{Detail: state.Sanitize(fmt.Sprintf("%s: %v", cmp.Or(v.text, "Read redis/"+name.Name), err))})
+			progressFilter.held(err)
+		case kube.IsTransient(err) || o.Client.Link.State().State == state.Offline:
+			progressFilter.say(state.Progress{Detail: state.Sanitize(fmt.Sprintf("%s: %v", cmp.Or(v.text, "Read redis/"+name.Name), err))})
 		case errors.Is(err, errGone) || errors.Is(err, errEdited) || apierrors.IsForbidden(err) || failures == maxDriveErrors:
 			return state.Outcome{}, fmt.Errorf("redis/%s is not finished: %w", name.Name, err)
 		default:
 			failures++
 		}
-		if err := worker.Sleep(ctx, time.Duration(1+failures)*whileBusy); err != nil {
+		if err := worker.Sleep(ctx, driveBackoff.Delay(failures)); err != nil {
 			return state.Outcome{}, err
 		}
 	}
 }
 
 // takeHarm returns what was lost or put at risk on the way to a verdict.
-func (o *Operator) takeHarm(name state.Name, v verdict) []string {
-	t := o.tend(name, nil, nil)
+func (o *Operator) takeHarm(name state.Name, v nextAction) []string {
+	t := o.begin(name, nil, nil)
 	t.Lock()
 	defer t.Unlock()
 	harm := t.harm
@@ -87,18 +90,16 @@ func (o *Operator) reported(ctx context.Context, name state.Name) (done bool, ph
 	return r.Status.Phase == phaseRunning && (!r.isCluster() || r.Status.ClusterSize == r.size()), r.Status.Phase, nil
 }
 
-func (o *Operator) watchOther(ctx context.Context, name state.Name, report func(state.Progress)) (state.Outcome, error) {
-	for {
+func (o *Operator) watchOther(ctx context.Context, name state.Name, run *runner.Run) (state.Outcome, error) {
+	err := run.Poll(ctx, worker.Every(time.Second), func() error {
 		done, phase, err := o.reported(ctx, name)
-		if done {
-			return state.Outcome{Message: fmt.Sprintf("redis/%s is written, and its status says %s", name.Name, phase)}, nil
+		if done || err != nil && ctx.Err() == nil && !kube.IsTransient(err) {
+			return err
 		}
-		if err != nil && ctx.Err() == nil && !kube.IsTransient(err) {
-			return state.Outcome{}, err
-		}
-		report(state.Progress{Detail: state.Sanitize("waiting for its operator; the phase is " + cmp.Or(phase, "not set"))})
-		if err := worker.Sleep(ctx, time.Second); err != nil {
-			return state.Outcome{}, fmt.Errorf("redis/%s is written, but its operator has not finished: %w", name.Name, err)
-		}
+		return worker.Waiting("waiting for its operator; the phase is %s", cmp.Or(phase, "not set"))
+	})
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("redis/%s is written, but its operator has not finished: %w", name.Name, err)
 	}
+	return state.Outcome{Message: fmt.Sprintf("redis/%s is written, and its status says %s", name.Name, phaseRunning)}, err
 }

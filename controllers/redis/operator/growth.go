@@ -12,8 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/ptr"
 
-	"github.com/ballast-ops/ballast/controllers/system"
-	"github.com/ballast-ops/ballast/controllers/volumes"
+	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -35,7 +34,7 @@ type growth struct {
 // repeats says why a growth may be the recorded one, run again by mistake.
 func (g growth) repeats(recorded string) string {
 	var earlier growth
-	if json.Unmarshal([]byte(recorded), &earlier) != nil || earlier.Asked != g.Asked || g.At.Sub(earlier.At) >= volumes.RepeatWindow {
+	if json.Unmarshal([]byte(recorded), &earlier) != nil || earlier.Asked != g.Asked || g.At.Sub(earlier.At) >= state.RepeatWindow {
 		return ""
 	}
 	return fmt.Sprintf("%s was applied %s ago, for %s. To see that through, give --size %[3]s; to add %[1]s on top, --size %[4]s",
@@ -43,7 +42,7 @@ func (g growth) repeats(recorded string) string {
 }
 
 // ProposeStorage plans a larger storage request.
-func (o *Operator) ProposeStorage(ctx context.Context, live *unstructured.Unstructured, size state.Size) (*system.Proposal, error) {
+func (o *Operator) ProposeStorage(ctx context.Context, live *unstructured.Unstructured, size state.Size) (*runner.Proposal, error) {
 	r, _ := decode(live)
 	if r.Spec.Storage == nil {
 		return nil, fmt.Errorf("redis/%s has no spec.storage, so it has no volume to grow", live.GetName())
@@ -51,7 +50,7 @@ func (o *Operator) ProposeStorage(ctx context.Context, live *unstructured.Unstru
 	g := growth{Version: growthVersion, Asked: size.String(), To: size.From(*r.storageSize())}
 	if g.To.Cmp(*r.storageSize()) < 0 {
 		// A request that no claim has followed, such as one over quota, may be taken back.
-		objects, err := readOwned(ctx, o.env.Client, r)
+		objects, err := readOwned(ctx, o.Client, r)
 		if err != nil {
 			return nil, err
 		}
@@ -102,7 +101,7 @@ func largestRequest(objects *owned, claims []*corev1.PersistentVolumeClaim) (lar
 // growingClaims returns the claims of the StatefulSets that ask for less than the spec.
 func (o *Operator) growingClaims(ctx context.Context, r *redisResource, objects *owned) (all []*corev1.PersistentVolumeClaim, err error) {
 	for _, set := range objects.tooSmall(r) {
-		claims, err := volumes.ClaimsOf(ctx, o.env.Client, kube.NameOf(set), set.Spec.VolumeClaimTemplates[0].Name)
+		claims, err := o.Client.ClaimsOf(ctx, kube.NameOf(set), set.Spec.VolumeClaimTemplates[0].Name)
 		if err != nil {
 			return nil, err
 		}
@@ -120,7 +119,7 @@ func (o *Operator) checkGrowth(ctx context.Context, r *redisResource, claims []*
 			continue
 		}
 		checked[name] = true
-		if class, err := o.env.Client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{}); err == nil && !ptr.Deref(class.AllowVolumeExpansion, false) {
+		if class, err := o.Client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{}); err == nil && !ptr.Deref(class.AllowVolumeExpansion, false) {
 			return fmt.Errorf("cannot grow the volumes of redis/%s: storage class %q does not allow expansion", r.Name, name)
 		}
 	}
@@ -148,8 +147,8 @@ func describeGrowth(plan *state.Plan, claims []*corev1.PersistentVolumeClaim, si
 		return
 	}
 	plan.Warnings = append(plan.Warnings, "Growth cannot be undone: a volume never shrinks.")
-	if size.Value() > volumes.TypedAbove*smallest.Value() {
+	if size.Value() > state.TypedAbove*smallest.Value() {
 		plan.TypedName = plan.Target.Name
-		plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s is more than %d times the present %s.", size, volumes.TypedAbove, smallest))
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s is more than %d times the present %s.", size, state.TypedAbove, smallest))
 	}
 }

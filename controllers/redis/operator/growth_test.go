@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/volumes"
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 func TestOnlyTheSameRecentGrowthIsARepeat(t *testing.T) {
@@ -17,7 +17,7 @@ func TestOnlyTheSameRecentGrowthIsARepeat(t *testing.T) {
 	}{
 		{recorded, "+1Gi", time.Minute, true},
 		{recorded, "+2Gi", time.Minute, false},
-		{recorded, "+1Gi", volumes.RepeatWindow, false},
+		{recorded, "+1Gi", state.RepeatWindow, false},
 		{"", "+1Gi", time.Minute, false},
 	} {
 		if why := (growth{Asked: c.asked, At: then.Add(c.later)}).repeats(c.recorded); (why != "") != c.repeat {

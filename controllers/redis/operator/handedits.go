@@ -32,7 +32,7 @@ func (o *Operator) droppedEdits(ctx context.Context, r *redisResource, objects *
 	}
 	// The API server fills in the defaults, and takes from others only the fields that then differ.
 	next.ResourceVersion = ""
-	tried, err := o.env.Client.AppsV1().StatefulSets(live.Namespace).Update(ctx, next, metav1.UpdateOptions{FieldManager: kube.FieldManager, DryRun: []string{metav1.DryRunAll}})
+	tried, err := o.Client.AppsV1().StatefulSets(live.Namespace).Update(ctx, next, metav1.UpdateOptions{FieldManager: kube.FieldManager, DryRun: []string{metav1.DryRunAll}})
 	if err != nil {
 		return nil, err
 	}

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -23,13 +23,10 @@ const (
 )
 
 func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, error) {
-	key := chargeKey{Name: name, healed: true}
-	set, found := o.env.Cache.StatefulSets().Get(name.Namespace, name.Name)
-	if !found || o.finder.Off() || set.Annotations[healAnnotation] != "true" || !o.env.Policy.ReconcilesOptedIn(state.SystemRedis) {
+	key := stateKey{Name: name, healed: true}
+	set, found := o.Cache.StatefulSets().Get(name.Namespace, name.Name)
+	if !found || o.Finder.Off() || set.Annotations[healAnnotation] != "true" || !o.Policy.ReconcilesOptedIn(state.SystemRedis) {
 		return o.drop(key), nil
-	}
-	if o.mirrored() {
-		return time.Second, nil
 	}
 	c, cluster, err := o.surveyHealed(ctx, key)
 	if errors.Is(err, pods.ErrNoRedis) {
@@ -39,7 +36,7 @@ func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, er
 	}
 	rules := admin.Rules{AllPods: true, OpenFor: abandonedAfter}
 	decision := admin.Repair(cluster, rules)
-	if _, ripe := c.debouncer.Due(decision, time.Now()); !ripe {
+	if _, due := c.debouncer.Due(decision, time.Now()); !due {
 		if len(decision.Steps) > 0 {
 			return 2 * whileBusy, nil
 		}
@@ -50,7 +47,7 @@ func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, er
 			return err
 		}
 		rules.OnlyAddresses = unfinished != nil
-		if step, ripe := c.debouncer.Due(admin.Repair(cluster, rules), time.Now()); ripe {
+		if step, due := c.debouncer.Due(admin.Repair(cluster, rules), time.Now()); due {
 			return o.take(ctx, name, c, cluster, step, "repairing", locks, mover.Options{})
 		}
 		return unfinished
@@ -61,9 +58,9 @@ func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, er
 	return whileBusy, err
 }
 
-func (o *Operator) surveyHealed(ctx context.Context, key chargeKey) (*charge, *topology.Cluster, error) {
+func (o *Operator) surveyHealed(ctx context.Context, key stateKey) (*clusterState, *topology.Cluster, error) {
 	o.mu.Lock()
-	c := o.charges[key]
+	c := o.states[key]
 	o.mu.Unlock()
 	if c != nil {
 		cluster, err := c.nodes.Survey(ctx)
@@ -71,12 +68,12 @@ func (o *Operator) surveyHealed(ctx context.Context, key chargeKey) (*charge, *t
 			return c, cluster, err
 		}
 	}
-	family, nodes, err := o.finder.Family(ctx, key.Namespace, key.Name.Name)
+	family, nodes, err := o.Finder.Family(ctx, key.Namespace, key.Name.Name)
 	if err != nil {
 		return nil, nil, err
 	}
 	nodes.Close()
-	c = o.chargeOf(key, family.Workloads)
+	c = o.stateOf(key, family.Workloads)
 	c.found = time.Now()
 	cluster, err := c.nodes.Survey(ctx)
 	return c, cluster, err

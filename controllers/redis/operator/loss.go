@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -52,8 +52,8 @@ func (o *Operator) RecordLoss(ctx context.Context, name state.Name, slots topolo
 	if err := o.patchStatus(ctx, r, next); err != nil {
 		return err
 	}
-	o.env.Log.Warn("redis data lost", "namespace", name.Namespace, "object", name.Name, "detail", what)
+	o.Log.Warn("redis data lost", "namespace", name.Namespace, "object", name.Name, "detail", what)
 	about := corev1.ObjectReference{APIVersion: APIVersion, Kind: "Redis", Namespace: name.Namespace, Name: name.Name, UID: r.UID}
-	o.env.Client.CreateEvent(ctx, about, corev1.EventTypeWarning, lost.Reason, what+", and those slots are served empty")
+	o.Client.CreateEvent(ctx, about, corev1.EventTypeWarning, lost.Reason, what+", and those slots are served empty")
 	return nil
 }

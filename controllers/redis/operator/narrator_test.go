@@ -10,7 +10,7 @@ import (
 
 func TestEachStepIsSaidOnceWhileAnotherHoldsTheLock(t *testing.T) {
 	var lines []string
-	n := narrator{report: func(p state.Progress) { lines = append(lines, p.Detail) }}
+	n := progressFilter{report: func(p state.Progress) { lines = append(lines, p.Detail) }}
 	for _, step := range []string{"create", "create", "join", "join"} {
 		n.say(state.Progress{Detail: step})
 		n.held(errors.New("a console holds the lock"))
@@ -22,7 +22,7 @@ func TestEachStepIsSaidOnceWhileAnotherHoldsTheLock(t *testing.T) {
 
 func TestAWaitIsSaidOnceHoweverOftenItsStepIsTried(t *testing.T) {
 	var lines []string
-	n := narrator{report: func(p state.Progress) { lines = append(lines, p.Detail) }}
+	n := progressFilter{report: func(p state.Progress) { lines = append(lines, p.Detail) }}
 	for _, detail := range []string{"grow", "grow: a", "grow", "grow: a", "grow", "grow: b", "create"} {
 		n.say(state.Progress{Detail: detail})
 	}

@@ -3,7 +3,6 @@ package operator
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -14,8 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // owned is a resource's objects as they are now. Those that do not exist are nil, or absent.
@@ -29,11 +29,6 @@ type owned struct {
 	budgets          []policyv1.PodDisruptionBudget // all in the namespace
 	budgetsUnread    error
 }
-
-// refusal is a spec that cannot be carried out until someone changes something.
-type refusal struct{ error }
-
-func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
 
 // getOwned reads one object. One that is not the resource's is in the way, unless it is an
 // orphan that carries the label the resource would give it.
@@ -51,7 +46,7 @@ func getOwned[T any, P interface {
 	if owner != nil && owner.UID == r.UID || owner == nil && object.GetLabels()["app"] == app && object.GetAnnotations()["cloud.tencent.com"] == "true" {
 		return object, nil
 	}
-	return nil, refuse("%s %s exists and does not belong to this resource: remove it, or choose another name", kind, name)
+	return nil, worker.Terminalf("%s %s exists and does not belong to this resource: remove it, or choose another name", kind, name)
 }
 
 func readOwned(ctx context.Context, client *kube.Client, r *redisResource) (*owned, error) {
@@ -61,7 +56,7 @@ func readOwned(ctx context.Context, client *kube.Client, r *redisResource) (*own
 		set, err := getOwned(ctx, r, "StatefulSet", r.workload(role), r.workload(role), client.AppsV1().StatefulSets(r.Namespace).Get)
 		if set != nil {
 			o.sets[role] = set
-		} else if !isRefusal(err) || slices.Contains(r.roles(), role) {
+		} else if !worker.IsTerminal(err) || slices.Contains(r.roles(), role) {
 			failure = cmp.Or(failure, err)
 		}
 	}
@@ -75,7 +70,7 @@ func readOwned(ctx context.Context, client *kube.Client, r *redisResource) (*own
 	if name := r.Annotations[passwordAnnotation]; name != "" {
 		source, err := secrets.Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) || err == nil && len(source.Data[passwordKey]) == 0 {
-			err = refuse("the Secret %s, which the annotation %s names, does not exist or has no key %q", name, passwordAnnotation, passwordKey)
+			err = worker.Terminalf("the Secret %s, which the annotation %s names, does not exist or has no key %q", name, passwordAnnotation, passwordKey)
 		} else if err == nil {
 			o.wanted = string(source.Data[passwordKey])
 		}
@@ -83,7 +78,7 @@ func readOwned(ctx context.Context, client *kube.Client, r *redisResource) (*own
 	}
 	var errs [2]error
 	o.config, errs[0] = getOwned(ctx, r, "Secret", r.configName(), r.Name, secrets.Get)
-	if o.password, errs[1] = getOwned(ctx, r, "Secret", r.Name, r.Name, secrets.Get); o.wanted == "" && isRefusal(errs[1]) {
+	if o.password, errs[1] = getOwned(ctx, r, "Secret", r.Name, r.Name, secrets.Get); o.wanted == "" && worker.IsTerminal(errs[1]) {
 		errs[1] = nil
 	}
 	return o, cmp.Or(failure, errs[0], errs[1])
@@ -95,14 +90,14 @@ func (o *owned) checkEdit(r *redisResource) error {
 		claims := o.sets[role].Spec.VolumeClaimTemplates
 		switch {
 		case !slices.Contains(r.roles(), role):
-			return refuse("spec.mode cannot change to %s, as the data would not follow: change it back, and make a new resource for the other mode", r.Spec.Mode)
+			return worker.Terminalf("spec.mode cannot change to %s, as the data would not follow: change it back, and make a new resource for the other mode", r.Spec.Mode)
 		case (len(claims) == 0) != (r.Spec.Storage == nil):
-			return refuse("spec.storage cannot be added or removed, as the pods would restart on other volumes: change it back")
+			return worker.Terminalf("spec.storage cannot be added or removed, as the pods would restart on other volumes: change it back")
 		case len(claims) == 0:
 		case r.storageSize().Cmp(*claims[0].Spec.Resources.Requests.Storage()) < 0:
-			return refuse("spec.storage asks for %s, but volumes cannot shrink from %s: change it back", r.storageSize(), claims[0].Spec.Resources.Requests.Storage())
+			return worker.Terminalf("spec.storage asks for %s, but volumes cannot shrink from %s: change it back", r.storageSize(), claims[0].Spec.Resources.Requests.Storage())
 		case ptr.Deref(claims[0].Spec.StorageClassName, "") != ptr.Deref(r.Spec.Storage.Claim.Spec.StorageClassName, ""):
-			return refuse("the storage class of spec.storage cannot change, as that means new volumes: change it back")
+			return worker.Terminalf("the storage class of spec.storage cannot change, as that means new volumes: change it back")
 		}
 	}
 	return o.checkFileNames(r)

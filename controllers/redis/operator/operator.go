@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,16 +15,16 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/runner"
-	"github.com/ballast-ops/ballast/controllers/system"
 	"github.com/ballast-ops/ballast/internal/confirmed"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -43,28 +44,40 @@ const (
 // Activity hears what is being done to some workloads. An empty name means that it has ended.
 type Activity func(namespace string, workloads []string, name string, moving topology.Slots)
 
-// Operator is safe for concurrent use.
-type Operator struct {
-	env      *system.Env
-	finder   *pods.Finder
-	activity Activity
-	turns    *system.NamespaceLeases
-	original *kube.Detector
-
-	mu      sync.Mutex
-	charges map[chargeKey]*charge
-	ownsCRD bool
-	crdRead time.Time
+// Config is what the operator works with.
+type Config struct {
+	Client    *kube.Client
+	Cache     *kube.Cache
+	Store     *state.Store
+	Workers   *worker.Group
+	Runner    *runner.Runner
+	Policy    *runner.Policy
+	Confirmed *confirmed.List
+	Log       *slog.Logger
+	Finder    *pods.Finder
+	// Grow takes one step towards giving PVCs a size, and is worker.Waiting until they have it.
+	Grow func(context.Context, []*corev1.PersistentVolumeClaim, resource.Quantity) error
 }
 
-// chargeKey names a Redis resource, or with healed set a StatefulSet.
-type chargeKey struct {
+// Operator is safe for concurrent use.
+type Operator struct {
+	Config
+	activity Activity
+	leases   *runner.NamespaceLeases
+	original *kube.Detector
+
+	mu     sync.Mutex
+	states map[stateKey]*clusterState
+}
+
+// stateKey names a Redis resource, or with healed set a StatefulSet.
+type stateKey struct {
 	state.Name
 	healed bool
 }
 
-// charge is what is remembered of one Redis between passes. Losing it costs only time.
-type charge struct {
+// clusterState is what is remembered of one Redis between passes. Losing it costs only time.
+type clusterState struct {
 	sync.Mutex // one pass at a time, whether a queue or a command runs it
 	nodes      *pool.Pool
 	workloads  []string
@@ -82,43 +95,43 @@ type charge struct {
 }
 
 // New makes an operator that does nothing until Watch, or until a proposal is carried out.
-func New(env *system.Env, finder *pods.Finder, activity Activity) *Operator {
+func New(config Config, activity Activity) *Operator {
 	o := &Operator{
-		env: env, finder: finder, activity: activity, charges: map[chargeKey]*charge{},
-		turns:    system.NewNamespaceLeases(env, state.SystemRedis, 2*time.Second),
-		original: kube.NewDetector(env.Client, kube.Signs{Lease: originalLease, Deployment: "app=redis-operator"}),
+		Config: config, activity: activity, states: map[stateKey]*clusterState{},
+		leases:   config.Runner.NamespaceLeases(state.SystemRedis, 2*time.Second),
+		original: kube.NewDetector(config.Client, kube.Signs{Lease: originalLease, Deployment: "app=redis-operator"}),
 	}
-	env.Workers.GoSupport("redis operator connections", func(ctx context.Context) {
+	config.Workers.GoSupport("redis operator connections", func(ctx context.Context) {
 		<-ctx.Done()
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		for _, c := range o.charges {
+		for _, c := range o.states {
 			c.nodes.Close()
 		}
 	})
 	return o
 }
 
-func (o *Operator) chargeOf(key chargeKey, workloads []string) *charge {
+func (o *Operator) stateOf(key stateKey, workloads []string) *clusterState {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	c := o.charges[key]
+	c := o.states[key]
 	if c == nil || !slices.Equal(c.workloads, workloads) {
 		if c != nil {
 			c.nodes.Close()
 		}
-		c = &charge{nodes: pool.New(o.finder.Config(key.Namespace, workloads...)), workloads: workloads, found: time.Now(), told: map[string]string{}}
-		o.charges[key] = c
+		c = &clusterState{nodes: pool.New(o.Finder.Config(key.Namespace, workloads...)), workloads: workloads, found: time.Now(), told: map[string]string{}}
+		o.states[key] = c
 	}
 	return c
 }
 
 // drop forgets a Redis, or says when to try again. A command may be at work on it, and
 // closing that one's connections would leave slots open.
-func (o *Operator) drop(key chargeKey) (again time.Duration) {
+func (o *Operator) drop(key stateKey) (again time.Duration) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	c := o.charges[key]
+	c := o.states[key]
 	if c == nil {
 		return 0
 	}
@@ -127,13 +140,13 @@ func (o *Operator) drop(key chargeKey) (again time.Duration) {
 	}
 	defer c.Unlock()
 	c.nodes.Close()
-	delete(o.charges, key)
+	delete(o.states, key)
 	return 0
 }
 
 // Resources are the cached Redis resources, with no spec but the mode.
 func (o *Operator) Resources() *kube.Informer[*unstructured.Unstructured] {
-	return o.env.Cache.Custom(servedAt, func(object *unstructured.Unstructured) *unstructured.Unstructured {
+	return o.Cache.Custom(servedAt, func(object *unstructured.Unstructured) *unstructured.Unstructured {
 		mode, _, _ := unstructured.NestedString(object.Object, "spec", "mode")
 		object.Object["spec"] = map[string]any{"mode": mode}
 		unstructured.RemoveNestedField(object.Object, "status", "redisNodes")
@@ -165,7 +178,7 @@ func (o *Operator) Doing(ctx context.Context, name state.Name) string {
 	if ready := r.Status.condition(conditionReady); ready.Reason == reasonHealing && !strings.HasPrefix(ready.Message, waitingPrefix) {
 		doing = "repairing"
 	}
-	if doing == "" || !o.turns.Taken(ctx, name.Namespace) {
+	if doing == "" || !o.leases.Taken(ctx, name.Namespace) {
 		return ""
 	}
 	return doing
@@ -182,9 +195,9 @@ func Unfinished(object *unstructured.Unstructured) string {
 
 // Watch starts the reconcilers. The policy decides, at each pass, what they may touch.
 func (o *Operator) Watch() {
-	resources, sets := o.Resources(), o.env.Cache.StatefulSets()
-	queue := worker.NewQueue(o.env.Workers, "redis resources", workers, o.pass)
-	healing := worker.NewQueue(o.env.Workers, "redis healing", workers, o.heal)
+	resources, sets := o.Resources(), o.Cache.StatefulSets()
+	queue := worker.NewQueue(o.Workers, "redis resources", workers, o.pass)
+	healing := worker.NewQueue(o.Workers, "redis healing", workers, o.heal)
 	resources.OnChange(func(before, after *unstructured.Unstructured) { queue.Add(kube.NameOf(cmp.Or(after, before))) })
 	sets.OnChange(func(before, after *appsv1.StatefulSet) {
 		set := cmp.Or(after, before)
@@ -194,13 +207,13 @@ func (o *Operator) Watch() {
 			healing.Add(kube.NameOf(set))
 		}
 	})
-	o.env.Cache.Pods().OnChange(func(before, after *corev1.Pod) {
+	o.Cache.Pods().OnChange(func(before, after *corev1.Pod) {
 		if pod := cmp.Or(after, before); pod.Labels[pods.ResourceLabel] != "" {
 			queue.Add(state.Name{Namespace: pod.Namespace, Name: pod.Labels[pods.ResourceLabel]})
 		}
 	})
 	review := func() {
-		o.env.Store.SetMode(state.Mode{System: state.SystemRedis, Reconciling: o.env.Policy.ReconcilesOptedIn(state.SystemRedis)})
+		o.Store.SetMode(state.Mode{System: state.SystemRedis, Reconciling: o.Policy.ReconcilesOptedIn(state.SystemRedis)})
 		for _, object := range resources.List("") {
 			queue.Add(kube.NameOf(object))
 		}
@@ -210,31 +223,23 @@ func (o *Operator) Watch() {
 			}
 		}
 	}
-	o.env.Policy.OnChange(review)
+	o.Policy.OnChange(review)
 	review()
 }
 
 // defersToOperator returns why the work is another operator's, or "".
 func (o *Operator) defersToOperator(ctx context.Context) (string, error) {
-	o.mu.Lock()
-	owns, fresh := o.ownsCRD, time.Since(o.crdRead) < 30*time.Second
-	o.mu.Unlock()
-	if !owns || !fresh {
-		var err error
-		if owns, err = o.env.Client.OwnsCRD(ctx, servedAt.GroupResource()); err != nil {
-			return "", err
-		}
-		o.mu.Lock()
-		o.ownsCRD, o.crdRead = owns, time.Now()
-		o.mu.Unlock()
+	owns, err := o.Client.OwnsCRD(ctx, servedAt.GroupResource())
+	if err != nil {
+		return "", err
 	}
-	if o.finder.Off() {
+	if o.Finder.Off() {
 		return "", pods.ErrDialOff
 	}
 	if owns {
 		return "", nil
 	}
-	if !o.env.Policy.Manages(state.SystemRedis) {
+	if !o.Policy.Manages(state.SystemRedis) {
 		return "the Redis CRD did not come from `ballast install`, or may not be read, so another operator may be at work; pass --manage redis if none is", nil
 	}
 	presence, err := o.original.Presence(ctx)
@@ -244,39 +249,31 @@ func (o *Operator) defersToOperator(ctx context.Context) (string, error) {
 	return "", err
 }
 
-// mirrored reports whether a pass would read objects from an earlier run.
-func (o *Operator) mirrored() bool {
-	return o.Resources().Mirrored() || o.env.Cache.StatefulSets().Mirrored() || o.env.Cache.Pods().Mirrored()
-}
-
 func confirmedID(object metav1.Object) confirmed.ID {
 	return confirmed.Of(object.GetUID(), strconv.AppendInt(nil, object.GetGeneration(), 10))
 }
 
 func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, error) {
 	object, found := o.Resources().Get(name.Namespace, name.Name)
-	handed := o.env.Policy.ReconcilesOptedIn(state.SystemRedis)
-	if !found || o.finder.Off() || !o.env.Policy.Writes() || !handed && !o.env.Confirmed.Here(confirmedID(object)) {
-		return o.drop(chargeKey{Name: name}), nil
+	optedIn := o.Policy.ReconcilesOptedIn(state.SystemRedis)
+	if !found || o.Finder.Off() || !o.Policy.Writes() || !optedIn && !o.Confirmed.Here(confirmedID(object)) {
+		return o.drop(stateKey{Name: name}), nil
 	}
-	if o.mirrored() {
-		return time.Second, nil
-	}
-	if o.tend(name, nil, nil).driven.Load() > 0 {
+	if o.begin(name, nil, nil).driven.Load() > 0 {
 		return time.Second, nil
 	}
 	why, err := o.defersToOperator(ctx)
 	if err != nil {
 		return 0, err
 	}
-	mode := state.Mode{System: state.SystemRedis, Reconciling: handed}
+	mode := state.Mode{System: state.SystemRedis, Reconciling: optedIn}
 	if why != "" {
 		mode.Operator = "redis-operator"
 	}
-	if o.env.Store.SetMode(mode); why != "" {
+	if o.Store.SetMode(mode); why != "" {
 		return time.Minute, nil
 	}
-	allowed := func(live metav1.Object) bool { return handed || o.env.Confirmed.Here(confirmedID(live)) }
+	allowed := func(live metav1.Object) bool { return optedIn || o.Confirmed.Here(confirmedID(live)) }
 	v, err := o.advance(ctx, name, allowed, func(state.Progress) {})
 	switch {
 	case errors.Is(err, errGone) || errors.Is(err, errEdited):
@@ -286,7 +283,7 @@ func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, er
 	case err != nil:
 		return 0, err
 	case v.done():
-		o.env.Confirmed.Remove(confirmedID(object))
+		o.Confirmed.Remove(confirmedID(object))
 	case v.acts() || v.waiting:
 		return whileBusy, nil
 	}
@@ -300,15 +297,15 @@ func isHeld(err error) bool {
 // locked runs work under the locks that operations take. It is told of an operation that
 // is unfinished, and may then only restore addresses, which that operation needs too.
 func (o *Operator) locked(ctx context.Context, namespace string, workloads []string, purpose string, work func(ctx context.Context, locks runner.Locks, unfinished error) error) error {
-	return o.turns.Do(ctx, namespace, func(ctx context.Context) error {
-		locks, err := o.env.Operations.TryLock(ctx, namespace, workloads, purpose)
+	return o.leases.Do(ctx, namespace, func(ctx context.Context) error {
+		locks, err := o.Runner.TryLock(ctx, namespace, workloads, purpose)
 		if err != nil {
 			return err
 		}
 		defer locks.Release()
 		ctx, stop := locks.Bind(ctx)
 		defer stop()
-		journals, err := o.env.Operations.List(ctx, namespace)
+		journals, err := o.Runner.List(ctx, namespace)
 		if err != nil {
 			return err
 		}
@@ -321,7 +318,7 @@ func (o *Operator) locked(ctx context.Context, namespace string, workloads []str
 }
 
 // take carries out a step under the lock in the nodes. When ctx ends, a move finishes its open slots first.
-func (o *Operator) take(ctx context.Context, name state.Name, c *charge, cluster *topology.Cluster, step admin.Step, doing string, locks runner.Locks, options mover.Options) error {
+func (o *Operator) take(ctx context.Context, name state.Name, c *clusterState, cluster *topology.Cluster, step admin.Step, doing string, locks runner.Locks, options mover.Options) error {
 	lock, err := c.nodes.Lock(ctx, cluster, "reconciler,"+kube.Person())
 	if err != nil {
 		return err
@@ -354,11 +351,11 @@ func (o *Operator) take(ctx context.Context, name state.Name, c *charge, cluster
 	return err
 }
 
-func (o *Operator) record(name state.Name, c *charge, text string) {
+func (o *Operator) record(name state.Name, c *clusterState, text string) {
 	if text == c.recorded {
 		return
 	}
 	c.recorded = text
-	o.env.Log.Info("redis step", "namespace", name.Namespace, "object", name.Name, "detail", text)
-	o.env.Store.Record(state.Event{Time: time.Now(), Namespace: name.Namespace, Workload: c.workloads[0], System: state.SystemRedis, Object: name.Name, Text: text, Logged: true})
+	o.Log.Info("redis step", "namespace", name.Namespace, "object", name.Name, "detail", text)
+	o.Store.Record(state.Event{Time: time.Now(), Namespace: name.Namespace, Workload: c.workloads[0], System: state.SystemRedis, Object: name.Name, Text: text, Logged: true})
 }

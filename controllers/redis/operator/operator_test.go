@@ -3,18 +3,18 @@ package operator
 import (
 	"testing"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
 )
 
 func TestAChargeAtWorkIsDroppedOnlyAfterwards(t *testing.T) {
-	key, c := chargeKey{}, &charge{nodes: pool.New(pool.Config{})}
-	o := &Operator{charges: map[chargeKey]*charge{key: c}}
+	key, c := stateKey{}, &clusterState{nodes: pool.New(pool.Config{})}
+	o := &Operator{states: map[stateKey]*clusterState{key: c}}
 	c.Lock()
-	if again := o.drop(key); again == 0 || o.charges[key] != c {
+	if again := o.drop(key); again == 0 || o.states[key] != c {
 		t.Error("it was dropped in the middle of a pass")
 	}
 	c.Unlock()
-	if again := o.drop(key); again != 0 || len(o.charges) > 0 {
+	if again := o.drop(key); again != 0 || len(o.states) > 0 {
 		t.Error("it was kept after the pass")
 	}
 }

@@ -3,14 +3,14 @@ package operator
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
-	"github.com/ballast-ops/ballast/controllers/redis/pool"
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // setting returns the last value of a directive in a configuration file, and whether there is one.
@@ -48,7 +48,7 @@ func (o *owned) checkFileNames(r *redisResource) error {
 			before, _ := setting(o.config.Data[role+".conf"], file[0])
 			after, _ := setting(r.config(role, ""), file[0])
 			if cmp.Or(before, file[1]) != cmp.Or(after, file[1]) {
-				return refuse("redisConfig.%s cannot change from %s, as the servers would not find their data: change it back", file[0], cmp.Or(before, file[1]))
+				return worker.Terminalf("redisConfig.%s cannot change from %s, as the servers would not find their data: change it back", file[0], cmp.Or(before, file[1]))
 			}
 		}
 	}
@@ -57,13 +57,13 @@ func (o *owned) checkFileNames(r *redisResource) error {
 
 // startAOF has running servers write an AOF before their configuration names one. A server that
 // starts with the AOF on ignores its snapshot, and comes up empty if the file is missing.
-func (s situation) startAOF(v verdict) verdict {
+func (s observed) startAOF(v nextAction) nextAction {
 	for _, role := range s.roles() {
 		if !s.usesAOF(s.redisResource.config(role, "")) || s.owned.config != nil && s.usesAOF(s.owned.config.Data[role+".conf"]) {
 			continue
 		}
 		servers := topology.Filter(s.cluster.Servers(), func(m *topology.Member) bool {
-			workload, _ := pods.SplitOrdinal(m.Name)
+			workload, _ := kube.SplitOrdinal(m.Name)
 			return workload == s.workload(role) && (m.Err == nil || s.owned.config != nil)
 		})
 		if i := slices.IndexFunc(servers, func(m *topology.Member) bool { return m.Err != nil }); i >= 0 {
@@ -84,10 +84,10 @@ func (s situation) startAOF(v verdict) verdict {
 }
 
 func turnAOFOn(servers []*topology.Member) admin.Step {
-	return admin.NewStep("Turn the AOF on in the running "+topology.Names(servers), func(ctx context.Context, session *admin.Session) error {
+	return admin.NewStep(admin.StepStartAOF, topology.Names(servers), "Turn the AOF on in the running "+topology.Names(servers), func(ctx context.Context, session *admin.Session) error {
 		for _, m := range servers {
 			if err := session.Nodes.Do(ctx, m, "config", "set", "appendonly", "yes"); pool.IsReply(err) {
-				return refusal{fmt.Errorf("%w; a restart with the AOF on would empty it, so set appendonly back to no", err)}
+				return worker.Terminalf("%w; a restart with the AOF on would empty it, so set appendonly back to no", err)
 			} else if err != nil {
 				return err
 			}

@@ -15,15 +15,17 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/ballast-ops/ballast/controllers/system"
+	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/manifest"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 	"github.com/ballast-ops/ballast/internal/yamlfile"
 )
 
 // Get reads a resource live. It returns nil if there is none, or no CRD.
 func (o *Operator) Get(ctx context.Context, name state.Name) (*unstructured.Unstructured, error) {
-	object, err := o.env.Client.Dynamic.Resource(servedAt).Namespace(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	object, err := o.Client.Dynamic.Resource(servedAt).Namespace(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}
@@ -31,7 +33,7 @@ func (o *Operator) Get(ctx context.Context, name state.Name) (*unstructured.Unst
 }
 
 // ProposeApply plans the creation or the edit of a resource from a manifest.
-func (o *Operator) ProposeApply(ctx context.Context, document system.Document) (*system.Proposal, error) {
+func (o *Operator) ProposeApply(ctx context.Context, document manifest.Document) (*runner.Proposal, error) {
 	var asked redisResource
 	if document.Kind != "Redis" {
 		return nil, fmt.Errorf("%s has no kind %q, only Redis", APIVersion, document.Kind)
@@ -39,7 +41,7 @@ func (o *Operator) ProposeApply(ctx context.Context, document system.Document) (
 	if err := yamlfile.Decode(document.Root, &asked); err != nil {
 		return nil, err
 	}
-	if !o.env.Cache.Scope.Covers(document.Name.Namespace) {
+	if !o.Cache.Scope.Covers(document.Name.Namespace) {
 		return nil, fmt.Errorf("it is in namespace %s, whose pods this command does not watch: pass -n %[1]s", document.Name.Namespace)
 	}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&asked.Spec)
@@ -68,7 +70,7 @@ func (o *Operator) ProposeApply(ctx context.Context, document system.Document) (
 }
 
 // ProposeSize plans a new number of shards.
-func (o *Operator) ProposeSize(ctx context.Context, live *unstructured.Unstructured, shards int, risks state.MoveRisks) (*system.Proposal, error) {
+func (o *Operator) ProposeSize(ctx context.Context, live *unstructured.Unstructured, shards int, risks state.MoveRisks) (*runner.Proposal, error) {
 	if r, _ := decode(live); !r.isCluster() {
 		return nil, fmt.Errorf("redis/%s is not in cluster mode, so it has no shards", r.Name)
 	}
@@ -93,7 +95,7 @@ type change struct {
 	edit func(*unstructured.Unstructured) error
 }
 
-func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstructured.Unstructured, edit func(*unstructured.Unstructured) error) (*system.Proposal, error) {
+func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstructured.Unstructured, edit func(*unstructured.Unstructured) error) (*runner.Proposal, error) {
 	c := change{name, live, edit}
 	// The server's trial run prunes and checks by whichever CRD is installed.
 	edited, err := o.save(ctx, c, []string{metav1.DryRunAll})
@@ -110,8 +112,8 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 	if err != nil {
 		return nil, err
 	}
-	objects, err := readOwned(ctx, o.env.Client, after)
-	if err = cmp.Or(err, objects.checkEdit(after)); err != nil && (why == "" || isRefusal(err)) {
+	objects, err := readOwned(ctx, o.Client, after)
+	if err = cmp.Or(err, objects.checkEdit(after)); err != nil && (why == "" || worker.IsTerminal(err)) {
 		return nil, err
 	}
 	claims, err := o.growingClaims(ctx, after, objects)
@@ -122,7 +124,7 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 	unchanged := live != nil && edited.GetGeneration() == live.GetGeneration() &&
 		maps.Equal(edited.GetLabels(), live.GetLabels()) && maps.Equal(edited.GetAnnotations(), live.GetAnnotations())
 	if unchanged && o.settled(ctx, name, why != "") {
-		return system.Nothing(fmt.Sprintf("redis/%s is already as asked", name.Name)), nil
+		return runner.Nothing(fmt.Sprintf("redis/%s is already as asked", name.Name)), nil
 	}
 	if why != "" {
 		plan.Steps = []string{"Write the resource, and watch its status."}
@@ -133,29 +135,30 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 	if len(claims) > 0 {
 		describeGrowth(&plan, claims, after.storageSize())
 	}
-	return &system.Proposal{Plan: plan, Do: func(ctx context.Context, report func(state.Progress)) (state.Outcome, error) {
+	return &runner.Proposal{Plan: plan, Task: runner.TaskFunc(func(ctx context.Context, run *runner.Run) (state.Outcome, error) {
 		saved, err := o.save(ctx, c, nil)
 		if err != nil {
 			return state.Outcome{}, state.Refuse("cannot write redis/%s: %w", name.Name, err)
 		}
 		if why != "" {
-			return o.watchOther(ctx, name, report)
+			return o.watchOther(ctx, name, run)
 		}
-		o.env.Confirmed.Add(confirmedID(saved))
-		outcome, err := o.drive(ctx, saved, report)
+		o.Confirmed.Add(confirmedID(saved))
+		outcome, err := o.drive(ctx, saved, run.Progress)
 		if ctx.Err() == nil || errors.Is(context.Cause(ctx), state.ErrStoppedByUser) {
-			o.env.Confirmed.Remove(confirmedID(saved))
+			o.Confirmed.Remove(confirmedID(saved))
 		}
 		if ctx.Err() != nil {
 			err = fmt.Errorf("redis/%s is written but not finished: %w; run the same command again to go on", name.Name, context.Cause(ctx))
 		}
+		o.Runner.RecordEdit(ctx, state.Ref{Kind: state.KindRedis, Namespace: name.Namespace, Name: name.Name}, plan.Title, outcome, err)
 		return outcome, err
-	}}, nil
+	})}, nil
 }
 
 // save writes an edit. It allows for a newer status, but not for a spec other than the one planned from.
 func (o *Operator) save(ctx context.Context, c change, dryRun []string) (saved *unstructured.Unstructured, err error) {
-	resources := o.env.Client.Dynamic.Resource(servedAt).Namespace(c.name.Namespace)
+	resources := o.Client.Dynamic.Resource(servedAt).Namespace(c.name.Namespace)
 	if c.live == nil {
 		object := &unstructured.Unstructured{Object: map[string]any{"apiVersion": APIVersion, "kind": "Redis"}}
 		object.SetName(c.name.Name)

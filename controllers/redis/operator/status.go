@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -73,7 +73,7 @@ func (s status) condition(kind string) condition {
 }
 
 // statusOf describes a verdict, keeping the times of conditions that have not changed.
-func statusOf(r *redisResource, v verdict, now time.Time) status {
+func statusOf(r *redisResource, v nextAction, now time.Time) status {
 	next := status{Phase: v.phase, PodSize: r.Status.PodSize, ClusterSize: r.Status.ClusterSize, Nodes: r.Status.Nodes}
 	if v.cluster != nil {
 		next.Nodes = nodeStatuses(r.Namespace, v.cluster)

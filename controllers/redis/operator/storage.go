@@ -3,14 +3,16 @@ package operator
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/ballast-ops/ballast/controllers/volumes"
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // tooSmall returns the StatefulSets whose claim template asks for less than the spec.
@@ -28,37 +30,38 @@ func (o *owned) tooSmall(r *redisResource) []*appsv1.StatefulSet {
 
 // growStorage grows the claims of one StatefulSet, and then deletes it without its
 // pods. The next look makes it again from the spec, so no copy has to be saved.
-func growStorage(r *redisResource, objects *owned, v verdict) verdict {
+func (o *Operator) growStorage(r *redisResource, objects *owned, v nextAction) nextAction {
 	sets := objects.tooSmall(r)
 	if len(sets) == 0 {
 		return v
 	}
 	set := sets[0]
 	v.phase = phaseUpdating
-	return v.doing(&write{text: fmt.Sprintf("Grow the claims of %s to %s", set.Name, r.storageSize()), run: func(ctx context.Context, c *kube.Client) error {
-		claims, err := volumes.ClaimsOf(ctx, c, kube.NameOf(set), set.Spec.VolumeClaimTemplates[0].Name)
+	return v.doing(&write{object: "statefulset/" + set.Name, text: fmt.Sprintf("Grow the claims of %s to %s", set.Name, r.storageSize()), run: func(ctx context.Context, c *kube.Client) error {
+		claims, err := c.ClaimsOf(ctx, kube.NameOf(set), set.Spec.VolumeClaimTemplates[0].Name)
 		if err != nil {
 			return err
 		}
-		switch waiting, err := volumes.Grow(ctx, c, claims, *r.storageSize()); {
-		case err != nil && !kube.IsTransient(err) && !apierrors.IsConflict(err):
-			return refusal{err}
-		case err != nil:
+		err = o.Grow(ctx, claims, *r.storageSize())
+		if err == nil {
+			return objects.deleteToRecreate(ctx, c, r, set)
+		} else if worker.IsWaiting(err) || kube.IsTransient(err) || apierrors.IsConflict(err) {
 			return err
-		case waiting != "":
-			return notYet(waiting)
 		}
-		return deleteKeepingPods(ctx, c, set)
+		return worker.Terminal(err)
 	}})
 }
 
-func deleteKeepingPods(ctx context.Context, c *kube.Client, set *appsv1.StatefulSet) error {
-	options := metav1.NewPreconditionDeleteOptions(string(set.UID))
-	options.PropagationPolicy = ptr.To(metav1.DeletePropagationOrphan)
-	return c.AppsV1().StatefulSets(set.Namespace).Delete(ctx, set.Name, *options)
+func (o *owned) deleteToRecreate(ctx context.Context, c *kube.Client, r *redisResource, set *appsv1.StatefulSet) error {
+	role := strings.TrimPrefix(set.Name, r.Name+"-")
+	next, err := runtime.DefaultUnstructuredConverter.ToUnstructured(r.statefulSet(role, *set.Spec.Replicas, o.current() != "", ""))
+	if err != nil {
+		return err
+	}
+	next["apiVersion"], next["kind"] = "apps/v1", "StatefulSet"
+	rehearsed, err := workload.RehearseRecreation(ctx, c, set, &unstructured.Unstructured{Object: next})
+	if err != nil {
+		return fmt.Errorf("sts/%s could not be re-created, so it is left alone: %w", set.Name, err)
+	}
+	return rehearsed.Delete(ctx)
 }
-
-// notYet is a write that has done what it can for now, and says what it waits for.
-type notYet string
-
-func (n notYet) Error() string { return string(n) }

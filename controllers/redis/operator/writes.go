@@ -17,7 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/ballast-ops/ballast/controllers/redis/pods"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/internal/kube"
 )
 
@@ -30,8 +30,10 @@ const (
 
 // write is one change to an object.
 type write struct {
-	text string
-	run  func(context.Context, *kube.Client) error
+	// object is what it changes.
+	object string
+	text   string
+	run    func(context.Context, *kube.Client) error
 	// pod is set for a write to a pod, and shown tells whether a cached copy has it.
 	pod   *corev1.Pod
 	shown func(*corev1.Pod) bool
@@ -102,7 +104,7 @@ func (o *owned) podsOf(r *redisResource, role string) (count int32) {
 		return ptr.Deref(set.Spec.Replicas, 1)
 	}
 	for _, pod := range o.pods {
-		if workload, ordinal := pods.SplitOrdinal(pod.Name); workload == r.workload(role) {
+		if workload, ordinal := kube.SplitOrdinal(pod.Name); workload == r.workload(role) {
 			count = max(count, int32(ordinal)+1)
 		}
 	}
@@ -137,7 +139,7 @@ func (o *owned) passwordWrite(r *redisResource) *write {
 func secretWrite(live, wanted *corev1.Secret) *write {
 	if live == nil {
 		wanted.Annotations[revisionAnnotation] = "1"
-		return &write{text: "Create Secret " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
+		return &write{object: "secret/" + wanted.Name, text: "Create Secret " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
 			_, err := c.CoreV1().Secrets(wanted.Namespace).Create(ctx, wanted, createOptions)
 			return err
 		}}
@@ -150,7 +152,7 @@ func secretWrite(live, wanted *corev1.Secret) *write {
 	if !adopt(&live.ObjectMeta, wanted.ObjectMeta) {
 		return nil
 	}
-	return &write{text: "Update Secret " + live.Name, run: func(ctx context.Context, c *kube.Client) error {
+	return &write{object: "secret/" + live.Name, text: "Update Secret " + live.Name, run: func(ctx context.Context, c *kube.Client) error {
 		_, err := c.CoreV1().Secrets(live.Namespace).Update(ctx, live, updateOptions)
 		return err
 	}}
@@ -159,7 +161,7 @@ func secretWrite(live, wanted *corev1.Secret) *write {
 func serviceWrite(live, wanted *corev1.Service) *write {
 	stamp(&wanted.ObjectMeta, wanted.Spec)
 	if live == nil {
-		return &write{text: "Create Service " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
+		return &write{object: "service/" + wanted.Name, text: "Create Service " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
 			_, err := c.CoreV1().Services(wanted.Namespace).Create(ctx, wanted, createOptions)
 			return err
 		}}
@@ -170,7 +172,7 @@ func serviceWrite(live, wanted *corev1.Service) *write {
 	}
 	// The API server carries node ports over by name, and drops them with the type.
 	live.Spec.Type, live.Spec.Selector, live.Spec.Ports = wanted.Spec.Type, wanted.Spec.Selector, wanted.Spec.Ports
-	return &write{text: "Update Service " + live.Name, run: func(ctx context.Context, c *kube.Client) error {
+	return &write{object: "service/" + live.Name, text: "Update Service " + live.Name, run: func(ctx context.Context, c *kube.Client) error {
 		_, err := c.CoreV1().Services(live.Namespace).Update(ctx, live, updateOptions)
 		return err
 	}}
@@ -183,7 +185,7 @@ func setWrite(live, wanted *appsv1.StatefulSet, lastRestart string) *write {
 		if lastRestart != "" {
 			wanted.Spec.Template.Annotations[restartAnnotation] = lastRestart
 		}
-		return &write{text: "Create StatefulSet " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
+		return &write{object: "statefulset/" + wanted.Name, text: "Create StatefulSet " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
 			_, err := c.AppsV1().StatefulSets(wanted.Namespace).Create(ctx, wanted, createOptions)
 			return err
 		}}
@@ -201,7 +203,7 @@ func setWrite(live, wanted *appsv1.StatefulSet, lastRestart string) *write {
 			live.Spec.Template.Annotations[key] = value
 		}
 	}
-	return &write{text: fmt.Sprintf("Update StatefulSet %s (%d pods)", live.Name, *live.Spec.Replicas), run: func(ctx context.Context, c *kube.Client) error {
+	return &write{object: "statefulset/" + live.Name, text: fmt.Sprintf("Update StatefulSet %s (%d pods)", live.Name, *live.Spec.Replicas), run: func(ctx context.Context, c *kube.Client) error {
 		_, err := c.AppsV1().StatefulSets(live.Namespace).Update(ctx, live, updateOptions)
 		return err
 	}}

@@ -8,7 +8,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/ballast-ops/ballast/controllers/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 )
 
 // Shard is a master, what it serves, and its claim to a share. Weight 0 drains it.

@@ -32,3 +32,6 @@ type Modifier interface {
 	// Step begins the change unless it has begun, and says how it stands. It may be called often.
 	Step(ctx context.Context, change Change) (Progress, error)
 }
+
+// ByProvisioner holds the way to open each provider's Modifier, which loads its credentials.
+type ByProvisioner map[string]func(context.Context) (Modifier, error)

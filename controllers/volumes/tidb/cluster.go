@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -291,13 +293,11 @@ func (c *Cluster) StoreOf(pod string) (found Store, ok bool) {
 	return found, ok
 }
 
-// StoresDown describes the stores that the operator last saw neither Up nor removed.
-func (c *Cluster) StoresDown() (down []string) {
-	for _, store := range c.Status.TiKV.Stores {
-		if isDown(store.State) {
-			down = append(down, store.PodName+" is "+store.State)
-		}
+// Members gives the stores as the operator last saw them.
+func (c *Cluster) Members() (members []workload.Member) {
+	for _, id := range slices.Sorted(maps.Keys(c.Status.TiKV.Stores)) {
+		store := c.Status.TiKV.Stores[id]
+		members = addMember(members, store.PodName, store.State)
 	}
-	slices.Sort(down)
-	return down
+	return members
 }

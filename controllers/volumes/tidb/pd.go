@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/ballast-ops/ballast/controllers/workload"
 )
 
 const (
@@ -94,19 +96,26 @@ type storeList struct {
 	} `json:"stores"`
 }
 
-func isDown(state string) bool { return state != "Up" && state != "Tombstone" }
+// addMember leaves out a store that has been removed.
+func addMember(members []workload.Member, pod, state string) []workload.Member {
+	switch state {
+	case "Up":
+		return append(members, workload.Member{Name: pod})
+	case "Tombstone":
+		return members
+	}
+	return append(members, workload.Member{Name: pod, Down: state})
+}
 
-// StoresDown describes the stores that are neither Up nor removed.
-func (p *PD) StoresDown(ctx context.Context) (down []string, err error) {
+// Members gives the stores.
+func (p *PD) Members(ctx context.Context) (members []workload.Member, err error) {
 	list, err := get[storeList](ctx, p, "/stores")
 	for _, entry := range list.Stores {
-		if isDown(entry.Store.State) {
-			host, _, _ := strings.Cut(entry.Store.Address, ":")
-			pod, _, _ := strings.Cut(host, ".")
-			down = append(down, pod+" is "+entry.Store.State)
-		}
+		host, _, _ := strings.Cut(entry.Store.Address, ":")
+		pod, _, _ := strings.Cut(host, ".")
+		members = addMember(members, pod, entry.Store.State)
 	}
-	return down, err
+	return members, err
 }
 
 // StoreOf finds a pod's store by its address, which begins with the pod's name.

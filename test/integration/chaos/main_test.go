@@ -115,9 +115,9 @@ func (s *stage) row(name string) state.Experiment {
 	return state.Experiment{State: "absent"}
 }
 
-func (s *stage) await(name, wanted string) {
+func (s *stage) await(name string, wanted state.ChaosState) {
 	s.t.Helper()
-	harness.Becomes(s.t, wanted, func() string { return s.row(name).State })
+	harness.Becomes(s.t, string(wanted), func() string { return string(s.row(name).State) })
 }
 
 func (s *stage) wantPaused(want string) {

@@ -63,18 +63,18 @@ func (s scene) engineFor(kubeconfig string, settings state.Settings) *controller
 	}
 	settings.RedisDial = "direct"
 	log := slog.New(slog.NewTextHandler(s.Output(), nil))
-	engine, err := controllers.New(target, kube.Scope{Namespaces: []string{s.namespace}}, settings, log)
+	engine, err := controllers.New(target, kube.Scope{Namespaces: []string{s.namespace}}, settings, nil, log)
 	s.must(err)
 	s.Cleanup(engine.Stop)
 	return engine
 }
 
 func (s scene) command() *controllers.Engine {
-	return s.engine(state.Settings{Process: state.Subcommand})
+	return s.engine(state.Settings{Process: state.CommandProcess})
 }
 
 func (s scene) viewer() *controllers.Engine {
-	engine := s.engine(state.Settings{Process: state.Looking})
+	engine := s.engine(state.Settings{Process: state.ReadProcess})
 	engine.Watch("redis")
 	return engine
 }

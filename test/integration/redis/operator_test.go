@@ -252,7 +252,7 @@ func TestOperatorHealsAndRefuses(t *testing.T) {
 	o.apply(clusterManifest+withStorage, 0, "is running")
 	o.fill()
 	viewer := o.viewer()
-	o.engine(state.Settings{Process: state.Headless}).Watch()
+	o.engine(state.Settings{Process: state.HeadlessProcess}).Watch()
 
 	for patch, why := range map[string]string{
 		`{"size":2}`:            "at least 3 shards",

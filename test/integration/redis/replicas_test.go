@@ -129,9 +129,9 @@ func (r *replicas) loseHolderInAnExperiment(signal syscall.Signal) *harness.Proc
 	return <-struck
 }
 
-func (r *replicas) awaitExperiment(want string) {
+func (r *replicas) awaitExperiment(want state.ChaosState) {
 	r.Helper()
-	harness.Becomes(r, want, func() string { return harness.Get[state.Experiment](r.user, "chaos")[0].State })
+	harness.Becomes(r, string(want), func() string { return string(harness.Get[state.Experiment](r.user, "chaos")[0].State) })
 }
 
 // loseHolderInAScaleOut strikes when the first keys have reached the new shard.

@@ -108,7 +108,7 @@ func TestRepairAndHeal(t *testing.T) {
 	if !strings.Contains(refusal, "; run `ballast repair sts/carts") {
 		t.Errorf("it does not say to repair: %s", refusal)
 	}
-	s.engine(state.Settings{Process: state.Headless}).Watch()
+	s.engine(state.Settings{Process: state.HeadlessProcess}).Watch()
 	annotate := `{"metadata":{"annotations":{"ballast.ops/heal":"true"}}}`
 	_, err := sandboxtest.Client(t).AppsV1().StatefulSets(s.namespace).Patch(t.Context(), "carts", types.MergePatchType, []byte(annotate), metav1.PatchOptions{})
 	s.must(err)

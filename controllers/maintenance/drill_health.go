@@ -1,0 +1,82 @@
+package maintenance
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/ballast-ops/ballast/controllers/workload/fault"
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+// healthTimeout outlasts the kubelet's longest back-off.
+const healthTimeout = 6 * time.Minute
+
+// awaitHealth returns why the workload is not back in full health, if it does not get there.
+func (d *drill) awaitHealth(ctx context.Context) error {
+	recovered := time.Now()
+	var healthySince time.Time
+	d.run.Progress(state.Progress{})
+	return d.poll(ctx, readEvery, func() error {
+		unhealthy := d.checkHealth(ctx)
+		// The time spent on making sure that the pod stays up is not the workload's.
+		if unhealthy != nil && !fault.IsSettling(unhealthy) {
+			healthySince = time.Time{}
+		} else if healthySince.IsZero() {
+			healthySince = time.Now()
+		}
+		switch {
+		case unhealthy == nil:
+			d.report.HealthySeconds = state.Seconds(healthySince.Sub(d.faultAt))
+			return nil
+		case worker.IsTerminal(unhealthy):
+			return unhealthy
+		case time.Since(recovered) > healthTimeout:
+			return fmt.Errorf("it is not back in full health after %s: %s", state.FormatDuration(healthTimeout), unhealthy.Error())
+		}
+		return worker.Waiting("waiting for full health: %w", unhealthy)
+	})
+}
+
+func (d *drill) checkHealth(ctx context.Context) error {
+	if d.left != nil {
+		d.undo(ctx)
+	}
+	settling := d.left
+	if pod, found := d.Cache.Pods().Get(d.journal.Name.Namespace, d.Primary); found && pod.UID == d.PrimaryUID && (settling == nil || fault.IsSettling(settling)) {
+		settling = cmp.Or(d.primaryIsBack(ctx), settling)
+	}
+	if settling != nil && !fault.IsSettling(settling) {
+		return settling
+	}
+	// This has its connections open already, so it goes first.
+	if d.failover != nil {
+		if err := d.failover.Settled(ctx); err != nil {
+			return err
+		}
+	}
+	w, err := d.readWorkload(ctx)
+	if err != nil {
+		return err
+	}
+	w.Desired = max(w.Desired, len(d.Members))
+	return cmp.Or(w.Healthy(), settling)
+}
+
+// primaryIsBack reads the old primary live, since the cache may still show it as before the fault.
+func (d *drill) primaryIsBack(ctx context.Context) error {
+	if d.Fault == kill {
+		return fmt.Errorf("%s has not been replaced", d.Primary)
+	}
+	pod, err := d.readPrimary(ctx)
+	if err == nil && (pod.UID != d.PrimaryUID || !kube.PodReady(pod)) {
+		err = fmt.Errorf("%s is not ready", d.Primary)
+	}
+	if err == nil && d.Fault == pause {
+		err = d.injector.CheckRestarted(ctx, d.injection.Target)
+	}
+	return err
+}

@@ -1,0 +1,177 @@
+package fault
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
+)
+
+// restoreJobTimeout is how long the restore Job's pod may take to run.
+const restoreJobTimeout = 45 * time.Second
+
+var errNoKubectlImage = worker.Terminalf("--kubectl-image is empty")
+
+// CheckRestoreJob says why a namespace cannot have a restore Job, as far as that shows with no write.
+func (c Injector) CheckRestoreJob(ctx context.Context, namespace string) error {
+	if c.KubectlImage == "" {
+		return errNoKubectlImage
+	}
+	rights := []kube.Permission{
+		{Verb: "create", Resource: "serviceaccounts"},
+		{Verb: "create", Group: rbacv1.GroupName, Resource: "roles"}, {Verb: "create", Group: rbacv1.GroupName, Resource: "rolebindings"},
+	}
+	for _, verb := range []string{"create", "get", "list", "watch", "patch", "delete"} {
+		rights = append(rights, kube.Permission{Verb: verb, Group: batchv1.GroupName, Resource: "jobs"})
+	}
+	return c.Client.Require(ctx, namespace, rights...)
+}
+
+// placeRestoreJob gives the Job's timer once the Job's pod has reached the API server and waits.
+// A Permanent error means that it will not. swap is the patch that is to pause the pod.
+func (c Injector) placeRestoreJob(ctx context.Context, r restoreJob, swap *podPatch) (*batchv1.Job, error) {
+	if r.image == "" {
+		return nil, errNoKubectlImage
+	}
+	jobs := c.Client.BatchV1().Jobs(r.target.Namespace)
+	timer, err := jobs.Get(ctx, timerName(r.id), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		timer, err = jobs.Create(ctx, r.timer(time.Now()), metav1.CreateOptions{})
+	}
+	if err != nil {
+		return nil, placingError(err)
+	}
+	job, err := jobs.Get(ctx, restoreName(r.id), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		// An admission webhook may point the pause image at a mirror.
+		swapped, dryErr := c.patch(ctx, r.target, swap, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+		if dryErr != nil {
+			return nil, dryErr
+		}
+		job, err = jobs.Create(ctx, r.job(timer, swapped), metav1.CreateOptions{})
+	}
+	switch {
+	case err != nil:
+		return nil, placingError(err)
+	case job.Spec.Template.Spec.ServiceAccountName != r.account(timer) || job.Annotations[imagesAnnotation] != r.imagesHash():
+		return nil, cmp.Or(c.removeRestoreJob(ctx, r.target.Namespace, r.id), error(worker.Waiting("replacing an outdated restore Job")))
+	case ptr.Deref(job.Spec.Suspend, false):
+		if err := c.startRestoreJob(ctx, r, job); err != nil {
+			return nil, placingError(err)
+		}
+	}
+	err = c.restoreJobRuns(ctx, job)
+	if worker.IsWaiting(err) && time.Since(madeAt(timer)) > restoreJobTimeout {
+		err = worker.Terminalf("still %v after %s", err, restoreJobTimeout) //nolint:errorlint // it must no longer count as pending
+	}
+	return timer, err
+}
+
+func placingError(err error) error {
+	if apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
+		return worker.Waiting("waiting for another ballast, which is at work on the restore Job")
+	}
+	return refusedOr(err)
+}
+
+func madeAt(timer *batchv1.Job) time.Time {
+	made, err := time.Parse(time.RFC3339Nano, timer.Annotations[madeAnnotation])
+	if err != nil {
+		return timer.CreationTimestamp.Time
+	}
+	return made
+}
+
+// startRestoreJob grants the Job its rights. One write then starts it and frees it from its timer.
+func (c Injector) startRestoreJob(ctx context.Context, r restoreJob, job *batchv1.Job) error {
+	meta, namespace, create := r.meta(job.Spec.Template.Spec.ServiceAccountName, job), job.Namespace, metav1.CreateOptions{}
+	unlessThere := func(_ any, err error) error {
+		if apierrors.IsAlreadyExists(err) {
+			return nil
+		}
+		return err
+	}
+	err := cmp.Or(
+		unlessThere(c.Client.CoreV1().ServiceAccounts(namespace).Create(ctx, &corev1.ServiceAccount{ObjectMeta: meta}, create)),
+		unlessThere(c.Client.RbacV1().Roles(namespace).Create(ctx, &rbacv1.Role{ObjectMeta: meta, Rules: r.rules()}, create)),
+		unlessThere(c.Client.RbacV1().RoleBindings(namespace).Create(ctx, &rbacv1.RoleBinding{
+			ObjectMeta: meta, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: meta.Name},
+			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: meta.Name}},
+		}, create)))
+	if err != nil {
+		return err
+	}
+	start := []byte(`{"metadata":{"ownerReferences":null},"spec":{"suspend":false}}`)
+	_, err = c.Client.BatchV1().Jobs(namespace).Patch(ctx, job.Name, types.MergePatchType, start, metav1.PatchOptions{})
+	return err
+}
+
+func (c Injector) restoreJobRuns(ctx context.Context, job *batchv1.Job) error {
+	pods, err := c.Client.CoreV1().Pods(job.Namespace).List(ctx, metav1.ListOptions{LabelSelector: batchv1.ControllerUidLabel + "=" + string(job.UID)})
+	if err != nil {
+		return refusedOr(err)
+	}
+	var outcome error = worker.Waiting("%s", "waiting for the pod of Job "+job.Name)
+	for i := range pods.Items {
+		pod := &pods.Items[i]
+		if pod.DeletionTimestamp != nil {
+			continue
+		}
+		if StatusOf(pod, waitContainer).State.Running != nil {
+			return nil
+		}
+		for _, status := range pod.Status.InitContainerStatuses {
+			if ended := status.State.Terminated; ended != nil && ended.ExitCode != 0 {
+				outcome = worker.Terminalf("kubectl failed in pod %s: %.300s", pod.Name, state.Sanitize(strings.TrimSpace(ended.Message)))
+			} else if waiting := status.State.Waiting; waiting != nil && strings.Contains(waiting.Reason, "Image") {
+				outcome = worker.Terminalf("%s for --kubectl-image %s", state.Sanitize(waiting.Reason), c.KubectlImage)
+			}
+		}
+	}
+	if len(pods.Items) > 0 {
+		return outcome
+	}
+	// A quota or an admission policy that refuses the pod shows only in an Event.
+	events, err := c.Client.CoreV1().Events(job.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=FailedCreate,involvedObject.uid=" + string(job.UID)})
+	if err == nil && len(events.Items) > 0 && !strings.Contains(events.Items[0].Message, "error looking up service account") {
+		return worker.Terminalf("%.300s", state.Sanitize(events.Items[0].Message))
+	}
+	return outcome
+}
+
+// setTimer brings the timer forward for a fault that lasts a given time from its start.
+func (c Injector) setTimer(ctx context.Context, timer *batchv1.Job, until time.Time) error {
+	seconds := timerSeconds(madeAt(timer), until)
+	if seconds == ptr.Deref(timer.Spec.ActiveDeadlineSeconds, 0) {
+		return nil
+	}
+	patch := fmt.Appendf(nil, `{"spec":{"activeDeadlineSeconds":%d}}`, seconds)
+	if _, err := c.Client.BatchV1().Jobs(timer.Namespace).Patch(ctx, timer.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+		return placingError(err)
+	}
+	return nil
+}
+
+// removeRestoreJob needs no permission: a Job that stays finds nothing to restore, and removes itself.
+func (c Injector) removeRestoreJob(ctx context.Context, namespace, id string) error {
+	for _, name := range []string{restoreName(id), timerName(id)} {
+		err := c.Client.BatchV1().Jobs(namespace).Delete(ctx, name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
+		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+			return fmt.Errorf("cannot delete Job %s: %w", name, err)
+		}
+	}
+	return nil
+}
