@@ -18,17 +18,17 @@ import (
 
 // namespacesOf gives the namespaces of a request's resources, and the others that its experiments
 // aim at. An engine must watch them. Both are empty for manifests that its plan will refuse.
-func namespacesOf(request state.ApplyRequest) (homes, aimedAt []string) {
+func namespacesOf(request state.ApplyRequest) (homes, targeted []string) {
 	documents, _ := manifest.Documents(request)
 	homes = homesOf(documents)
 	for _, document := range documents {
-		for _, namespace := range chaos.AimedAt(document) {
-			if !slices.Contains(homes, namespace) && !slices.Contains(aimedAt, namespace) {
-				aimedAt = append(aimedAt, namespace)
+		for _, namespace := range chaos.TargetNamespaces(document) {
+			if !slices.Contains(homes, namespace) && !slices.Contains(targeted, namespace) {
+				targeted = append(targeted, namespace)
 			}
 		}
 	}
-	return homes, aimedAt
+	return homes, targeted
 }
 
 func homesOf(documents []manifest.Document) (namespaces []string) {

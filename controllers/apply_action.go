@@ -42,13 +42,13 @@ func applyFlags(flags *pflag.FlagSet) action.Parser {
 			request.Manifests = append(request.Manifests, manifests...)
 		}
 		// An engine works only where it watches.
-		homes, aimedAt := namespacesOf(request)
+		homes, targeted := namespacesOf(request)
 		if len(homes) > 0 {
 			in.Namespaces = homes
 		}
 		// The plan needs the roles of the pods that it hits, but --manage must not reach further than was asked.
 		if len(in.Settings.Manage) == 0 {
-			in.AlsoReads = aimedAt
+			in.AlsoReads = targeted
 		}
 		return request, nil
 	}

@@ -21,7 +21,8 @@ func (e *Engine) openMirror(dir string) {
 		config.Size = 0
 	}
 	config.Report = func(problem string) {
-		if e.store.SetMirror(problem); problem != "" {
+		e.store.SetMirror(problem)
+		if problem != "" {
 			e.log.Info("mirror", "problem", problem)
 		}
 	}

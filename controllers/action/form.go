@@ -93,8 +93,8 @@ func Toggle(label string, into *bool, no, yes string) Field {
 
 // AcceptLoss is the field for --accept-loss. It is there only where a fault on the selected workload could lose data.
 func AcceptLoss(snap *state.Snapshot, into *bool) []Field {
-	for _, cluster := range snap.Related.Redis {
-		if slices.ContainsFunc(cluster.Nodes, func(node state.RedisNode) bool { return cluster.RestartWarning(node.Pod) != "" }) {
+	for _, database := range snap.Related.Databases {
+		if slices.ContainsFunc(database.Members, func(member state.DatabaseMember) bool { return member.Volatile }) {
 			return []Field{Toggle("Accept loss", into, "refuse a restart that can lose keys", "a master has no persistence")}
 		}
 	}

@@ -6,12 +6,12 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
@@ -34,10 +34,8 @@ func (a *resources) get(ctx context.Context, ref state.Ref) (*object, error) {
 // list leaves out the objects that cannot be decoded, and says why of each.
 func (a *resources) list(ctx context.Context, scope state.Ref, labelSelector string) (objects []*object, unreadable []error, err error) {
 	list, err := a.resource(scope).List(ctx, metav1.ListOptions{LabelSelector: labelSelector})
-	if apierrors.IsNotFound(err) {
-		return nil, nil, nil
-	} else if err != nil {
-		return nil, nil, err
+	if err != nil {
+		return nil, nil, kube.IgnoreNotFound(err)
 	}
 	for i := range list.Items {
 		if o, err := decode(&list.Items[i]); err == nil {
@@ -82,11 +80,7 @@ func (a *resources) annotate(ctx context.Context, o *object, annotations map[str
 }
 
 func (a *resources) remove(ctx context.Context, o *object) error {
-	err := a.resource(o.ref()).Delete(ctx, o.Name, *metav1.NewPreconditionDeleteOptions(string(o.UID)))
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return kube.IgnoreNotFound(a.resource(o.ref()).Delete(ctx, o.Name, *metav1.NewPreconditionDeleteOptions(string(o.UID))))
 }
 
 // encode makes an object for the dynamic client; body is its spec.
@@ -113,7 +107,6 @@ func (a *resources) announce(ctx context.Context, o *object, notices ...notice) 
 		if n.reason == "Failed" || n.reason == "Forbid" || n.reason == "MissSchedule" {
 			kind = corev1.EventTypeWarning
 		}
-		about := corev1.ObjectReference{APIVersion: APIVersion, Kind: o.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID}
-		a.Client.CreateEvent(ctx, about, kind, n.reason, clip(n.message))
+		a.Client.CreateEvent(ctx, o.reference(), kind, n.reason, clip(n.message))
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -23,8 +22,8 @@ const (
 	attemptTimeout = 20 * time.Second
 	// slowAfter is when an unconfirmed attempt starts to count as failing.
 	slowAfter = 90 * time.Second
-	// gather lets the results of many records go into one write.
-	gather = 100 * time.Millisecond
+	// batchDelay lets the results of many records go into one write.
+	batchDelay = 100 * time.Millisecond
 )
 
 var (
@@ -34,6 +33,7 @@ var (
 	recoverBackoff = worker.Backoff{First: 20 * time.Millisecond, Max: 400 * time.Millisecond, Factor: 2}
 )
 
+var errDaemonsFault = worker.Terminalf("it was injected by Chaos Mesh's daemon, which alone can undo it; start Chaos Mesh, or re-create the pod and force the clean-up")
 var errNeedsDaemon = errors.New("its targets were chosen by Chaos Mesh, which alone can inject them; start Chaos Mesh, or delete the experiment and apply it again")
 
 // tracker is this process's memory of one experiment. Each record retries on its own.
@@ -95,7 +95,8 @@ func (c *reconciler) launch(o *object, t *tracker, now time.Time) (next time.Dur
 		}
 		// Only a stored Wait phase permits an attempt.
 		if operation == "" || r.Phase == state.NotInjected || r.Phase == state.Injected {
-			if delete(t.attempts, key); r.Phase == state.NotInjected {
+			delete(t.attempts, key)
+			if r.Phase == state.NotInjected {
 				delete(t.placed, key)
 			}
 			continue
@@ -108,7 +109,8 @@ func (c *reconciler) launch(o *object, t *tracker, now time.Time) (next time.Dur
 			next = sooner(next, wait)
 			continue
 		}
-		if a.running, t.running = true, t.running+1; operation == opApply && !o.oneShot() {
+		a.running, t.running = true, t.running+1
+		if operation == opApply && !o.oneShot() {
 			t.placed[key] = o.injection(r)
 		}
 		readingBack := a.readingBack
@@ -117,7 +119,7 @@ func (c *reconciler) launch(o *object, t *tracker, now time.Time) (next time.Dur
 			if t.finish(key, outcome) {
 				c.work.Add(o.ref())
 			} else {
-				c.work.AddAfter(o.ref(), gather)
+				c.work.AddAfter(o.ref(), batchDelay)
 			}
 		})
 		if !started {
@@ -134,7 +136,7 @@ func sooner(a, b time.Duration) time.Duration {
 	return a
 }
 
-// finish keeps a result for the next pass, and reports whether it was the last one under way.
+// finish keeps a result for the next reconcile, and reports whether it was the last one under way.
 func (t *tracker) finish(key string, outcome result) (last bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -142,8 +144,9 @@ func (t *tracker) finish(key string, outcome result) (last bool) {
 	a.running, a.tries, t.running = false, a.tries+1, t.running-1
 	wait := attemptBackoff.Delay(a.tries)
 	limit := slowAfter
-	if a.readingBack = fault.IsNotStarted(outcome.err); a.readingBack {
-		limit = restartLimit
+	a.readingBack = fault.IsNotStarted(outcome.err)
+	if a.readingBack {
+		limit = restartTimeout
 	}
 	switch {
 	case errors.As(outcome.err, new(*kube.HeldError)):
@@ -158,7 +161,7 @@ func (t *tracker) finish(key string, outcome result) (last bool) {
 	return t.running == 0
 }
 
-// applier decodes the spec at most once for all the records of a pass.
+// applier decodes the spec at most once for all the records of a reconcile.
 func (c *reconciler) applier(o *object) func(context.Context, record) error {
 	decoded := sync.OnceValues(o.experiment)
 	return func(ctx context.Context, r record) error {
@@ -205,10 +208,7 @@ func (c *Recoverer) undo(ctx context.Context, o *object, r record) (undone bool,
 	injection, cluster := o.injection(r), c.Injector
 	if o.needsDaemon() {
 		_, err := c.Client.CoreV1().Pods(injection.Target.Namespace).Get(ctx, injection.Target.Pod, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return false, nil
-		}
-		return false, cmp.Or(err, worker.Terminalf("it was injected by Chaos Mesh's daemon, which alone can undo it; start Chaos Mesh, or re-create the pod and force the clean-up"))
+		return false, kube.IgnoreNotFound(cmp.Or(err, errDaemonsFault))
 	}
 	if o.action() != spec.PodFailure {
 		return cluster.Recover(ctx, injection)

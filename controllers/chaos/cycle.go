@@ -79,12 +79,14 @@ func advance(o *object, results map[string]result, chosen *selection, now time.T
 	s := step{object: &next, from: o}
 
 	desired, reason := o.desire(now)
-	if s.Status.Experiment.DesiredPhase = desired; desired != o.Status.Experiment.DesiredPhase && reason != "" {
+	s.Status.Experiment.DesiredPhase = desired
+	if desired != o.Status.Experiment.DesiredPhase && reason != "" {
 		s.notices = append(s.notices, notice{reason, "desired phase is now " + desired})
 	}
 	unselected := o.selectionReason()
 	if chosen != nil {
-		if unselected = ""; chosen.err != nil {
+		unselected = ""
+		if chosen.err != nil {
 			unselected = clip(chosen.err.Error())
 		} else {
 			s.Status.Experiment.Records, s.targets = chosen.records, chosen.targets
@@ -107,7 +109,7 @@ func (s *step) workRecords(results map[string]result, desired string) {
 	for i := range records {
 		r := &records[i]
 		if outcome, ended := results[r.key()]; ended {
-			if reason, detail := s.fold(r, outcome); reason != "" {
+			if reason, detail := s.storeResult(r, outcome); reason != "" {
 				tally[reason] = append(tally[reason], r.ID+detail)
 			}
 		}
@@ -136,8 +138,8 @@ func (o *object) operationOn(r record) string {
 	return operation
 }
 
-// fold stores one result, and gives the reason of the Event that it calls for.
-func (s *step) fold(r *record, outcome result) (reason, detail string) {
+// storeResult stores one result, and gives the reason of the Event that it calls for.
+func (s *step) storeResult(r *record, outcome result) (reason, detail string) {
 	waitsToApply := strings.HasPrefix(r.Phase, state.NotInjected+"/")
 	switch {
 	case outcome.operation == opApply && r.Phase == state.NotInjected:

@@ -208,7 +208,7 @@ func TestNetworkRecordsThatChaosMeshMadeAreNotInjected(t *testing.T) {
 }
 
 func TestSchedules(t *testing.T) {
-	plan := func(extra string, now time.Time, children ...*object) (*object, schedulePass) {
+	plan := func(extra string, now time.Time, children ...*object) (*object, schedulePlan) {
 		o := made(t, spec.KindSchedule, "{schedule: '* * * * *', type: PodChaos, podChaos: {action: pod-kill, mode: one, selector: {}}"+extra+"}")
 		schedule, err := o.schedule()
 		if err != nil {
@@ -261,7 +261,7 @@ func TestAPodYoungerThanChaosMeshsInjectionIsASuccessor(t *testing.T) {
 	o := made(t, spec.KindPod, "{action: pod-failure}")
 	r := record{ID: "shop/db-0", Phase: state.Injected, Events: []state.RecordEvent{{Type: "Succeeded", Operation: opApply, Timestamp: born}}}
 	for created, want := range map[time.Time]string{born.Add(-time.Hour): "", born: "", born.Add(time.Second): noteReplaced} {
-		if got := o.fateOf(r, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(created)}}); got != want {
+		if got := o.podLoss(r, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(created)}}); got != want {
 			t.Errorf("made at %s: got %q, want %q", created, got, want)
 		}
 	}

@@ -38,7 +38,8 @@ func (c *Applier) describe(ctx context.Context, plan *state.Plan, drafts []*draf
 					continue
 				}
 				if role.Primary {
-					if primaries = append(primaries, pod.Name); atOnce == len(p.pods) {
+					primaries = append(primaries, pod.Name)
+					if atOnce == len(p.pods) {
 						verb = "hits"
 					}
 				}
@@ -62,11 +63,13 @@ func (c *Applier) describe(ctx context.Context, plan *state.Plan, drafts []*draf
 	if len(plan.Table) == 1 {
 		plan.Table = nil
 	}
-	if plan.Title = "Apply " + state.Count(len(drafts), "experiment"); len(drafts) == 1 {
+	plan.Title = "Apply " + state.Count(len(drafts), "experiment")
+	if len(drafts) == 1 {
 		plan.Title, plan.Target = fmt.Sprintf("Apply %s as %s", drafts[0].action(), drafts[0].ref()), drafts[0].ref()
 	}
 	if len(primaries) > 0 {
-		if plan.TypedName = primaries[0]; len(primaries) > 1 {
+		plan.TypedName = primaries[0]
+		if len(primaries) > 1 {
 			plan.TypedName = drafts[0].meta.Name
 		}
 		plan.Warnings = slices.Insert(plan.Warnings, 0, "It "+verb+" a primary: "+state.JoinMax(primaries, 5)+".")

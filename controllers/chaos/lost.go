@@ -27,8 +27,8 @@ func (o *object) hitsPods() bool {
 	return o.brief.RemoteCluster == "" && !slices.Contains([]string{"AWSChaos", "AzureChaos", "GCPChaos", "PhysicalMachineChaos"}, o.Kind)
 }
 
-// fateOf is empty while pod, which is nil if there is none, is the one that got the record's fault.
-func (o *object) fateOf(r record, pod *corev1.Pod) string {
+// podLoss is empty while pod, which is nil if there is none, is the one that got the record's fault.
+func (o *object) podLoss(r record, pod *corev1.Pod) string {
 	if pod == nil {
 		return noteGone
 	}
@@ -70,13 +70,15 @@ func (c *Recoverer) findLost(ctx context.Context, o *object, inDoubt func(record
 			went := time.Now().Add(-overdueAfter)
 			if err == nil {
 				went = pod.CreationTimestamp.Time
-			} else if pod = nil; !apierrors.IsNotFound(err) {
+			} else if apierrors.IsNotFound(err) {
+				pod = nil
+			} else {
 				return nil // the recovery must not wait for this
 			}
-			if fate := o.fateOf(r, pod); fate != "" && went.Before(o.deadline()) {
+			if loss := o.podLoss(r, pod); loss != "" && went.Before(o.deadline()) {
 				mu.Lock()
 				defer mu.Unlock()
-				lost[r.key()] = fate
+				lost[r.key()] = loss
 			}
 			return nil
 		})
@@ -86,9 +88,9 @@ func (c *Recoverer) findLost(ctx context.Context, o *object, inDoubt func(record
 }
 
 func (s *step) markLost(lost map[string]string) {
-	for key, fate := range lost {
+	for key, loss := range lost {
 		chosen := s.targets.Records[key]
-		chosen.Lost = fate
+		chosen.Lost = loss
 		s.targets.Records[key] = chosen
 	}
 }

@@ -56,8 +56,8 @@ func (d *draft) action() string {
 	return d.experiment.Action()
 }
 
-// AimedAt gives the namespaces in which a document's selectors look for pods, if it can be read.
-func AimedAt(document manifest.Document) (namespaces []string) {
+// TargetNamespaces gives the namespaces in which a document's selectors look for pods, if it can be read.
+func TargetNamespaces(document manifest.Document) (namespaces []string) {
 	home, node := document.Name.Namespace, yamlfile.Field(document.Root, "spec")
 	var e spec.Experiment
 	var err error
@@ -152,11 +152,11 @@ func (c *Applier) checkDraft(d *draft, defersToOperator bool) error {
 	return nil
 }
 
-// aim chooses the pods, and writes them and the deadline into the spec, so that they hold for
+// pinTargets chooses the pods, and writes them and the deadline into the spec, so that they hold for
 // whoever reconciles it. It gives what the plan should say of that.
-func (c *Applier) aim(ctx context.Context, d *draft) (notes []string, err error) {
+func (c *Applier) pinTargets(ctx context.Context, d *draft) (notes []string, err error) {
 	if d.foreign != nil {
-		return c.aimForeign(ctx, d)
+		return c.pinForeignTargets(ctx, d)
 	}
 	common := d.experiment.Common()
 	if common.Duration == "" && !spec.IsOneShot(d.action()) {
@@ -211,8 +211,8 @@ func spareProtected(selector *spec.Selector, picks []pick, key string) {
 	}
 }
 
-// aimForeign pins the pods of a kind that Chaos Mesh carries out. The API server checks the rest.
-func (c *Applier) aimForeign(ctx context.Context, d *draft) ([]string, error) {
+// pinForeignTargets pins the pods of a kind that Chaos Mesh carries out. The API server checks the rest.
+func (c *Applier) pinForeignTargets(ctx context.Context, d *draft) ([]string, error) {
 	if d.foreign["selector"] == nil || d.kind == "PhysicalMachineChaos" {
 		return []string{fmt.Sprintf("ballast cannot tell what %s will hit; Chaos Mesh chooses.", d.meta.Name)}, nil
 	}
@@ -227,7 +227,7 @@ func (c *Applier) aimForeign(ctx context.Context, d *draft) ([]string, error) {
 		return nil, err
 	}
 	pinned := &draft{meta: d.meta, experiment: e}
-	notes, err := c.aim(ctx, pinned)
+	notes, err := c.pinTargets(ctx, pinned)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -77,8 +78,8 @@ type status struct {
 	Instances map[string]json.RawMessage `json:"instances,omitempty"`
 
 	// Active and Time are a Schedule's.
-	Active []childRef   `json:"active,omitempty"`
-	Time   *metav1.Time `json:"time,omitempty"`
+	Active []corev1.ObjectReference `json:"active,omitempty"`
+	Time   *metav1.Time             `json:"time,omitempty"`
 }
 
 type condition struct {
@@ -163,6 +164,10 @@ func hash(text []byte) string { return fmt.Sprintf("%.8x", sha256.Sum256(text)) 
 
 func (o *object) ref() state.Ref {
 	return state.Ref{Kind: strings.ToLower(o.Kind), Namespace: o.Namespace, Name: o.Name}
+}
+
+func (o *object) reference() corev1.ObjectReference {
+	return corev1.ObjectReference{APIVersion: APIVersion, Kind: o.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID}
 }
 
 func (o *object) owner() fault.Owner {

@@ -99,7 +99,8 @@ func (c *Applier) propose(ctx context.Context, drafts []*draft, operator meshPre
 		if err != nil {
 			return nil, d.wrap(err)
 		}
-		if plan.Steps = append(plan.Steps, notes...); wanted {
+		plan.Steps = append(plan.Steps, notes...)
+		if wanted {
 			pending = append(pending, d)
 		}
 	}
@@ -190,7 +191,7 @@ func (c *Applier) prepare(ctx context.Context, d *draft, defersToOperator bool) 
 		}
 		return []string{fmt.Sprintf("%s exists: go on with it as it is stored. %s", ref, state.JoinMax(old.unrecovered(), 5))}, true, nil
 	}
-	if notes, err = c.aim(ctx, d); errors.Is(err, spec.ErrDrewNone) {
+	if notes, err = c.pinTargets(ctx, d); errors.Is(err, spec.ErrDrewNone) {
 		return []string{fmt.Sprintf("%s: %v.", ref, err)}, false, nil
 	} else if err != nil {
 		return nil, false, err

@@ -18,11 +18,11 @@ import (
 )
 
 const (
-	// sendLimit bounds one attempt at a queued recover. A command waits no longer than sendWait for it.
-	sendLimit = 15 * time.Second
-	sendWait  = 3 * time.Second
-	// linkLimit is how long a command waits for the link, with a recover to send.
-	linkLimit = 2 * time.Minute
+	// sendTimeout bounds one attempt at a queued recover. A command waits no longer than sendWait for it.
+	sendTimeout = 15 * time.Second
+	sendWait    = 3 * time.Second
+	// linkTimeout is how long a command waits for the link, with a recover to send.
+	linkTimeout = 2 * time.Minute
 )
 
 // errQueued marks a recover that got no answer and stays on the queue.
@@ -37,13 +37,13 @@ func (r *recovery) deliver(ctx context.Context, order recoverOrder) (found bool,
 		found, err = r.abortDrill(ctx, order.Target)
 	} else {
 		one := &stopper{recovery: r, order: order, began: time.Now()}
-		err = r.repeat(ctx, func(ctx context.Context) (bool, error) {
-			done, err := one.round(ctx)
+		err = r.repeat(ctx, func() error {
+			err := one.round(ctx)
 			// While the pods are only read back, no other command need send it too.
 			if fault.IsNotStarted(err) {
 				r.queue.Remove(order)
 			}
-			return done, err
+			return err
 		})
 		found = one.found
 	}
@@ -60,15 +60,16 @@ func (r *recovery) deliver(ctx context.Context, order recoverOrder) (found bool,
 }
 
 func (r *recovery) abortDrill(ctx context.Context, drill state.Ref) (found bool, err error) {
-	err = r.repeat(ctx, func(ctx context.Context) (bool, error) {
+	err = r.repeat(ctx, func() error {
 		journal, err := r.Runner.Get(ctx, state.Name{Namespace: drill.Namespace, Name: drill.Name})
 		if state.IsRefusal(err) || err == nil && journal.State.Final() {
-			return true, nil
+			return nil
 		}
-		if found = true; err == nil {
+		found = true
+		if err == nil {
 			_, err = r.Runner.Cancel(ctx, journal, func(state.Progress) {})
 		}
-		return err == nil, err
+		return err
 	})
 	return found, err
 }
@@ -121,7 +122,7 @@ func (c *Recoverer) enqueue(ctx context.Context, request RecoverRequest, orders 
 		return state.Outcome{Message: request.Command().String() + " is queued, and will be sent when the link is back"}, nil
 	default:
 		var cancel context.CancelFunc
-		ctx, cancel = withLimit(ctx, linkLimit)
+		ctx, cancel = withDefaultTimeout(ctx, linkTimeout)
 		defer cancel()
 	}
 	r := c.newRecovery(func(progress state.Progress) {
@@ -197,7 +198,7 @@ func (c *Recoverer) SendQueued(ctx context.Context) (outcomes []string) {
 }
 
 func (c *Recoverer) send(ctx context.Context, order recoverOrder) string {
-	ctx, cancel := context.WithTimeout(ctx, sendLimit)
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
 	var found bool
 	err := c.Workers.Guard("recovering", func() (err error) {

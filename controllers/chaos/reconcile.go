@@ -52,13 +52,13 @@ func (c *reconciler) reconcile(ctx context.Context, ref state.Ref) (time.Duratio
 	if mine, again, err := c.isMine(ctx, o, t); !mine {
 		return again, err
 	}
-	pass := c.reconcileExperiment
+	reconcile := c.reconcileExperiment
 	if o.Kind == spec.KindSchedule {
-		pass = c.reconcileSchedule
+		reconcile = c.reconcileSchedule
 	}
-	again, err := pass(ctx, o, t)
+	again, err := reconcile(ctx, o, t)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return gather, nil
+		return batchDelay, nil
 	}
 	return again, err
 }
@@ -74,7 +74,7 @@ func (c *reconciler) track(ref state.Ref, o *object) *tracker {
 	t, _ := stored.(*tracker)
 	if t != nil && (o == nil || o.UID != t.uid) {
 		gone := t
-		c.Workers.Go("chaos clean-up", func(ctx context.Context) { c.abandon(ctx, ref, gone) })
+		c.Workers.Go("chaos clean-up", func(ctx context.Context) { c.cleanUpDeleted(ctx, ref, gone) })
 		t = nil
 		c.recoverer.trackers.Delete(ref)
 	}
@@ -85,7 +85,7 @@ func (c *reconciler) track(ref state.Ref, o *object) *tracker {
 	return t
 }
 
-func (c *reconciler) abandon(ctx context.Context, ref state.Ref, t *tracker) {
+func (c *reconciler) cleanUpDeleted(ctx context.Context, ref state.Ref, t *tracker) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	t.awaitIdle(ctx)
@@ -169,7 +169,8 @@ func (c *reconciler) reconcileExperiment(ctx context.Context, o *object, t *trac
 				if kube.IsTransient(chosen.err) {
 					return chosen.err
 				}
-				if next = advance(o, results, chosen, now); chosen.err != nil {
+				next = advance(o, results, chosen, now)
+				if chosen.err != nil {
 					t.nextSelection = now.Add(selectBackoff.Delay(t.selections))
 					t.selections++
 				}
@@ -197,7 +198,7 @@ func (c *reconciler) reconcileExperiment(ctx context.Context, o *object, t *trac
 	again := c.launch(o, t, now)
 	c.api.announce(ctx, o, next.notices...)
 	if seeking {
-		again = sooner(again, max(time.Until(t.nextSelection), gather))
+		again = sooner(again, max(time.Until(t.nextSelection), batchDelay))
 	}
 	if left := time.Until(o.deadline()); desired == state.DesireRun && !o.oneShot() {
 		again = sooner(again, max(left, 0)+time.Millisecond)

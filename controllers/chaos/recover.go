@@ -17,8 +17,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// restartLimit bounds a recover that was given no --timeout. It outlasts the kubelet's longest back-off.
-const restartLimit = 6 * time.Minute
+// restartTimeout bounds a recover that was given no --timeout. It outlasts the kubelet's longest back-off.
+const restartTimeout = 6 * time.Minute
 
 // Recoverer ends faults, now or through the recover queue.
 type Recoverer struct {
@@ -52,7 +52,7 @@ func (c *Recoverer) ProposeRecover(ctx context.Context, request RecoverRequest) 
 		return nil, err
 	}
 	return &runner.Proposal{Plan: plan, Task: runner.TaskFunc(func(ctx context.Context, run *runner.Run) (state.Outcome, error) {
-		ctx, cancel := withLimit(ctx, restartLimit)
+		ctx, cancel := withDefaultTimeout(ctx, restartTimeout)
 		defer cancel()
 		r := c.newRecovery(run.Progress)
 		switch err := r.stopObjects(ctx, []*object{o}, request.Delete); {
@@ -100,7 +100,7 @@ func (c *Recoverer) describeRecover(ctx context.Context, o *object, remove bool)
 	return plan, err
 }
 
-func withLimit(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+func withDefaultTimeout(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	if _, bounded := ctx.Deadline(); bounded {
 		return context.WithCancel(ctx)
 	}

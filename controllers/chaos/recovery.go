@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/ballast-ops/ballast/controllers/workload/fault"
@@ -36,13 +35,6 @@ func (r *recovery) update(change func(*state.Progress)) {
 	defer r.mu.Unlock()
 	change(&r.progress)
 	r.report(r.progress)
-}
-
-func (r *recovery) waiting(why error) {
-	if apierrors.IsConflict(why) {
-		return
-	}
-	r.update(func(progress *state.Progress) { progress.Detail = clip(why.Error()) })
 }
 
 func (r *recovery) note(format string, args ...any) {
@@ -77,20 +69,21 @@ func (r *recovery) deliverAll(ctx context.Context, orders []recoverOrder) error 
 			r.deleting.Store(order.Target, true)
 		}
 	}
-	errs := make([]error, len(orders))
+	return inParallel(r.Workers, orders, func(order recoverOrder) error {
+		if _, err := r.deliver(ctx, order); err != nil {
+			return fmt.Errorf("%s is not recovered: %w", order.Target, err)
+		}
+		r.update(func(progress *state.Progress) { progress.Done, progress.Detail = progress.Done+1, "" })
+		return nil
+	})
+}
+
+// inParallel works on all items at once, so that one that is stuck holds up no other.
+func inParallel[T any](workers *worker.Group, items []T, work func(T) error) error {
+	errs := make([]error, len(items))
 	var all sync.WaitGroup
-	for i, order := range orders {
-		all.Go(func() {
-			err := r.Workers.Guard("recovering", func() error {
-				_, err := r.deliver(ctx, order)
-				return err
-			})
-			if err != nil {
-				errs[i] = fmt.Errorf("%s is not recovered: %w", order.Target, err)
-				return
-			}
-			r.update(func(progress *state.Progress) { progress.Done, progress.Detail = progress.Done+1, "" })
-		})
+	for i, item := range items {
+		all.Go(func() { errs[i] = workers.Guard("recovering", func() error { return work(item) }) })
 	}
 	all.Wait()
 	return join(errs...)
@@ -124,7 +117,8 @@ func (j joined) Error() string {
 }
 
 func join(errs ...error) error {
-	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(errs) == 0 {
+	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	if len(errs) == 0 {
 		return nil
 	}
 	return joined(errs)
@@ -132,17 +126,19 @@ func join(errs ...error) error {
 
 func isFinal(err error) bool { return worker.IsTerminal(err) || apierrors.IsForbidden(err) }
 
-// repeat calls try until it is done, has failed for good, or ctx ends.
-func (r *recovery) repeat(ctx context.Context, try func(context.Context) (done bool, err error)) error {
+// repeat calls try until it succeeds, has failed for good, or ctx ends.
+func (r *recovery) repeat(ctx context.Context, try func() error) error {
 	var last error
 	for tries := 0; ; tries++ {
-		done, err := try(ctx)
-		if done || isFinal(err) {
+		err := try()
+		if err == nil || isFinal(err) {
 			return err
 		}
-		if ctx.Err() == nil && err != nil {
+		if ctx.Err() == nil {
 			last = err
-			r.waiting(err)
+		}
+		if ctx.Err() == nil && !apierrors.IsConflict(err) {
+			r.update(func(progress *state.Progress) { progress.Detail = clip(err.Error()) })
 		}
 		if worker.Sleep(ctx, recoverBackoff.Delay(tries)) != nil {
 			return &timeoutError{context.Cause(ctx), last}
@@ -152,21 +148,16 @@ func (r *recovery) repeat(ctx context.Context, try func(context.Context) (done b
 
 // sweep undoes faults directly, whatever has become of their owners.
 func (r *recovery) sweep(ctx context.Context, injections []fault.Injection) error {
-	errs := make([]error, len(injections))
-	var group errgroup.Group
-	for i, injection := range injections {
-		group.Go(func() error {
-			err := r.repeat(ctx, func(ctx context.Context) (bool, error) {
-				r.slots <- struct{}{}
-				defer func() { <-r.slots }()
-				_, err := r.Injector.Recover(ctx, injection)
-				return err == nil, err
-			})
-			if err != nil {
-				errs[i] = fmt.Errorf("pod %s has not recovered from %s: %w", injection.Target.Pod, injection.Owner, err)
-			}
-			return nil
+	return inParallel(r.Workers, injections, func(injection fault.Injection) error {
+		err := r.repeat(ctx, func() error {
+			r.slots <- struct{}{}
+			defer func() { <-r.slots }()
+			_, err := r.Injector.Recover(ctx, injection)
+			return err
 		})
-	}
-	return join(group.Wait(), join(errs...))
+		if err != nil {
+			return fmt.Errorf("pod %s has not recovered from %s: %w", injection.Target.Pod, injection.Owner, err)
+		}
+		return nil
+	})
 }

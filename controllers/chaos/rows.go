@@ -201,9 +201,9 @@ func (l *lister) addTargets(o *object, row *state.Experiment) {
 		if !found {
 			pod = nil
 		}
-		switch fate := o.fateOf(r, pod); {
-		case fate != "":
-			row.Records[i].Note, row.Records[i].EndedEarly = fate, r.Phase == state.Injected
+		switch loss := o.podLoss(r, pod); {
+		case loss != "":
+			row.Records[i].Note, row.Records[i].EndedEarly = loss, r.Phase == state.Injected
 		case o.action() == spec.PodFailure:
 			row.Records[i].Note = noteOnPause(pod)
 			if _, restarting := fault.RestartingOf(pod); restarting && row.State == state.ChaosRecovering {

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// stallLimit is how long an experiment may wait or fail before apply gives it up.
-	stallLimit = 45 * time.Second
+	// stallTimeout is how long an experiment may wait or fail before apply gives it up.
+	stallTimeout = 45 * time.Second
 	// watcherTimeout is how long --detach waits for a lasting reconciler to show itself.
 	watcherTimeout = 1500 * time.Millisecond
 )
@@ -58,7 +58,8 @@ func (a *resources) storeAll(ctx context.Context, drafts []*draft) ([]*object, e
 			o, err = a.store(ctx, d, nil)
 		}
 		if err == nil {
-			if objects = append(objects, o); d.existing == nil {
+			objects = append(objects, o)
+			if d.existing == nil {
 				created = append(created, o)
 			}
 			continue
@@ -125,7 +126,8 @@ func namesOf(objects []*object) string {
 	spread := slices.ContainsFunc(objects, func(o *object) bool { return o.Namespace != objects[0].Namespace })
 	names := make([]string, len(objects))
 	for i, o := range objects {
-		if names[i] = o.ref().String(); spread {
+		names[i] = o.ref().String()
+		if spread {
 			names[i] += " in " + o.Namespace
 		}
 	}
@@ -137,7 +139,7 @@ var errNotBack = errors.New("it has ended, but its pods are not back")
 // readBack checks the pods of finished pod-failures. The records do not vouch for those where Chaos
 // Mesh wrote them, or where the experiment was deleted.
 func (r *recovery) readBack(ctx context.Context, objects []*object) error {
-	ctx, cancel := withLimit(ctx, restartLimit)
+	ctx, cancel := withDefaultTimeout(ctx, restartTimeout)
 	defer cancel()
 	for _, o := range objects {
 		e, err := o.experiment()
@@ -150,12 +152,12 @@ func (r *recovery) readBack(ctx context.Context, objects []*object) error {
 		for namespace, names := range e.Common().Selector.Pods {
 			for _, name := range names {
 				injection := fault.Injection{Owner: o.owner(), Target: fault.Target{Namespace: namespace, Pod: name}}
-				err := r.repeat(ctx, func(ctx context.Context) (bool, error) {
+				err := r.repeat(ctx, func() error {
 					_, err := r.Injector.Recover(ctx, injection)
 					if err == nil {
 						err = r.Injector.CheckRestarted(ctx, injection.Target)
 					}
-					return err == nil, err
+					return err
 				})
 				if err != nil {
 					return fmt.Errorf("%w: %w", errNotBack, err)
@@ -193,8 +195,8 @@ func (c *Applier) follow(ctx context.Context, objects []*object, detach bool, re
 		switch {
 		case err != nil:
 			return "", err
-		case time.Since(healthyAt) > stallLimit:
-			return "", errors.Join(errors.New("it made no progress in "+state.FormatDuration(stallLimit)), stalled)
+		case time.Since(healthyAt) > stallTimeout:
+			return "", errors.Join(errors.New("it made no progress in "+state.FormatDuration(stallTimeout)), stalled)
 		case all(state.Experiment.Over):
 			return ending(rows)
 		case detach && all(func(row state.Experiment) bool { return row.Over() || row.State == state.ChaosActive || row.Cron != "" }):

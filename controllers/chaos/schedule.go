@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -24,17 +24,9 @@ const (
 	byScheduleAnnotation = "ballast.ops/paused-by-schedule"
 )
 
-type childRef struct {
-	APIVersion string    `json:"apiVersion"`
-	Kind       string    `json:"kind"`
-	Namespace  string    `json:"namespace"`
-	Name       string    `json:"name"`
-	UID        types.UID `json:"uid"`
-}
-
 type scheduleStatus struct {
-	Active []childRef   `json:"active"`
-	Time   *metav1.Time `json:"time,omitempty"`
+	Active []corev1.ObjectReference `json:"active"`
+	Time   *metav1.Time             `json:"time,omitempty"`
 }
 
 func (o *object) schedule() (*spec.Schedule, error) {
@@ -65,8 +57,8 @@ func (a *resources) childrenOf(ctx context.Context, o *object) ([]*object, error
 	return children, err
 }
 
-// schedulePass is what a Schedule needs now.
-type schedulePass struct {
+// schedulePlan is what a Schedule needs now.
+type schedulePlan struct {
 	// spawn is the tick to make a child for, if any.
 	spawn          time.Time
 	pause, collect []*object
@@ -75,41 +67,41 @@ type schedulePass struct {
 	next           time.Time
 }
 
-func planSchedule(o *object, schedule *spec.Schedule, children []*object, now time.Time) schedulePass {
+func planSchedule(o *object, schedule *spec.Schedule, children []*object, now time.Time) schedulePlan {
 	ticks, _ := spec.ParseCron(schedule.Schedule) // checked by DecodeSchedule
 	due, next := spec.LatestTick(ticks, o.lastRun(), now)
-	pass := schedulePass{next: next, status: scheduleStatus{Time: o.Status.Time}}
+	plan := schedulePlan{next: next, status: scheduleStatus{Time: o.Status.Time}}
 	var finished []*object
 	for _, child := range children {
 		// A kill that finds no target would otherwise block the Schedule for ever.
 		idle := len(child.records()) == 0 && now.After(child.deadline())
 		if resumed := !o.paused() && child.Annotations[byScheduleAnnotation] == "true" && now.Before(child.deadline()); resumed || o.paused() && !child.paused() && !child.over(now) {
-			pass.pause = append(pass.pause, child)
+			plan.pause = append(plan.pause, child)
 		}
 		if child.over(now) || idle {
 			finished = append(finished, child)
 		} else {
-			pass.status.Active = append(pass.status.Active, childRef{APIVersion, child.Kind, child.Namespace, child.Name, child.UID})
+			plan.status.Active = append(plan.status.Active, child.reference())
 		}
 	}
 	limit := defaultHistory
 	if schedule.HistoryLimit != nil {
 		limit = *schedule.HistoryLimit
 	}
-	pass.collect = finished[:max(0, len(finished)-limit)]
+	plan.collect = finished[:max(0, len(finished)-limit)]
 
 	switch deadline := schedule.StartingDeadlineSeconds; {
 	case due.IsZero() || o.paused() || o.DeletionTimestamp != nil:
 	case slices.ContainsFunc(children, func(child *object) bool { return child.Name == childName(o, due) }):
-		pass.status.Time = &metav1.Time{Time: due} // a crash came between the child and this
+		plan.status.Time = &metav1.Time{Time: due} // a crash came between the child and this
 	case deadline != nil && now.Sub(due) > time.Duration(*deadline)*time.Second:
-		pass.status.Time, pass.notice = &metav1.Time{Time: due}, &notice{"MissSchedule", "missed the run of " + due.UTC().Format(time.RFC3339)}
-	case schedule.ConcurrencyPolicy == "Forbid" && len(pass.status.Active)+len(pass.pause) > 0:
-		pass.notice = &notice{"Forbid", "the run of " + due.UTC().Format(time.RFC3339) + " waits for the last one to finish"}
+		plan.status.Time, plan.notice = &metav1.Time{Time: due}, &notice{"MissSchedule", "missed the run of " + due.UTC().Format(time.RFC3339)}
+	case schedule.ConcurrencyPolicy == "Forbid" && len(plan.status.Active)+len(plan.pause) > 0:
+		plan.notice = &notice{"Forbid", "the run of " + due.UTC().Format(time.RFC3339) + " waits for the last one to finish"}
 	default:
-		pass.spawn, pass.status.Time = due, &metav1.Time{Time: due}
+		plan.spawn, plan.status.Time = due, &metav1.Time{Time: due}
 	}
-	return pass
+	return plan
 }
 
 // childName comes from the tick, so that one tick cannot make two children.
@@ -126,7 +118,7 @@ func (c *reconciler) reconcileSchedule(ctx context.Context, o *object, t *tracke
 	if err != nil {
 		return 0, err
 	}
-	pass := planSchedule(o, schedule, children, time.Now())
+	plan := planSchedule(o, schedule, children, time.Now())
 	// Under a confirmed Schedule, a child is confirmed only if it is just what the Schedule makes.
 	for _, child := range children {
 		if e, err := child.experiment(); err == nil && !child.over(time.Now()) && sameSpec(e, schedule.Experiment) &&
@@ -135,20 +127,20 @@ func (c *reconciler) reconcileSchedule(ctx context.Context, o *object, t *tracke
 			c.work.Add(child.ref())
 		}
 	}
-	stale := !slices.Equal(pass.status.Active, o.Status.Active) || !pass.status.Time.Equal(o.Status.Time)
-	if stale || len(pass.pause)+len(pass.collect) > 0 {
-		if err := c.leases.Do(ctx, o.Namespace, func(ctx context.Context) error { return c.carryOut(ctx, o, t, schedule, pass) }); err != nil {
+	stale := !slices.Equal(plan.status.Active, o.Status.Active) || !plan.status.Time.Equal(o.Status.Time)
+	if stale || len(plan.pause)+len(plan.collect) > 0 {
+		if err := c.leases.Do(ctx, o.Namespace, func(ctx context.Context) error { return c.carryOut(ctx, o, t, schedule, plan) }); err != nil {
 			return 0, err
 		}
 	}
-	if pass.notice != nil && *pass.notice != t.lastNotice {
-		t.lastNotice = *pass.notice
-		c.api.announce(ctx, o, *pass.notice)
+	if plan.notice != nil && *plan.notice != t.lastNotice {
+		t.lastNotice = *plan.notice
+		c.api.announce(ctx, o, *plan.notice)
 	}
 	if o.paused() {
 		return 0, nil
 	}
-	return max(time.Until(pass.next), time.Millisecond), nil
+	return max(time.Until(plan.next), time.Millisecond), nil
 }
 
 func sameSpec(a, b spec.Experiment) bool {
@@ -157,16 +149,16 @@ func sameSpec(a, b spec.Experiment) bool {
 	return errA == nil && errB == nil && string(textA) == string(textB)
 }
 
-func (c *reconciler) carryOut(ctx context.Context, o *object, t *tracker, schedule *spec.Schedule, pass schedulePass) error {
-	for _, child := range pass.pause {
+func (c *reconciler) carryOut(ctx context.Context, o *object, t *tracker, schedule *spec.Schedule, plan schedulePlan) error {
+	for _, child := range plan.pause {
 		paused := strconv.FormatBool(o.paused())
 		if _, err := c.api.annotate(ctx, child, map[string]string{pauseAnnotation: paused, byScheduleAnnotation: paused}); err != nil {
 			return err
 		}
 	}
-	if !pass.spawn.IsZero() {
+	if !plan.spawn.IsZero() {
 		meta := metav1.ObjectMeta{
-			Namespace: o.Namespace, Name: childName(o, pass.spawn), Labels: map[string]string{childLabel: o.Name},
+			Namespace: o.Namespace, Name: childName(o, plan.spawn), Labels: map[string]string{childLabel: o.Name},
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: APIVersion, Kind: o.Kind, Name: o.Name, UID: o.UID, Controller: new(true)}},
 		}
 		child, err := encode(schedule.Type, meta, schedule.Body())
@@ -178,12 +170,12 @@ func (c *reconciler) carryOut(ctx context.Context, o *object, t *tracker, schedu
 		}
 		c.api.announce(ctx, o, notice{"Spawned", meta.Name})
 	}
-	written, err := c.api.patch(ctx, o, objectPatch{Status: pass.status})
+	written, err := c.api.patch(ctx, o, objectPatch{Status: plan.status})
 	if err != nil {
 		return err
 	}
 	t.written = written
-	for _, child := range pass.collect {
+	for _, child := range plan.collect {
 		if err := c.api.remove(ctx, child); err != nil {
 			return err
 		}

@@ -188,7 +188,8 @@ func (s *podSelector) choose(ctx context.Context, o *object) *selection {
 		return &selection{err: err}
 	}
 	chosen := recordsFor(e, picks)
-	if chosen.targets.Spec = hash(o.Spec); chosen.err == nil && e.Network != nil {
+	chosen.targets.Spec = hash(o.Spec)
+	if chosen.err == nil && e.Network != nil {
 		chosen.targets.External, chosen.err = s.resolveAll(ctx, e.Network.ExternalTargets)
 	}
 	return chosen

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
@@ -36,13 +37,11 @@ type stopper struct {
 	unstopped state.Ref
 }
 
-// round is repeated until it is done.
-func (p *stopper) round(ctx context.Context) (done bool, err error) {
+// round is repeated until it is nil.
+func (p *stopper) round(ctx context.Context) error {
 	o, err := p.api.get(ctx, p.order.Target)
-	if apierrors.IsNotFound(err) || err == nil && o.UID != p.order.UID {
-		return true, nil
-	} else if err != nil {
-		return false, err
+	if err != nil || o.UID != p.order.UID {
+		return kube.IgnoreNotFound(err)
 	}
 	p.found = true
 	p.noteLost(o)
@@ -51,18 +50,18 @@ func (p *stopper) round(ctx context.Context) (done bool, err error) {
 		err = p.stop(ctx, o)
 	}
 	if err != nil || !p.order.Delete && !p.deleted {
-		return err == nil, err
+		return err
 	}
 	if !p.deleted {
 		if err := p.delete(ctx, o); err != nil {
-			return false, err
+			return err
 		}
 	}
 	if o.DeletionTimestamp != nil && time.Since(p.began) > meshTimeout {
 		p.note("%s can inject no more, but its deletion waits for finalizer %s.", o.ref(), strings.Join(o.Finalizers, ", "))
-		return true, nil
+		return nil
 	}
-	return false, worker.Waiting("waiting for its deletion to finish")
+	return worker.Waiting("waiting for its deletion to finish")
 }
 
 func (p *stopper) delete(ctx context.Context, o *object) error {
@@ -262,7 +261,8 @@ func (p *stopper) recoverRecords(ctx context.Context, o *object) error {
 	results, failure := p.undoRecords(ctx, o)
 	next := advance(o, results, nil, time.Now())
 	next.markLost(p.findLost(ctx, o, func(r record) bool { return !results[r.key()].undone }))
-	if p.noteLost(next.object); next.changed() && p.refused == nil {
+	p.noteLost(next.object)
+	if next.changed() && p.refused == nil {
 		_, err := p.api.patch(ctx, o, next.patch())
 		if webhookIsDown(err) {
 			p.note("The records of %s are out of date: %s.", o.ref(), describeRefusal(err))
@@ -284,7 +284,7 @@ func webhookIsDown(err error) bool {
 
 func describeRefusal(err error) string {
 	if strings.HasSuffix(err.Error(), "is forbidden on cluster") {
-		return "its selector names no namespace, so Chaos Mesh's webhook lets only a user with cluster-wide rights pause it"
+		return "its selector names no namespace, so Chaos Mesh's webhook lets only a user with cluster-wide permissions pause it"
 	}
 	status := (*apierrors.StatusError)(nil)
 	if !webhookIsDown(err) || !errors.As(err, &status) {

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -41,8 +41,8 @@ func (c *Recoverer) proposeStopAll(ctx context.Context, remove bool) (*runner.Pr
 	for _, journal := range v.drills {
 		add(journal.Name.Namespace, journal.Name.Name, "abort the drill")
 	}
-	for _, stray := range v.strays {
-		add(stray.Target.Namespace, "pod/"+stray.Target.Pod, "undo what "+stray.Owner.String()+" left")
+	for _, orphan := range v.orphanedFaults {
+		add(orphan.Target.Namespace, "pod/"+orphan.Target.Pod, "undo what "+orphan.Owner.String()+" left")
 	}
 	for _, killer := range v.killers {
 		add(killer.Namespace, "pod/"+killer.Name, "delete the helper pod")
@@ -54,7 +54,7 @@ func (c *Recoverer) proposeStopAll(ctx context.Context, remove bool) (*runner.Pr
 		plan.Warnings = append(plan.Warnings, err.Error())
 	}
 	return &runner.Proposal{Plan: plan, Task: runner.TaskFunc(func(ctx context.Context, run *runner.Run) (state.Outcome, error) {
-		ctx, cancel := withLimit(ctx, restartLimit)
+		ctx, cancel := withDefaultTimeout(ctx, restartTimeout)
 		defer cancel()
 		r := c.newRecovery(run.Progress)
 		if err := r.stopUntilClear(ctx, v, remove); err != nil {
@@ -75,7 +75,7 @@ func (r *recovery) stopUntilClear(ctx context.Context, v *survey, remove bool) e
 			v.live = slices.DeleteFunc(v.live, func(o *object) bool { return tried[o.UID] && (failure != nil || !o.wasUnpaused()) })
 			v.idle = slices.DeleteFunc(v.idle, func(o *object) bool { return tried[o.UID] })
 			if failure != nil {
-				v.drills, v.strays, v.killers = nil, nil, nil
+				v.drills, v.orphanedFaults, v.killers = nil, nil, nil
 			}
 		}
 		if remove {
@@ -100,39 +100,33 @@ func (r *recovery) stopUntilClear(ctx context.Context, v *survey, remove bool) e
 // wasUnpaused is true of an object that ballast paused, and that is paused no more.
 func (o *object) wasUnpaused() bool { return o.Annotations[byScheduleAnnotation] != "" && !o.paused() }
 
-// stopAll does each part at once, so that one that is stuck holds up no other.
 func (r *recovery) stopAll(ctx context.Context, v *survey, remove bool) error {
 	parts := []func() error{
 		func() error { return r.stopObjects(ctx, v.live, remove) },
+		func() error { return r.stopDrillsAndOrphans(ctx, v) },
 		func() error {
-			// A drill is told first, or it would apply its fault again.
-			var errs []error
-			for _, journal := range v.drills {
-				errs = append(errs, r.Runner.AskToCancel(ctx, journal.Name))
-			}
-			errs = append(errs, r.sweep(ctx, v.strays))
-			for _, journal := range v.drills {
-				if ctx.Err() == nil {
-					_, err := r.Runner.Cancel(ctx, journal, func(state.Progress) {})
-					errs = append(errs, err)
+			return inParallel(r.Workers, v.killers, func(killer *corev1.Pod) error {
+				if err := r.Client.CoreV1().Pods(killer.Namespace).Delete(ctx, killer.Name, *metav1.NewDeleteOptions(0)); kube.IgnoreNotFound(err) != nil {
+					return fmt.Errorf("cannot delete the helper pod %s/%s: %w", killer.Namespace, killer.Name, err)
 				}
-			}
-			return join(errs...)
+				return nil
+			})
 		},
 	}
-	for _, killer := range v.killers {
-		parts = append(parts, func() error {
-			if err := r.Client.CoreV1().Pods(killer.Namespace).Delete(ctx, killer.Name, *metav1.NewDeleteOptions(0)); err != nil && !apierrors.IsNotFound(err) {
-				return fmt.Errorf("cannot delete the helper pod %s/%s: %w", killer.Namespace, killer.Name, err)
-			}
-			return nil
-		})
+	return inParallel(r.Workers, parts, func(part func() error) error { return part() })
+}
+
+// stopDrillsAndOrphans tells each drill first, or it would apply its fault again.
+func (r *recovery) stopDrillsAndOrphans(ctx context.Context, v *survey) (err error) {
+	for _, journal := range v.drills {
+		err = join(err, r.Runner.AskToCancel(ctx, journal.Name))
 	}
-	errs := make([]error, len(parts))
-	var all sync.WaitGroup
-	for i, part := range parts {
-		all.Go(func() { errs[i] = r.Workers.Guard("stopping faults", part) })
+	err = join(err, r.sweep(ctx, v.orphanedFaults))
+	for _, journal := range v.drills {
+		if ctx.Err() == nil {
+			_, cancelErr := r.Runner.Cancel(ctx, journal, func(state.Progress) {})
+			err = join(err, cancelErr)
+		}
 	}
-	all.Wait()
-	return join(errs...)
+	return err
 }

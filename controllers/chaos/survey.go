@@ -21,15 +21,15 @@ type survey struct {
 	// live are the experiments, Schedules and Workflows that have a fault in force or to come.
 	live, idle []*object
 	drills     []*runner.Journal
-	// strays are faults on pods that no experiment in force accounts for; killers are helper pods.
-	strays  []fault.Injection
-	killers []*corev1.Pod
+	// orphanedFaults are faults on pods that no experiment in force accounts for; killers are helper pods.
+	orphanedFaults []fault.Injection
+	killers        []*corev1.Pod
 	// unread is what could not be looked at.
 	unread []error
 }
 
 func (v *survey) empty() bool {
-	return len(v.live)+len(v.drills)+len(v.strays)+len(v.killers) == 0
+	return len(v.live)+len(v.drills)+len(v.orphanedFaults)+len(v.killers) == 0
 }
 
 // survey reads live, and all kinds at once, since every round trip counts in an emergency.
@@ -47,14 +47,15 @@ func (c *Recoverer) survey(ctx context.Context) *survey {
 		for _, namespace := range namespaces {
 			reading.Go(func() {
 				keep, err := list(namespace)
-				// Whoever has rights in one namespace must still be able to stop what runs there.
+				// Whoever has permissions in one namespace must still be able to stop what runs there.
 				fellBack := namespace == "" && apierrors.IsForbidden(err)
 				if fellBack {
 					keep, err = list(home)
 				}
 				mu.Lock()
 				defer mu.Unlock()
-				if narrowed = narrowed || fellBack; err == nil {
+				narrowed = narrowed || fellBack
+				if err == nil {
 					keep()
 				} else {
 					v.unread = append(v.unread, fmt.Errorf("%s could not be read: %w", what, err))
@@ -90,7 +91,8 @@ func (c *Recoverer) survey(ctx context.Context) *survey {
 			}
 		})
 	}
-	if reading.Wait(); narrowed {
+	reading.Wait()
+	if narrowed {
 		v.unread = append(v.unread, fmt.Errorf("you may not list across the cluster, so only namespace %s was read in full; name others with -n", home))
 	}
 	for _, o := range all {
@@ -102,12 +104,12 @@ func (c *Recoverer) survey(ctx context.Context) *survey {
 		}
 	}
 	for i := range pods {
-		c.addStrays(ctx, v, &pods[i])
+		c.addOrphanedFaults(ctx, v, &pods[i])
 	}
 	return v
 }
 
-func (c *Recoverer) addStrays(ctx context.Context, v *survey, pod *corev1.Pod) {
+func (c *Recoverer) addOrphanedFaults(ctx context.Context, v *survey, pod *corev1.Pod) {
 	if pod.Labels[fault.KillerLabel] != "" {
 		v.killers = append(v.killers, pod)
 	}
@@ -126,6 +128,6 @@ func (c *Recoverer) addStrays(ctx context.Context, v *survey, pod *corev1.Pod) {
 				continue
 			}
 		}
-		v.strays = append(v.strays, injection)
+		v.orphanedFaults = append(v.orphanedFaults, injection)
 	}
 }

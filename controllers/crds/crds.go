@@ -72,7 +72,8 @@ func PlanInstall(ctx context.Context, client *kube.Client, cache *kube.Cache) (*
 	for _, d := range definitions {
 		action := "leave: someone else installed it"
 		if d.present == nil || d.installedByUs() {
-			if action, writes = "create", append(writes, d); d.present != nil {
+			action, writes = "create", append(writes, d)
+			if d.present != nil {
 				action = "update"
 			}
 		}

@@ -17,10 +17,12 @@ func summarise(name state.Name, set *appsv1.StatefulSet, related state.Related) 
 		w.Desired = int(*set.Spec.Replicas)
 	}
 	for _, role := range related.Roles {
-		if w.HasRoles = w.HasRoles || role.Elects; !role.Serving() {
+		w.HasRoles = w.HasRoles || role.Elects
+		if !role.Serving() {
 			continue
 		}
-		if w.Ready++; role.Primary {
+		w.Ready++
+		if role.Primary {
 			w.Primaries = append(w.Primaries, role.Pod)
 		}
 	}
@@ -30,7 +32,8 @@ func summarise(name state.Name, set *appsv1.StatefulSet, related state.Related) 
 		}
 	}
 	for _, op := range related.Operations {
-		if w.Resizing = w.Resizing || op.Kind == state.OperationResize && !op.Finished(); op.Kind == state.OperationDrill && !op.Finished() {
+		w.Resizing = w.Resizing || op.Kind == state.OperationResize && !op.Finished()
+		if op.Kind == state.OperationDrill && !op.Finished() {
 			w.Faults = append(w.Faults, op.Kind)
 		}
 	}
@@ -51,7 +54,8 @@ func summariseVolumes(volumes []state.Volume) (sizes string, phase state.VolumeP
 	size := func(v state.Volume) string { return cmp.Or(v.Capacity, v.Requested) }
 	bySize := func(a, b state.Volume) int { return cmp.Compare(bytesOf(size(a)), bytesOf(size(b))) }
 	least, most := slices.MinFunc(volumes, bySize), slices.MaxFunc(volumes, bySize)
-	if sizes = size(least); bySize(least, most) != 0 {
+	sizes = size(least)
+	if bySize(least, most) != 0 {
 		sizes += "-" + size(most)
 	}
 	return fmt.Sprintf("%d x %s", len(volumes), sizes), phase

@@ -20,7 +20,7 @@ type DrillRequest struct {
 	// Fault is pause, kill or partition.
 	Fault        string
 	ExpectWithin time.Duration
-	// Writes also measures what a Redis client sees.
+	// Writes also measures what a client sees.
 	Writes bool
 	// AcceptLoss allows a drill that can lose data.
 	AcceptLoss bool
@@ -74,7 +74,7 @@ func drillForm(snap *state.Snapshot) (*action.Form, error) {
 		}),
 		action.Parsed("Expect within", "1m", "the fault lasts no longer", &request.ExpectWithin, parseDuration),
 	}
-	if len(snap.Related.Redis) > 0 {
+	if len(snap.Related.Databases) > 0 {
 		fields = append(fields, action.Toggle("Writes", &request.Writes, "only watch", "measure what a client sees"))
 	}
 	fields = append(fields, action.AcceptLoss(snap, &request.AcceptLoss)...)

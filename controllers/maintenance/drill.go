@@ -231,7 +231,8 @@ func (d *drill) primaryWent() bool {
 // successor finds the pod that leads now: a standby, or the old primary's replacement.
 func (d *drill) successor(ctx context.Context) (name string, at time.Time) {
 	if d.failover != nil {
-		if name, at = d.failover.Promoted(); name != "" {
+		name, at = d.failover.Promoted()
+		if name != "" {
 			return name, at
 		}
 		pod, found := d.Cache.Pods().Get(d.journal.Name.Namespace, d.Primary)
@@ -269,7 +270,8 @@ func (d *drill) abort(ctx context.Context, cause error) (state.Outcome, error) {
 		last := d.left
 		d.run.Progress(state.Progress{Detail: "recovering: " + last.Error()})
 		_ = worker.Sleep(undoing, readEvery)
-		if d.undo(undoing); d.left != nil && undoing.Err() != nil {
+		d.undo(undoing)
+		if d.left != nil && undoing.Err() != nil {
 			d.left = last
 			break
 		}
@@ -301,12 +303,14 @@ func judge(r *state.DrillReport, unhealthy error) (reasons string) {
 		r.Result, r.Verdict = "no failover", fmt.Sprintf("no new primary within %g s", r.ExpectWithinSeconds)
 	case r.OldPrimary:
 		r.Result, r.Verdict = "restart", fmt.Sprintf("%s came back as primary after %.1f s: a restart, not a failover", r.OldPrimary, *r.FailoverSeconds)
-		if r.FailoverSeconds = nil; r.Fault == kill {
+		r.FailoverSeconds = nil
+		if r.Fault == kill {
 			r.Verdict += "; try --fault pause"
 		}
 	default:
 		r.Result, r.Verdict = "failover", fmt.Sprintf("%s took over from %s in %.1f s", r.NewPrimary, r.OldPrimary, *r.FailoverSeconds)
-		if r.Passed = *r.FailoverSeconds <= r.ExpectWithinSeconds; !r.Passed {
+		r.Passed = *r.FailoverSeconds <= r.ExpectWithinSeconds
+		if !r.Passed {
 			r.Verdict += fmt.Sprintf(", later than the %g s expected", r.ExpectWithinSeconds)
 		}
 	}

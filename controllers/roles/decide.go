@@ -16,8 +16,8 @@ const snapshotGrace = 30 * time.Second
 
 // member is a pod with what has been reported of it.
 type member struct {
-	pod    *corev1.Pod
-	memory memory
+	pod         *corev1.Pod
+	reportState reportState
 	// role is what the pod should be labelled; empty for no label.
 	role string
 	// lostTo names the pod whose claim to the same exclusive role is newer.
@@ -39,29 +39,29 @@ func decide(p *parent, pods []*corev1.Pod, events []*corev1.Event, unhandledOnly
 	var d decision
 	byName := make(map[string]*member, len(pods))
 	for _, pod := range pods {
-		m := &member{pod: pod, memory: recall(pod, p.exclusive)}
+		m := &member{pod: pod, reportState: loadReports(pod, p.exclusive)}
 		d.members, byName[pod.Name] = append(d.members, m), m
 	}
 	events = slices.SortedFunc(slices.Values(events), func(a, b *corev1.Event) int { return timeOf(a).Compare(timeOf(b)) })
 	for _, event := range events {
 		if reporter := byName[event.InvolvedObject.Name]; reporter != nil && (!unhandledOnly || !isHandled(event)) {
-			d.fold(p, event, reporter, byName, now)
+			d.applyEvent(p, event, reporter, byName, now)
 		}
 	}
 	for _, m := range d.members {
-		if _, declared := p.find(m.memory.Reports.latest().Role); declared {
-			m.role = m.memory.Reports.latest().Role
+		if _, declared := p.find(m.reportState.Reports.latest().Role); declared {
+			m.role = m.reportState.Reports.latest().Role
 		}
 	}
 	for _, r := range p.roles {
 		if r.exclusive {
-			d.settle(strings.ToLower(r.label))
+			d.resolveClaims(strings.ToLower(r.label))
 		}
 	}
 	return d
 }
 
-func (d *decision) fold(p *parent, event *corev1.Event, reporter *member, byName map[string]*member, now time.Time) {
+func (d *decision) applyEvent(p *parent, event *corev1.Event, reporter *member, byName map[string]*member, now time.Time) {
 	young := now.Sub(event.CreationTimestamp.Time) < snapshotGrace
 	if event.InvolvedObject.UID != reporter.pod.UID {
 		// It may be from a successor that the cache has yet to see, unless it is older than this pod.
@@ -87,9 +87,9 @@ func (d *decision) fold(p *parent, event *corev1.Event, reporter *member, byName
 			// The snapshot spoke of an earlier pod of that name.
 		default:
 			if isHandled(event) {
-				r.stamp.Seq = 0 // marking moved its resourceVersion
+				r.versionedRole.Seq = 0 // marking moved its resourceVersion
 			}
-			m.memory.add(r.stamp, p.exclusive)
+			m.reportState.add(r.versionedRole, p.exclusive)
 		}
 	}
 	if !complete && young {
@@ -99,49 +99,49 @@ func (d *decision) fold(p *parent, event *corev1.Event, reporter *member, byName
 	}
 }
 
-// settle leaves an exclusive role with at most one holder.
-func (d *decision) settle(role string) {
+// resolveClaims leaves an exclusive role with at most one holder.
+func (d *decision) resolveClaims(role string) {
 	var claimants []*member
 	var claims history
 	for _, m := range d.members {
 		if m.role == role {
-			claimants, claims = append(claimants, m), claims.add(m.memory.Reports.latest())
+			claimants, claims = append(claimants, m), claims.add(m.reportState.Reports.latest())
 		}
 	}
 	if len(claimants) == 0 {
 		return
 	}
 	best := claims.latest()
-	winner := claimants[slices.IndexFunc(claimants, func(m *member) bool { return m.memory.Reports.latest() == best })]
+	winner := claimants[slices.IndexFunc(claimants, func(m *member) bool { return m.reportState.Reports.latest() == best })]
 	for _, m := range claimants {
 		// Labels with no report behind them give no ground to prefer one.
 		if m != winner && best.known() {
-			m.lose(rival{winner.pod.UID, best}, winner.pod.Name)
+			m.lose(competitor{winner.pod.UID, best}, winner.pod.Name)
 		}
 	}
 	// A claim that a later one has beaten does not revive when that is withdrawn or its pod goes:
 	// its pod may be dead. A repeated report restores it.
-	beats := func(claim stamp) bool {
+	beats := func(claim versionedRole) bool {
 		return claim.compareTime(best) > 0 && history{best}.add(claim).latest() == claim
 	}
 	for _, m := range d.members {
-		for _, claim := range m.memory.Claims[role] {
+		for _, claim := range m.reportState.Claims[role] {
 			if m != winner && beats(claim) && !slices.Contains(claimants, m) {
-				winner.lose(rival{m.pod.UID, claim}, "")
+				winner.lose(competitor{m.pod.UID, claim}, "")
 			}
 		}
 	}
-	if r := winner.memory.Rival; r != nil && r.Claim.Role == role && beats(r.Claim) &&
+	if r := winner.reportState.Competitor; r != nil && r.Claim.Role == role && beats(r.Claim) &&
 		!slices.ContainsFunc(d.members, func(m *member) bool { return m.pod.UID == r.UID }) {
 		winner.role = ""
 	}
 }
 
-func (m *member) lose(to rival, holder string) {
+func (m *member) lose(to competitor, holder string) {
 	m.role, m.lostTo = "", holder
 	// The holder's repeated reports need not be written to every loser.
-	if r := m.memory.Rival; r == nil || r.UID != to.UID || r.Claim.compareTime(m.memory.Reports.latest()) <= 0 {
-		m.memory.Rival = &to
+	if r := m.reportState.Competitor; r == nil || r.UID != to.UID || r.Claim.compareTime(m.reportState.Reports.latest()) <= 0 {
+		m.reportState.Competitor = &to
 	}
 }
 
@@ -161,13 +161,14 @@ func (p metadataPatch) encode() []byte {
 // patch gives the write that the pod needs, guarded by its UID and version.
 func (m *member) patch(p *parent) (metadataPatch, bool) {
 	patch := metadataPatch{UID: string(m.pod.UID), ResourceVersion: m.pod.ResourceVersion, Labels: map[string]*string{}, Annotations: map[string]*string{}}
-	latest := m.memory.Reports.latest()
-	if !latest.known() && m.memory.Rival == nil || m.memory.Version > memoryVersion {
+	latest := m.reportState.Reports.latest()
+	if !latest.known() && m.reportState.Competitor == nil || m.reportState.Version > reportsVersion {
 		return patch, false
 	}
 	set := func(changes map[string]*string, present map[string]string, key, value string) {
 		if key != "" && present[key] != value {
-			if changes[key] = &value; value == "" {
+			changes[key] = &value
+			if value == "" {
 				changes[key] = nil
 			}
 		}
@@ -176,9 +177,9 @@ func (m *member) patch(p *parent) (metadataPatch, bool) {
 	set(patch.Labels, m.pod.Labels, roleLabel, declared.label)
 	set(patch.Labels, m.pod.Labels, p.accessLabel, declared.accessMode)
 
-	stored := m.memory
-	stored.Version, stored.Wrote = memoryVersion, [2]string{m.pod.Annotations[versionAnnotation], m.pod.Annotations[authorityAnnotation]}
-	if r := stored.Rival; m.role == "" && r != nil && r.Claim.Clock == byTime && latest.Clock == byTime {
+	stored := m.reportState
+	stored.Version, stored.Wrote = reportsVersion, [2]string{m.pod.Annotations[versionAnnotation], m.pod.Annotations[authorityAnnotation]}
+	if r := stored.Competitor; m.role == "" && r != nil && r.Claim.Clock == byTime && latest.Clock == byTime {
 		// KubeBlocks, should it return, must also take the loser's older reports for stale.
 		latest.At = max(latest.At, r.Claim.At)
 	}
@@ -197,8 +198,8 @@ func (m *member) patch(p *parent) (metadataPatch, bool) {
 	set(patch.Annotations, m.pod.Annotations, versionAnnotation, stored.Wrote[0])
 	set(patch.Annotations, m.pod.Annotations, authorityAnnotation, stored.Wrote[1])
 	// A label that KubeBlocks set and that is right needs no note of ours.
-	if len(patch.Labels)+len(patch.Annotations) > 0 || m.pod.Annotations[memoryAnnotation] != "" || len(stored.Claims) > 0 && m.role == "" {
-		set(patch.Annotations, m.pod.Annotations, memoryAnnotation, string(text))
+	if len(patch.Labels)+len(patch.Annotations) > 0 || m.pod.Annotations[reportsAnnotation] != "" || len(stored.Claims) > 0 && m.role == "" {
+		set(patch.Annotations, m.pod.Annotations, reportsAnnotation, string(text))
 	}
 	return patch, len(patch.Labels)+len(patch.Annotations) > 0
 }

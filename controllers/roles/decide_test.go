@@ -308,8 +308,8 @@ func FuzzParseEvent(f *testing.F) {
 			t.Errorf("an error came with %d reports", len(reports))
 		}
 		for _, r := range reports {
-			if again, err := roleName(r.stamp.Role); err != nil || again != r.stamp.Role {
-				t.Errorf("%q is no role's name", r.stamp.Role)
+			if again, err := roleName(r.versionedRole.Role); err != nil || again != r.versionedRole.Role {
+				t.Errorf("%q is no role's name", r.versionedRole.Role)
 			}
 		}
 	})

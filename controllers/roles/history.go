@@ -15,9 +15,9 @@ import (
 const (
 	versionAnnotation   = "apps.kubeblocks.io/last-role-snapshot-version"
 	authorityAnnotation = "apps.kubeblocks.io/last-role-authoritative-version"
-	// memoryAnnotation holds what those two cannot, so that order and restarts make no difference.
-	memoryAnnotation = "ballast.ops/role-reports"
-	memoryVersion    = 1
+	// reportsAnnotation holds what those two cannot, so that order and restarts make no difference.
+	reportsAnnotation = "ballast.ops/role-reports"
+	reportsVersion    = 1
 )
 
 // clock is what orders a report. Numbers on different clocks are never compared.
@@ -29,8 +29,8 @@ const (
 	byAuthority clock = "authority"
 )
 
-// stamp is a role with its place in time.
-type stamp struct {
+// versionedRole is a role with its place in time.
+type versionedRole struct {
 	Role   string `json:"role"`
 	Clock  clock  `json:"clock,omitempty"`
 	Number uint64 `json:"number,omitempty"`
@@ -40,50 +40,50 @@ type stamp struct {
 	Seq uint64 `json:"seq,omitempty"`
 }
 
-func (s stamp) compareTime(other stamp) int {
+func (s versionedRole) compareTime(other versionedRole) int {
 	return cmp.Or(cmp.Compare(s.At, other.At), cmp.Compare(s.Seq, other.Seq))
 }
 
-func (s stamp) known() bool { return s.At != 0 || s.Clock != byTime }
+func (s versionedRole) known() bool { return s.At != 0 || s.Clock != byTime }
 
 // parseVersion reads a term, or a time in either of KubeBlocks' encodings.
-func parseVersion(text string) (stamp, bool) {
+func parseVersion(text string) (versionedRole, bool) {
 	const leastMicros = 1e15 // the year 2001; no term comes near it
 	if number, err := strconv.ParseUint(text, 10, 63); err == nil {
 		if number >= leastMicros {
-			return stamp{At: int64(number)}, true
+			return versionedRole{At: int64(number)}, true
 		}
-		return stamp{Clock: byTerm, Number: number}, true
+		return versionedRole{Clock: byTerm, Number: number}, true
 	}
 	instant, err := time.Parse(time.RFC3339Nano, strings.ToUpper(text))
-	return stamp{At: instant.UnixMicro()}, err == nil
+	return versionedRole{At: instant.UnixMicro()}, err == nil
 }
 
 // history keeps the newest stamp on each clock. Adding is commutative and can be repeated.
-type history []stamp
+type history []versionedRole
 
-func (h history) add(s stamp) history {
-	at := slices.IndexFunc(h, func(other stamp) bool { return other.Clock == s.Clock })
+func (h history) add(s versionedRole) history {
+	at := slices.IndexFunc(h, func(other versionedRole) bool { return other.Clock == s.Clock })
 	h = slices.Clone(h)
 	if at < 0 {
 		h = append(h, s)
-		slices.SortFunc(h, func(a, b stamp) int { return cmp.Compare(a.Clock, b.Clock) })
+		slices.SortFunc(h, func(a, b versionedRole) int { return cmp.Compare(a.Clock, b.Clock) })
 	} else if cmp.Or(cmp.Compare(s.Number, h[at].Number), s.compareTime(h[at]), cmp.Compare(s.Role, h[at].Role)) > 0 {
 		h[at] = s
 	}
 	return h
 }
 
-func (h history) on(wanted clock) (stamp, bool) {
-	at := slices.IndexFunc(h, func(s stamp) bool { return s.Clock == wanted })
+func (h history) on(wanted clock) (versionedRole, bool) {
+	at := slices.IndexFunc(h, func(s versionedRole) bool { return s.Clock == wanted })
 	if at < 0 {
-		return stamp{}, false
+		return versionedRole{}, false
 	}
 	return h[at], true
 }
 
 // latest prefers an authoritative version. Between a term and a time, the later Event decides.
-func (h history) latest() stamp {
+func (h history) latest() versionedRole {
 	if authority, ok := h.on(byAuthority); ok {
 		return authority
 	}
@@ -94,24 +94,24 @@ func (h history) latest() stamp {
 	return timed
 }
 
-// memory is all that decides a pod's role.
-type memory struct {
+// reportState is all that decides a pod's role.
+type reportState struct {
 	Version int     `json:"version"`
 	Reports history `json:"reports"`
 	// Claims are the pod's best claims to exclusive roles, even if it has since withdrawn them.
 	Claims map[string]history `json:"claims,omitempty"`
-	// Rival took an exclusive role from this pod. It counts once that pod is gone.
-	Rival *rival `json:"rival,omitempty"`
+	// Competitor took an exclusive role from this pod. It counts once that pod is gone.
+	Competitor *competitor `json:"rival,omitempty"`
 	// Wrote is what ballast left in KubeBlocks' two annotations; anything else there is news.
 	Wrote [2]string `json:"wrote"`
 }
 
-type rival struct {
-	UID   types.UID `json:"uid"`
-	Claim stamp     `json:"claim"`
+type competitor struct {
+	UID   types.UID     `json:"uid"`
+	Claim versionedRole `json:"claim"`
 }
 
-func (m *memory) add(s stamp, exclusive func(role string) bool) {
+func (m *reportState) add(s versionedRole, exclusive func(role string) bool) {
 	m.Reports = m.Reports.add(s)
 	if exclusive(s.Role) {
 		if m.Claims == nil {
@@ -121,11 +121,11 @@ func (m *memory) add(s stamp, exclusive func(role string) bool) {
 	}
 }
 
-// recall starts from a pod's annotations and label, since Events expire.
-func recall(pod *corev1.Pod, exclusive func(role string) bool) memory {
-	var m memory
-	if text := pod.Annotations[memoryAnnotation]; text != "" && json.Unmarshal([]byte(text), &m) != nil {
-		m = memory{}
+// loadReports starts from a pod's annotations and label, since Events expire.
+func loadReports(pod *corev1.Pod, exclusive func(role string) bool) reportState {
+	var m reportState
+	if text := pod.Annotations[reportsAnnotation]; text != "" && json.Unmarshal([]byte(text), &m) != nil {
+		m = reportState{}
 	}
 	label := strings.ToLower(pod.Labels[roleLabel])
 	if text := pod.Annotations[versionAnnotation]; text != m.Wrote[0] {
@@ -136,11 +136,11 @@ func recall(pod *corev1.Pod, exclusive func(role string) bool) memory {
 	}
 	if text := pod.Annotations[authorityAnnotation]; text != m.Wrote[1] {
 		if number, err := strconv.ParseUint(text, 10, 64); err == nil {
-			m.add(stamp{Role: label, Clock: byAuthority, Number: number}, exclusive)
+			m.add(versionedRole{Role: label, Clock: byAuthority, Number: number}, exclusive)
 		}
 	}
 	if len(m.Reports) == 0 && label != "" {
-		m.add(stamp{Role: label}, exclusive)
+		m.add(versionedRole{Role: label}, exclusive)
 	}
 	return m
 }

@@ -27,8 +27,8 @@ var probePaths = []string{"spec.containers{kb-role-probe}", "spec.containers{kb-
 type report struct {
 	pod string
 	// uid is empty where a snapshot names a pod without it.
-	uid   types.UID
-	stamp stamp
+	uid           types.UID
+	versionedRole versionedRole
 }
 
 func isRoleEvent(event *corev1.Event) bool {
@@ -60,8 +60,8 @@ func parseEvent(event *corev1.Event) ([]report, error) {
 	if len(event.Message) > maxMessage {
 		return nil, errors.New("the message is too long")
 	}
-	own := report{pod: event.InvolvedObject.Name, uid: event.InvolvedObject.UID, stamp: stamp{At: timeOf(event).UnixMicro()}}
-	own.stamp.Seq, _ = strconv.ParseUint(event.ResourceVersion, 10, 64) // zero only loses a tie
+	own := report{pod: event.InvolvedObject.Name, uid: event.InvolvedObject.UID, versionedRole: versionedRole{At: timeOf(event).UnixMicro()}}
+	own.versionedRole.Seq, _ = strconv.ParseUint(event.ResourceVersion, 10, 64) // zero only loses a tie
 	if event.Reason == reasonAgent {
 		return parseAgent(event.Message, own)
 	}
@@ -77,11 +77,12 @@ func parseEvent(event *corev1.Event) ([]report, error) {
 	case message.Role != nil && (message.Role[0] != '"' || json.Unmarshal(message.Role, &role) != nil):
 		return nil, errors.New(`its "role" is not a string`)
 	}
-	if role = strings.TrimSpace(role); strings.HasPrefix(role, "{") {
-		return parseSnapshot(role, own.stamp)
+	role = strings.TrimSpace(role)
+	if strings.HasPrefix(role, "{") {
+		return parseSnapshot(role, own.versionedRole)
 	}
 	var err error
-	if own.stamp.Role, err = roleName(role); err != nil {
+	if own.versionedRole.Role, err = roleName(role); err != nil {
 		return nil, err
 	}
 	return []report{own}, nil
@@ -117,7 +118,7 @@ func roleName(text string) (string, error) {
 	return text, nil
 }
 
-func parseSnapshot(text string, base stamp) ([]report, error) {
+func parseSnapshot(text string, base versionedRole) ([]report, error) {
 	var snapshot struct {
 		Term  json.RawMessage
 		Pairs []struct {
@@ -133,7 +134,8 @@ func parseSnapshot(text string, base stamp) ([]report, error) {
 		if !ok {
 			return nil, fmt.Errorf("the term %.40q is neither a number nor a time", term)
 		}
-		if base.Clock, base.Number = versioned.Clock, versioned.Number; versioned.Clock == byTime {
+		base.Clock, base.Number = versioned.Clock, versioned.Number
+		if versioned.Clock == byTime {
 			base.At = versioned.At
 		}
 	}
@@ -169,13 +171,13 @@ func parseAgent(text string, own report) ([]report, error) {
 		return nil, errors.New("its output has more than a role and a version")
 	}
 	if len(words) == 2 {
-		if own.stamp.Number, err = strconv.ParseUint(words[1], 10, 64); err != nil {
+		if own.versionedRole.Number, err = strconv.ParseUint(words[1], 10, 64); err != nil {
 			return nil, fmt.Errorf("the version %.40q is not a number", words[1])
 		}
-		own.stamp.Clock = byAuthority
+		own.versionedRole.Clock = byAuthority
 	}
 	if len(words) > 0 {
-		if own.stamp.Role, err = roleName(words[0]); err != nil {
+		if own.versionedRole.Role, err = roleName(words[0]); err != nil {
 			return nil, err
 		}
 	}

@@ -84,7 +84,7 @@ func labelRows(name state.Name, pods []*corev1.Pod, driver *labeldriver.Driver) 
 func addReports(rows []state.Role, p *parent, d decision, now time.Time) (again time.Duration) {
 	elects := slices.ContainsFunc(p.roles, func(r role) bool { return r.primary })
 	for i, m := range d.members {
-		row, latest := &rows[i], m.memory.Reports.latest()
+		row, latest := &rows[i], m.reportState.Reports.latest()
 		label := m.pod.Labels[roleLabel]
 		declared, _ := p.find(label)
 		row.Role, row.LabelRole, row.Primary, row.Elects, row.Source = label, label, declared.primary, elects, ""
@@ -149,7 +149,8 @@ func isTroubled(rows []state.Role) bool {
 		if !row.Serving() || row.Disagreement != "" || row.BadReport != "" {
 			return true
 		}
-		if elects = elects || row.Elects; row.Primary {
+		elects = elects || row.Elects
+		if row.Primary {
 			primaries++
 		}
 	}

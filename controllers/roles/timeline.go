@@ -69,7 +69,8 @@ func (st *roleHistory) advance(rows []state.Role, now time.Time) (events []state
 		}
 		why := "deleted"
 		if at >= 0 {
-			if why = rows[at].Status; rows[at].Serving() {
+			why = rows[at].Status
+			if rows[at].Serving() {
 				why = "stepped down"
 			}
 		}
@@ -83,7 +84,8 @@ func (st *roleHistory) advance(rows []state.Role, now time.Time) (events []state
 		row.Elects = row.Elects || st.elects && unlabelled
 		old, seen := before[row.UID]
 		if seen && row.Since.IsZero() {
-			if row.Since = old.Since; old.Role != row.Role && old.Role != "" {
+			row.Since = old.Since
+			if old.Role != row.Role && old.Role != "" {
 				row.Since = now
 			}
 		}
@@ -97,7 +99,7 @@ func (st *roleHistory) advance(rows []state.Role, now time.Time) (events []state
 }
 
 func (st *roleHistory) gain(pod string, now time.Time) state.Event {
-	// The microsecond keeps it after a loss that was seen in the same pass.
+	// The microsecond keeps it after a loss that was seen in the same reconcile.
 	event := state.Event{Time: now.Add(time.Microsecond), Object: "pod/" + pod, Text: "new primary: " + pod, NewPrimary: true}
 	if len(st.losses) == 0 {
 		return event
@@ -120,16 +122,16 @@ func pastHandovers(p *parent, events []*corev1.Event, until time.Time) (handover
 	for _, event := range events {
 		reports, _ := parseEvent(event) // a malformed one is a finding already
 		for _, r := range reports {
-			if declared, _ := p.find(r.stamp.Role); declared.primary && r.stamp.At < until.UnixMicro() {
+			if declared, _ := p.find(r.versionedRole.Role); declared.primary && r.versionedRole.At < until.UnixMicro() {
 				claims = append(claims, r)
 			}
 		}
 	}
-	slices.SortFunc(claims, func(a, b report) int { return a.stamp.compareTime(b.stamp) })
+	slices.SortFunc(claims, func(a, b report) int { return a.versionedRole.compareTime(b.versionedRole) })
 	for i, claim := range claims {
 		if i > 0 && claim.pod != claims[i-1].pod {
 			handovers = append(handovers, state.Event{
-				ID: fmt.Sprint("handover/", claim.uid, claim.pod, claim.stamp.At), Time: time.UnixMicro(claim.stamp.At),
+				ID: fmt.Sprint("handover/", claim.uid, claim.pod, claim.versionedRole.At), Time: time.UnixMicro(claim.versionedRole.At),
 				Object: "pod/" + state.Sanitize(claim.pod), NewPrimary: true, Text: fmt.Sprintf("new primary: %s, by its own report", claim.pod),
 			})
 		}

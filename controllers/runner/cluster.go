@@ -99,15 +99,7 @@ func (s configMapStore) create(ctx context.Context, journal *Journal) error {
 	return err
 }
 
-type configMapPatch struct {
-	Metadata struct {
-		ResourceVersion string            `json:"resourceVersion,omitempty"`
-		Annotations     map[string]string `json:"annotations,omitempty"`
-	} `json:"metadata"`
-	Data map[string]string `json:"data,omitempty"`
-}
-
-func (s configMapStore) patch(ctx context.Context, name state.Name, patch configMapPatch) (*corev1.ConfigMap, error) {
+func (s configMapStore) patch(ctx context.Context, name state.Name, patch corev1.ConfigMap) (*corev1.ConfigMap, error) {
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return nil, err
@@ -124,8 +116,7 @@ func (s configMapStore) save(ctx context.Context, journal *Journal) (string, err
 	if err != nil {
 		return "", err
 	}
-	patch := configMapPatch{Data: map[string]string{state.JournalKey: string(text)}}
-	patch.Metadata.ResourceVersion = journal.resourceVersion
+	patch := corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{ResourceVersion: journal.resourceVersion}, Data: map[string]string{state.JournalKey: string(text)}}
 	stored, err := s.patch(ctx, journal.Name, patch)
 	if err != nil {
 		return "", err
@@ -135,9 +126,7 @@ func (s configMapStore) save(ctx context.Context, journal *Journal) (string, err
 }
 
 func (s configMapStore) askToCancel(ctx context.Context, name state.Name) error {
-	var patch configMapPatch
-	patch.Metadata.Annotations = map[string]string{cancelAnnotation: kube.Person()}
-	_, err := s.patch(ctx, name, patch)
+	_, err := s.patch(ctx, name, corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{cancelAnnotation: kube.Person()}}})
 	return err
 }
 

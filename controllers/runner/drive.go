@@ -243,7 +243,8 @@ func ending(ctx context.Context, journal Journal, outcome state.Outcome, err err
 
 func (m *Runner) track(name state.Name, run *Run) {
 	m.mu.Lock()
-	if m.running[name] = run; run == nil {
+	m.running[name] = run
+	if run == nil {
 		delete(m.running, name)
 	}
 	m.mu.Unlock()

@@ -66,7 +66,8 @@ func (t *NamespaceLeases) Do(ctx context.Context, namespace string, work func(co
 	defer func() {
 		current.mu.Lock()
 		defer current.mu.Unlock()
-		if current.users--; current.users == 0 {
+		current.users--
+		if current.users == 0 {
 			current.idle = time.AfterFunc(t.linger, func() { current.release(false) })
 		}
 	}()

@@ -192,7 +192,8 @@ func rowOf(journal *Journal, holder string) state.Operation {
 	}
 	row.Progress.Detail, row.Progress.Unit = state.Sanitize(row.Progress.Detail), state.Sanitize(row.Progress.Unit)
 	if !row.Finished() {
-		if row.State = state.Interrupted; holder != "" {
+		row.State = state.Interrupted
+		if holder != "" {
 			row.State, row.Holder = state.Running, holder
 		}
 	}

@@ -62,7 +62,7 @@ func New(config Config) *Runner {
 	}
 }
 
-// Register sets the handler of a kind. A runner may be entered again at any point, by any process,
+// Register sets the handler of a kind. A handler may be entered again at any point, by any process,
 // so it works from what it observes, and each of its steps can be repeated. An error that comes
 // from the link is retried, Unfinished leaves the operation open, and any other fails it.
 func Register[P any](m *Runner, kind string, handler func(ctx context.Context, run *Run, plan P) (state.Outcome, error)) {
@@ -250,7 +250,8 @@ func (m *Runner) clearWay(ctx context.Context, journal *Journal, supersedes []st
 	kept, from := 0, m.storeFor(journal.Name.Namespace)
 	for _, other := range journals {
 		if other.State.Final() {
-			if kept++; kept >= finishedKept {
+			kept++
+			if kept >= finishedKept {
 				_ = from.remove(ctx, other.Name) // pruning can wait for someone who may delete
 			}
 		} else if journal.overlaps(other) && slices.Contains(supersedes, other.Kind) {

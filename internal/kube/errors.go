@@ -64,3 +64,11 @@ func ReadError(err error, target state.Ref, list state.Command) error {
 	}
 	return state.Refuse("cannot read %s: %w", target, err)
 }
+
+// IgnoreNotFound is nil for an object that is gone, and otherwise err.
+func IgnoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

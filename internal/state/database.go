@@ -25,6 +25,8 @@ type DatabaseMember struct {
 	Pod, Role string
 	// Writable follows no other server. Primary is a writable one that holds data.
 	Writable, Primary, Down bool
+	// Volatile means that its restart can lose data.
+	Volatile bool
 }
 
 // Key implements Row.

@@ -235,7 +235,9 @@ func ParseExternal(text string) (External, error) {
 		external.Prefix = netip.PrefixFrom(address, 32)
 	} else if prefix, err := netip.ParsePrefix(host); err == nil {
 		external.Prefix = prefix.Masked()
-	} else if external.Host = host; len(validation.IsDNS1123Subdomain(strings.ToLower(host))) > 0 || strings.Trim(host, "0123456789.") == "" {
+	} else if len(validation.IsDNS1123Subdomain(strings.ToLower(host))) == 0 && strings.Trim(host, "0123456789.") != "" {
+		external.Host = host
+	} else {
 		return external, fmt.Errorf("%q is not an IPv4 address, a CIDR or a host name", text)
 	}
 	return external, nil

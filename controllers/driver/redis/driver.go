@@ -143,6 +143,7 @@ func DatabaseOf(row state.RedisCluster) state.Database {
 		if node.Role != "" {
 			database.Members = append(database.Members, state.DatabaseMember{
 				Pod: node.Pod, Role: node.Role, Writable: node.Role == state.RedisMaster, Primary: isPrimary(row, node), Down: node.Down,
+				Volatile: row.RestartWarning(node.Pod) != "",
 			})
 		}
 	}

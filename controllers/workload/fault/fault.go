@@ -120,20 +120,25 @@ func (c Injector) Recover(ctx context.Context, injection Injection) (undone bool
 		for _, tag := range HelpersOf(pod) {
 			if tag.Owner.UID == injection.Owner.UID && tag.Slot == injection.Slot {
 				ran, err := c.stopHelper(ctx, pod, tag)
-				if undone = undone || ran; err != nil {
+				undone = undone || ran
+				if err != nil {
 					return err
 				}
 			}
 		}
 		return nil
 	})
+	if err := ignoreGone(err); err != nil || injection.Target.ContainerID == "" {
+		return undone, err
+	}
+	return undone, c.removeKiller(ctx, injection)
+}
+
+func ignoreGone(err error) error {
 	if errors.Is(err, ErrTargetGone) {
-		err = nil
+		return nil
 	}
-	if err == nil && injection.Target.ContainerID != "" {
-		err = c.removeKiller(ctx, injection)
-	}
-	return undone, err
+	return err
 }
 
 // withLivePod reads the target and calls use, again if a write of use meets a newer version.

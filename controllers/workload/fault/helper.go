@@ -258,7 +258,8 @@ func (c Injector) stopHelper(ctx context.Context, pod *corev1.Pod, note Helper) 
 	end := note.end(holding)
 	if expired := note.InKernel && time.Since(end) > 2*time.Second; !clean && !expired {
 		_, stopping, asked := ephemeral(pod, note.id+"-stop")
-		if err = helperOutcome(stopping); !asked {
+		err = helperOutcome(stopping)
+		if !asked {
 			err = c.addContainers(ctx, pod, inRole(holder, note.id, "stop"))
 		}
 		if worker.IsWaiting(err) {

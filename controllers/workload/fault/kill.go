@@ -2,7 +2,6 @@ package fault
 
 import (
 	"context"
-	"errors"
 	"regexp"
 	"strings"
 
@@ -40,10 +39,7 @@ func (k KillPod) Apply(ctx context.Context, injection Injection) error {
 		}
 		return worker.Waiting("waiting for the pod to go")
 	})
-	if errors.Is(err, ErrTargetGone) {
-		return nil
-	}
-	return err
+	return ignoreGone(err)
 }
 
 // KillContainer sends SIGKILL to a container's processes, from a pod that sees the node's.
@@ -133,9 +129,5 @@ func (k KillContainer) launch(ctx context.Context, pod *corev1.Pod, injection In
 }
 
 func (c Injector) removeKiller(ctx context.Context, injection Injection) error {
-	err := c.Client.CoreV1().Pods(injection.Target.Namespace).Delete(ctx, injection.id(), *metav1.NewDeleteOptions(0))
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return kube.IgnoreNotFound(c.Client.CoreV1().Pods(injection.Target.Namespace).Delete(ctx, injection.id(), *metav1.NewDeleteOptions(0)))
 }

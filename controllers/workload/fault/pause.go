@@ -203,7 +203,7 @@ func (note Paused) confirm(pod *corev1.Pod) error {
 		case status.Name == "" || waiting != nil && waiting.Reason == "PodInitializing":
 			return worker.Waiting("waiting for pod %s, which has not reached its containers", pod.Name)
 		case status.State.Running != nil && status.RestartCount <= saved.Restarts && !runsPause(status, note.Image):
-			return worker.Waiting("%s", "waiting for the node to stop container "+saved.Name)
+			return worker.Waiting("waiting for the node to stop container %s", saved.Name)
 		}
 	}
 	return nil
@@ -229,7 +229,8 @@ func (c Injector) resume(ctx context.Context, pod *corev1.Pod, note Paused, owne
 		if saved.Key != "" {
 			patch.Metadata.Annotations[saved.Key] = nil
 		}
-		if saved.Key = ""; note.Version > 0 {
+		saved.Key = ""
+		if note.Version > 0 {
 			// The node may not have reported the pause's first run yet.
 			saved.LastPaused = max(StatusOf(pod, saved.Name).RestartCount, saved.Restarts+1)
 		}

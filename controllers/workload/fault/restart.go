@@ -80,14 +80,14 @@ func (note Restarting) checkContainer(pod *corev1.Pod, saved savedImage) error {
 	case !lasting || saved.Idle:
 		return nil
 	case waiting != nil && strings.Contains(waiting.Reason, "Image") && note.isAboutPause(waiting.Message, saved):
-		return worker.Waiting("%s", "waits for the node to get over its failed pull of the pause image "+state.Sanitize(note.Image)+"; check --pause-image")
+		return worker.Waiting("waits for the node to get over its failed pull of the pause image %s; check --pause-image", state.Sanitize(note.Image))
 	case waiting != nil && strings.Contains(waiting.Reason, "Image"):
 		return fmt.Errorf("cannot pull %s: %s: %.200s; make that image available to node %s", state.Sanitize(saved.Image), state.Sanitize(waiting.Reason), state.Sanitize(waiting.Message), pod.Spec.NodeName)
 	case waiting != nil:
 		reason, _, _ := strings.Cut(waiting.Message, " restarting failed container")
 		return worker.Waiting("%s", strings.TrimSuffix(fmt.Sprintf("%sis in %s: %.200s", crashed, state.Sanitize(waiting.Reason), state.Sanitize(reason)), ": "))
 	case status.State.Running == nil:
-		return worker.Waiting("%s", crashed+"has not started again")
+		return worker.Waiting("%shas not started again", crashed)
 	case counted && status.RestartCount > saved.Restarts:
 		return nil
 	// The first container may still be using its grace period. Before 1.34 only time can tell.
@@ -134,8 +134,5 @@ func (c Injector) CheckRestarted(ctx context.Context, target Target) error {
 		})
 		return note.checkUp(pod, c.Uptimes, time.Now())
 	})
-	if errors.Is(err, ErrTargetGone) {
-		return nil
-	}
-	return err
+	return ignoreGone(err)
 }

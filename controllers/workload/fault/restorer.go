@@ -30,18 +30,18 @@ func (c Injector) CheckRestoreJob(ctx context.Context, namespace string) error {
 	if c.KubectlImage == "" {
 		return errNoKubectlImage
 	}
-	rights := []kube.Permission{
+	permissions := []kube.Permission{
 		{Verb: "create", Resource: "serviceaccounts"},
 		{Verb: "create", Group: rbacv1.GroupName, Resource: "roles"}, {Verb: "create", Group: rbacv1.GroupName, Resource: "rolebindings"},
 	}
 	for _, verb := range []string{"create", "get", "list", "watch", "patch", "delete"} {
-		rights = append(rights, kube.Permission{Verb: verb, Group: batchv1.GroupName, Resource: "jobs"})
+		permissions = append(permissions, kube.Permission{Verb: verb, Group: batchv1.GroupName, Resource: "jobs"})
 	}
-	return c.Client.Require(ctx, namespace, rights...)
+	return c.Client.Require(ctx, namespace, permissions...)
 }
 
 // placeRestoreJob gives the Job's timer once the Job's pod has reached the API server and waits.
-// A Permanent error means that it will not. swap is the patch that is to pause the pod.
+// A Terminal error means that it will not. swap is the patch that is to pause the pod.
 func (c Injector) placeRestoreJob(ctx context.Context, r restoreJob, swap *podPatch) (*batchv1.Job, error) {
 	if r.image == "" {
 		return nil, errNoKubectlImage
@@ -67,7 +67,7 @@ func (c Injector) placeRestoreJob(ctx context.Context, r restoreJob, swap *podPa
 	case err != nil:
 		return nil, placingError(err)
 	case job.Spec.Template.Spec.ServiceAccountName != r.account(timer) || job.Annotations[imagesAnnotation] != r.imagesHash():
-		return nil, cmp.Or(c.removeRestoreJob(ctx, r.target.Namespace, r.id), error(worker.Waiting("replacing an outdated restore Job")))
+		return nil, cmp.Or(c.removeRestoreJob(ctx, r.target.Namespace, r.id), worker.Waiting("replacing an outdated restore Job"))
 	case ptr.Deref(job.Spec.Suspend, false):
 		if err := c.startRestoreJob(ctx, r, job); err != nil {
 			return nil, placingError(err)
@@ -95,7 +95,7 @@ func madeAt(timer *batchv1.Job) time.Time {
 	return made
 }
 
-// startRestoreJob grants the Job its rights. One write then starts it and frees it from its timer.
+// startRestoreJob grants the Job its permissions. One write then starts it and frees it from its timer.
 func (c Injector) startRestoreJob(ctx context.Context, r restoreJob, job *batchv1.Job) error {
 	meta, namespace, create := r.meta(job.Spec.Template.Spec.ServiceAccountName, job), job.Namespace, metav1.CreateOptions{}
 	unlessThere := func(_ any, err error) error {
@@ -124,7 +124,7 @@ func (c Injector) restoreJobRuns(ctx context.Context, job *batchv1.Job) error {
 	if err != nil {
 		return refusedOr(err)
 	}
-	var outcome error = worker.Waiting("%s", "waiting for the pod of Job "+job.Name)
+	outcome := worker.Waiting("waiting for the pod of Job %s", job.Name)
 	for i := range pods.Items {
 		pod := &pods.Items[i]
 		if pod.DeletionTimestamp != nil {

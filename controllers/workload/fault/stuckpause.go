@@ -80,7 +80,7 @@ func (c Injector) allowWithoutJob(ctx context.Context, pod *corev1.Pod, why erro
 		ErrNothingEndsIt, why, state.Ballast("--no-ui").In(pod.Namespace).Hint())
 }
 
-// askNoUI needs rights only in the pod's namespace, wherever the --no-ui runs.
+// askNoUI needs permissions only in the pod's namespace, wherever the --no-ui runs.
 func (c Injector) askNoUI(ctx context.Context, pod *corev1.Pod) (answered bool, err error) {
 	leases := c.Client.CoordinationV1().Leases(pod.Namespace)
 	question, err := leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
