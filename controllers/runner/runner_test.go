@@ -253,7 +253,7 @@ func TestOnlyOldFinishedJournalsArePruned(t *testing.T) {
 		a.want(<-a.start(t.Context(), fmt.Sprint("work ", i)), "on entry 1")
 	}
 	journals, err := a.List(t.Context(), a.namespace)
-	if err != nil || len(journals) != finishedKept+1 || journals[finishedKept-1].Command != "work 3" || journals[finishedKept].Command != "open" {
+	if err != nil || len(journals) != finishedKept+1 || journals[finishedKept-1].Command != "work 3 sts/db" || journals[finishedKept].Command != "open sts/db" {
 		t.Fatalf("%d journals, %v", len(journals), err)
 	}
 }
