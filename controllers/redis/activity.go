@@ -38,7 +38,8 @@ func (s *Controller) markWork(ctx context.Context, row *state.RedisCluster) {
 		if work.name = cmp.Or(work.name, reconciling); work.name == "" {
 			continue
 		}
-		if row.Busy = true; len(work.moving) > 0 {
+		row.Busy = true
+		if len(work.moving) > 0 {
 			row.Moving = redisdriver.RangesOf(work.moving)
 		}
 		if row.State != state.RedisDown && row.State != state.RedisUnreachable {
@@ -56,7 +57,8 @@ func (s *Controller) setWork(namespace string, workloads []string, work activity
 		if s.rows != nil && s.work[name].name != work.name {
 			s.rows.Add(namespace)
 		}
-		if s.work[name] = work; work.name == "" {
+		s.work[name] = work
+		if work.name == "" {
 			delete(s.work, name)
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
@@ -41,17 +40,6 @@ func (p *scalePlan) planNodeList(set *appsv1.StatefulSet, earlier *runner.Journa
 	return nil
 }
 
-func (s *Controller) patchSet(ctx context.Context, set *appsv1.StatefulSet, spec map[string]any) error {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": set.UID}, "spec": spec})
-	if err == nil {
-		_, err = s.Client.AppsV1().StatefulSets(set.Namespace).Patch(ctx, set.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
-	}
-	if err != nil {
-		return fmt.Errorf("edit sts/%s: %w", set.Name, err)
-	}
-	return nil
-}
-
 // shortenNodeList restarts the pods that stay while the others still exist, so that a pod can start with either list.
 func (s *Controller) shortenNodeList(ctx context.Context, j *job, plan scalePlan, set *appsv1.StatefulSet) error {
 	list := pods.NodeListOf(set.Spec.Template.Spec)
@@ -59,25 +47,21 @@ func (s *Controller) shortenNodeList(ctx context.Context, j *job, plan scalePlan
 		return nil
 	}
 	container := map[string]any{"name": list.Container, "env": []corev1.EnvVar{{Name: list.Variable, Value: strings.Join(list.Within(set, plan.pods()), " ")}}}
-	err := s.patchSet(ctx, set, map[string]any{
+	err := pods.PatchSpec(ctx, s.Client, set, map[string]any{
 		// Kubernetes would restart masters with no switchover.
 		"updateStrategy": map[string]any{"type": appsv1.OnDeleteStatefulSetStrategyType, "rollingUpdate": nil},
 		"template":       map[string]any{"spec": map[string]any{"containers": []any{container}}},
-	})
+	}, "edit sts/"+set.Name)
 	if err != nil {
 		return err
 	}
 	shape := plan.shape(set)
-	decision, err := j.Converge(ctx, func(cluster *topology.Cluster) admin.Decision {
+	return j.convergeFully(ctx, func(cluster *topology.Cluster) admin.Decision {
 		if d := admin.Reshape(cluster, shape); !d.Idle() || len(d.Left) > 0 {
 			return d
 		}
 		return s.decideRestart(ctx, cluster, plan, set)
 	})
-	if err == nil && len(decision.Left) > 0 {
-		return errors.New(decision.Left[0])
-	}
-	return err
 }
 
 // decideRestart reads the pods live, since a cache could still show one that has been deleted.
@@ -118,5 +102,5 @@ func (s *Controller) restoreUpdateStrategy(ctx context.Context, plan scalePlan, 
 	if plan.UpdateStrategy == nil {
 		return nil
 	}
-	return s.patchSet(ctx, set, map[string]any{"updateStrategy": plan.UpdateStrategy})
+	return pods.PatchSpec(ctx, s.Client, set, map[string]any{"updateStrategy": plan.UpdateStrategy}, "edit sts/"+set.Name)
 }

@@ -31,8 +31,8 @@ func (t *Target) awaitGossip(ctx context.Context) {
 	}
 }
 
-// requireSound refuses a cluster that is failing or that something else is resharding.
-func (t *Target) requireSound(ctx context.Context, verb string) (err error) {
+// requireHealthy refuses a cluster that is failing or that something else is resharding.
+func (t *Target) requireHealthy(ctx context.Context, verb string) (err error) {
 	t.awaitGossip(ctx)
 	if err := t.Cluster.CheckNoMigration(); err != nil {
 		return fmt.Errorf("cannot %s %s: %w, so something else may be resharding it; if nothing is, run %s", verb, t.Ref, err, repairHint(t.Ref))
@@ -69,7 +69,7 @@ func (t *Target) typedName() string {
 
 // describeMoves gives the table of moves, refuses those that would lose keys, and warns of what could hurt.
 func (t *Target) describeMoves(ctx context.Context, moves []mover.Move, method mover.Method, rules mover.Rules) (state.Plan, error) {
-	loads, err := rules.Vet(ctx, t.nodes, t.Cluster, moves)
+	loads, err := rules.Validate(ctx, t.nodes, t.Cluster, moves)
 	if err != nil {
 		return state.Plan{}, err
 	}
@@ -84,7 +84,12 @@ func (t *Target) describeMoves(ctx context.Context, moves []mover.Move, method m
 				source.Name, source.Info.Server(), target.Name, target.Info.Server())
 		}
 		plan.Table = append(plan.Table, []string{source.Name, target.Name, strconv.Itoa(move.Slots.Count()), strconv.FormatInt(load.Keys, 10), state.MemorySize(load.Bytes), string(used)})
-		plan.Warnings = append(plan.Warnings, bigKeyWarnings(source, load)...)
+		for _, key := range load.Big {
+			plan.Warnings = append(plan.Warnings, fmt.Sprintf("Big key %.60q (%s) on %s: clients may stall while it moves.", key.Name, state.MemorySize(key.Bytes), source.Name))
+		}
+		if load.Unsearched {
+			plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s may hold big keys: it uses more memory than a sample explains, and has too many keys to search.", source.Name))
+		}
 	}
 	if len(moves) == 0 {
 		plan.Table = nil
@@ -116,15 +121,4 @@ func (t *Target) describeSafeguards(plan *state.Plan, risks state.MoveRisks) {
 	if risks.AcceptEviction {
 		plan.Warnings = append(plan.Warnings, "--accept-eviction: a target that is full drops keys, old or moved.")
 	}
-}
-
-func bigKeyWarnings(source *topology.Member, load mover.Load) []string {
-	var warnings []string
-	for _, key := range load.Big {
-		warnings = append(warnings, fmt.Sprintf("Big key %.60q (%s) on %s: clients may stall while it moves.", key.Name, state.MemorySize(key.Bytes), source.Name))
-	}
-	if load.Unsearched {
-		warnings = append(warnings, fmt.Sprintf("%s may hold big keys: it uses more memory than a sample explains, and has too many keys to search.", source.Name))
-	}
-	return warnings
 }

@@ -46,12 +46,12 @@ func (s *Controller) ProposeRebalance(ctx context.Context, request RebalanceRequ
 		return nil, fmt.Errorf("cannot rebalance %s: valkey-operator runs it, evens out its slots by itself every 30 s, and would undo this; change its shards there", target.Ref)
 	}
 	earlier := s.interrupted(ctx, target)
-	if err := target.requireSoundAfter(ctx, earlier, kindRebalance); err != nil {
+	if err := target.requireHealthyAfter(ctx, earlier, kindRebalance); err != nil {
 		return nil, err
 	}
 	left := target.takeOver(earlier)
 	if foreign := target.Cluster.Open().Union(target.Cluster.InJobs()).Without(mover.SlotsOf(left.Moves)); len(foreign) > 0 {
-		return nil, target.requireSound(ctx, kindRebalance)
+		return nil, target.requireHealthy(ctx, kindRebalance)
 	}
 	target.Cluster = mover.After(target.Cluster, left.Moves)
 	moves, err := target.planMoves(ctx, request.Weights, by)
@@ -148,7 +148,7 @@ func (s *Controller) runRebalance(ctx context.Context, run *runner.Run, plan reb
 	return s.operate(ctx, run, plan.Location, plan.Takeover.Record, func(ctx context.Context, j *job) (string, error) {
 		j.Method, j.MoveRisks = plan.Method, plan.MoveRisks
 		if len(plan.Takeover.Moves) > 0 && !j.checkpoint.TookOver {
-			if err := j.Move(ctx, plan.Takeover.Moves); err != nil {
+			if err := mover.Run(ctx, j.Nodes, plan.Takeover.Moves, j.Options); err != nil {
 				return "", err
 			}
 			j.checkpoint.TookOver, j.checkpoint.Checked = true, nil
@@ -156,7 +156,7 @@ func (s *Controller) runRebalance(ctx context.Context, run *runner.Run, plan reb
 				return "", err
 			}
 		}
-		if err := j.Move(ctx, plan.Moves); err != nil {
+		if err := mover.Run(ctx, j.Nodes, plan.Moves, j.Options); err != nil {
 			return "", err
 		}
 		return fmt.Sprintf("moved %s; every node agrees", state.Count(mover.SlotsOf(plan.Moves).Count(), "slot")), nil

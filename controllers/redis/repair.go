@@ -71,10 +71,7 @@ func (s *Controller) ProposeRepair(ctx context.Context, request RepairRequest) (
 		}
 		return runner.Nothing(target.Name + " needs no repair" + joinHint(target.Ref, target.Cluster)), nil
 	}
-	plan := state.Plan{Title: "Repair " + target.Name}
-	for _, step := range decision.Steps {
-		plan.Steps = append(plan.Steps, step.Text+".")
-	}
+	plan := state.Plan{Title: "Repair " + target.Name, Steps: decision.Sentences()}
 	if len(stored.DropStraysOf) > 0 {
 		plan.TypedName = target.typedName()
 		plan.Steps = append(plan.Steps, fmt.Sprintf("Delete the keys that %s of slots that other masters serve.", holdOrHolds(strays)))
@@ -103,11 +100,12 @@ func (t *Target) requireNoMover(ctx context.Context) error {
 		return err
 	}
 	before := t.Cluster.Open()
-	cluster, err := t.Survey(ctx)
+	cluster, err := t.nodes.Survey(ctx)
 	if err != nil {
 		return err
 	}
-	if t.Cluster = cluster; len(cluster.Open()) > 0 && !slices.Equal(before, cluster.Open()) {
+	t.Cluster = cluster
+	if len(cluster.Open()) > 0 && !slices.Equal(before, cluster.Open()) {
 		return fmt.Errorf("cannot repair %s: something else is moving its slots right now; let it finish or stop it", t.Ref)
 	}
 	return nil

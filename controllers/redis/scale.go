@@ -73,7 +73,7 @@ func (s *Controller) ProposeScale(ctx context.Context, request ScaleRequest) (*r
 	}
 	defer target.Close()
 	earlier := s.interrupted(ctx, target)
-	stored, err := target.sizeUp(ctx, set, request.Shards, earlier)
+	stored, err := target.planScale(ctx, set, request.Shards, earlier)
 	if err != nil {
 		return nil, err
 	}
@@ -86,8 +86,8 @@ func (s *Controller) ProposeScale(ctx context.Context, request ScaleRequest) (*r
 	if kube.Replicas(set) == stored.pods() && decision.Idle() && len(decision.Left) == 0 && earlier == nil {
 		return runner.Nothing(fmt.Sprintf("%s already has %d even shards", target.Name, request.Shards)), nil
 	}
-	if outsiders := topology.Filter(target.Cluster.Unjoined, func(m *topology.Member) bool { return m.Info.Keys > 0 }); len(outsiders) > 0 {
-		return nil, fmt.Errorf("cannot scale %s: %s is outside the cluster but holds %d keys; if they are not needed, empty it with FLUSHALL and CLUSTER RESET", target.Ref, outsiders[0].Name, outsiders[0].Info.Keys)
+	if unjoined := topology.Filter(target.Cluster.Unjoined, func(m *topology.Member) bool { return m.Info.Keys > 0 }); len(unjoined) > 0 {
+		return nil, fmt.Errorf("cannot scale %s: %s is outside the cluster but holds %d keys; if they are not needed, empty it with FLUSHALL and CLUSTER RESET", target.Ref, unjoined[0].Name, unjoined[0].Info.Keys)
 	}
 	needs := []kube.Permission{{Verb: "patch", Group: "apps", Resource: "statefulsets"}}
 	if stored.UpdateStrategy != nil {
@@ -115,8 +115,8 @@ func (s *Controller) ProposeScale(ctx context.Context, request ScaleRequest) (*r
 	return &runner.Proposal{Plan: plan, Task: spec}, nil
 }
 
-// sizeUp refuses what cannot be scaled, and works out how many replicas each shard keeps.
-func (t *Target) sizeUp(ctx context.Context, set *appsv1.StatefulSet, shards int, earlier *runner.Journal) (scalePlan, error) {
+// planScale refuses what cannot be scaled, and works out how many replicas each shard keeps.
+func (t *Target) planScale(ctx context.Context, set *appsv1.StatefulSet, shards int, earlier *runner.Journal) (scalePlan, error) {
 	plan := scalePlan{Location: t.location, Shards: shards}
 	switch owners := t.Cluster.Owners(); {
 	case t.installation.Operator != "":
@@ -132,7 +132,7 @@ func (t *Target) sizeUp(ctx context.Context, set *appsv1.StatefulSet, shards int
 		}
 		// The mean, rounded, so that one lost or surplus replica changes nothing.
 		plan.Replicas = (2*plan.Replicas + len(owners)) / (2 * max(1, len(owners)))
-		return plan, t.requireSoundAfter(ctx, earlier, kindScale)
+		return plan, t.requireHealthyAfter(ctx, earlier, kindScale)
 	}
 }
 
@@ -148,7 +148,7 @@ func (t *Target) describeScale(ctx context.Context, stored scalePlan, set *appsv
 	step := func(format string, args ...any) { plan.Steps = append(plan.Steps, fmt.Sprintf(format, args...)) }
 	plan.Title = fmt.Sprintf("Scale %s from %d to %d shards, each with %s", t.Name, shards, shape.Shards, state.Count(shape.Replicas, "replica"))
 	if podsThen > podsNow {
-		admin.GuardLeap(&plan, t.Name, shards, shape.Shards)
+		admin.ConfirmLargeGrowth(&plan, t.Name, shards, shape.Shards)
 		step("Grow from %d to %d pods, and wait for them.", podsNow, podsThen)
 	}
 	switch moved := topology.SlotCount * (shape.Shards - shards) / shape.Shards; {
@@ -205,7 +205,7 @@ func (s *Controller) runScale(ctx context.Context, run *runner.Run, plan scalePl
 		}
 		shape := plan.shape(set)
 		var leaving []*topology.Member
-		decision, err := session.Converge(ctx, func(cluster *topology.Cluster) admin.Decision {
+		err = session.convergeFully(ctx, func(cluster *topology.Cluster) admin.Decision {
 			if len(cluster.Servers()) < plan.pods() {
 				return admin.Decision{Wait: errors.New("the new pods do not exist yet")}
 			}
@@ -215,11 +215,9 @@ func (s *Controller) runScale(ctx context.Context, run *runner.Run, plan scalePl
 		if err != nil {
 			return "", err
 		}
-		if len(decision.Left) > 0 {
-			return "", errors.New(decision.Left[0])
-		}
+
 		if kube.Replicas(set) > plan.pods() {
-			if err := session.Seal(ctx, leaving); err != nil {
+			if err := session.SaveEmpty(ctx, leaving); err != nil {
 				return "", err
 			}
 			if err := s.shortenNodeList(ctx, session, plan, set); err != nil {
@@ -234,6 +232,15 @@ func (s *Controller) runScale(ctx context.Context, run *runner.Run, plan scalePl
 		}
 		return fmt.Sprintf("%d even shards in %d pods; every node agrees", plan.Shards, plan.pods()), nil
 	})
+}
+
+// convergeFully fails if a fault is left that no step may fix.
+func (j *job) convergeFully(ctx context.Context, decide func(*topology.Cluster) admin.Decision) error {
+	decision, err := j.Converge(ctx, decide)
+	if err == nil && len(decision.Left) > 0 {
+		return errors.New(decision.Left[0])
+	}
+	return err
 }
 
 func scaleHint(target state.Ref, shards int) string {

@@ -62,9 +62,7 @@ func (s *Controller) operate(ctx context.Context, run *runner.Run, at location, 
 	message, err := s.inSession(ctx, j, at, func(ctx context.Context) (string, error) {
 		j.Note = func(note string) {
 			s.Log.Warn("operation note", "operation", journal.Name.String(), "detail", note)
-			if notes = append(notes, note); len(notes) > maxNotes {
-				notes = notes[1:]
-			}
+			notes = append(notes[max(0, len(notes)+1-maxNotes):], note)
 		}
 		return body(ctx, j)
 	})
@@ -141,13 +139,13 @@ func (s *Controller) inSession(stop context.Context, j *job, at location, body f
 	}
 	show(nil)
 	defer s.setWork(journal.Target.Namespace, at.Workloads, activity{})
-	stopping, forget := admin.EitherEnds(stop, run.Cancelled())
+	stopping, forget := untilCancelled(stop, run)
 	defer forget()
 	var rate admin.Meter
 	j.Session = &admin.Session{
 		Nodes: nodes,
 		Options: mover.Options{
-			Stop:  stopping,
+			Stop:  stopping.Done(),
 			Fence: func() error { return errors.Join(run.Held(), lock.Check()) },
 			Progress: func(p mover.Progress) {
 				show(p.Moving)
@@ -164,9 +162,10 @@ func (s *Controller) inSession(stop context.Context, j *job, at location, body f
 	return body(ctx)
 }
 
-func lockFor(ctx context.Context, nodes *pool.Pool, run *runner.Run) (*pool.Lock, error) {
+func lockFor(ctx context.Context, nodes *pool.Pool, run *runner.Run) (lock *pool.Lock, err error) {
 	name := run.Journal().Name.Name
-	for deadline := time.Now().Add(ownLockTimeout); ; {
+	deadline := time.Now().Add(ownLockTimeout)
+	err = run.Poll(ctx, worker.Every(time.Second), func() error {
 		cluster, err := nodes.Await(ctx, reachTimeout, func(c *topology.Cluster) error {
 			if len(c.Members) == 0 && (len(c.Unreachable) == 0 || !errors.Is(c.Unreachable[0].Err, pool.ErrAuth)) {
 				return c.Serving()
@@ -174,19 +173,33 @@ func lockFor(ctx context.Context, nodes *pool.Pool, run *runner.Run) (*pool.Lock
 			return nil
 		})
 		if err == nil && len(cluster.Members) == 0 {
-			err = fmt.Errorf("%w%s", cluster.Serving(), loginHint(&Target{Ref: run.Journal().Target, Cluster: cluster}))
+			err = whyNoMembers(run.Journal().Target, cluster)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
-		lock, err := nodes.Lock(ctx, cluster, name+","+kube.Person())
+		lock, err = nodes.Lock(ctx, cluster, name+","+kube.Person())
 		var busy *pool.BusyError
-		if !errors.As(err, &busy) || !strings.HasPrefix(busy.Holder, name+",") || time.Now().After(deadline) {
-			return lock, err
+		if errors.As(err, &busy) && strings.HasPrefix(busy.Holder, name+",") && time.Now().Before(deadline) {
+			return worker.Waiting("waiting for the nodes to drop an earlier attempt's connections")
 		}
-		run.Progress(state.Progress{Detail: "waiting for the nodes to drop an earlier attempt's connections"})
-		if err := worker.Sleep(ctx, time.Second); err != nil {
-			return nil, err
-		}
+		return err
+	})
+	return lock, err
+}
+
+// untilCancelled gives a context that also ends when someone cancels the operation.
+func untilCancelled(ctx context.Context, run *runner.Run) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	if run.CancelAsked() { // It must not open a window first.
+		cancel()
 	}
+	go func() {
+		select {
+		case <-run.Cancelled():
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
 }

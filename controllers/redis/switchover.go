@@ -71,10 +71,7 @@ func (t *Target) proposeHandOver(ctx context.Context, request state.Request, vac
 	if decision.Wait != nil {
 		return nil, fmt.Errorf("cannot switch over in %s: %w; `ballast get redis -o wide` shows its state, and %s what can be fixed", t.Name, decision.Wait, repairHint(t.Ref))
 	}
-	plan := state.Plan{Title: "Switch over in " + t.Name}
-	for _, step := range decision.Steps {
-		plan.Steps = append(plan.Steps, step.Text+".")
-	}
+	plan := state.Plan{Title: "Switch over in " + t.Name, Steps: decision.Sentences()}
 	plan.Steps = append(plan.Steps, "Writes to a shard wait while its replica catches up, and none is lost. No pod restarts.")
 	return &runner.Proposal{Plan: plan, Task: t.spec(kindSwitchover, request, stored)}, nil
 }
@@ -110,7 +107,8 @@ func (s *Controller) proposeVacate(ctx context.Context, node string) (*runner.Pr
 			seen[state.Name{Namespace: pod.Namespace, Name: workload}] = true
 		}
 		proposal, warning, err := s.vacate(ctx, target, node)
-		if target.Close(); err != nil {
+		target.Close()
+		if err != nil {
 			return nil, err
 		}
 		if proposal != nil {

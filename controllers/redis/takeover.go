@@ -49,10 +49,10 @@ func (t *Target) takeOver(earlier *runner.Journal) (left takeover) {
 	return left
 }
 
-// requireSoundAfter is requireSound for an operation that may replace an interrupted one of its own kind.
-func (t *Target) requireSoundAfter(ctx context.Context, earlier *runner.Journal, kind string) error {
+// requireHealthyAfter is requireHealthy for an operation that may replace an interrupted one of its own kind.
+func (t *Target) requireHealthyAfter(ctx context.Context, earlier *runner.Journal, kind string) error {
 	if earlier == nil {
-		return t.requireSound(ctx, kind)
+		return t.requireHealthy(ctx, kind)
 	}
 	t.awaitGossip(ctx)
 	if earlier.Kind == kind && t.Cluster.Serving() == nil && t.Cluster.Agreed() == nil && len(t.Cluster.Missing()) == 0 {

@@ -40,9 +40,6 @@ type Target struct {
 	nodes        *pool.Pool
 }
 
-// Survey reads the topology afresh.
-func (t *Target) Survey(ctx context.Context) (*topology.Cluster, error) { return t.nodes.Survey(ctx) }
-
 // Close ends its connections.
 func (t *Target) Close() { t.nodes.Close() }
 
@@ -122,7 +119,7 @@ func (s *Controller) openCluster(ctx context.Context, ref state.Ref) (*Target, e
 		return nil, err
 	}
 	if len(target.Cluster.Members) == 0 {
-		err = fmt.Errorf("%w%s", target.Cluster.Serving(), loginHint(target))
+		err = whyNoMembers(ref, target.Cluster)
 	} else {
 		err = target.nodes.Unlocked(ctx, target.Cluster)
 	}
@@ -133,18 +130,18 @@ func (s *Controller) openCluster(ctx context.Context, ref state.Ref) (*Target, e
 	return target, nil
 }
 
-func loginHint(target *Target) string {
-	switch silent := target.Cluster.Unreachable; {
+func whyNoMembers(ref state.Ref, cluster *topology.Cluster) error {
+	hint := ""
+	switch silent := cluster.Unreachable; {
 	case len(silent) == 0:
-		return ""
-	case target.Ref.Kind == state.KindAddress && errors.Is(silent[0].Err, pool.ErrAuth):
-		return "; set REDISCLI_AUTH, and --redis-user for an ACL user"
-	case target.Ref.Kind == state.KindAddress && strings.HasPrefix(target.Ref.Name, "rediss:"):
-		return "; check the address, --cacert and --sni, and give --cert and --key if it wants a client certificate"
-	case target.Ref.Kind == state.KindAddress:
-		return "; check the address, and write rediss:// if it uses TLS"
+	case ref.Kind == state.KindAddress && errors.Is(silent[0].Err, pool.ErrAuth):
+		hint = "; set REDISCLI_AUTH, and --redis-user for an ACL user"
+	case ref.Kind == state.KindAddress && strings.HasPrefix(ref.Name, "rediss:"):
+		hint = "; check the address, --cacert and --sni, and give --cert and --key if it wants a client certificate"
+	case ref.Kind == state.KindAddress:
+		hint = "; check the address, and write rediss:// if it uses TLS"
 	case errors.Is(silent[0].Err, pool.ErrAuth):
-		return "; name a Secret with the password in the pod annotation " + pods.LoginAnnotation
+		hint = "; name a Secret with the password in the pod annotation " + pods.LoginAnnotation
 	}
-	return ""
+	return fmt.Errorf("%w%s", cluster.Serving(), hint)
 }

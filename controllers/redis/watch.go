@@ -3,7 +3,6 @@ package redis
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -20,13 +19,13 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// namespaceWatch is touched only by its namespace's pass, but for what its lock guards.
+// namespaceWatch is touched only by its namespace's reconcile, but for what its lock guards.
 type namespaceWatch struct {
 	nodes    *pool.Pool
 	surveyed time.Time
-	// recalled is true once the mirror has been asked.
-	recalled bool
-	// servers and mirrored are guarded by System.mu.
+	// mirrorRead is true once the mirror has been asked.
+	mirrorRead bool
+	// servers and mirrored are guarded by Controller.mu.
 	servers  int
 	mirrored bool
 }
@@ -97,17 +96,8 @@ func (s *Controller) SetActiveView(view state.View) {
 
 func (s *Controller) refreshAll() {
 	s.mu.Lock()
-	namespaces := slices.Collect(maps.Keys(s.watched))
-	s.mu.Unlock()
-	for _, namespace := range namespaces {
-		s.refresh(namespace)
-	}
-}
-
-func (s *Controller) refresh(namespace string) {
-	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.rows != nil && namespace != "" {
+	for namespace := range s.watched {
 		s.rows.Add(namespace)
 	}
 }
@@ -119,7 +109,8 @@ func (s *Controller) pause(rows []state.RedisCluster) time.Duration {
 	busy := slices.ContainsFunc(rows, func(row state.RedisCluster) bool { return row.Busy })
 	switch s.view {
 	case state.ViewRedis, "":
-		if pause = time.Second; busy {
+		pause = time.Second
+		if busy {
 			pause = minPause
 		}
 	case state.ViewOverview, state.ViewRoles, state.ViewChaos, state.ViewTimeline:
@@ -152,7 +143,7 @@ func (s *Controller) publish(ctx context.Context, namespace string) (time.Durati
 		return wait, nil
 	}
 	if s.Cache.Pods().View().Mirrored() {
-		return s.recall(ctx, namespace, watch), nil
+		return s.showMirror(ctx, namespace, watch), nil
 	}
 	all, err := s.Finder.Pods(ctx, namespace)
 	if s.Cache.Pods().State(namespace) == state.Forbidden {
@@ -160,11 +151,12 @@ func (s *Controller) publish(ctx context.Context, namespace string) (time.Durati
 		return 0, nil
 	}
 	if err != nil || s.Client.Link.State().State == state.Offline {
-		return s.recall(ctx, namespace, watch), nil
+		return s.showMirror(ctx, namespace, watch), nil
 	}
 	servers, err := watch.nodes.Servers(ctx)
-	if watch.surveyed = time.Now(); err != nil || s.cutOff(ctx, servers) {
-		return s.recall(ctx, namespace, watch), nil
+	watch.surveyed = time.Now()
+	if err != nil || s.cutOff(ctx, servers) {
+		return s.showMirror(ctx, namespace, watch), nil
 	}
 	watch.nodes.Prune(servers)
 	var rows []state.RedisCluster
@@ -202,7 +194,8 @@ func (s *Controller) addFailedResources(namespace string, rows []state.RedisClus
 		}
 		rows[i].Loss = loss
 		if row := &rows[i]; row.State == "" || row.State == state.RedisOK {
-			if row.State, row.Reason, row.Troubled = state.RedisDegraded, state.Sanitize(why), true; refused {
+			row.State, row.Reason, row.Troubled = state.RedisDegraded, state.Sanitize(why), true
+			if refused {
 				row.State = state.RedisRefused
 			}
 		}
@@ -231,4 +224,40 @@ func (s *Controller) targetOf(namespace string, family pods.Family) state.Ref {
 		}
 	}
 	return state.Ref{Kind: state.KindPod, Namespace: namespace, Name: family.Servers[0].Name}
+}
+
+// showMirror shows the mirror's rows for a namespace that has not been surveyed yet, and says when to
+// try the survey again.
+func (s *Controller) showMirror(ctx context.Context, namespace string, watch *namespaceWatch) time.Duration {
+	if !watch.mirrorRead && s.Process.ShowsMirror {
+		rows, asOf := s.Mirror.Redis(ctx, namespace)
+		s.mu.Lock()
+		watch.mirrorRead, watch.mirrored = true, true
+		s.mu.Unlock()
+		s.Store.SetSource(state.Source{Resource: state.SourceRedis, Namespace: namespace, State: state.Stale, AsOf: asOf, Catching: true})
+		s.replaceRows(namespace, rows)
+	}
+	return time.Second
+}
+
+// show publishes rows that are live, in place of any from the mirror.
+func (s *Controller) show(namespace string, watch *namespaceWatch, servers int, rows []state.RedisCluster) {
+	s.replaceRows(namespace, rows)
+	s.Mirror.KeepRedis(namespace, rows)
+	s.mu.Lock()
+	wasMirrored := watch.mirrored
+	watch.servers, watch.mirrored, watch.mirrorRead = servers, false, true
+	s.mu.Unlock()
+	if wasMirrored {
+		s.Store.SetSource(state.Source{Resource: state.SourceRedis, Namespace: namespace, State: state.Live})
+	}
+}
+
+func (s *Controller) replaceRows(namespace string, rows []state.RedisCluster) {
+	databases := make([]state.Database, len(rows))
+	for i, row := range rows {
+		databases[i] = redisdriver.DatabaseOf(row)
+	}
+	s.Store.Redis.Replace(namespace, rows...)
+	s.Store.Databases.Replace(namespace, databases...)
 }

@@ -32,9 +32,9 @@ func (s *Controller) checkClaims(ctx context.Context, d *draft) error {
 		if !isBound(c) {
 			continue
 		}
-		switch why := known.obstacle(c, g, s.Modifiers); {
+		switch why := known.whyBlocked(c, g, s.Modifiers); {
 		case infeasible(c) && !g.changesRequest(c):
-			return fmt.Errorf("pvc/%s: %s; %s", c.Name, standingOf(c, "", c.CreationTimestamp.Time).reason, lowerHint(c))
+			return fmt.Errorf("pvc/%s: %s; %s", c.Name, statusOf(c, "", c.CreationTimestamp.Time).reason, lowerHint(c))
 		case why == "":
 		case follows && !g.shrinks(c):
 			d.plan.Skip, d.plan.Recreate = append(d.plan.Skip, c.Name), false
@@ -94,14 +94,14 @@ func (s *Controller) attributesDriver(ctx context.Context, name string) (string,
 // checkWrites makes sure, before the first write, that the last will be accepted.
 func (s *Controller) checkWrites(ctx context.Context, d *draft) error {
 	client, namespace := s.Client, d.request.Target.Namespace
-	rights := []kube.Permission{{Verb: "get", Resource: "persistentvolumeclaims"}}
+	permissions := []kube.Permission{{Verb: "get", Resource: "persistentvolumeclaims"}}
 	if !d.plan.watches() {
-		rights = append(rights, kube.Permission{Verb: "patch", Resource: "persistentvolumeclaims"})
+		permissions = append(permissions, kube.Permission{Verb: "patch", Resource: "persistentvolumeclaims"})
 	}
 	if d.plan.Recreate {
-		rights = append(rights, recreationRights(d.set)...)
+		permissions = append(permissions, recreationPermissions(d.set)...)
 	}
-	if err := client.Require(ctx, namespace, rights...); err != nil {
+	if err := client.Require(ctx, namespace, permissions...); err != nil {
 		return err
 	}
 	if err := s.checkQuotas(ctx, d); err != nil {
@@ -126,7 +126,7 @@ func (s *Controller) checkRecreation(ctx context.Context, d *draft) error {
 	if d.plan.Restore != nil {
 		return r.rehearseRestore(ctx, d.set)
 	}
-	why, err := r.unsteady(ctx, d.set.StatefulSet)
+	why, err := r.pendingRollout(ctx, d.set.StatefulSet)
 	if err != nil {
 		return err
 	}
@@ -185,13 +185,17 @@ func rehearseClaims(ctx context.Context, client *kube.Client, claims []*claim, g
 }
 
 func (s *Controller) checkCloud(ctx context.Context, d *draft) error {
-	provider := s.newCloud()
-	provider.byOperator = d.plan.watches()
+	disks := s.newCloud()
 	for _, c := range d.claims {
 		if !isBound(c) || !d.plan.Goal.changesClass(c) {
 			continue
 		}
-		warnings, err := provider.check(ctx, c, d.plan.Goal)
+		var warnings []string
+		provider, change, err := disks.prepare(ctx, c, d.plan.Goal)
+		if err == nil {
+			change.ByOperator = d.plan.watches()
+			warnings, err = provider.Check(ctx, change)
+		}
 		if err != nil {
 			return fmt.Errorf("pvc/%s: %w", c.Name, err)
 		}

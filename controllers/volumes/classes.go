@@ -21,7 +21,7 @@ import (
 )
 
 // classEvery is how often a storage class is read again. They are cluster-wide, and a watch
-// would mark every row as in doubt for someone with rights in one namespace.
+// would mark every row as in doubt for someone with permissions in one namespace.
 const classEvery = time.Minute
 
 // classes holds the storage classes that could be read; nil marks one that does not exist.
@@ -42,8 +42,8 @@ func (known classes) whyFixed(c *claim) string {
 	return ""
 }
 
-// obstacle says why a bound claim cannot reach a goal.
-func (known classes) obstacle(c *claim, g goal, modifiers modifier.ByProvisioner) string {
+// whyBlocked says why a bound claim cannot reach a goal.
+func (known classes) whyBlocked(c *claim, g goal, modifiers modifier.ByProvisioner) string {
 	switch {
 	case c.DeletionTimestamp != nil:
 		return "it is being deleted"
@@ -54,12 +54,12 @@ func (known classes) obstacle(c *claim, g goal, modifiers modifier.ByProvisioner
 	case g.raises(c) && known.whyFixed(c) != "":
 		return "it cannot grow: " + known.whyFixed(c)
 	case g.changesClass(c):
-		return known.classObstacle(effectiveClass(c), g.Class, modifiers)
+		return known.whyClassBlocked(effectiveClass(c), g.Class, modifiers)
 	}
 	return ""
 }
 
-func (known classes) classObstacle(from, to string, modifiers modifier.ByProvisioner) string {
+func (known classes) whyClassBlocked(from, to string, modifiers modifier.ByProvisioner) string {
 	if from == "" {
 		return "it has no storage class to change from"
 	}
@@ -79,6 +79,19 @@ func (known classes) classObstacle(from, to string, modifiers modifier.ByProvisi
 	return ""
 }
 
+// add takes in the answer to a read. It leaves out a forbidden class.
+func (known classes) add(name string, class *storagev1.StorageClass, err error) error {
+	switch {
+	case err == nil:
+		known[name] = class
+	case apierrors.IsNotFound(err):
+		known[name] = nil
+	case !apierrors.IsForbidden(err):
+		return fmt.Errorf("cannot read storage class %s: %w", name, err)
+	}
+	return nil
+}
+
 // readClasses leaves out the classes that may not be read.
 func readClasses(ctx context.Context, client *kube.Client, names ...string) (classes, error) {
 	known := classes{}
@@ -86,13 +99,9 @@ func readClasses(ctx context.Context, client *kube.Client, names ...string) (cla
 		if name == "" {
 			continue
 		}
-		switch class, err := client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{}); {
-		case err == nil:
-			known[name] = class
-		case apierrors.IsNotFound(err):
-			known[name] = nil
-		case !apierrors.IsForbidden(err):
-			return nil, fmt.Errorf("cannot read storage class %s: %w", name, err)
+		class, err := client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{})
+		if err := known.add(name, class, err); err != nil {
+			return nil, err
 		}
 	}
 	return known, nil
@@ -129,23 +138,13 @@ func (k *classCache) get(names ...string) classes {
 	return k.known
 }
 
-// fetch leaves out a forbidden class.
-func (k *classCache) fetch(ctx context.Context, name string) (classes, error) {
-	object, _, err := k.Fetch(ctx, k.Client, storagev1.SchemeGroupVersion.WithResource("storageclasses"), state.Name{Name: name})
-	switch {
-	case apierrors.IsNotFound(err):
-		return classes{name: nil}, nil
-	case apierrors.IsForbidden(err):
-		return classes{}, nil
-	case err != nil:
-		return nil, fmt.Errorf("cannot read storage class %s: %w", name, err)
-	}
-	class := &storagev1.StorageClass{}
-	return classes{name: class}, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, class)
-}
-
 func (k *classCache) read(ctx context.Context, name string) (time.Duration, error) {
-	fetched, err := k.fetch(ctx, name)
+	fetched, class := classes{}, &storagev1.StorageClass{}
+	object, _, err := k.Fetch(ctx, k.Client, storagev1.SchemeGroupVersion.WithResource("storageclasses"), state.Name{Name: name})
+	if err == nil {
+		err = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, class)
+	}
+	err = fetched.add(name, class, err)
 	if err != nil && k.Client.Link.State().State == state.Offline {
 		return 5 * time.Second, nil
 	} else if err != nil {

@@ -18,28 +18,10 @@ type cloud struct {
 	modifiers modifier.ByProvisioner
 	opened    map[string]modifier.Modifier
 	changes   map[string]modifier.Change
-	// byOperator is true when changes are only checked, for the TiDB operator to make.
-	byOperator bool
 }
 
 func (c *Config) newCloud() *cloud {
 	return &cloud{client: c.Client, modifiers: c.Modifiers, opened: map[string]modifier.Modifier{}, changes: map[string]modifier.Change{}}
-}
-
-func (k *cloud) check(ctx context.Context, c *claim, g goal) (warnings []string, err error) {
-	provider, change, err := k.prepare(ctx, c, g)
-	if err != nil {
-		return nil, err
-	}
-	return provider.Check(ctx, change)
-}
-
-func (k *cloud) step(ctx context.Context, c *claim, g goal) (modifier.Progress, error) {
-	provider, change, err := k.prepare(ctx, c, g)
-	if err != nil {
-		return modifier.Progress{}, err
-	}
-	return provider.Step(ctx, change)
 }
 
 func (k *cloud) prepare(ctx context.Context, c *claim, g goal) (provider modifier.Modifier, change modifier.Change, err error) {
@@ -65,7 +47,7 @@ func (k *cloud) describe(ctx context.Context, c *claim, g goal) (change modifier
 	if err != nil {
 		return change, err
 	}
-	if why := known.classObstacle(from, g.Class, k.modifiers); why != "" {
+	if why := known.whyClassBlocked(from, g.Class, k.modifiers); why != "" {
 		return change, errors.New(why)
 	}
 	volume, err := k.client.CoreV1().PersistentVolumes().Get(ctx, c.Spec.VolumeName, metav1.GetOptions{})
@@ -77,7 +59,7 @@ func (k *cloud) describe(ctx context.Context, c *claim, g goal) (change modifier
 		return change, fmt.Errorf("its PersistentVolume %s is not one of the driver %s, so its class cannot be changed", volume.Name, to.Provisioner)
 	}
 	change = modifier.Change{Provisioner: to.Provisioner, Disk: volume.Spec.CSI.VolumeHandle, Zone: zoneOf(volume), From: known[from].Parameters, To: to.Parameters}
-	change.AllowSlower, change.ByOperator = g.AllowSlower, k.byOperator
+	change.AllowSlower = g.AllowSlower
 	if g.changesRequest(c) {
 		change.Bytes = g.Size.Value()
 	}

@@ -11,14 +11,10 @@ import (
 )
 
 func (d *draft) nothingToDo() string {
-	text := fmt.Sprintf("%s already satisfies %s: nothing to do.", d.request.Target, d.plan.Goal)
-	if d.plan.Remains != "" {
-		text = fmt.Sprintf("%s: nothing to do for the claims that ballast can bring to %s.", d.request.Target, d.plan.Goal)
+	if d.plan.Remains == "" {
+		return fmt.Sprintf("%s already satisfies %s: nothing to do.", d.request.Target, d.plan.Goal)
 	}
-	if d.plan.Remains != "" {
-		text += " " + d.plan.Remains + "."
-	}
-	return text
+	return fmt.Sprintf("%s: nothing to do for the claims that ballast can bring to %s. %s.", d.request.Target, d.plan.Goal, d.plan.Remains)
 }
 
 func (s *Controller) describe(ctx context.Context, d *draft) {
@@ -48,7 +44,7 @@ func (s *Controller) describeClaims(ctx context.Context, d *draft) {
 		if isBound(c) && p.Goal.changesRequest(c) {
 			d.warn("Growth cannot be undone: a volume never shrinks.")
 		}
-		if leaps(c, p.Goal) && d.shown.TypedName == "" {
+		if isLargeGrowth(c, p.Goal) && d.shown.TypedName == "" {
 			d.shown.TypedName = target.Name
 			d.warn("%s is more than %d times the present %s.", &p.Goal.Size, state.TypedAbove, capacityOf(c))
 		}

@@ -59,7 +59,7 @@ func (s *Controller) draftEviction(ctx context.Context, d *draft, cluster *tidb.
 	control, err := s.leaderControl(ctx, d.request.Target, p.Watch)
 	if err == nil {
 		defer control.close()
-		err = askGate(ctx, control)
+		err = checkStores(ctx, control)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot evict leaders: %w; fix that, or drop --evict-leaders", err)
@@ -68,9 +68,9 @@ func (s *Controller) draftEviction(ctx context.Context, d *draft, cluster *tidb.
 	return nil
 }
 
-// askGate is needed since the operator begins no eviction while a store is down, and without it the
+// checkStores is needed since the operator begins no eviction while a store is down, and without it the
 // leaders may have nowhere to go.
-func askGate(ctx context.Context, control leaderControl) error {
+func checkStores(ctx context.Context, control leaderControl) error {
 	stores, err := control.stores(ctx)
 	if err != nil {
 		return err
@@ -101,9 +101,9 @@ type evictor struct {
 	*job
 	control    leaderControl
 	byOperator bool
-	// passed holds the pods whose leaders are no longer waited for.
-	passed map[string]bool
-	count  leaderCount
+	// notAwaited holds the pods whose leaders are no longer waited for.
+	notAwaited map[string]bool
+	count      leaderCount
 }
 
 func (e *evictor) open(ctx context.Context, byOperator bool) (err error) {
@@ -126,14 +126,14 @@ func (e *evictor) clear(ctx context.Context, pod string, needed bool) error {
 		}
 	}
 	current := e.saved.Eviction
-	if current == nil && (!needed || e.passed[pod]) {
+	if current == nil && (!needed || e.notAwaited[pod]) {
 		return nil
 	}
 	if err := e.open(ctx, current == nil && e.plan.watches() || current != nil && current.ByOperator); err != nil {
 		return err
 	}
-	if !e.passed[pod] {
-		if err := askGate(ctx, e.control); err != nil {
+	if !e.notAwaited[pod] {
+		if err := checkStores(ctx, e.control); err != nil {
 			return fmt.Errorf("cannot evict the leaders of %s: %w; fix that, or drop --evict-leaders", pod, err)
 		}
 	}
@@ -142,10 +142,10 @@ func (e *evictor) clear(ctx context.Context, pod string, needed bool) error {
 	case err != nil:
 		return err
 	case current == nil && (!found || !store.Up):
-		e.pass(pod, "it has no store that is up, so no leaders were evicted")
+		e.stopWaiting(pod, "it has no store that is up, so no leaders were evicted")
 		return nil
 	case current == nil && store.Evicting:
-		e.pass(pod, "someone else is evicting its leaders, which was left as it is")
+		e.stopWaiting(pod, "someone else is evicting its leaders, which was left as it is")
 		return nil
 	case current == nil:
 		current = &eviction{Pod: pod, Store: store.ID, Since: time.Now().UTC(), ByOperator: e.byOperator}
@@ -158,11 +158,11 @@ func (e *evictor) clear(ctx context.Context, pod string, needed bool) error {
 		return err
 	}
 	switch {
-	case e.passed[pod] || !found || store.Evicting && store.Leaders == 0:
-		e.pass(pod, "")
+	case e.notAwaited[pod] || !found || store.Evicting && store.Leaders == 0:
+		e.stopWaiting(pod, "")
 		return nil
 	case time.Since(current.Since) > e.plan.Tidb.EvictTimeout:
-		e.pass(pod, fmt.Sprintf("%s had not left when the timeout ran out", state.Count(store.Leaders, "leader")))
+		e.stopWaiting(pod, fmt.Sprintf("%s had not left when the timeout ran out", state.Count(store.Leaders, "leader")))
 		return nil
 	case e.count.stalled(pod, store.Leaders, time.Now()):
 		return fmt.Errorf("no leader has left %s for %s, with %d to go; if a disk is full, run the command without --evict-leaders", pod, state.FormatDuration(stallTimeout), store.Leaders)
@@ -170,8 +170,8 @@ func (e *evictor) clear(ctx context.Context, pod string, needed bool) error {
 	return worker.Waiting("evicting leaders from %s, %d left", pod, store.Leaders)
 }
 
-func (e *evictor) pass(pod, note string) {
-	e.passed[pod] = true
+func (e *evictor) stopWaiting(pod, note string) {
+	e.notAwaited[pod] = true
 	if note != "" {
 		e.notes[pod] = note
 	}

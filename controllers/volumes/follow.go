@@ -46,7 +46,7 @@ func startFollower(s *Controller, l *lister) {
 		lister: l, leases: s.Runner.NamespaceLeases(state.SystemVolumes, time.Second),
 		busy: map[state.Name]bool{}, notBefore: map[attempt]time.Time{},
 	}
-	f.queue = worker.NewQueue(s.Workers, "tidbclusters", 1, f.pass)
+	f.queue = worker.NewQueue(s.Workers, "tidbclusters", 1, f.reconcile)
 	everything := func() {
 		f.setMode(kube.OperatorAbsent)
 		for _, cluster := range l.clusters.List("") {
@@ -71,7 +71,7 @@ func (f *follower) setMode(presence kube.Presence) {
 	f.Store.SetMode(mode)
 }
 
-func (f *follower) pass(ctx context.Context, name state.Name) (time.Duration, error) {
+func (f *follower) reconcile(ctx context.Context, name state.Name) (time.Duration, error) {
 	object, found := f.clusters.Get(name.Namespace, name.Name)
 	if !found || !f.Policy.Writes() {
 		return 0, nil
@@ -127,7 +127,7 @@ func (f *follower) behind(stem state.Name, d desired) bool {
 	for _, c := range f.claimsByStem.Get(stem) {
 		if isBound(c) {
 			known := f.classes.get(namedClass(c), effectiveClass(c), d.Class)
-			phases[assess(c, &wish{goal: d.goal(), paced: true}, known, f.Modifiers, "", time.Now()).phase] = true
+			phases[assess(c, &desiredChange{goal: d.goal(), paced: true}, known, f.Modifiers, "", time.Now()).phase] = true
 		}
 	}
 	if phases[state.VolumePending] {
@@ -137,7 +137,7 @@ func (f *follower) behind(stem state.Name, d desired) bool {
 		return phases[state.VolumePreparing] || !phases[state.VolumeCannotModify] && d.goal().changesTemplate(templateWithStem(set, stem.Name))
 	}
 	// With no StatefulSet, an earlier process may have stopped between the delete and the create.
-	return f.wishes.resizing(stem)
+	return f.desiredState.resizing(stem)
 }
 
 // follow says how long to leave the request alone afterwards.

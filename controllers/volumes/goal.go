@@ -115,7 +115,8 @@ func (g goal) unasked(c *claim) bool {
 
 // recorded gives the class and size that a revision for the goal records.
 func (g goal) recorded(c *claim) (class string, size resource.Quantity) {
-	if size = *requestOf(c); g.changesRequest(c) {
+	size = *requestOf(c)
+	if g.changesRequest(c) {
 		size = g.Size
 	}
 	return cmp.Or(g.Class, effectiveClass(c)), size

@@ -151,10 +151,8 @@ func (t *throughOperator) restore(ctx context.Context, e eviction) error {
 func (t *throughOperator) close() {}
 
 func (t *throughOperator) annotate(ctx context.Context, pod string, edits annotations) error {
-	body, err := json.Marshal(annotate(edits))
-	if err == nil {
-		_, err = t.Client.CoreV1().Pods(t.ref.Namespace).Patch(ctx, pod, types.MergePatchType, body, metav1.PatchOptions{})
-	}
+	body, _ := json.Marshal(annotate(edits)) // API types always encode
+	_, err := t.Client.CoreV1().Pods(t.ref.Namespace).Patch(ctx, pod, types.MergePatchType, body, metav1.PatchOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("cannot annotate pod/%s: %w", pod, err)
 	}

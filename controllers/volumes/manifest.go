@@ -70,9 +70,9 @@ func (m manifest) successor(volume string, g goal) (*unstructured.Unstructured, 
 	return next, errors.Join(err, unstructured.SetNestedSlice(next.Object, templates, "spec", "volumeClaimTemplates"))
 }
 
-// seal covers the part of the spec that a ControllerRevision does not: with fewer replicas, a
+// checksum covers the part of the spec that a ControllerRevision does not: with fewer replicas, a
 // StatefulSet may delete claims. The pod template stays out, since it may hold a password.
-func (m manifest) seal() string {
+func (m manifest) checksum() string {
 	spec := m.Spec.DeepCopy()
 	spec.Template = appsv1.StatefulSetSpec{}.Template
 	text, _ := json.Marshal(spec) // API types always encode

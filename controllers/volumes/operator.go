@@ -104,33 +104,33 @@ func (j *job) yieldToOperator(ctx context.Context) error {
 	return j.checkOperator(ctx, cluster, j.plan.Goal, claims)
 }
 
-// awaitOperator gives the standing of a claim that the operator has yet to change.
-func (j *job) awaitOperator(ctx context.Context, c *claim) (standing, error) {
+// awaitOperator gives the status of a claim that the operator has yet to change.
+func (j *job) awaitOperator(ctx context.Context, c *claim) (claimStatus, error) {
 	// The operator re-creates the set, so it may be absent for a moment.
 	set, err := j.Client.AppsV1().StatefulSets(c.Namespace).Get(ctx, j.plan.Set, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
-		return standing{}, fmt.Errorf("cannot read sts/%s: %w", j.plan.Set, err)
+		return claimStatus{}, fmt.Errorf("cannot read sts/%s: %w", j.plan.Set, err)
 	}
 	if err == nil && !wantsPod(set, c.Name) {
-		return standing{reason: leftByScaleIn, parked: true}, nil
+		return claimStatus{reason: leftByScaleIn, deferred: true}, nil
 	}
 	cluster, err := j.readCluster(ctx, j.target)
 	if err != nil {
-		return standing{}, fmt.Errorf("cannot read %s: %w", j.target, err)
+		return claimStatus{}, fmt.Errorf("cannot read %s: %w", j.target, err)
 	}
-	return operatorStanding(cluster, j.plan.Tidb.Member, c.Name, time.Since(j.movedAt))
+	return operatorStatus(cluster, j.plan.Tidb.Member, c.Name, time.Since(j.movedAt))
 }
 
-func operatorStanding(cluster *tidb.Cluster, member, claimName string, waited time.Duration) (standing, error) {
+func operatorStatus(cluster *tidb.Cluster, member, claimName string, waited time.Duration) (claimStatus, error) {
 	reason := "waiting for the TiDB operator"
 	if phase := cluster.PhaseOf(member); phase != "" && phase != "Normal" {
 		reason += fmt.Sprintf(", which changes no volume while %s is in phase %s", member, phase)
 	}
 	switch {
 	case cluster.Spec.Paused:
-		return standing{}, runner.Unfinished(pausedError(cluster))
+		return claimStatus{}, runner.Unfinished(pausedError(cluster))
 	case waited > operatorTimeout:
-		return standing{}, runner.Unfinished(fmt.Errorf("pvc/%s has not changed after %s of %s; the operator's log says why", claimName, state.FormatDuration(operatorTimeout), reason))
+		return claimStatus{}, runner.Unfinished(fmt.Errorf("pvc/%s has not changed after %s of %s; the operator's log says why", claimName, state.FormatDuration(operatorTimeout), reason))
 	}
-	return standing{reason: reason}, nil
+	return claimStatus{reason: reason}, nil
 }

@@ -18,24 +18,24 @@ const (
 	coolDown = time.Minute
 )
 
-// standing is a claim's phase, with its reason.
-type standing struct {
+// claimStatus is a claim's phase, with its reason.
+type claimStatus struct {
 	phase  state.VolumePhase
 	reason string
 	since  time.Time
-	// parked means that waiting will not help: the rest happens at a later mount or binding.
-	parked bool
+	// deferred means that waiting will not help: the rest happens at a later mount or binding.
+	deferred bool
 	// needsRestart means that the pod which mounts the claim does not get the new size as it runs.
 	needsRestart bool
-	// changesAt is when time alone changes the standing.
+	// changesAt is when time alone changes the status.
 	changesAt time.Time
 }
 
-func (s standing) failed() bool  { return s.phase == state.VolumeCannotModify }
-func (s standing) settled() bool { return s.phase == state.VolumeModified || s.parked }
+func (s claimStatus) failed() bool  { return s.phase == state.VolumeCannotModify }
+func (s claimStatus) settled() bool { return s.phase == state.VolumeModified || s.deferred }
 
-func cannot(format string, args ...any) standing {
-	return standing{phase: state.VolumeCannotModify, reason: fmt.Sprintf(format, args...)}
+func cannot(format string, args ...any) claimStatus {
+	return claimStatus{phase: state.VolumeCannotModify, reason: fmt.Sprintf(format, args...)}
 }
 
 func conditionOf(c *claim, kinds ...corev1.PersistentVolumeClaimConditionType) (found corev1.PersistentVolumeClaimCondition, ok bool) {
@@ -53,7 +53,7 @@ func resizeStatus(c *claim) corev1.ClaimResourceStatus {
 	return c.Status.AllocatedResourceStatuses[corev1.ResourceStorage]
 }
 
-// infeasible reports whether the driver has given up on the present request. Its verdict on an
+// infeasible reports whether the driver has given up on the present request. Its answer to an
 // earlier one stays in the status for a moment; it may have rounded the size up to a GiB.
 func infeasible(c *claim) bool {
 	allocated := c.Status.AllocatedResources.Storage()
@@ -79,21 +79,21 @@ func awaitsNode(c *claim) bool {
 	return (pending || resizeStatus(c) == corev1.PersistentVolumeClaimNodeResizePending) && (allocated.IsZero() || allocated.Cmp(*requestOf(c)) >= 0)
 }
 
-// standingOf says how far a claim is from what it asks for itself. pod mounts it, if not empty.
-func standingOf(c *claim, pod string, now time.Time) standing {
+// statusOf says how far a claim is from what it asks for itself. pod mounts it, if not empty.
+func statusOf(c *claim, pod string, now time.Time) claimStatus {
 	switch {
 	case c.Status.Phase == corev1.ClaimLost:
 		return cannot("its volume %s is lost", c.Spec.VolumeName)
 	case !isBound(c):
-		return standing{phase: state.VolumePending, reason: "waiting to bind", since: c.CreationTimestamp.Time, parked: true}
+		return claimStatus{phase: state.VolumePending, reason: "waiting to bind", since: c.CreationTimestamp.Time, deferred: true}
 	case classUnderWay(c) != "":
-		return classStanding(c)
+		return classStatus(c)
 	case requestOf(c).Cmp(*capacityOf(c)) > 0:
-		return growthStanding(c, pod, now)
+		return growthStatus(c, pod, now)
 	case attributesOf(c) != "" && attributesOf(c) != *cmp.Or(c.Status.CurrentVolumeAttributesClassName, new(string)):
-		return attributesStanding(c)
+		return attributesStatus(c)
 	}
-	done := standing{phase: state.VolumeModified, reason: "has its size"}
+	done := claimStatus{phase: state.VolumeModified, reason: "has its size"}
 	if capacityOf(c).Cmp(*requestOf(c)) > 0 {
 		done.reason = "has more than it asks for"
 	}
@@ -103,8 +103,8 @@ func standingOf(c *claim, pod string, now time.Time) standing {
 	return done
 }
 
-func classStanding(c *claim) standing {
-	s := standing{phase: state.VolumeModifying, reason: "changing to class " + classUnderWay(c), since: timeIn(c, beganAt)}
+func classStatus(c *claim) claimStatus {
+	s := claimStatus{phase: state.VolumeModifying, reason: "changing to class " + classUnderWay(c), since: timeIn(c, beganAt)}
 	if problem := c.Annotations[cloudError]; problem != "" {
 		s.phase, s.reason = state.VolumeCannotModify, problem
 	} else if wait := c.Annotations[cloudWait]; wait != "" {
@@ -113,10 +113,11 @@ func classStanding(c *claim) standing {
 	return s
 }
 
-func growthStanding(c *claim, pod string, now time.Time) standing {
-	s := standing{phase: state.VolumeModifying, reason: "waiting for the driver"}
+func growthStatus(c *claim, pod string, now time.Time) claimStatus {
+	s := claimStatus{phase: state.VolumeModifying, reason: "waiting for the driver"}
 	resizing, begun := conditionOf(c, corev1.PersistentVolumeClaimResizing, corev1.PersistentVolumeClaimFileSystemResizePending)
-	if s.since = resizing.LastTransitionTime.Time; revisionOpen(c) {
+	s.since = resizing.LastTransitionTime.Time
+	if revisionOpen(c) {
 		s.since = timeIn(c, beganAt)
 	}
 	complaint, complains := conditionOf(c, corev1.PersistentVolumeClaimControllerResizeError, corev1.PersistentVolumeClaimNodeResizeError)
@@ -127,11 +128,11 @@ func growthStanding(c *claim, pod string, now time.Time) standing {
 		s = cannot("the driver refuses %s: %s", requestOf(c), cmp.Or(complaint.Message, string(resizeStatus(c))))
 		s.since = complaint.LastTransitionTime.Time
 	case awaitsNode(c) && pod == "":
-		s.reason, s.parked = "FileSystemResizePending: finishes at its next mount", true
+		s.reason, s.deferred = "FileSystemResizePending: finishes at its next mount", true
 	case complains && resizeStatus(c) != corev1.PersistentVolumeClaimControllerResizeInfeasible:
 		s.reason = "the driver keeps trying: " + complaint.Message
 	case awaitsNode(c) && !pending.LastTransitionTime.IsZero() && now.After(overdue):
-		s.reason, s.parked = fmt.Sprintf("needs a pod restart: the file system has not grown under %s", pod), true
+		s.reason, s.deferred = fmt.Sprintf("needs a pod restart: the file system has not grown under %s", pod), true
 		s.needsRestart = true
 	case awaitsNode(c):
 		s.reason, s.changesAt = "the node is growing the file system", overdue
@@ -141,8 +142,8 @@ func growthStanding(c *claim, pod string, now time.Time) standing {
 	return s
 }
 
-func attributesStanding(c *claim) standing {
-	s := standing{phase: state.VolumeModifying, reason: "taking attributes class " + attributesOf(c), since: timeIn(c, beganAt)}
+func attributesStatus(c *claim) claimStatus {
+	s := claimStatus{phase: state.VolumeModifying, reason: "taking attributes class " + attributesOf(c), since: timeIn(c, beganAt)}
 	status := c.Status.ModifyVolumeStatus
 	if status == nil || status.TargetVolumeAttributesClassName != attributesOf(c) {
 		return s
@@ -159,26 +160,26 @@ func attributesStanding(c *claim) standing {
 	return s
 }
 
-// wish is a goal that someone has for a claim, and why the claim has not heard of it yet.
-type wish struct {
+// desiredChange is a goal that someone has for a claim, and why the claim has not heard of it yet.
+type desiredChange struct {
 	goal   goal
 	reason string
 	since  time.Time
-	// paced wishes wait out the cool-down.
+	// paced changes wait out the cool-down.
 	paced bool
 }
 
-// assess gives the phase of a claim for which there may be a wish.
-func assess(c *claim, w *wish, known classes, modifiers modifier.ByProvisioner, pod string, now time.Time) standing {
-	own := standingOf(c, pod, now)
+// assess gives the phase of a claim for which there may be a desired change.
+func assess(c *claim, w *desiredChange, known classes, modifiers modifier.ByProvisioner, pod string, now time.Time) claimStatus {
+	own := statusOf(c, pod, now)
 	if w == nil || !isBound(c) || !w.goal.unasked(c) && !w.goal.shrinks(c) {
 		return own
 	}
-	if why := known.obstacle(c, w.goal, modifiers); why != "" {
+	if why := known.whyBlocked(c, w.goal, modifiers); why != "" {
 		return cannot("%s", why)
 	}
 	if until := timeIn(c, beganAt).Add(coolDown); w.paced && now.Before(until) {
-		return standing{phase: state.VolumePending, reason: "cool-down until " + until.Local().Format(time.TimeOnly), changesAt: until}
+		return claimStatus{phase: state.VolumePending, reason: "cool-down until " + until.Local().Format(time.TimeOnly), changesAt: until}
 	}
-	return standing{phase: state.VolumePreparing, reason: w.reason, since: w.since}
+	return claimStatus{phase: state.VolumePreparing, reason: w.reason, since: w.since}
 }

@@ -58,8 +58,8 @@ func attributes(status corev1.PersistentVolumeClaimModifyVolumeStatus) edit {
 	}
 }
 
-func to(size, class string) *wish {
-	return &wish{goal: goal{Size: resource.MustParse(size), Class: class}, reason: "queued", paced: true}
+func to(size, class string) *desiredChange {
+	return &desiredChange{goal: goal{Size: resource.MustParse(size), Class: class}, reason: "queued", paced: true}
 }
 
 func TestPhases(t *testing.T) {
@@ -70,10 +70,10 @@ func TestPhases(t *testing.T) {
 	refused := driverSays("ControllerResizeInfeasible", "100Ti", "ControllerResizeError", 0)
 	const pending, preparing, modifying, modified, impossible = state.VolumePending, state.VolumePreparing, state.VolumeModifying, state.VolumeModified, state.VolumeCannotModify
 	for name, c := range map[string]struct {
-		claim  *claim
-		wish   *wish
-		phase  state.VolumePhase
-		reason string
+		claim         *claim
+		desiredChange *desiredChange
+		phase         state.VolumePhase
+		reason        string
 	}{
 		"at rest in a fixed class":        {bound("10Gi", "10Gi", inClass("fast")), nil, modified, "has its size"},
 		"no class asked for keeps it":     {bound("10Gi", "10Gi"), to("20Gi", ""), preparing, "queued"},
@@ -108,7 +108,7 @@ func TestPhases(t *testing.T) {
 		"attributes class does not exist": {bound("10Gi", "10Gi", attributes("Pending")), nil, pending, "to exist"},
 		"attributes class refused":        {bound("10Gi", "10Gi", attributes("Infeasible")), nil, impossible, "refuses attributes class"},
 	} {
-		if got := assess(c.claim, c.wish, known, modifier.ByProvisioner{"ebs.csi.aws.com": func(context.Context) (modifier.Modifier, error) { return nil, nil }}, "db-0", noon); got.phase != c.phase || !strings.Contains(got.reason, c.reason) {
+		if got := assess(c.claim, c.desiredChange, known, modifier.ByProvisioner{"ebs.csi.aws.com": func(context.Context) (modifier.Modifier, error) { return nil, nil }}, "db-0", noon); got.phase != c.phase || !strings.Contains(got.reason, c.reason) {
 			t.Errorf("%s: got %s (%s), want %s (%s)", name, got.phase, got.reason, c.phase, c.reason)
 		}
 	}

@@ -117,7 +117,7 @@ func repeats(p plan, claims []*claim, journals []*runner.Journal, now time.Time)
 	return ""
 }
 
-func leaps(c *claim, g goal) bool {
+func isLargeGrowth(c *claim, g goal) bool {
 	return isBound(c) && g.changesRequest(c) && g.Size.Value() > state.TypedAbove*capacityOf(c).Value()
 }
 
@@ -139,7 +139,8 @@ func overQuota(quota corev1.ResourceQuota, claims []*claim, g goal) error {
 			}
 		}
 		left := hard.DeepCopy()
-		if left.Sub(quota.Status.Used[name]); !more.IsZero() && more.Cmp(left) > 0 {
+		left.Sub(quota.Status.Used[name])
+		if !more.IsZero() && more.Cmp(left) > 0 {
 			return fmt.Errorf("the claims together need %s more, but quota %s has %s of its %s %s left; raise the quota or ask for less", more, quota.Name, &left, &hard, name)
 		}
 	}
@@ -148,7 +149,7 @@ func overQuota(quota corev1.ResourceQuota, claims []*claim, g goal) error {
 
 // outstanding reports whether an operation has anything to do or wait for on a claim.
 func outstanding(c *claim, g goal) bool {
-	return isBound(c) && (g.unasked(c) || closable(c) || standingOf(c, "", time.Time{}).phase != state.VolumeModified)
+	return isBound(c) && (g.unasked(c) || closable(c) || statusOf(c, "", time.Time{}).phase != state.VolumeModified)
 }
 
 // planRow is a claim's line in the plan.

@@ -77,7 +77,7 @@ func TestAWaitNamesItsPodsAndSaysWhetherItCanEnd(t *testing.T) {
 	} {
 		set := &appsv1.StatefulSet{Spec: appsv1.StatefulSetSpec{Replicas: new(int32(2))}, Status: appsv1.StatefulSetStatus{UpdateRevision: "b"}}
 		set.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateStatefulSetStrategy{Partition: &c.partition}
-		if got := explainUnsteady(set, c.pods); !strings.Contains(got.reason, want) || got.endless != (c.partition > 0) {
+		if got := explainRollout(set, c.pods); !strings.Contains(got.reason, want) || got.endless != (c.partition > 0) {
 			t.Errorf("got %+v, want %q", got, want)
 		}
 	}

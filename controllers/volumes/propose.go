@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,8 +92,7 @@ func (s *Controller) propose(ctx context.Context, request ResizeRequest, follows
 		return nil, err
 	}
 	s.describe(ctx, d)
-	spec := d.spec()
-	return &runner.Proposal{Plan: d.shown, Task: &spec}, nil
+	return &runner.Proposal{Plan: d.shown, Task: new(d.spec())}, nil
 }
 
 func (d *draft) spec() runner.Operation {
@@ -122,9 +122,8 @@ func (s *Controller) draftClaim(ctx context.Context, d *draft) error {
 	d.target, d.claims, d.plan.Claim, d.plan.UID = c, []*claim{c}, c.Name, c.UID
 	d.setGoal()
 	set, err := s.setOfClaim(ctx, c, d.journals)
-	if d.workload = set; set == "" {
-		d.workload = "pvc-" + c.Name
-	} else {
+	d.workload = cmp.Or(set, "pvc-"+c.Name)
+	if set != "" {
 		d.warn("The template of sts/%s stays as it is; %s covers all its claims.", set, resizeCommand(state.KindStatefulSet, c.Namespace, set).Hint())
 	}
 	if err != nil {
@@ -135,7 +134,7 @@ func (s *Controller) draftClaim(ctx context.Context, d *draft) error {
 
 func unboundError(c *claim) error {
 	return fmt.Errorf("pvc/%s cannot change: %s; %s says why",
-		c.Name, standingOf(c, "", time.Now()).reason, state.Kubectl("describe").With("pvc/"+c.Name).In(c.Namespace).Hint())
+		c.Name, statusOf(c, "", time.Now()).reason, state.Kubectl("describe").With("pvc/"+c.Name).In(c.Namespace).Hint())
 }
 
 // setOfClaim finds the StatefulSet whose lock covers a claim, even while it is being re-created.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -33,30 +32,30 @@ type recreation struct {
 	uid types.UID
 	// forced deletes it even if something else manages it.
 	forced bool
-	// seal is that of the only saved copy that may be used; empty until the delete is under way.
-	seal string
-	// beforeDelete stores the seal, and must succeed first.
-	beforeDelete func(ctx context.Context, seal string) error
+	// checksum is that of the only saved copy that may be used; empty until the delete is under way.
+	checksum string
+	// beforeDelete stores the checksum, and must succeed first.
+	beforeDelete func(ctx context.Context, checksum string) error
 
-	// standing is true when the last step saw the StatefulSet there and left it so; replaced,
+	// exists is true when the last step saw the StatefulSet there and left it so; replaced,
 	// when that was the new one.
-	standing, replaced bool
+	exists, replaced bool
 	// leftTo is set when the last step left the old one to what has come to manage it.
 	leftTo *manager
 	// note is something that the result must say.
 	note string
 }
 
-func recreationRights(set manifest) []kube.Permission {
-	rights := []kube.Permission{
+func recreationPermissions(set manifest) []kube.Permission {
+	permissions := []kube.Permission{
 		{Verb: "delete", Group: "apps", Resource: "statefulsets"}, {Verb: "create", Group: "apps", Resource: "statefulsets"},
 		{Verb: "get", Group: "apps", Resource: "controllerrevisions"},
 		{Verb: "create", Resource: "secrets"}, {Verb: "get", Resource: "secrets"}, {Verb: "delete", Resource: "secrets"},
 	}
 	if isApplied(set) {
-		rights = append(rights, kube.Permission{Verb: "patch", Group: "apps", Resource: "statefulsets"})
+		permissions = append(permissions, kube.Permission{Verb: "patch", Group: "apps", Resource: "statefulsets"})
 	}
-	return rights
+	return permissions
 }
 
 // isApplied reports whether a tool keeps the set by server-side apply, and so needs its fields back.
@@ -67,7 +66,7 @@ func isApplied(set manifest) bool {
 }
 
 func (r *recreation) sets() dynamic.ResourceInterface {
-	return r.client.Dynamic.Resource(appsv1.SchemeGroupVersion.WithResource("statefulsets")).Namespace(r.set.Namespace)
+	return r.client.Dynamic.Resource(kube.ResourceOf(state.KindStatefulSet)).Namespace(r.set.Namespace)
 }
 
 func (r *recreation) read(ctx context.Context) (manifest, error) {
@@ -79,10 +78,10 @@ func (r *recreation) read(ctx context.Context) (manifest, error) {
 }
 
 func (r *recreation) step(ctx context.Context) error {
-	r.standing = false
+	r.exists = false
 	live, err := r.read(ctx)
 	switch {
-	case apierrors.IsNotFound(err) && r.seal == "":
+	case apierrors.IsNotFound(err) && r.checksum == "":
 		return fmt.Errorf("sts/%s is not found: something else has deleted it, so it stays deleted", r.set.Name)
 	case apierrors.IsNotFound(err):
 		return cmp.Or(r.create(ctx), worker.Waiting("creating it again"))
@@ -91,7 +90,7 @@ func (r *recreation) step(ctx context.Context) error {
 	case live.DeletionTimestamp != nil:
 		return worker.Waiting("waiting for the garbage collector to release its pods and PVCs")
 	}
-	r.standing = true
+	r.exists = true
 	template := templateOf(live.StatefulSet, r.volume)
 	switch {
 	case template == nil:
@@ -105,7 +104,7 @@ func (r *recreation) step(ctx context.Context) error {
 		r.leftTo = managerOf(live.StatefulSet)
 		return nil
 	}
-	switch why, err := r.unsteady(ctx, live.StatefulSet); {
+	switch why, err := r.pendingRollout(ctx, live.StatefulSet); {
 	case why.endless:
 		return fmt.Errorf("sts/%s keeps its old template: %s, then run the command again", r.set.Name, why.reason)
 	case why.reason != "" || err != nil:
@@ -167,12 +166,12 @@ func (r *recreation) delete(ctx context.Context, live manifest, rehearsed *workl
 	if err := r.save(ctx, live); err != nil {
 		return fmt.Errorf("cannot save sts/%s, so it is left alone: %w", r.set.Name, err)
 	}
-	if err := r.beforeDelete(ctx, live.seal()); err != nil {
+	if err := r.beforeDelete(ctx, live.checksum()); err != nil {
 		return err
 	}
-	r.seal = live.seal()
+	r.checksum = live.checksum()
 	err := rehearsed.Delete(ctx)
-	r.standing = apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+	r.exists = apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 	if err != nil && !apierrors.IsConflict(err) {
 		return fmt.Errorf("cannot delete sts/%s to re-create it: %w", r.set.Name, err)
 	}
@@ -181,7 +180,7 @@ func (r *recreation) delete(ctx context.Context, live manifest, rehearsed *workl
 
 func (r *recreation) create(ctx context.Context) error {
 	saved, err := r.load(ctx)
-	if err == nil && saved.seal() != r.seal {
+	if err == nil && saved.checksum() != r.checksum {
 		err = fmt.Errorf("secret/%s was changed after it was saved", r.secretName())
 	}
 	if err == nil {
@@ -228,16 +227,8 @@ func (r *recreation) restoreManagers(ctx context.Context, saved, live manifest) 
 	if !createdHere || live.Generation != 1 || len(saved.ManagedFields) == 0 {
 		return nil
 	}
-	var patch struct {
-		Metadata struct {
-			UID           types.UID                   `json:"uid"`
-			ManagedFields []metav1.ManagedFieldsEntry `json:"managedFields"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.UID, patch.Metadata.ManagedFields = live.UID, saved.ManagedFields
-	body, err := json.Marshal(patch)
-	if err == nil {
-		_, err = r.sets().Patch(ctx, r.set.Name, types.MergePatchType, body, metav1.PatchOptions{})
-	}
+	metadata := map[string]any{"uid": live.UID, "managedFields": saved.ManagedFields}
+	body, _ := json.Marshal(map[string]any{"metadata": metadata}) // API types always encode
+	_, err := r.sets().Patch(ctx, r.set.Name, types.MergePatchType, body, metav1.PatchOptions{})
 	return err
 }

@@ -15,8 +15,8 @@ import (
 
 // restorePlan brings back a StatefulSet whose resize has lost its journal.
 type restorePlan struct {
-	// Seal is that of the saved copy that the user was shown.
-	Seal string `json:"seal"`
+	// Checksum is that of the saved copy that the user was shown.
+	Checksum string `json:"seal"`
 	// AsSaved keeps the old template, for a set that something else manages.
 	AsSaved bool `json:"asSaved,omitempty"`
 }
@@ -52,7 +52,7 @@ func (s *Controller) draftRestore(ctx context.Context, d *draft) (err error) {
 	}
 	d.target = d.set
 	d.draftTemplate(managerOf(d.set.StatefulSet))
-	d.plan.Restore = &restorePlan{Seal: d.set.seal(), AsSaved: !d.plan.Recreate}
+	d.plan.Restore = &restorePlan{Checksum: d.set.checksum(), AsSaved: !d.plan.Recreate}
 	d.plan.Recreate = true
 	var images []string
 	for _, container := range d.set.Spec.Template.Spec.Containers {
@@ -95,7 +95,7 @@ func (s *Controller) orphansOf(ctx context.Context, set state.Name) (names []str
 	return names, nil
 }
 
-// keepsPods stands in for the lost journal's seal: with fewer replicas, a set deletes pods and may
+// keepsPods stands in for the lost journal's checksum: with fewer replicas, a set deletes pods and may
 // delete claims.
 func keepsPods(set manifest, pods []string) error {
 	for _, pod := range pods {

@@ -33,7 +33,7 @@ func (s *Controller) review(ctx context.Context, journal *runner.Journal) (state
 	}
 	d := &draft{request: ResizeRequest{Target: journal.Target}, plan: p, claims: claims}
 	// Past that point, the set is not deleted again.
-	d.plan.Recreate = p.Recreate && journal.Step != stepTidy
+	d.plan.Recreate = p.Recreate && journal.Step != stepFinish
 	if err := s.reviewRecreation(ctx, d, journal.Critical); err != nil {
 		return state.Plan{}, err
 	}
@@ -84,7 +84,7 @@ func (p plan) subject() string {
 func (j *job) checkIdentity(ctx context.Context, journal *runner.Journal) error {
 	target := j.target
 	live, err := j.Client.Metadata.Resource(kube.ResourceOf(target.Kind)).Namespace(target.Namespace).Get(ctx, target.Name, metav1.GetOptions{})
-	ownDoing := journal.Critical || target.Kind == state.KindStatefulSet && (journal.Step == stepTidy || j.plan.Restore != nil)
+	ownDoing := journal.Critical || target.Kind == state.KindStatefulSet && (journal.Step == stepFinish || j.plan.Restore != nil)
 	switch {
 	case err != nil && !apierrors.IsNotFound(err):
 		return fmt.Errorf("cannot read %s: %w", target, err)

@@ -14,8 +14,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// unsteady is what must end before a StatefulSet can be replaced without disturbing its pods.
-type unsteady struct {
+// pendingRollout is what must end before a StatefulSet can be replaced without disturbing its pods.
+type pendingRollout struct {
 	// reason names the pods, and says whether waiting can end. It is empty for a steady set.
 	reason string
 	// endless is true when only a person can end it.
@@ -36,23 +36,23 @@ func rollsOut(set *appsv1.StatefulSet) bool {
 		status.CurrentRevision != status.UpdateRevision && status.UpdatedReplicas < max(status.Replicas, ptr.Deref(set.Spec.Replicas, 1))
 }
 
-func (r *recreation) unsteady(ctx context.Context, set *appsv1.StatefulSet) (unsteady, error) {
+func (r *recreation) pendingRollout(ctx context.Context, set *appsv1.StatefulSet) (pendingRollout, error) {
 	if set.Status.ObservedGeneration < set.Generation {
-		return unsteady{reason: "its controller has not yet seen its last edit, which takes a moment unless kube-controller-manager is down"}, nil
+		return pendingRollout{reason: "its controller has not yet seen its last edit, which takes a moment unless kube-controller-manager is down"}, nil
 	}
 	if !rollsOut(set) && set.Status.Replicas <= ptr.Deref(set.Spec.Replicas, 1) {
-		return unsteady{}, nil
+		return pendingRollout{}, nil
 	}
 	list, err := r.client.CoreV1().Pods(set.Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(set.Spec.Selector)})
 	if err != nil {
-		return unsteady{}, fmt.Errorf("cannot read the pods of sts/%s, which is changing: %w", set.Name, err)
+		return pendingRollout{}, fmt.Errorf("cannot read the pods of sts/%s, which is changing: %w", set.Name, err)
 	}
 	pods := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return !metav1.IsControlledBy(&pod, set) })
 	slices.SortFunc(pods, func(a, b corev1.Pod) int { return state.CompareNames(a.Name, b.Name) })
-	return explainUnsteady(set, pods), nil
+	return explainRollout(set, pods), nil
 }
 
-func explainUnsteady(set *appsv1.StatefulSet, pods []corev1.Pod) unsteady {
+func explainRollout(set *appsv1.StatefulSet, pods []corev1.Pod) pendingRollout {
 	partition := int(ptr.Deref(ptr.Deref(set.Spec.UpdateStrategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition, 0))
 	var surplus, outdated, held, unready []string
 	for i := range pods {
@@ -74,7 +74,7 @@ func explainUnsteady(set *appsv1.StatefulSet, pods []corev1.Pod) unsteady {
 	reason := "a rollout is under way"
 	switch {
 	case rollsOut(set) && len(held) > 0:
-		return unsteady{endless: true, reason: fmt.Sprintf("%s, and its partition of %d keeps %s on the old template, so waiting will not end it: finish or revert the rollout",
+		return pendingRollout{endless: true, reason: fmt.Sprintf("%s, and its partition of %d keeps %s on the old template, so waiting will not end it: finish or revert the rollout",
 			reason, partition, state.JoinMax(held, 3))}
 	case len(surplus) > 0:
 		reason = "a scale-down is under way, with " + state.JoinMax(surplus, 3) + " still to go"
@@ -82,8 +82,8 @@ func explainUnsteady(set *appsv1.StatefulSet, pods []corev1.Pod) unsteady {
 		reason += ", with " + state.JoinMax(outdated, 3) + " still to be replaced"
 	}
 	if len(unready) > 0 {
-		return unsteady{reason: fmt.Sprintf("%s; waiting ends only once %s is Ready, and %s says why it is not",
+		return pendingRollout{reason: fmt.Sprintf("%s; waiting ends only once %s is Ready, and %s says why it is not",
 			reason, unready[0], state.Kubectl("describe pod").With(unready[0]).In(set.Namespace).Hint())}
 	}
-	return unsteady{reason: reason + "; waiting will end it"}
+	return pendingRollout{reason: reason + "; waiting will end it"}
 }

@@ -27,10 +27,10 @@ type lister struct {
 	setsByStem   *kube.Groups[state.Name, *appsv1.StatefulSet]
 	podsByClaim  *kube.Groups[state.Name, *corev1.Pod]
 
-	rows    *worker.Queue[state.Name]
-	classes *classCache
-	usage   *usage
-	wishes  wishes
+	rows         *worker.Queue[state.Name]
+	classes      *classCache
+	usage        *usage
+	desiredState desiredState
 }
 
 func stemsOfSet(set *appsv1.StatefulSet) (stems []state.Name) {
@@ -58,7 +58,7 @@ func newLister(s *Controller) *lister {
 	cache := s.Cache
 	l := &lister{
 		Controller: s, claims: cache.Claims(), sets: cache.StatefulSets(), clusters: cache.Custom(tidb.Resource, tidb.Trim),
-		wishes: wishes{resizes: map[state.Name]resize{}, desired: map[state.Name]desired{}},
+		desiredState: desiredState{resizes: map[state.Name]resize{}, desired: map[state.Name]desired{}},
 	}
 	l.claimsByStem, l.setsByStem, l.podsByClaim = kube.GroupBy(l.claims, stemsOfClaim), kube.GroupBy(l.sets, stemsOfSet), kube.GroupBy(cache.Pods(), claimsOfPod)
 	l.rows = worker.NewQueue(s.Workers, "volume rows", 1, l.publish)
@@ -78,13 +78,15 @@ func (l *lister) start() {
 			l.rows.Add(name)
 		}
 	})
-	l.clusters.OnChange(func(before, after *unstructured.Unstructured) { l.refreshStems(l.wishes.noteCluster(before, after)...) })
+	l.clusters.OnChange(func(before, after *unstructured.Unstructured) {
+		l.refreshStems(l.desiredState.noteCluster(before, after)...)
+	})
 	l.claims.OnState(l.refreshAll)
 	l.sets.OnState(l.refreshAll)
 	l.clusters.OnState(l.refreshAll)
 	l.Cache.Pods().OnState(l.refreshAll)
 	l.Runner.OnJournal(func(name state.Name, journal *runner.Journal) {
-		p := l.wishes.noteJournal(name, journal)
+		p := l.desiredState.noteJournal(name, journal)
 		if p.Claim != "" {
 			l.rows.Add(state.Name{Namespace: name.Namespace, Name: p.Claim})
 		}
@@ -159,7 +161,7 @@ func (l *lister) rowOf(c *claim, now time.Time) (row state.Volume, changesAt tim
 			row.Workload = l.WorkloadOf(pod)
 		}
 	}
-	w, invalid := l.place(c, &row)
+	w, invalid := l.addOwners(c, &row)
 	names := []string{namedClass(c), effectiveClass(c)}
 	if w != nil {
 		names = append(names, w.goal.Class)
@@ -183,8 +185,8 @@ func (l *lister) rowOf(c *claim, now time.Time) (row state.Volume, changesAt tim
 	return row, s.changesAt
 }
 
-// place fills in the claim's StatefulSet and TidbCluster, and finds what is wished of the claim.
-func (l *lister) place(c *claim, row *state.Volume) (w *wish, invalid error) {
+// addOwners fills in the claim's StatefulSet and TidbCluster, and finds what change is desired.
+func (l *lister) addOwners(c *claim, row *state.Volume) (w *desiredChange, invalid error) {
 	var stem state.Name
 	if stems := stemsOfClaim(c); len(stems) > 0 {
 		stem = stems[0]
@@ -194,5 +196,5 @@ func (l *lister) place(c *claim, row *state.Volume) (w *wish, invalid error) {
 		row.Workload, row.Template, row.TemplateSize = sets[0].Name, template.Name, requestOf(template).String()
 		row.Redis, row.ManagedBy = state.Sanitize(redisOf(sets[0])), state.Sanitize(managerName(sets[0]))
 	}
-	return l.wishes.of(c, stem, row)
+	return l.desiredState.of(c, stem, row)
 }

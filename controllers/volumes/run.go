@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,7 +22,7 @@ const (
 	stepClaims   runner.StepName = "changing the claims"
 	stepEvict    runner.StepName = "evicting the leaders"
 	stepRecreate runner.StepName = "re-creating the StatefulSet"
-	stepTidy     runner.StepName = "finishing"
+	stepFinish   runner.StepName = "finishing"
 
 	// bindTimeout is how long a claim that a scale-up has just made is waited for.
 	bindTimeout = 10 * time.Second
@@ -30,8 +32,8 @@ var pollBackoff = worker.Backoff{First: 100 * time.Millisecond, Max: 2 * time.Se
 
 // checkpoint is what cannot be told from the cluster afterwards.
 type checkpoint struct {
-	// Seal is that of the saved StatefulSet.
-	Seal     string    `json:"seal,omitempty"`
+	// Checksum is that of the saved StatefulSet.
+	Checksum string    `json:"seal,omitempty"`
 	Eviction *eviction `json:"eviction,omitempty"`
 }
 
@@ -60,11 +62,11 @@ func (s *Controller) resize(ctx context.Context, run *runner.Run, p plan) (outco
 		return outcome, runner.Unfinished(err)
 	}
 	if p.Tidb != nil && p.Tidb.Evict {
-		j.leaders = &evictor{job: j, passed: map[string]bool{}}
+		j.leaders = &evictor{job: j, notAwaited: map[string]bool{}}
 		defer func() { err = j.leaders.leave(ctx, err) }()
 	}
 	if p.Restore != nil && run.Journal().Step == "" {
-		j.saved.Seal = p.Restore.Seal
+		j.saved.Checksum = p.Restore.Checksum
 		if err := j.reach(ctx, stepRecreate, true); err != nil {
 			return outcome, err
 		}
@@ -72,7 +74,7 @@ func (s *Controller) resize(ctx context.Context, run *runner.Run, p plan) (outco
 	if p.Recreate || p.Discard {
 		defer func() { err = j.discardCopy(ctx, err) }()
 	}
-	if !j.pastReturn() {
+	if !j.deleteBegun() {
 		if err := j.changeClaims(ctx); err != nil {
 			return outcome, err
 		}
@@ -89,10 +91,10 @@ func (s *Controller) resize(ctx context.Context, run *runner.Run, p plan) (outco
 	return j.result(ctx)
 }
 
-// pastReturn reports whether the StatefulSet has been deleted, or is about to be.
-func (j *job) pastReturn() bool {
+// deleteBegun reports whether the StatefulSet has been deleted, or is about to be.
+func (j *job) deleteBegun() bool {
 	journal := j.run.Journal()
-	return journal.Critical || journal.Step == stepTidy
+	return journal.Critical || journal.Step == stepFinish
 }
 
 func (j *job) changeClaims(ctx context.Context) error {
@@ -190,7 +192,7 @@ func (j *job) growAll(ctx context.Context) error {
 // advanceFirst moves the first few claims on, and gives those that are left. It is Waiting until one has finished.
 func (j *job) advanceFirst(ctx context.Context, names []string) (left []string, waiting error) {
 	// Once the template is new, stopping would mislead unless a claim is really stuck.
-	if j.run.CancelAsked() && (!j.pastReturn() || time.Since(j.movedAt) > 5*time.Second) {
+	if j.run.CancelAsked() && (!j.deleteBegun() || time.Since(j.movedAt) > 5*time.Second) {
 		return names, j.cancelled()
 	}
 	parallel := min(len(names), max(j.plan.Parallel, 1))
@@ -212,11 +214,11 @@ func (j *job) report(done int) {
 	j.run.Progress(state.Progress{Done: int64(done), Total: int64(j.total), Unit: "claims"})
 }
 
-func (j *job) advance(ctx context.Context, name string) (now standing, err error) {
+func (j *job) advance(ctx context.Context, name string) (now claimStatus, err error) {
 	c, err := j.readClaim(ctx, name)
 	if apierrors.IsNotFound(err) && j.plan.Claim == "" {
 		j.notes[name] = "deleted meanwhile"
-		return standing{parked: true}, nil
+		return claimStatus{deferred: true}, nil
 	} else if err != nil {
 		return now, err
 	}
@@ -247,12 +249,65 @@ func (j *job) advance(ctx context.Context, name string) (now standing, err error
 	case now.failed() && isBound(c):
 		return now, fmt.Errorf("pvc/%s: %s", name, now.reason)
 	case !isBound(c) && !c.CreationTimestamp.Time.Before(j.run.Journal().Started.Truncate(time.Second)) && time.Since(j.movedAt) < bindTimeout:
-		now.parked = false
-	case now.failed() || now.parked:
-		now.parked, j.notes[name] = true, now.reason
+		now.deferred = false
+	case now.failed() || now.deferred:
+		now.deferred, j.notes[name] = true, now.reason
 	}
 	if now.settled() && j.leaders != nil {
 		err = j.leaders.restore(ctx)
 	}
 	return now, err
+}
+
+// result reads the claims back. One that was passed over may have finished since. The resize fails
+// if any will not reach the goal unless someone acts.
+func (j *job) result(ctx context.Context) (state.Outcome, error) {
+	claims, err := j.listClaims(ctx)
+	if err != nil {
+		return state.Outcome{}, err
+	}
+	var short []string
+	for _, c := range claims {
+		if note, noted := j.notes[c.Name]; !noted || note == leftByScaleIn {
+			continue
+		}
+		now, err := j.steps.observe(ctx, c)
+		switch {
+		case err != nil:
+			return state.Outcome{}, err
+		case now.needsRestart || now.failed() || j.plan.Goal.unasked(c):
+			short = append(short, c.Name)
+		case now.phase == state.VolumeModified:
+			delete(j.notes, c.Name)
+		}
+	}
+	if len(short) > 0 {
+		return state.Outcome{}, fmt.Errorf("%s; see to %s, then run the command again", j.summary(), state.JoinMax(short, 3))
+	}
+	return state.Outcome{Message: j.summary()}, nil
+}
+
+func (j *job) summary() string {
+	finished, count := j.total, state.Count(j.total, "claim")
+	for name := range j.notes {
+		if j.plan.covers(name) {
+			finished--
+			count = fmt.Sprintf("%d of %s", finished, state.Count(j.total, "claim"))
+		}
+	}
+	text := fmt.Sprintf("%s: %s at %s", j.target, count, j.plan.Goal)
+	switch {
+	case j.plan.Restore != nil:
+		text += ", and the StatefulSet is back"
+	case j.plan.Recreate:
+		text += ", and the template with them"
+	}
+	parts := []string{text}
+	for _, name := range slices.SortedFunc(maps.Keys(j.notes), state.CompareNames) {
+		parts = append(parts, name+": "+j.notes[name])
+	}
+	if j.plan.Remains != "" {
+		parts = append(parts, j.plan.Remains)
+	}
+	return strings.Join(parts, "; ")
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// outlast gives a context that ends with stop, or in a critical step after the grace period, so
+// withCriticalGrace gives a context that ends with stop, or in a critical step after the grace period, so
 // that neither Ctrl-C nor a dropped terminal leaves the pods without their StatefulSet.
-func (j *job) outlast(stop context.Context) (context.Context, func()) {
+func (j *job) withCriticalGrace(stop context.Context) (context.Context, func()) {
 	graced, release := j.run.WithGrace(stop)
 	ctx, cancel := context.WithCancelCause(graced)
 	forget := context.AfterFunc(stop, func() {
@@ -25,21 +25,21 @@ func (j *job) outlast(stop context.Context) (context.Context, func()) {
 	return ctx, func() { forget(); cancel(nil); release() }
 }
 
-// recreate is critical from just before the delete until the StatefulSet is seen standing again.
+// recreate is critical from just before the delete until the StatefulSet is seen to exist again.
 func (j *job) recreate(stop context.Context) error {
-	ctx, release := j.outlast(stop)
+	ctx, release := j.withCriticalGrace(stop)
 	defer release()
 	r := j.recreationOf(j.target.Namespace, j.plan)
-	r.seal = j.saved.Seal
-	r.beforeDelete = func(ctx context.Context, seal string) error {
-		j.saved.Seal = seal
+	r.checksum = j.saved.Checksum
+	r.beforeDelete = func(ctx context.Context, checksum string) error {
+		j.saved.Checksum = checksum
 		return j.reach(ctx, stepRecreate, true)
 	}
 	err := j.run.Poll(ctx, pollBackoff, func() error {
-		if j.run.CancelAsked() && !j.pastReturn() && !r.replaced {
+		if j.run.CancelAsked() && !j.deleteBegun() && !r.replaced {
 			return j.cancelled()
 		}
-		if stop.Err() != nil && !j.pastReturn() {
+		if stop.Err() != nil && !j.deleteBegun() {
 			return stop.Err()
 		}
 		err := j.stepRecreation(ctx, r)
@@ -60,12 +60,12 @@ func (j *job) recreate(stop context.Context) error {
 
 func (j *job) stepRecreation(ctx context.Context, r *recreation) error {
 	err := r.step(ctx)
-	if r.standing && j.run.Journal().Critical && !kube.IsTransient(err) && ctx.Err() == nil {
+	if r.exists && j.run.Journal().Critical && !kube.IsTransient(err) && ctx.Err() == nil {
 		step := stepClaims
 		if r.replaced {
-			step = stepTidy
+			step = stepFinish
 		}
-		j.saved.Seal, r.seal = "", ""
+		j.saved.Checksum, r.checksum = "", ""
 		err = cmp.Or(j.reach(ctx, step, false), err)
 	}
 	// While the pods have no StatefulSet, no failure of the link or the server is a reason to leave.

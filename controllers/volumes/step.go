@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -78,10 +79,7 @@ func (g goal) ask(c *claim, patch claimPatch) claimPatch {
 }
 
 func sendPatch(ctx context.Context, client *kube.Client, c *claim, patch claimPatch, options metav1.PatchOptions) (*claim, error) {
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return nil, err
-	}
+	body, _ := json.Marshal(patch) // API types always encode
 	return client.CoreV1().PersistentVolumeClaims(c.Namespace).Patch(ctx, c.Name, types.MergePatchType, body, options)
 }
 
@@ -91,19 +89,19 @@ func (s *stepper) write(ctx context.Context, c *claim, patch claimPatch) (*claim
 	return sendPatch(ctx, s.client, c, patch, metav1.PatchOptions{})
 }
 
-func (s *stepper) step(ctx context.Context, c *claim) (standing, error) {
+func (s *stepper) step(ctx context.Context, c *claim) (claimStatus, error) {
 	next, err := s.advance(ctx, c)
 	if apierrors.IsConflict(err) {
-		return standing{phase: state.VolumeModifying, reason: "it has just changed; reading it again"}, nil
+		return claimStatus{phase: state.VolumeModifying, reason: "it has just changed; reading it again"}, nil
 	} else if err != nil {
 		return next, fmt.Errorf("cannot change pvc/%s: %w", c.Name, err)
 	}
 	return next, nil
 }
 
-func (s *stepper) advance(ctx context.Context, c *claim) (now standing, err error) {
+func (s *stepper) advance(ctx context.Context, c *claim) (now claimStatus, err error) {
 	if !isBound(c) {
-		return standingOf(c, "", time.Now()), nil
+		return statusOf(c, "", time.Now()), nil
 	}
 	// A class change that was given up is restated as a revision without it.
 	if s.goal.unasked(c) || classUnderWay(c) != "" && !s.goal.changesClass(c) {
@@ -129,7 +127,11 @@ func (s *stepper) advance(ctx context.Context, c *claim) (now standing, err erro
 
 // changeClass records the new class only once the provider says that the disk has it.
 func (s *stepper) changeClass(ctx context.Context, c *claim) (*claim, error) {
-	progress, err := s.cloud.step(ctx, c, s.goal)
+	var progress modifier.Progress
+	provider, change, err := s.cloud.prepare(ctx, c, s.goal)
+	if err == nil {
+		progress, err = provider.Step(ctx, change)
+	}
 	var wait, problem string
 	switch {
 	case kube.IsTransient(err) || ctx.Err() != nil:
@@ -148,17 +150,17 @@ func (s *stepper) changeClass(ctx context.Context, c *claim) (*claim, error) {
 }
 
 // observe reads pods only when it matters whether one mounts the claim.
-func (s *stepper) observe(ctx context.Context, c *claim) (standing, error) {
+func (s *stepper) observe(ctx context.Context, c *claim) (claimStatus, error) {
 	var pod string
 	if awaitsNode(c) {
 		var err error
 		if pod, err = s.mounter(ctx, c); apierrors.IsForbidden(err) {
 			pod = "its pod"
 		} else if err != nil {
-			return standing{}, err
+			return claimStatus{}, err
 		}
 	}
-	return standingOf(c, pod, time.Now()), nil
+	return statusOf(c, pod, time.Now()), nil
 }
 
 func (s *stepper) mounter(ctx context.Context, c *claim) (string, error) {

@@ -1,9 +1,11 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,19 +22,19 @@ const (
 	pacedTimeout   = 15 * time.Second
 	// usageLife is how long figures outlast the asking for them, and how long a refusal is remembered.
 	usageLife = 5 * time.Minute
-	// mostSilent is how many timeouts in a row show that no kubelet answers.
-	mostSilent = 8
+	// maxTimeouts is how many timeouts in a row show that no kubelet answers.
+	maxTimeouts = 8
 )
 
-type fill struct{ used, total int64 }
+type diskUsage struct{ used, total int64 }
 
 type nodeFigures struct {
 	read   time.Time
-	claims map[state.Name]fill
+	claims map[state.Name]diskUsage
 }
 
 // usage asks the kubelets of the nodes that mount claims how full those are. It needs a
-// cluster-wide right, so without an answer there are simply no figures.
+// cluster-wide permission, so without an answer there are simply no figures.
 type usage struct {
 	*Controller
 	changed func(claim state.Name)
@@ -43,9 +45,9 @@ type usage struct {
 	mu      sync.Mutex
 	pace    pace
 	figures map[string]nodeFigures
-	// silent counts the timeouts in a row.
-	silent    int
-	restUntil time.Time
+	// timeouts counts the timeouts in a row.
+	timeouts       int
+	suspendedUntil time.Time
 }
 
 func newUsage(s *Controller, changed func(state.Name)) *usage {
@@ -60,10 +62,10 @@ func newUsage(s *Controller, changed func(state.Name)) *usage {
 func (u *usage) wanted() bool { return u.viewed.Load() || u.atOnce != nil }
 func (u *usage) wake()        { u.paced.Add(struct{}{}) }
 
-func (u *usage) resting() bool {
+func (u *usage) suspended() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return time.Now().Before(u.restUntil)
+	return time.Now().Before(u.suspendedUntil)
 }
 
 // of gives a claim's figures, and has its node asked from now on.
@@ -71,7 +73,8 @@ func (u *usage) of(node string, claim state.Name) (used, total int64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if _, known := u.pace.asked[node]; !known {
-		if u.pace.asked[node] = (time.Time{}); u.atOnce != nil {
+		u.pace.asked[node] = time.Time{}
+		if u.atOnce != nil {
 			u.pace.note(node, time.Now())
 			u.atOnce.Add(node)
 		}
@@ -82,14 +85,14 @@ func (u *usage) of(node string, claim state.Name) (used, total int64) {
 }
 
 func (u *usage) readFirst(ctx context.Context, node string) (time.Duration, error) {
-	if !u.resting() {
+	if !u.suspended() {
 		u.read(ctx, node, commandTimeout)
 	}
 	return 0, nil
 }
 
 func (u *usage) readNext(ctx context.Context, _ struct{}) (again time.Duration, _ error) {
-	if !u.wanted() || u.resting() || u.Client.Link.State().State == state.Offline {
+	if !u.wanted() || u.suspended() || u.Client.Link.State().State == state.Offline {
 		if left := u.expire(); left == 0 && !u.wanted() {
 			return 0, nil
 		}
@@ -121,13 +124,14 @@ func (u *usage) expire() (left int) {
 }
 
 // replace needs mu. With nil claims it drops the node's figures.
-func (u *usage) replace(node string, claims map[state.Name]fill) {
-	for _, affected := range []map[state.Name]fill{u.figures[node].claims, claims} {
+func (u *usage) replace(node string, claims map[state.Name]diskUsage) {
+	for _, affected := range []map[state.Name]diskUsage{u.figures[node].claims, claims} {
 		for name := range affected {
 			u.changed(name)
 		}
 	}
-	if delete(u.figures, node); claims != nil {
+	delete(u.figures, node)
+	if claims != nil {
 		u.figures[node] = nodeFigures{time.Now(), claims}
 	}
 }
@@ -144,15 +148,16 @@ func (u *usage) read(ctx context.Context, node string, timeout time.Duration) {
 	} else if err == nil || time.Since(last.read) > usageLife {
 		u.replace(node, claims)
 	}
-	if u.silent++; !errors.Is(err, context.DeadlineExceeded) {
-		u.silent = 0
+	u.timeouts++
+	if !errors.Is(err, context.DeadlineExceeded) {
+		u.timeouts = 0
 	}
-	if apierrors.IsForbidden(err) || u.silent >= mostSilent {
-		u.restUntil, u.silent = time.Now().Add(usageLife), 0
+	if apierrors.IsForbidden(err) || u.timeouts >= maxTimeouts {
+		u.suspendedUntil, u.timeouts = time.Now().Add(usageLife), 0
 	}
 }
 
-func (u *usage) ask(ctx context.Context, node string, timeout time.Duration) (map[state.Name]fill, error) {
+func (u *usage) ask(ctx context.Context, node string, timeout time.Duration) (map[state.Name]diskUsage, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	text, err := u.Client.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("stats", "summary").
@@ -163,7 +168,7 @@ func (u *usage) ask(ctx context.Context, node string, timeout time.Duration) (ma
 	return parseSummary(text)
 }
 
-func parseSummary(text []byte) (map[state.Name]fill, error) {
+func parseSummary(text []byte) (map[state.Name]diskUsage, error) {
 	var summary struct {
 		Pods []struct {
 			Volumes []struct {
@@ -177,7 +182,7 @@ func parseSummary(text []byte) (map[state.Name]fill, error) {
 	if err := json.Unmarshal(text, &summary); err != nil {
 		return nil, err
 	}
-	claims := map[state.Name]fill{}
+	claims := map[state.Name]diskUsage{}
 	for _, pod := range summary.Pods {
 		for _, volume := range pod.Volumes {
 			// As df does, leave out the blocks reserved for root: a database finds the disk full without them.
@@ -186,9 +191,42 @@ func parseSummary(text []byte) (map[state.Name]fill, error) {
 				total = volume.Used + *volume.Available
 			}
 			if volume.Claim.Name != "" && total > 0 {
-				claims[volume.Claim] = fill{volume.Used, total}
+				claims[volume.Claim] = diskUsage{volume.Used, total}
 			}
 		}
 	}
 	return claims, nil
 }
+
+const (
+	// A kubelet's summary covers all its pods and shares the link with the watches, so the gaps
+	// between requests are fixed, whatever the number of nodes.
+	firstGap  = time.Second
+	repeatGap = 10 * time.Second
+	// nodeInterval is the least time between two requests to one node.
+	nodeInterval = 30 * time.Second
+)
+
+// pace says which kubelet to ask next, and when. Gaps count from the end of a request, so a slow
+// link gets fewer.
+type pace struct {
+	// asked is zero for a node that is waiting for its first request.
+	asked map[string]time.Time
+	last  time.Time
+}
+
+// next gives the node that has waited longest, or none if none is known.
+func (p *pace) next() (node string, due time.Time) {
+	var oldest time.Time
+	for name, at := range p.asked {
+		if node == "" || cmp.Or(at.Compare(oldest), cmp.Compare(name, node)) < 0 {
+			node, oldest = name, at
+		}
+	}
+	if oldest.IsZero() {
+		return node, p.last.Add(firstGap)
+	}
+	return node, slices.MaxFunc([]time.Time{p.last.Add(repeatGap), oldest.Add(nodeInterval)}, time.Time.Compare)
+}
+
+func (p *pace) note(node string, now time.Time) { p.asked[node], p.last = now, now }

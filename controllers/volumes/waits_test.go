@@ -18,10 +18,10 @@ func TestTheWaitForTheOperatorEndsWithItsReason(t *testing.T) {
 		t.Fatal(err)
 	}
 	const why = "tikv is in phase Upgrade"
-	if now, err := operatorStanding(cluster, "tikv", "c", operatorTimeout); err != nil || !strings.Contains(now.reason, why) {
+	if now, err := operatorStatus(cluster, "tikv", "c", operatorTimeout); err != nil || !strings.Contains(now.reason, why) {
 		t.Errorf("got %+v, %v", now, err)
 	}
-	if _, err := operatorStanding(cluster, "tikv", "c", operatorTimeout+time.Second); !runner.IsUnfinished(err) || !strings.Contains(fmt.Sprint(err), why) {
+	if _, err := operatorStatus(cluster, "tikv", "c", operatorTimeout+time.Second); !runner.IsUnfinished(err) || !strings.Contains(fmt.Sprint(err), why) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -51,7 +51,8 @@ func Describe(namespace string, family pods.Family, target state.Ref) state.Redi
 	case len(cluster.Unjoined) > 0:
 		describePlain(&row, cluster)
 	default:
-		if row.State = state.RedisDown; slices.ContainsFunc(cluster.Unreachable, Unreached) {
+		row.State = state.RedisDown
+		if slices.ContainsFunc(cluster.Unreachable, Unreached) {
 			row.State = state.RedisUnreachable
 		}
 		for _, m := range cluster.Unreachable {
@@ -133,12 +134,12 @@ func describeCluster(row *state.RedisCluster, cluster *topology.Cluster) {
 		}
 	}
 	row.WithoutReplica = NamesOf(topology.Filter(cluster.Owners(), func(m *topology.Member) bool { return len(cluster.ReplicasOf(m.ID)) == 0 }))
-	if row.State, row.Reason = judge(row, cluster); row.State == state.RedisUnreachable {
+	if row.State, row.Reason = stateOf(row, cluster); row.State == state.RedisUnreachable {
 		row.Uncovered, row.WithoutReplica = nil, nil
 	}
 }
 
-func judge(row *state.RedisCluster, cluster *topology.Cluster) (word state.RedisState, reason string) {
+func stateOf(row *state.RedisCluster, cluster *topology.Cluster) (word state.RedisState, reason string) {
 	serving := cluster.Serving()
 	stateFails := slices.ContainsFunc(cluster.Owners(), func(m *topology.Member) bool { return !m.StateOK })
 	switch {

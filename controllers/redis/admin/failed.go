@@ -144,11 +144,5 @@ func (s *Session) takeOver(ctx context.Context, replica *topology.Member, how st
 	if err := s.do(ctx, replica, "cluster", "failover", how); err != nil {
 		return err
 	}
-	_, err := s.Nodes.Await(ctx, failoverWindow, func(now *topology.Cluster) error {
-		if promoted := now.Member(replica.ID); promoted == nil || !promoted.IsMaster() {
-			return fmt.Errorf("%s has not taken over", replica.Name)
-		}
-		return nil
-	})
-	return err
+	return s.awaitPromotion(ctx, replica, fmt.Errorf("%s has not taken over", replica.Name))
 }

@@ -38,7 +38,7 @@ func (s *Session) meet(ctx context.Context, cluster *topology.Cluster, nodes []*
 		}
 	}
 	return s.await(ctx, func(now *topology.Cluster) error {
-		apart := slices.Concat(strangers(now), now.WithStaleAddress())
+		apart := slices.Concat(notKnownToAll(now), now.WithStaleAddress())
 		for _, m := range nodes {
 			if now.Member(m.ID) == nil {
 				apart = append(apart, m)
@@ -51,8 +51,8 @@ func (s *Session) meet(ctx context.Context, cluster *topology.Cluster, nodes []*
 	})
 }
 
-// strangers returns the members that some other member has not heard of.
-func strangers(cluster *topology.Cluster) []*topology.Member {
+// notKnownToAll returns the members that some other member has not heard of.
+func notKnownToAll(cluster *topology.Cluster) []*topology.Member {
 	return topology.Filter(cluster.Members, func(peer *topology.Member) bool {
 		return slices.ContainsFunc(cluster.Members, func(m *topology.Member) bool {
 			_, known := m.View.Find(peer.ID)
@@ -182,13 +182,13 @@ func (s *Session) Empty(ctx context.Context, cluster *topology.Cluster, replica 
 	if err != nil {
 		return err
 	}
-	return s.Seal(ctx, topology.Filter(now.Unjoined, func(m *topology.Member) bool { return m.Name == replica.Name }))
+	return s.SaveEmpty(ctx, topology.Filter(now.Unjoined, func(m *topology.Member) bool { return m.Name == replica.Name }))
 }
 
-// Seal makes the files of blank nodes as empty as the nodes are. A reset does not
+// SaveEmpty makes the files of blank nodes as empty as the nodes are. A reset does not
 // reach the disk, and a pod that later starts on that volume would claim the slots
 // of the keys it finds there.
-func (s *Session) Seal(ctx context.Context, nodes []*topology.Member) error {
+func (s *Session) SaveEmpty(ctx context.Context, nodes []*topology.Member) error {
 	idle := func(now *topology.Cluster) error {
 		for _, m := range nodes {
 			if live := now.Named(m.Name); live != nil && live.Info.Saving {
@@ -210,27 +210,4 @@ func (s *Session) Seal(ctx context.Context, nodes []*topology.Member) error {
 		}
 	}
 	return s.await(ctx, idle)
-}
-
-// failoverWindow is a little more than Redis gives a planned failover before it drops it.
-const failoverWindow = 6 * time.Second
-
-// SwitchOver is the step that hands a master's slots to its replica. The master
-// holds its clients' writes until the replica has them all, so none is lost.
-func SwitchOver(master, replica *topology.Member) Step {
-	return Step{ID: StepID{stepSwitchOver, master.ID + replica.ID}, Text: fmt.Sprintf("Hand %s over to its replica %s", master.Name, replica.Name), run: func(ctx context.Context, s *Session) error {
-		if err := s.do(ctx, replica, "cluster", "failover"); err != nil {
-			return err
-		}
-		_, err := s.Nodes.Await(ctx, failoverWindow, func(now *topology.Cluster) error {
-			if promoted := now.Member(replica.ID); promoted == nil || !promoted.IsMaster() {
-				return errors.New("the replica did not catch up and win the vote in time; the master goes on serving")
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		return s.await(ctx, (*topology.Cluster).Agreed)
-	}}
 }

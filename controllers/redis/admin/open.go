@@ -139,22 +139,22 @@ func (s *Session) redirect(ctx context.Context, cluster *topology.Cluster, rules
 	if err != nil {
 		return err
 	}
-	// With an heir, the target was failed over, and what the heir lacks did not move.
+	// With a successor, the target was failed over, and what the successor lacks did not move.
 	if len(holders) == 0 {
 		if err := s.doWithoutTarget(ctx, cluster, rules, source.Migrating[slots[0].First], slots); err != nil {
 			return err
 		}
 	}
 	for slot := range slots.All() {
-		switch heirs := holders[slot]; len(heirs) {
+		switch successors := holders[slot]; len(successors) {
 		case 0:
 			err = s.setSlots(ctx, source, []int{slot}, "stable")
 		case 1:
-			if err = s.setSlots(ctx, heirs[0], []int{slot}, "importing", source.ID); err == nil {
-				err = s.setSlots(ctx, source, []int{slot}, "migrating", heirs[0].ID)
+			if err = s.setSlots(ctx, successors[0], []int{slot}, "importing", source.ID); err == nil {
+				err = s.setSlots(ctx, source, []int{slot}, "migrating", successors[0].ID)
 			}
 		default:
-			err = worker.Terminalf("%s each hold keys of slot %d, which %s serves; MIGRATE the right ones back to it", topology.Names(heirs), slot, source.Name)
+			err = worker.Terminalf("%s each hold keys of slot %d, which %s serves; MIGRATE the right ones back to it", topology.Names(successors), slot, source.Name)
 		}
 		if err != nil {
 			return err

@@ -27,9 +27,9 @@ type Rules struct {
 // gossipTime is how long news is given to spread by itself.
 const gossipTime = 1500 * time.Millisecond
 
-// Repair decides how to mend a cluster.
+// Repair decides how to repair a cluster.
 func Repair(cluster *topology.Cluster, rules Rules) Decision {
-	d := mend(cluster, rules, false)
+	d := repairTopology(cluster, rules, false)
 	if len(cluster.Members) == 0 || rules.OnlyAddresses || len(cluster.Contested()) > 0 {
 		return d
 	}
@@ -42,7 +42,7 @@ func Repair(cluster *topology.Cluster, rules Rules) Decision {
 	d.restoreReplicas(cluster)
 	for _, m := range cluster.Unjoined {
 		if !m.Blank() {
-			d.leave("%s is outside the cluster but %s; if its data is not needed, empty it with FLUSHALL and CLUSTER RESET", m.Name, baggage(m))
+			d.leave("%s is outside the cluster but %s; if its data is not needed, empty it with FLUSHALL and CLUSTER RESET", m.Name, whyNotBlank(m))
 		}
 	}
 	if d.Idle() && len(d.Left) == 0 {
@@ -51,7 +51,7 @@ func Repair(cluster *topology.Cluster, rules Rules) Decision {
 	return d
 }
 
-func baggage(m *topology.Member) string {
+func whyNotBlank(m *topology.Member) string {
 	switch {
 	case m.ID == "":
 		return "does not run in cluster mode"
@@ -63,8 +63,8 @@ func baggage(m *topology.Member) string {
 	return "belongs to another"
 }
 
-// mend covers all but who replicates whom. With forming set, slots that nobody serves are the caller's.
-func mend(cluster *topology.Cluster, rules Rules, forming bool) (d Decision) {
+// repairTopology covers all but who replicates whom. With forming set, slots that nobody serves are the caller's.
+func repairTopology(cluster *topology.Cluster, rules Rules, forming bool) (d Decision) {
 	if len(cluster.Members) == 0 {
 		d.Wait = cluster.Serving()
 		return d
@@ -105,8 +105,8 @@ func describeIDs(ids []string) string {
 }
 
 func (d *Decision) restoreAddresses(cluster *topology.Cluster) {
-	misplaced, unknown := cluster.WithStaleAddress(), strangers(cluster)
-	apart := topology.Filter(cluster.Members, func(m *topology.Member) bool { return slices.Contains(misplaced, m) || slices.Contains(unknown, m) })
+	stale, unknown := cluster.WithStaleAddress(), notKnownToAll(cluster)
+	apart := topology.Filter(cluster.Members, func(m *topology.Member) bool { return slices.Contains(stale, m) || slices.Contains(unknown, m) })
 	if len(apart) > 0 {
 		d.add(stepMeet, gossipTime, func(ctx context.Context, s *Session) error { return s.meet(ctx, cluster, apart) },
 			"Tell every node the present address of %s", topology.Names(apart))
@@ -135,9 +135,9 @@ func describePairs(pairs []pairing) string {
 
 // announce ends a disagreement in favour of what each master says of itself.
 func (d *Decision) announce(cluster *topology.Cluster) {
-	dissenters := cluster.Disagreeing()
+	disagreeing := cluster.Disagreeing()
 	unheard := topology.Filter(cluster.Owners(), func(owner *topology.Member) bool {
-		return slices.ContainsFunc(dissenters, func(m *topology.Member) bool {
+		return slices.ContainsFunc(disagreeing, func(m *topology.Member) bool {
 			line, known := m.View.Find(owner.ID)
 			return known && len(owner.Slots.Without(line.Slots)) > 0
 		})
@@ -151,7 +151,7 @@ func (d *Decision) announce(cluster *topology.Cluster) {
 		}
 		// A handshake carries the claim at once, where a ping may be seconds away.
 		return s.meet(ctx, cluster, unheard[:1])
-	}, "Have %s announce its slots to %s, which disagree", unheard[0].Name, topology.Names(dissenters))
+	}, "Have %s announce its slots to %s, which disagree", unheard[0].Name, topology.Names(disagreeing))
 }
 
 func byFewestReplicas(cluster *topology.Cluster) []*topology.Member {
@@ -164,13 +164,13 @@ func byFewestReplicas(cluster *topology.Cluster) []*topology.Member {
 func (d *Decision) restoreReplicas(cluster *topology.Cluster) {
 	owners := byFewestReplicas(cluster)
 	count := func(m *topology.Member) int { return len(cluster.ReplicasOf(m.ID)) }
-	richest := owners[len(owners)-1]
-	needy := topology.Filter(owners, func(m *topology.Member) bool { return count(m) < max(1, count(richest)) })
-	if len(needy) == 0 {
+	mostReplicated := owners[len(owners)-1]
+	lacking := topology.Filter(owners, func(m *topology.Member) bool { return count(m) < max(1, count(mostReplicated)) })
+	if len(lacking) == 0 {
 		return
 	}
 	if blanks := topology.Filter(cluster.Unjoined, (*topology.Member).Blank); len(blanks) > 0 {
-		pairs := pairUp(needy, blanks)
+		pairs := pairUp(lacking, blanks)
 		d.add(stepRejoin, gossipTime, func(ctx context.Context, s *Session) error {
 			var joining []*topology.Member
 			for _, pair := range pairs {
@@ -183,17 +183,17 @@ func (d *Decision) restoreReplicas(cluster *topology.Cluster) {
 		}, "Join empty pods as replicas: %s", describePairs(pairs))
 		return
 	}
-	if count(richest) == 0 {
+	if count(mostReplicated) == 0 {
 		return // It was built without replicas, and an empty master is waiting for slots.
 	}
 	spares := topology.Filter(cluster.Masters(), func(m *topology.Member) bool { return m.Empty() && count(m) == 0 })
-	if count(richest)-count(needy[0]) > 1 {
-		spares = append(spares, surplus(cluster.ReplicasOf(richest.ID), count(richest)-1)...)
+	if count(mostReplicated)-count(lacking[0]) > 1 {
+		spares = append(spares, surplus(cluster.ReplicasOf(mostReplicated.ID), count(mostReplicated)-1)...)
 	}
-	if pairs := pairUp(needy, spares); len(pairs) > 0 {
+	if pairs := pairUp(lacking, spares); len(pairs) > 0 {
 		d.add(stepAddReplicas, gossipTime, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) }, "Give masters a replica: %s", describePairs(pairs))
-	} else if count(needy[0]) == 0 && len(cluster.Missing()) == 0 {
-		d.leave("%s has no replica, and there is no spare node to make one of; add a pod, then repair again", needy[0].Name)
+	} else if count(lacking[0]) == 0 && len(cluster.Missing()) == 0 {
+		d.leave("%s has no replica, and there is no spare node to make one of; add a pod, then repair again", lacking[0].Name)
 	}
 }
 

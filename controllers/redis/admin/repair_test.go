@@ -164,16 +164,16 @@ func TestRepairLostNodes(t *testing.T) {
 func TestKeysAreFoundOnTheOnlyOtherMaster(t *testing.T) {
 	t.Parallel()
 	c := redistest.Start(t, redistest.Spec{Flavor: redistest.Redis8, Slots: []int{8192, 8192}, Keys: 5000})
-	source, heir := c.Servers[0], c.Servers[1]
+	source, successor := c.Servers[0], c.Servers[1]
 	slot := source.FilledSlots(0, 1)[0]
-	c.HalfMove(slot, source, heir)
-	heir.Run("cluster", "setslot", slot, "stable") // A promoted replica has the key and no marker.
+	c.HalfMove(slot, source, successor)
+	successor.Run("cluster", "setslot", slot, "stable") // A promoted replica has the key and no marker.
 	session := &Session{Nodes: pool.New(pool.Fixed(pool.Credentials{Password: redistest.Password}, c.Addresses()...))}
 	defer session.Nodes.Close()
 	cluster, err := session.Nodes.Survey(t.Context())
 	c.Must(err)
 	holders, err := session.holders(t.Context(), cluster, topology.SlotsOf(slot))
-	if err != nil || len(holders[slot]) != 1 || holders[slot][0].ID != heir.ID {
+	if err != nil || len(holders[slot]) != 1 || holders[slot][0].ID != successor.ID {
 		t.Fatalf("the holders are %q, %v", topology.Names(holders[slot]), err)
 	}
 }
@@ -246,14 +246,14 @@ func TestAReplicaIsNotPointedAtAMasterThatCameBackEmpty(t *testing.T) {
 	t.Parallel()
 	spec := redistest.Spec{Flavor: redistest.Redis, Slots: []int{5461, 5462, 5461}, Replicas: true, Keys: 30000, NodeTimeout: time.Minute}
 	r := rig{redistest.Start(t, spec), t}
-	mend := r.Servers[3].CutOff()
+	repairTopology := r.Servers[3].CutOff()
 	r.Servers[0].Kill()
 	r.Servers[0].Remove("dump.rdb")
 	r.Servers[0].Start()
 	if steps, _ := r.repair(Rules{}); !strings.HasPrefix(steps, "Promote") {
 		t.Fatalf("it took:\n%s", steps)
 	}
-	mend()
+	repairTopology()
 	r.AwaitAgreement()
 	r.CheckKeys()
 }

@@ -32,7 +32,7 @@ func Reshape(cluster *topology.Cluster, shape Shape) Decision {
 	r := reshaping{Shape: shape, cluster: cluster}
 	// Slots that nobody serves are handed out only where there is no key to misplace.
 	r.forming = len(unassigned(cluster)) > 0 && !slices.ContainsFunc(cluster.Servers(), (*topology.Member).HoldsKeys)
-	if r.Decision = mend(cluster, shape.Rules, r.forming); !r.Idle() {
+	if r.Decision = repairTopology(cluster, shape.Rules, r.forming); !r.Idle() {
 		return r.Decision
 	}
 	if silent := topology.Filter(cluster.Unreachable, r.stays); len(silent) > 0 {
@@ -41,7 +41,7 @@ func Reshape(cluster *topology.Cluster, shape Shape) Decision {
 	if len(cluster.Unreachable) > 0 && len(r.Left) > 0 {
 		return Decision{Wait: errors.New(r.Left[0])}
 	}
-	for _, stage := range []func(){r.admit, r.choose, r.form, r.dismissDrained, r.replicate, r.handOver, r.move, r.dismiss} {
+	for _, stage := range []func(){r.admit, r.choose, r.form, r.removeDrained, r.replicate, r.handOver, r.move, r.removeLeaving} {
 		if !r.Idle() || len(r.Left) > 0 {
 			break
 		}
@@ -67,8 +67,8 @@ func (r *reshaping) stayingReplicas(master *topology.Member) []*topology.Member 
 }
 
 func (r *reshaping) admit() {
-	outsiders := topology.Filter(r.cluster.Unjoined, r.stays)
-	for _, m := range outsiders {
+	unjoined := topology.Filter(r.cluster.Unjoined, r.stays)
+	for _, m := range unjoined {
 		switch {
 		case m.Info.Loading:
 			r.Wait = fmt.Errorf("%s is loading its data", m.Name)
@@ -76,11 +76,11 @@ func (r *reshaping) admit() {
 			r.add(stepReset, gossipTime, func(ctx context.Context, s *Session) error { return s.do(ctx, m, "cluster", "reset", "hard") },
 				"Reset %s, which is empty and remembers only nodes that are gone", m.Name)
 		case !m.Blank():
-			r.leave("%s is outside the cluster but %s, so it is not joined; if its data is not needed, empty it with FLUSHALL and CLUSTER RESET", m.Name, baggage(m))
+			r.leave("%s is outside the cluster but %s, so it is not joined; if its data is not needed, empty it with FLUSHALL and CLUSTER RESET", m.Name, whyNotBlank(m))
 		}
 	}
-	if r.Idle() && len(r.Left) == 0 && len(outsiders) > 0 {
-		r.add(stepJoin, 0, func(ctx context.Context, s *Session) error { return s.join(ctx, r.cluster, outsiders) }, "Join %s", topology.Names(outsiders))
+	if r.Idle() && len(r.Left) == 0 && len(unjoined) > 0 {
+		r.add(stepJoin, 0, func(ctx context.Context, s *Session) error { return s.join(ctx, r.cluster, unjoined) }, "Join %s", topology.Names(unjoined))
 	}
 }
 
@@ -176,7 +176,7 @@ func (r *reshaping) addRetirement(nodes []*topology.Member) {
 	}
 }
 
-func (r *reshaping) dismissDrained() {
+func (r *reshaping) removeDrained() {
 	r.addRetirement(r.removable(topology.Filter(r.cluster.Members, func(m *topology.Member) bool { return r.leaves(m) && r.drained(m) })))
 }
 
@@ -198,19 +198,19 @@ func (r *reshaping) spares() []*topology.Member {
 }
 
 func (r *reshaping) replicate() {
-	var needy []*topology.Member
+	var lacking []*topology.Member
 	for have := 0; have <= r.Replicas; have++ {
 		for _, master := range r.kept {
 			if len(r.stayingReplicas(master)) <= have && have < r.wanted(master) {
-				needy = append(needy, master)
+				lacking = append(lacking, master)
 			}
 		}
 	}
 	spares := r.spares()
-	if len(needy) == 0 { // What is left of a drained shard must still follow someone.
-		needy, spares = r.kept, topology.Filter(spares, r.drained)
+	if len(lacking) == 0 { // What is left of a drained shard must still follow someone.
+		lacking, spares = r.kept, topology.Filter(spares, r.drained)
 	}
-	if pairs := pairUp(needy, spares); len(pairs) > 0 {
+	if pairs := pairUp(lacking, spares); len(pairs) > 0 {
 		r.add(stepAddReplicas, 0, func(ctx context.Context, s *Session) error { return s.follow(ctx, pairs) }, "Set up replicas: %s", describePairs(pairs))
 		return
 	}
@@ -256,15 +256,50 @@ func MovesTo(cluster *topology.Cluster, masters []*topology.Member) []mover.Move
 	return moves
 }
 
-func (r *reshaping) dismiss() {
+func (r *reshaping) removeLeaving() {
 	leaving := topology.Filter(r.cluster.Members, r.leaves)
-	if r.addRetirement(r.removable(leaving)); len(r.Steps) > 0 {
+	r.addRetirement(r.removable(leaving))
+	if len(r.Steps) > 0 {
 		return
 	}
 	// Keys that were moved atomically are deleted from their source a moment later.
-	if holding := topology.Filter(r.cluster.Masters(), func(m *topology.Member) bool { return r.drained(m) }); len(holding) > 0 {
+	if holding := topology.Filter(r.cluster.Masters(), r.drained); len(holding) > 0 {
 		r.Wait = fmt.Errorf("%s serves no slot but still holds %d keys, so it is not reset", holding[0].Name, holding[0].Info.Keys)
 	} else if len(leaving) > 0 {
 		r.Wait = fmt.Errorf("%s holds %d keys and is not in sync with its master, so it is not reset", leaving[0].Name, leaving[0].Info.Keys)
 	}
+}
+
+const (
+	// MinShards is the fewest masters that can outvote one that has failed.
+	MinShards = 3
+	// maxShards is the most that Redis's makers advise.
+	maxShards = 1000
+	// largeGrowthFactor is the growth beyond which a typing error is likely.
+	largeGrowthFactor = 4
+)
+
+// CheckShards refuses a number of shards that no cluster should have.
+func CheckShards(shards int) error {
+	switch {
+	case shards < MinShards:
+		return fmt.Errorf("a Redis Cluster needs at least %d shards, so that its masters can outvote a failed one", MinShards)
+	case shards > maxShards:
+		return fmt.Errorf("a Redis Cluster may have at most %d shards; check the number", maxShards)
+	}
+	return nil
+}
+
+// ConfirmLargeGrowth makes a plan ask for the cluster's name if it adds suspiciously many shards.
+// A cluster that is yet to be formed has 0 now.
+func ConfirmLargeGrowth(plan *state.Plan, name string, shardsNow, shardsThen int) {
+	if shardsThen <= largeGrowthFactor*max(shardsNow, MinShards) {
+		return
+	}
+	base := fmt.Sprintf("the present %d", shardsNow)
+	if shardsNow == 0 {
+		base = fmt.Sprintf("the smallest cluster, of %d", MinShards)
+	}
+	plan.TypedName = name
+	plan.Warnings = append(plan.Warnings, fmt.Sprintf("%d shards is more than %d times %s.", shardsThen, largeGrowthFactor, base))
 }

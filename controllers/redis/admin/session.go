@@ -27,11 +27,6 @@ type Session struct {
 	GivingUp func(context.Context, topology.Slots) error
 }
 
-// Move moves slots, and returns once every node agrees.
-func (s *Session) Move(ctx context.Context, moves []mover.Move) error {
-	return mover.Run(ctx, s.Nodes, moves, s.Options)
-}
-
 // PlanMoves applies a planner to the masters. One with no weight given is drained.
 func PlanMoves(cluster *topology.Cluster, weights map[string]float64, plan func([]planner.Shard) ([]planner.Move, error)) ([]mover.Move, error) {
 	var shards []planner.Shard
@@ -140,22 +135,4 @@ func (s *Session) do(ctx context.Context, m *topology.Member, args ...any) error
 func (s *Session) await(ctx context.Context, ready func(*topology.Cluster) error) error {
 	_, err := s.Nodes.Await(ctx, stepTimeout, ready)
 	return err
-}
-
-// EitherEnds returns a channel for Options.Stop that closes when ctx ends or other closes.
-func EitherEnds(ctx context.Context, other <-chan struct{}) (stop <-chan struct{}, forget func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	select {
-	case <-other: // A run that is cancelled already must not open a window first.
-		cancel()
-	default:
-	}
-	go func() {
-		select {
-		case <-other:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-	return ctx.Done(), cancel
 }

@@ -73,6 +73,14 @@ type Decision struct {
 // Idle reports whether there is nothing to do or to wait for.
 func (d Decision) Idle() bool { return len(d.Steps) == 0 && d.Wait == nil }
 
+// Sentences words the steps for a plan.
+func (d Decision) Sentences() (sentences []string) {
+	for _, step := range d.Steps {
+		sentences = append(sentences, step.Text+".")
+	}
+	return sentences
+}
+
 func (d *Decision) add(kind StepKind, minAge time.Duration, run func(context.Context, *Session) error, format string, args ...any) {
 	d.Steps = append(d.Steps, Step{ID: StepID{kind, fmt.Sprintln(args...)}, Text: fmt.Sprintf(format, args...), MinAge: minAge, run: run})
 }

@@ -85,7 +85,8 @@ func (r *run) countFailure(err error) error {
 	if !errors.As(err, &failed) {
 		return err
 	}
-	if r.atomicFailures++; r.atomicFailures < maxAtomicFailures {
+	r.atomicFailures++
+	if r.atomicFailures < maxAtomicFailures {
 		return err
 	}
 	if r.Method == Atomic {
@@ -252,7 +253,7 @@ func (r *run) adoptJobs(ctx context.Context, cluster *topology.Cluster) error {
 		return nil
 	}
 	// Only the passive end is left, and it ends by itself once it notices.
-	_, err := r.nodes.Await(ctx, r.Timeout/maxSetbacks, func(c *topology.Cluster) error {
+	_, err := r.nodes.Await(ctx, r.Timeout/maxRetries, func(c *topology.Cluster) error {
 		if slots := c.InJobs(); len(slots) > 0 {
 			return fmt.Errorf("an abandoned migration of %s has not ended", slots.Brief())
 		}

@@ -70,7 +70,7 @@ func (r *run) awaitReplicas(ctx context.Context, l leg) error {
 // awaitOffset fails if too few replicas follow the target's stream up to an offset.
 func (r *run) awaitOffset(ctx context.Context, target *topology.Member, offset int64) error {
 	r.mu.Lock()
-	replicas, needed := r.aim.replicas, r.aim.needed
+	replicas, needed := r.roundTarget.replicas, r.roundTarget.needed
 	r.mu.Unlock()
 	errs := make([]error, len(replicas))
 	var waiting sync.WaitGroup
@@ -95,7 +95,7 @@ func (r *run) awaitOffset(ctx context.Context, target *topology.Member, offset i
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.aim.replicas = following
+	r.roundTarget.replicas = following
 	return nil
 }
 

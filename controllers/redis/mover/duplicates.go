@@ -22,38 +22,32 @@ const (
 	keysPerSettlement = 256
 )
 
-func (r *run) doubt(slots topology.Slots) {
+func (r *run) markUncertain(slots topology.Slots) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.doubtful = r.doubtful.Union(slots)
+	r.uncertain = r.uncertain.Union(slots)
 }
 
 // settleDuplicates leaves each key of some open slots on one master. While both hold it, a
 // client's delete removes the source's copy, and the target's then takes its place.
 func (r *run) settleDuplicates(ctx context.Context, l leg, open topology.Slots) error {
-	var stale, others []keyList
-	for _, list := range r.unconfirmed {
-		if l.move.Slots.Contains(list.slot) {
-			stale = append(stale, list)
-		} else {
-			others = append(others, list)
-		}
-	}
-	if len(stale) > 0 {
-		if err := r.settle(ctx, l, slices.DeleteFunc(stale, func(list keyList) bool { return !open.Contains(list.slot) }), true); err != nil {
+	inMove := func(list keyList) bool { return l.move.Slots.Contains(list.slot) }
+	if slices.ContainsFunc(r.unconfirmed, inMove) {
+		stale := slices.DeleteFunc(slices.Clone(r.unconfirmed), func(list keyList) bool { return !inMove(list) || !open.Contains(list.slot) })
+		if err := r.settle(ctx, l, stale, true); err != nil {
 			return err
 		}
-		r.unconfirmed = others
+		r.unconfirmed = slices.DeleteFunc(r.unconfirmed, inMove)
 		if err := r.remember(ctx, func(record *Record) { record.Unconfirmed = record.Unconfirmed.Without(l.move.Slots) }); err != nil {
 			return err
 		}
 	}
-	both, err := r.onBothEnds(ctx, l, open.Intersect(r.doubtful))
+	both, err := r.onBothEnds(ctx, l, open.Intersect(r.uncertain))
 	if err == nil {
 		err = r.settle(ctx, l, both, false)
 	}
 	if err == nil {
-		r.doubtful = r.doubtful.Without(l.move.Slots)
+		r.uncertain = r.uncertain.Without(l.move.Slots)
 	}
 	return err
 }
@@ -142,7 +136,8 @@ func readValues(ctx context.Context, client *redis.Client, lists []keyList, remo
 		batch.Do(ctx, "asking")
 		ttls = append(ttls, batch.PTTL(ctx, key))
 		batch.Do(ctx, "asking")
-		if dumps = append(dumps, batch.Dump(ctx, key)); remove {
+		dumps = append(dumps, batch.Dump(ctx, key))
+		if remove {
 			batch.Do(ctx, "asking")
 			batch.Del(ctx, key)
 		}
@@ -155,7 +150,8 @@ func readValues(ctx context.Context, client *redis.Client, lists []keyList, remo
 		}
 	}
 	for i := range values {
-		if values[i].payload = dumps[i].Val(); ttls[i].Val() >= 0 {
+		values[i].payload = dumps[i].Val()
+		if ttls[i].Val() >= 0 {
 			values[i].ttl = max(ttls[i].Val(), time.Millisecond)
 		}
 	}
@@ -216,6 +212,9 @@ func (r *run) whileHeld(ctx context.Context, l leg, work func() error) error {
 
 // setAside stores values on a master under names of their own, in the same slot.
 func (r *run) setAside(ctx context.Context, m *topology.Member, values []value) error {
+	if len(values) == 0 {
+		return nil
+	}
 	batch := r.nodes.Client(m).Pipeline()
 	var conflicts []Conflict
 	tags := map[int]string{}
@@ -235,5 +234,8 @@ func (r *run) setAside(ctx context.Context, m *topology.Member, values []value) 
 	} else if err != nil {
 		return fmt.Errorf("keep the second value of a key on %s: %w", m.Name, err)
 	}
-	return r.rememberConflicts(ctx, conflicts)
+	return r.remember(ctx, func(record *Record) {
+		record.ConflictCount += len(conflicts)
+		record.Conflicts = append(record.Conflicts, conflicts[:min(len(conflicts), namedConflicts-len(record.Conflicts))]...)
+	})
 }

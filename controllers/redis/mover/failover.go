@@ -33,7 +33,7 @@ func (r *run) protect(ctx context.Context, c *topology.Cluster) error {
 	if waiting != nil {
 		return waiting
 	}
-	if err := r.outrank(ctx, c); err != nil {
+	if err := r.bumpSourceEpochs(ctx, c); err != nil {
 		return err
 	}
 	for _, move := range r.moves {
@@ -75,14 +75,15 @@ func (r *run) follow(ctx context.Context, c *topology.Cluster, s *shard, master 
 		return err
 	}
 	if s.master != nil && s.master.ID != master.ID {
-		if err := r.refuseUsurper(ctx, c, s, master); err != nil {
+		if err := r.rejectStaleMaster(ctx, c, s, master); err != nil {
 			return err
 		}
 		if !s.promoted.IsZero() {
 			r.note("%s failed during the move, so its replica %s was promoted", s.master.Name, master.Name)
 		}
 		s.promoted, s.replaced, s.failedOver = time.Time{}, true, true
-		if s.inherited = nil; s.master.Info.Keys > 0 {
+		s.inherited = nil
+		if s.master.Info.Keys > 0 {
 			s.inherited = s.master.Slots.Without(s.gives)
 		}
 	}
@@ -95,7 +96,7 @@ func (r *run) follow(ctx context.Context, c *topology.Cluster, s *shard, master 
 	if r.Record.Runs[master.ID] == master.Info.RunID {
 		return nil
 	}
-	r.doubt(s.gives.Union(s.takes))
+	r.markUncertain(s.gives.Union(s.takes))
 	if !r.Record.Unsaved { // No key has moved, so this can wait for the write that comes before the first.
 		r.Record.noteMaster(c, s, master)
 		return nil
@@ -143,40 +144,40 @@ func (r *run) promote(ctx context.Context, c *topology.Cluster, s *shard) (promo
 	if crashed && !slices.Contains(s.crashed, old.ID) {
 		s.crashed = append(s.crashed, old.ID)
 	}
-	heirs := topology.Filter(c.ReplicasOf(old.ID), func(m *topology.Member) bool {
+	successors := topology.Filter(c.ReplicasOf(old.ID), func(m *topology.Member) bool {
 		return m.Info.ReplicationID == old.Info.ReplicationID && m.FollowedUntil(time.Since(s.heard)) && !m.Has("nofailover")
 	})
-	if len(heirs) == 0 {
+	if len(successors) == 0 {
 		return false, nil
 	}
-	heir := topology.Freshest(heirs)
-	line, _ := heir.View.Find(old.ID)
+	successor := topology.Freshest(successors)
+	line, _ := successor.View.Find(old.ID)
 	// Redis never elects the replica of a master with no slots, which a new master is in its first window.
-	how, stranded := "force", len(line.Slots) == 0 && heir.Info.Keys > 0
+	how, stranded := "force", len(line.Slots) == 0 && successor.Info.Keys > 0
 	if stranded {
 		how = "takeover"
 	}
-	waiting := fmt.Errorf("%s has failed, and %s has not yet taken over", old.Name, heir.Name)
+	waiting := fmt.Errorf("%s has failed, and %s has not yet taken over", old.Name, successor.Name)
 	switch {
 	case time.Since(s.promoted) < failoverAttempt:
 		return true, waiting
 	case len(line.Slots) == 0 && !stranded, !crashed && (!stranded || !line.Failed()):
 		return false, nil
-	case crashed && heir.Info.MasterLinkUp, !knowsOwners(c, heir):
+	case crashed && successor.Info.MasterLinkUp, !knowsOwners(c, successor):
 		// It has more of the stream to apply, or would claim slots that its master has given away.
 		return true, waiting
 	}
 	r.hold(ctx, c, s)
 	s.promoted = time.Now()
-	if err := r.nodes.Do(ctx, heir, "cluster", "failover", how); err != nil {
+	if err := r.nodes.Do(ctx, successor, "cluster", "failover", how); err != nil {
 		return true, err
 	}
 	return true, waiting
 }
 
-// outrank raises the epoch of each source whose target has been replaced. The old target may
+// bumpSourceEpochs raises the epoch of each source whose target has been replaced. The old target may
 // still run a hand-over when it wakes, and must not win those slots.
-func (r *run) outrank(ctx context.Context, c *topology.Cluster) error {
+func (r *run) bumpSourceEpochs(ctx context.Context, c *topology.Cluster) error {
 	if len(c.Contested()) > 0 { // A source could win back what it has given.
 		return nil
 	}

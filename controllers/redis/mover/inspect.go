@@ -40,10 +40,10 @@ type Load struct {
 	Unsearched bool
 }
 
-// Weigh estimates what moving slots off a master would carry. It measures a
+// EstimateLoad estimates what moving slots off a master would carry. It measures a
 // sample of the keys, and searches the rest only when the master uses more memory
 // than keys of that size explain.
-func Weigh(ctx context.Context, nodes *pool.Pool, source *topology.Member, slots topology.Slots) (Load, error) {
+func EstimateLoad(ctx context.Context, nodes *pool.Pool, source *topology.Member, slots topology.Slots) (Load, error) {
 	var load Load
 	counts, err := CountKeys(ctx, nodes, source, slots)
 	if err != nil {
@@ -51,7 +51,8 @@ func Weigh(ctx context.Context, nodes *pool.Pool, source *topology.Member, slots
 	}
 	var filled []int
 	for i, slot := range slots.List() {
-		if load.Keys += counts[i]; counts[i] > 0 {
+		load.Keys += counts[i]
+		if counts[i] > 0 {
 			filled = append(filled, slot)
 		}
 	}

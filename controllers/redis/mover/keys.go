@@ -23,8 +23,8 @@ const (
 	minMigrateTimeout = time.Second
 )
 
-// parcel is the keys of one MIGRATE command.
-type parcel struct {
+// keyBatch is the keys of one MIGRATE command.
+type keyBatch struct {
 	keyList
 	cost int
 }
@@ -78,12 +78,12 @@ func (c *classic) sendAll(ctx context.Context, lists []keyList) error {
 		if err != nil {
 			return err
 		}
-		for parcels := pack(lists[:count], sizes, pace.parcel()); len(parcels) > 0; {
-			burst := nextBurst(parcels, pace.burst, c.commandsAtOnce())
+		for keyBatches := pack(lists[:count], sizes, pace.keyBatch()); len(keyBatches) > 0; {
+			burst := nextBurst(keyBatches, pace.burst, c.commandsAtOnce())
 			if err := c.send(ctx, burst); err != nil {
 				return err
 			}
-			parcels = parcels[len(burst):]
+			keyBatches = keyBatches[len(burst):]
 		}
 		lists = lists[count:]
 	}
@@ -106,33 +106,33 @@ func (c *classic) measure(ctx context.Context, lists []keyList) ([]int64, error)
 	return sizes, nil
 }
 
-// pack cuts each slot's keys into parcels of bounded cost. A key over the bound travels alone.
-func pack(lists []keyList, sizes []int64, bound int) []parcel {
-	var parcels []parcel
+// pack cuts each slot's keys into batches of bounded cost. A key over the bound travels alone.
+func pack(lists []keyList, sizes []int64, bound int) []keyBatch {
+	var keyBatches []keyBatch
 	for _, list := range lists {
 		first, cost := 0, commandCost
 		for i := range list.keys {
 			if i > first && cost+keyCost(sizes[i]) > bound {
-				parcels = append(parcels, parcel{keyList{list.db, list.slot, list.keys[first:i]}, cost})
+				keyBatches = append(keyBatches, keyBatch{keyList{list.db, list.slot, list.keys[first:i]}, cost})
 				first, cost = i, commandCost
 			}
 			cost += keyCost(sizes[i])
 		}
-		parcels = append(parcels, parcel{keyList{list.db, list.slot, list.keys[first:]}, cost})
+		keyBatches = append(keyBatches, keyBatch{keyList{list.db, list.slot, list.keys[first:]}, cost})
 		sizes = sizes[len(list.keys):]
 	}
-	return parcels
+	return keyBatches
 }
 
-// nextBurst returns the parcels that are sent together, no two of one slot.
-func nextBurst(parcels []parcel, bound, most int) []parcel {
-	count, cost := 1, parcels[0].cost
-	for ; count < min(len(parcels), most) && parcels[count].slot != parcels[count-1].slot; count++ {
-		if cost += parcels[count].cost; cost > bound {
+// nextBurst returns the batches that are sent together, no two of one slot.
+func nextBurst(keyBatches []keyBatch, bound, most int) []keyBatch {
+	count, cost := 1, keyBatches[0].cost
+	for ; count < min(len(keyBatches), most) && keyBatches[count].slot != keyBatches[count-1].slot; count++ {
+		if cost += keyBatches[count].cost; cost > bound {
 			break
 		}
 	}
-	return parcels[:count]
+	return keyBatches[:count]
 }
 
 // timeout is how long a whole burst may wait for the target. The source is deaf meanwhile, and
@@ -146,18 +146,18 @@ func (c *classic) commandsAtOnce() int {
 	return max(1, int(c.timeout()/minMigrateTimeout))
 }
 
-func (c *classic) send(ctx context.Context, parcels []parcel) error {
-	defer c.takeTurn(parcels)()
+func (c *classic) send(ctx context.Context, keyBatches []keyBatch) error {
+	defer c.acquireSend(keyBatches)()
 	if err := cmp.Or(c.fence(), c.targetTrouble()); err != nil {
 		return err
 	}
 	batch := c.from.Pipeline()
 	began := batch.Time(ctx)
-	replies, left := make([]*redis.Cmd, len(parcels)), make([]*redis.StringSliceCmd, len(parcels))
+	replies, left := make([]*redis.Cmd, len(keyBatches)), make([]*redis.StringSliceCmd, len(keyBatches))
 	cost := 0
-	inDatabase(ctx, batch, parcels[0].db, func() {
-		for i, p := range parcels {
-			replies[i] = batch.Do(ctx, c.migrate(p.keyList, c.timeout()/time.Duration(len(parcels)))...)
+	inDatabase(ctx, batch, keyBatches[0].db, func() {
+		for i, p := range keyBatches {
+			replies[i] = batch.Do(ctx, c.migrate(p.keyList, c.timeout()/time.Duration(len(keyBatches)))...)
 			// No client gets in between, so after a failure these are the keys that did not leave.
 			left[i] = batch.ClusterGetKeysInSlot(ctx, p.slot, len(p.keys))
 			cost += p.cost
@@ -174,10 +174,10 @@ func (c *classic) send(ctx context.Context, parcels []parcel) error {
 	var failure error
 	for i, reply := range replies {
 		if err := reply.Err(); err != nil {
-			failure = cmp.Or(failure, c.failed(ctx, err, parcels[i].keyList, left[i].Val()))
+			failure = cmp.Or(failure, c.failed(ctx, err, keyBatches[i].keyList, left[i].Val()))
 		} else {
-			keys += int64(len(parcels[i].keys))
-			c.noteSent(c.target, parcels[i].keyList)
+			keys += int64(len(keyBatches[i].keys))
+			c.noteSent(c.target, keyBatches[i].keyList)
 		}
 	}
 	c.moved(Classic, nil, keys)
@@ -213,7 +213,7 @@ func (c *classic) failed(ctx context.Context, err error, sent keyList, left []st
 		c.route.pace.timeOut()
 		c.mu.Lock()
 		c.unconfirmed = append(c.unconfirmed, sent)
-		c.aim.trouble = fmt.Errorf("%s does not answer %s", c.target.Name, c.source.Name)
+		c.roundTarget.trouble = fmt.Errorf("%s does not answer %s", c.target.Name, c.source.Name)
 		c.mu.Unlock()
 		if err := c.remember(ctx, func(record *Record) { record.Unconfirmed = record.Unconfirmed.Union(topology.SlotsOf(sent.slot)) }); err != nil {
 			return err

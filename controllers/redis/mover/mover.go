@@ -73,10 +73,10 @@ func Close(ctx context.Context, nodes *pool.Pool, moves []Move, options Options)
 	return r.toEnd(ctx)
 }
 
-const maxSetbacks = 8
+const maxRetries = 8
 
 var (
-	setbackBackoff = worker.Backoff{First: 40 * time.Millisecond, Max: 1300 * time.Millisecond, Factor: 2}
+	retryBackoff   = worker.Backoff{First: 40 * time.Millisecond, Max: 1300 * time.Millisecond, Factor: 2}
 	jobBackoff     = worker.Backoff{First: 2 * time.Millisecond, Max: 100 * time.Millisecond, Factor: 1.02}
 	replicaBackoff = worker.Backoff{First: 500 * time.Microsecond, Max: 20 * time.Millisecond, Factor: 2}
 )
@@ -105,18 +105,18 @@ type run struct {
 
 	// interrupted ends the round's legs after their present window.
 	interrupted atomic.Bool
-	// sending is held for each burst over a near link; see takeTurn.
+	// sending is held for each burst over a near link; see acquireSend.
 	sending   *semaphore.Weighted
 	recording sync.Mutex
 	// handingOver is held for each hand-over on Valkey; see handOver.
 	handingOver sync.Mutex
 
-	mu       sync.Mutex
-	progress Progress
-	lastNote string
-	aim      targetState
-	// doubtful slots may have a key on both ends; of the unconfirmed keys, the target's copy is stale.
-	doubtful    topology.Slots
+	mu          sync.Mutex
+	progress    Progress
+	lastNote    string
+	roundTarget targetState
+	// uncertain slots may have a key on both ends; of the unconfirmed keys, the target's copy is stale.
+	uncertain   topology.Slots
 	unconfirmed []keyList
 	// lastSent has, by slot, the last key that a target has taken and its replicas may lack.
 	lastSent map[int]sentKey
@@ -128,7 +128,7 @@ func newRun(nodes *pool.Pool, moves []Move, options Options) *run {
 	moves = options.Record.Current(moves)
 	r := &run{
 		Options: options, nodes: nodes, moves: moves, shards: shardsOf(moves), prepared: map[string]*route{},
-		sending: semaphore.NewWeighted(leases), doubtful: SlotsOf(moves), lastSent: map[int]sentKey{},
+		sending: semaphore.NewWeighted(concurrentSends), uncertain: SlotsOf(moves), lastSent: map[int]sentKey{},
 	}
 	r.progress.TotalSlots = SlotsOf(moves).Count()
 	// The names of those keys went with the process that knew them.
@@ -140,7 +140,7 @@ func (r *run) toEnd(ctx context.Context) error {
 	defer r.releaseAll(ctx)
 	err := r.rounds(ctx)
 	if err != nil && !errors.Is(err, ErrStopped) && ctx.Err() == nil && !errors.As(err, new(fenceError)) {
-		err = r.retreat(ctx, err)
+		err = r.rollBack(ctx, err)
 	}
 	var fenced fenceError
 	switch {
@@ -163,7 +163,7 @@ func (r *run) toEnd(ctx context.Context) error {
 
 func (r *run) rounds(ctx context.Context) error {
 	var failure error
-	for setbacks := 0; ; {
+	for retries := 0; ; {
 		before := r.progress.Slots
 		done, err := r.round(ctx)
 		switch {
@@ -174,20 +174,21 @@ func (r *run) rounds(ctx context.Context) error {
 		case errors.As(err, new(fenceError)), worker.IsTerminal(err), errors.Is(err, ErrStopped), errors.Is(err, errGaveUp):
 			return err
 		case r.progress.Slots > before:
-			setbacks = 0
-		case setbacks == maxSetbacks:
-			return fmt.Errorf("no progress after %d tries: %w", maxSetbacks, cmp.Or(err, failure, errUndone))
+			retries = 0
+		case retries == maxRetries:
+			return fmt.Errorf("no progress after %d tries: %w", maxRetries, cmp.Or(err, failure, errUndone))
 		default:
-			setbacks++
+			retries++
 		}
 		if err != nil && (failure == nil || err.Error() != failure.Error()) {
 			r.note("planning again from the live cluster after: %v", err)
 		}
 		// The first try again is at once, as a master that has crashed cannot wait.
 		if err != nil && failure != nil {
-			_ = worker.Sleep(ctx, setbackBackoff.Delay(setbacks-1))
+			_ = worker.Sleep(ctx, retryBackoff.Delay(retries-1))
 		}
-		if r.goBack = errors.Is(err, ErrFewerCopies); err != nil || setbacks == 0 {
+		r.goBack = errors.Is(err, ErrFewerCopies)
+		if err != nil || retries == 0 {
 			failure = err
 		}
 	}
@@ -242,7 +243,7 @@ func (r *run) moved(method Method, slots topology.Slots, keys int64) {
 
 // round reads the cluster and does the next part of the plan.
 func (r *run) round(ctx context.Context) (done bool, err error) {
-	cluster, all, err := r.steady(ctx)
+	cluster, all, err := r.awaitStable(ctx)
 	if err != nil {
 		return false, err
 	}

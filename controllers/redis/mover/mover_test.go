@@ -40,7 +40,8 @@ type rig struct {
 const keys = 40000
 
 func newRig(t *testing.T, spec redistest.Spec) *rig {
-	if spec.Keys = keys; spec.Slots == nil {
+	spec.Keys = keys
+	if spec.Slots == nil {
 		spec.Slots = []int{8000, 4000, 4384}
 	}
 	c := redistest.Start(t, spec)
@@ -260,7 +261,7 @@ func TestWeighFindsBigKeys(t *testing.T) {
 	r.a.Run("setrange", big, 12<<20, "x")
 	cluster, err := r.nodes.Survey(t.Context())
 	r.Must(err)
-	load, err := Weigh(t.Context(), r.nodes, cluster.Member(r.a.ID), span(0, 7999))
+	load, err := EstimateLoad(t.Context(), r.nodes, cluster.Member(r.a.ID), span(0, 7999))
 	if err != nil || load.Keys != int64(r.a.Keys()) || len(load.Big) != 1 || load.Big[0].Name != big || load.Bytes < 14<<20 || load.Unsearched {
 		t.Fatalf("got %+v, %v", load, err)
 	}
@@ -270,8 +271,8 @@ func TestWeighFindsBigKeys(t *testing.T) {
 func TestKeysThatATargetDidNotReplicateAreNamed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, redistest.Spec{Flavor: redistest.Redis, Replicas: true, NodeTimeout: 2 * time.Second})
-	slot, heir, record := r.a.FilledSlots(0, 1)[0], r.Servers[4], &Record{}
-	cut := sync.OnceFunc(func() { heir.CutOff() })
+	slot, successor, record := r.a.FilledSlots(0, 1)[0], r.Servers[4], &Record{}
+	cut := sync.OnceFunc(func() { successor.CutOff() })
 	crash := sync.OnceFunc(r.b.Kill)
 	r.Must(r.run(r.plan(span(slot, slot)), Options{
 		Record: record, Rules: Rules{MoveRisks: state.MoveRisks{AcceptFewerCopies: true}},
@@ -298,7 +299,7 @@ func TestAPromotedTargetTakesAWindowThatNobodyServes(t *testing.T) {
 		t.Run(fmt.Sprint("keysDeleted=", keysDeleted), func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, redistest.Spec{Flavor: redistest.Redis, Replicas: true})
-			slot, heir := r.a.FilledSlots(0, 1)[0], r.Servers[4]
+			slot, successor := r.a.FilledSlots(0, 1)[0], r.Servers[4]
 			moves, record := r.plan(span(slot, slot)), &Record{Checked: span(slot, slot)}
 			abandon := sync.OnceFunc(func() {
 				for r.a.ClusterCountKeysInSlot(t.Context(), slot).Val() > 0 {
@@ -308,7 +309,7 @@ func TestAPromotedTargetTakesAWindowThatNobodyServes(t *testing.T) {
 					cluster, err := r.nodes.Survey(t.Context())
 					r.Must(cmp.Or(err, DropKeys(t.Context(), r.nodes, cluster.Member(r.b.ID), []int{slot})))
 				}
-				r.FailOver(heir)
+				r.FailOver(successor)
 				for _, s := range r.Servers {
 					_ = s.ClusterDelSlots(t.Context(), slot).Err() // Some have dropped it already.
 				}
@@ -358,12 +359,14 @@ func TestNoDeleteMissesItsKeyWhileABigSlotGoesBack(t *testing.T) {
 		for i := 0; len(closed) == 0; {
 			// While the slot is open, the source answers ASK.
 			if deleted, err := r.a.Del(ctx, name(i)).Result(); err == nil && i < count-1 {
-				if i++; deleted == 0 {
+				i++
+				if deleted == 0 {
 					t.Fatalf("the delete of key %d found nothing", i-1)
 				}
 			}
 		}
-		if r.Must(<-closed); len(record.Harm()) > 0 || r.b.ClusterCountKeysInSlot(ctx, slot).Val() > 0 {
+		r.Must(<-closed)
+		if len(record.Harm()) > 0 || r.b.ClusterCountKeysInSlot(ctx, slot).Val() > 0 {
 			t.Errorf("the record is %+v", record)
 		}
 	})

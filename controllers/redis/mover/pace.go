@@ -30,15 +30,15 @@ const (
 	windowTime = 150 * time.Millisecond
 
 	minBurst, maxBurst = 128, 4096
-	// minParcel keeps a slot of small keys in one MIGRATE, since each costs both ends a wake-up.
-	minParcel = 512
+	// minKeyBatch keeps a slot of small keys in one MIGRATE, since each costs both ends a wake-up.
+	minKeyBatch = 512
 	// Each window costs every node a write of its nodes.conf. Where that is slow, a smaller
 	// window would be no shorter, and there would be many more of them.
 	minWindow, maxWindow = 16, 256
-	// bigParcel is the cost from which one MIGRATE outlasts burstTime by itself.
-	bigParcel = 256
-	// leases is how many such commands share the target at once.
-	leases = 2
+	// bigKeyBatch is the cost from which one MIGRATE outlasts burstTime by itself.
+	bigKeyBatch = 256
+	// concurrentSends is how many such commands share the target at once.
+	concurrentSends = 2
 
 	// Costs are in units of one small key.
 	commandCost  = 10
@@ -49,15 +49,15 @@ func newPace(roundTrip time.Duration, load Load) *pace {
 	return &pace{roundTrip: roundTrip, near: roundTrip < nearLink, window: minWindow, burst: 256, uneven: load.Uneven}
 }
 
-// takeTurn keeps the bursts of many sources from queueing up at their target, in front of its
-// clients. Over a slow link the waiting spreads them out already. Big parcels go two at a time:
+// acquireSend keeps the bursts of many sources from queueing up at their target, in front of its
+// clients. Over a slow link the waiting spreads them out already. Big batches go two at a time:
 // clients wait for one anyway, and a source can dump its keys while the target restores another's.
-func (c *classic) takeTurn(parcels []parcel) (done func()) {
+func (c *classic) acquireSend(keyBatches []keyBatch) (done func()) {
 	if !c.route.pace.near {
 		return func() {}
 	}
-	weight := int64(leases)
-	if parcels[0].cost >= bigParcel {
+	weight := int64(concurrentSends)
+	if keyBatches[0].cost >= bigKeyBatch {
 		weight = 1
 	}
 	_ = c.sending.Acquire(context.Background(), weight) // Without a deadline it cannot fail.
@@ -66,7 +66,7 @@ func (c *classic) takeTurn(parcels []parcel) (done func()) {
 
 func keyCost(bytes int64) int { return 1 + int(bytes/bytesPerUnit) }
 
-func (p *pace) parcel() int { return max(p.burst, minParcel) }
+func (p *pace) keyBatch() int { return max(p.burst, minKeyBatch) }
 
 // measures reports whether the next keys are to be measured.
 func (p *pace) measures(keys int) bool {

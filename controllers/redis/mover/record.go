@@ -84,10 +84,7 @@ func allOf(slots topology.Slots) string {
 	if len(slots) > 40 {
 		return fmt.Sprintf("%d slots between %d and %d", slots.Count(), slots[0].First, slots[len(slots)-1].Last)
 	}
-	if slots.Count() == 1 {
-		return "slot " + slots.String()
-	}
-	return "slots " + slots.String()
+	return state.ByNumber(slots.Count(), "slot ", "slots ") + slots.String()
 }
 
 func (r *Record) describeConflicts() string {
@@ -122,14 +119,4 @@ func (r *run) rememberExposed(ctx context.Context, slots topology.Slots) error {
 		return nil
 	}
 	return r.remember(ctx, func(record *Record) { record.Exposed = record.Exposed.Union(slots) })
-}
-
-func (r *run) rememberConflicts(ctx context.Context, conflicts []Conflict) error {
-	if len(conflicts) == 0 {
-		return nil
-	}
-	return r.remember(ctx, func(record *Record) {
-		record.ConflictCount += len(conflicts)
-		record.Conflicts = append(record.Conflicts, conflicts[:min(len(conflicts), namedConflicts-len(record.Conflicts))]...)
-	})
 }

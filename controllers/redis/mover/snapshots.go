@@ -24,7 +24,7 @@ func (r *run) saveSnapshots(ctx context.Context) error {
 	}
 	s := &saving{run: r, begun: map[string]bool{}}
 	var failure error
-	waitForMasters := time.Now().Add(retreatTimeout)
+	waitForMasters := time.Now().Add(rollBackTimeout)
 	_, err := r.nodes.Await(ctx, snapshotTimeout, func(c *topology.Cluster) error {
 		// A target is in danger from a restart until its snapshot is there.
 		waiting := r.protect(ctx, c)
@@ -43,7 +43,7 @@ func (r *run) saveSnapshots(ctx context.Context) error {
 			return nil
 		}
 		if waiting == nil {
-			waitForMasters = time.Now().Add(retreatTimeout)
+			waitForMasters = time.Now().Add(rollBackTimeout)
 			waiting, failure = s.next(ctx, c)
 		}
 		if waiting != nil {

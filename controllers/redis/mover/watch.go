@@ -21,7 +21,7 @@ const (
 // notice nothing itself.
 func (r *run) watching(ctx context.Context, cluster *topology.Cluster, legs []leg, move func() error) error {
 	r.interrupted.Store(false)
-	r.aimAt(cluster, legs)
+	r.setRoundTarget(cluster, legs)
 	watch, stop := context.WithCancel(ctx)
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
@@ -83,7 +83,7 @@ func (r *run) watchTarget(ctx context.Context, target *topology.Member) {
 		}
 		if trouble != nil && ctx.Err() == nil {
 			r.mu.Lock()
-			r.aim.trouble = trouble
+			r.roundTarget.trouble = trouble
 			r.mu.Unlock()
 			return
 		}
@@ -103,21 +103,21 @@ type targetState struct {
 	trouble error
 }
 
-func (r *run) aimAt(cluster *topology.Cluster, legs []leg) {
+func (r *run) setRoundTarget(cluster *topology.Cluster, legs []leg) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(legs) == 0 {
-		r.aim = targetState{}
+		r.roundTarget = targetState{}
 		return
 	}
-	target, last := legs[0].target, r.aim
-	r.aim = targetState{replicas: cluster.InSyncWith(target), usedMemory: target.Info.UsedMemory, evicted: target.Info.EvictedKeys, run: target.Info.RunID}
-	if last.run == r.aim.run {
-		r.aim.evicted = last.evicted
+	target, last := legs[0].target, r.roundTarget
+	r.roundTarget = targetState{replicas: cluster.InSyncWith(target), usedMemory: target.Info.UsedMemory, evicted: target.Info.EvictedKeys, run: target.Info.RunID}
+	if last.run == r.roundTarget.run {
+		r.roundTarget.evicted = last.evicted
 	}
 	for _, l := range legs {
 		if len(l.slots) > 0 {
-			r.aim.needed = max(r.aim.needed, r.replicasNeeded(cluster, l.source, target))
+			r.roundTarget.needed = max(r.roundTarget.needed, r.replicasNeeded(cluster, l.source, target))
 		}
 	}
 }
@@ -125,5 +125,5 @@ func (r *run) aimAt(cluster *topology.Cluster, legs []leg) {
 func (r *run) targetTrouble() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.aim.trouble
+	return r.roundTarget.trouble
 }

@@ -28,10 +28,10 @@ var (
 	errEdited = errors.New("someone has edited the resource since; look at it, and apply it again")
 )
 
-// stepsPerPass keeps a step that never takes effect from running without a pause.
-const stepsPerPass = 40
+// stepsPerReconcile keeps a step that never takes effect from running without a pause.
+const stepsPerReconcile = 40
 
-// reconciliation is one pass over one resource.
+// reconciliation is one attempt to bring one resource to its spec.
 type reconciliation struct {
 	*Operator
 	*clusterState
@@ -54,7 +54,7 @@ func (o *Operator) advance(ctx context.Context, name state.Name, allowed func(me
 	t := o.begin(name, allowed, report)
 	t.Lock()
 	defer t.Unlock()
-	if err := t.look(ctx); err != nil {
+	if err := t.observe(ctx); err != nil {
 		return t.nextAction, err
 	}
 	if !t.due() {
@@ -77,8 +77,8 @@ func (t *reconciliation) due() bool {
 }
 
 func (t *reconciliation) work(ctx context.Context, locks runner.Locks, unfinished error) error {
-	for range stepsPerPass {
-		if err := t.look(ctx); err != nil {
+	for range stepsPerReconcile {
+		if err := t.observe(ctx); err != nil {
 			return err
 		}
 		if unfinished != nil && t.nextAction.acts() {
@@ -106,7 +106,7 @@ func (t *reconciliation) act(ctx context.Context, locks runner.Locks) error {
 	}
 	if t.nextAction.write != nil {
 		t.record(t.name, t.clusterState, t.nextAction.text)
-		if err := t.nextAction.write.run(ctx, t.Client); err != nil {
+		if err := t.nextAction.write.run(ctx); err != nil {
 			return err
 		}
 		return t.awaitCache(ctx)
@@ -115,7 +115,7 @@ func (t *reconciliation) act(ctx context.Context, locks runner.Locks) error {
 	defer stop()
 	var meter admin.Meter
 	err := t.take(ctx, t.name, t.clusterState, t.nextAction.cluster, *t.nextAction.step, cmp.Or(doingIn[t.nextAction.phase], "repairing"), locks, mover.Options{
-		Rules: mover.Rules{MoveRisks: t.resource.risks()}, Stop: edited, Progress: func(p mover.Progress) { t.report(meter.Read(p, time.Now())) },
+		Rules: mover.Rules{MoveRisks: t.resource.risks()}, Stop: edited.Done(), Progress: func(p mover.Progress) { t.report(meter.Read(p, time.Now())) },
 	})
 	if errors.Is(err, mover.ErrStopped) {
 		return nil
@@ -140,20 +140,19 @@ func (t *reconciliation) awaitCache(ctx context.Context) error {
 	return nil
 }
 
-// watchForEdit closes a channel when the spec changes, so that a long move ends at its next safe point.
-func (t *reconciliation) watchForEdit(ctx context.Context) (<-chan struct{}, func()) {
+// watchForEdit gives a context that also ends when the spec changes, so that a long move ends at its next safe point.
+func (t *reconciliation) watchForEdit(ctx context.Context) (context.Context, func()) {
 	ctx, stop := context.WithCancel(ctx)
-	edited, generation := make(chan struct{}), t.resource.Generation
+	generation := t.resource.Generation
 	go func() {
 		for worker.Sleep(ctx, 2*time.Second) == nil {
 			live, err := t.Client.Metadata.Resource(servedAt).Namespace(t.name.Namespace).Get(ctx, t.name.Name, metav1.GetOptions{})
 			if apierrors.IsNotFound(err) || err == nil && live.Generation != generation {
-				close(edited)
-				return
+				stop()
 			}
 		}
 	}()
-	return edited, stop
+	return ctx, stop
 }
 
 // failed puts an error that will not pass by itself into the status.
@@ -176,13 +175,13 @@ type stuck struct {
 
 const retryStuck = 30 * time.Second
 
-func (t *reconciliation) look(ctx context.Context) error {
-	object, err := t.Client.Dynamic.Resource(servedAt).Namespace(t.name.Namespace).Get(ctx, t.name.Name, metav1.GetOptions{})
+func (t *reconciliation) observe(ctx context.Context) error {
+	object, err := t.Get(ctx, t.name)
 	switch {
-	case apierrors.IsNotFound(err) || err == nil && object.GetDeletionTimestamp() != nil:
-		return errGone
 	case err != nil:
 		return err
+	case object == nil || object.GetDeletionTimestamp() != nil:
+		return errGone
 	case !t.allowed(object):
 		return errEdited
 	}
@@ -195,15 +194,18 @@ func (t *reconciliation) look(ctx context.Context) error {
 	if invalid = cmp.Or(invalid, err); invalid == nil {
 		invalid = objects.checkEdit(t.resource)
 	}
-	objects.readBudgets(ctx, t.Client, t.resource)
+	objects.readBudgets(ctx, t.resource)
 	cluster, err := t.survey(ctx, objects)
 	if err != nil {
 		return err
 	}
 	if invalid != nil {
 		t.nextAction = actionIfRefused(invalid, objects, cluster)
-	} else if t.nextAction = (observed{t.resource, objects, t.Client, cluster, t.told}).decide(); t.nextAction.done() {
-		clear(t.told)
+	} else {
+		t.nextAction = observed{t.resource, objects, cluster, t.passwordOf}.decide()
+	}
+	if t.nextAction.done() {
+		clear(t.passwordOf)
 		t.nextAction = t.growStorage(t.resource, objects, t.nextAction)
 	}
 	if t.stuck.generation == t.resource.Generation && t.stuck.step == t.nextAction.id() && time.Now().Before(t.stuck.retry) {
@@ -253,16 +255,11 @@ func (t *reconciliation) writeStatus(ctx context.Context) error {
 }
 
 func (o *Operator) patchStatus(ctx context.Context, r *redisResource, next status) error {
-	type patchOperation struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value any    `json:"value"`
-	}
 	// Naming the version that was read makes the write fail if there is a newer one.
-	patch, err := json.Marshal([]patchOperation{{"replace", "/metadata/resourceVersion", r.ResourceVersion}, {"add", "/status", next}})
-	if err != nil {
-		return err
-	}
+	patch, _ := json.Marshal([]map[string]any{
+		{"op": "replace", "path": "/metadata/resourceVersion", "value": r.ResourceVersion},
+		{"op": "add", "path": "/status", "value": next},
+	}) // A status always encodes.
 	written, err := o.Client.Dynamic.Resource(servedAt).Namespace(r.Namespace).
 		Patch(ctx, r.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager}, "status")
 	if err != nil {

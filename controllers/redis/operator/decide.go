@@ -26,7 +26,7 @@ import (
 // finishes them. Another tool may be at work on a big key.
 const abandonedAfter = 10 * time.Second
 
-// nextAction is what one look at a resource concludes. At most one of write and step is set.
+// nextAction is what one reconcile of a resource concludes. At most one of write and step is set.
 type nextAction struct {
 	phase string
 	// text says what is done next, what is waited for, or what is wrong.
@@ -44,7 +44,7 @@ type nextAction struct {
 
 func (v nextAction) acts() bool { return v.write != nil || v.step != nil }
 
-// id is zero for a verdict that does not act.
+// id is zero for a next action that does not act.
 func (v nextAction) id() (id admin.StepID) {
 	if v.step != nil {
 		return v.step.ID
@@ -75,10 +75,9 @@ func (v nextAction) waitingFor(format string, args ...any) nextAction {
 type observed struct {
 	*redisResource
 	*owned
-	client  *kube.Client // for the steps, when they run
 	cluster *topology.Cluster
-	// told has the password that each server was last taught, by run id.
-	told map[string]string
+	// passwordOf has the password that each server was last taught, by run id.
+	passwordOf map[string]string
 }
 
 func (s observed) decide() nextAction {
@@ -108,7 +107,7 @@ func (s observed) decide() nextAction {
 	}
 	if _, rotating := s.rotating(); rotating {
 		secret := &corev1.Secret{ObjectMeta: s.meta(s.Name, nil), Data: map[string][]byte{passwordKey: []byte(s.current())}}
-		return v.doing(secretWrite(s.password, secret))
+		return v.doing(s.secretWrite(s.password, secret))
 	}
 	if w := s.budgetWrite(s.redisResource); w != nil {
 		return v.doing(w)
@@ -197,7 +196,7 @@ func (v nextAction) following(decision admin.Decision) nextAction {
 func (s observed) shrink(set *appsv1.StatefulSet) admin.Step {
 	leaving := topology.Filter(s.cluster.Unjoined, func(m *topology.Member) bool { return s.leaving(m.Name) })
 	return admin.NewStep(admin.StepShrink, set.Name, fmt.Sprintf("Shrink StatefulSet %s to %d pods", set.Name, s.size()), func(ctx context.Context, session *admin.Session) error {
-		if err := session.Seal(ctx, leaving); err != nil {
+		if err := session.SaveEmpty(ctx, leaving); err != nil {
 			return err
 		}
 		return pods.SetCount(ctx, s.client, set, int(s.size()))
@@ -216,9 +215,9 @@ func (s observed) relabel(v nextAction) nextAction {
 		}
 		if pod.Labels[liveRoleLabel] != role {
 			shown := func(now *corev1.Pod) bool { return now.UID != pod.UID || now.Labels[liveRoleLabel] == role }
-			return v.doing(&write{object: "pod/" + pod.Name, text: fmt.Sprintf("Label %s as a %s", pod.Name, role), pod: pod, shown: shown, run: func(ctx context.Context, c *kube.Client) error {
+			return v.doing(&write{object: "pod/" + pod.Name, text: fmt.Sprintf("Label %s as a %s", pod.Name, role), pod: pod, shown: shown, run: func(ctx context.Context) error {
 				patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, liveRoleLabel, role)
-				_, err := c.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+				_, err := s.client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 				return err
 			}})
 		}
@@ -226,10 +225,10 @@ func (s observed) relabel(v nextAction) nextAction {
 	return v
 }
 
-func restart(pod *corev1.Pod, why string) *write {
+func (s observed) restart(pod *corev1.Pod, why string) *write {
 	shown := func(now *corev1.Pod) bool { return now.UID != pod.UID || now.DeletionTimestamp != nil }
-	return &write{object: "pod/" + pod.Name, text: fmt.Sprintf("Restart %s, %s", pod.Name, why), pod: pod, shown: shown, run: func(ctx context.Context, c *kube.Client) error {
-		return c.DeletePod(ctx, pod)
+	return &write{object: "pod/" + pod.Name, text: fmt.Sprintf("Restart %s, %s", pod.Name, why), pod: pod, shown: shown, run: func(ctx context.Context) error {
+		return s.client.DeletePod(ctx, pod)
 	}}
 }
 
@@ -238,7 +237,7 @@ func (s observed) replaceBroken(v nextAction) nextAction {
 	for _, pod := range s.outdated() {
 		// With no claim, deleting a pod that has run would drop what its next start could load.
 		if m := s.cluster.Named(pod.Name); m != nil && errors.Is(m.Err, pods.ErrNotRunning) && (s.Spec.Storage != nil || len(s.cluster.Uncovered()) == 0 || len(s.cluster.Members) == 0) {
-			return v.doing(restart(pod, "which does not run, with the new spec"))
+			return v.doing(s.restart(pod, "which does not run, with the new spec"))
 		}
 	}
 	return v
@@ -256,7 +255,7 @@ func (s observed) roll(v nextAction) nextAction {
 		if err := redisdriver.WorkloadOf(s.cluster).Gate(change); err != nil {
 			return v.waitingFor("%v", err)
 		}
-		return v.doing(restart(outdated[0], "with the new spec"))
+		return v.doing(s.restart(outdated[0], "with the new spec"))
 	}
 	names := make([]string, len(outdated))
 	for i, pod := range outdated {
@@ -269,26 +268,26 @@ func (s observed) roll(v nextAction) nextAction {
 	case first != nil:
 		return v.taking(*first)
 	}
-	w := restart(outdated[slices.Index(names, name)], "a replica, with the new spec")
+	w := s.restart(outdated[slices.Index(names, name)], "a replica, with the new spec")
 	if m := s.cluster.Named(name); s.Spec.Storage != nil && strings.HasPrefix(m.NodesFile, "/node-conf/") {
 		// It would come back with its keys and no identity, and claim their slots.
 		return v.taking(admin.NewStep(admin.StepRestart, name, w.text+", emptied as its nodes.conf is not on its volume", func(ctx context.Context, session *admin.Session) error {
 			if err := session.Empty(ctx, s.cluster, m); err != nil {
 				return err
 			}
-			return w.run(ctx, s.client)
+			return w.run(ctx)
 		}))
 	}
 	return v.doing(w)
 }
 
 // startInParallel replaces a StatefulSet that starts a pod only once the one before is Ready.
-// No pod of a cluster is Ready alone. The next look makes the StatefulSet again, around its pods.
+// No pod of a cluster is Ready alone. The next reconcile makes the StatefulSet again, around its pods.
 func (s observed) startInParallel() *write {
 	for _, role := range s.roles() {
 		if set := s.sets[role]; set != nil && s.isCluster() && set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement {
-			return &write{object: "statefulset/" + set.Name, text: fmt.Sprintf("Replace StatefulSet %s, keeping its pods, so that they start in parallel", set.Name), run: func(ctx context.Context, c *kube.Client) error {
-				return s.deleteToRecreate(ctx, c, s.redisResource, set)
+			return &write{object: "statefulset/" + set.Name, text: fmt.Sprintf("Replace StatefulSet %s, keeping its pods, so that they start in parallel", set.Name), run: func(ctx context.Context) error {
+				return s.deleteToRecreate(ctx, s.redisResource, set)
 			}}
 		}
 	}
@@ -299,19 +298,19 @@ func (s observed) startInParallel() *write {
 // that old and new pods replicate from each other while they are replaced.
 func (s observed) spreadPassword(v nextAction) nextAction {
 	old, rotating := s.rotating()
-	untold := topology.Filter(slices.Concat(s.cluster.Members, s.cluster.Unjoined), func(m *topology.Member) bool {
-		known, told := s.told[m.Info.RunID]
-		return !told || known != s.current()
+	pending := topology.Filter(slices.Concat(s.cluster.Members, s.cluster.Unjoined), func(m *topology.Member) bool {
+		password, known := s.passwordOf[m.Info.RunID]
+		return !known || password != s.current()
 	})
-	if !rotating || len(untold) == 0 {
+	if !rotating || len(pending) == 0 {
 		return v
 	}
 	return v.taking(admin.NewStep(admin.StepAddPassword, "", "Let the running servers accept the new password too", func(ctx context.Context, session *admin.Session) error {
-		if err := session.AddPassword(ctx, untold, old, s.current()); err != nil {
+		if err := session.AddPassword(ctx, pending, old, s.current()); err != nil {
 			return err
 		}
-		for _, m := range untold {
-			s.told[m.Info.RunID] = s.current()
+		for _, m := range pending {
+			s.passwordOf[m.Info.RunID] = s.current()
 		}
 		return nil
 	}))

@@ -206,8 +206,10 @@ func (r *redisResource) server(role string, hasPassword bool) corev1.Container {
 	path, ready := configFile, []string{"sh", "-c", "redis-cli ping | grep -q PONG"}
 	if r.usesOpstree() {
 		path, ready = opstreeConfigFile, []string{"bash", "/usr/bin/healthcheck.sh"}
-	} else if c.Args = []string{configFile}; r.isCluster() {
-		c.Args = append(c.Args, "--cluster-announce-ip", "$(POD_IP)")
+	} else if r.isCluster() {
+		c.Args = []string{configFile, "--cluster-announce-ip", "$(POD_IP)"}
+	} else {
+		c.Args = []string{configFile}
 	}
 	if r.isCluster() {
 		ready = []string{"sh", "-c", joinedAndInSync}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,7 +28,7 @@ func (o *Operator) settled(ctx context.Context, name state.Name, byStatus bool) 
 	t := o.begin(name, func(metav1.Object) bool { return true }, func(state.Progress) {})
 	t.Lock()
 	defer t.Unlock()
-	return t.look(ctx) == nil && t.nextAction.done() && t.resource.Status.condition(conditionReady).Status == "True"
+	return t.observe(ctx) == nil && t.nextAction.done() && t.resource.Status.condition(conditionReady).Status == "True"
 }
 
 const maxDriveErrors = 10
@@ -67,7 +68,7 @@ func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, 
 	}
 }
 
-// takeHarm returns what was lost or put at risk on the way to a verdict.
+// takeHarm returns what was lost or put at risk during the work.
 func (o *Operator) takeHarm(name state.Name, v nextAction) []string {
 	t := o.begin(name, nil, nil)
 	t.Lock()
@@ -102,4 +103,33 @@ func (o *Operator) watchOther(ctx context.Context, name state.Name, run *runner.
 		err = fmt.Errorf("redis/%s is written, but its operator has not finished: %w", name.Name, err)
 	}
 	return state.Outcome{Message: fmt.Sprintf("redis/%s is written, and its status says %s", name.Name, phaseRunning)}, err
+}
+
+// progressFilter reports the progress of a loop that looks at the same step many times.
+type progressFilter struct {
+	report func(state.Progress)
+
+	mu       sync.Mutex
+	last     state.Progress
+	toldHeld bool
+}
+
+// say passes over a step whose detail has been said since, as each reconcile names the bare step again.
+func (n *progressFilter) say(progress state.Progress) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if progress != n.last && !strings.HasPrefix(n.last.Detail, progress.Detail+": ") {
+		n.last = progress
+		n.report(progress)
+	}
+}
+
+// held says, once, that another process does the work. The step in hand is not said again after it.
+func (n *progressFilter) held(holder error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.toldHeld {
+		n.toldHeld = true
+		n.report(state.Progress{Detail: state.Sanitize("Waiting and watching: " + holder.Error())})
+	}
 }

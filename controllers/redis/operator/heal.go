@@ -48,7 +48,7 @@ func (o *Operator) heal(ctx context.Context, name state.Name) (time.Duration, er
 		}
 		rules.OnlyAddresses = unfinished != nil
 		if step, due := c.debouncer.Due(admin.Repair(cluster, rules), time.Now()); due {
-			return o.take(ctx, name, c, cluster, step, "repairing", locks, mover.Options{})
+			return o.take(ctx, name, c, cluster, step, "repairing", locks, mover.Options{Stop: ctx.Done()})
 		}
 		return unfinished
 	})

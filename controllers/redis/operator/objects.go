@@ -20,6 +20,7 @@ import (
 
 // owned is a resource's objects as they are now. Those that do not exist are nil, or absent.
 type owned struct {
+	client *kube.Client
 	// wanted is the password that the resource asks for.
 	wanted           string
 	password, config *corev1.Secret
@@ -50,7 +51,7 @@ func getOwned[T any, P interface {
 }
 
 func readOwned(ctx context.Context, client *kube.Client, r *redisResource) (*owned, error) {
-	o := &owned{wanted: r.Spec.Global.Password, sets: map[string]*appsv1.StatefulSet{}, services: map[string]*corev1.Service{}}
+	o := &owned{client: client, wanted: r.Spec.Global.Password, sets: map[string]*appsv1.StatefulSet{}, services: map[string]*corev1.Service{}}
 	var failure error
 	for _, role := range []string{roleMaster, roleSlave, roleStandalone} {
 		set, err := getOwned(ctx, r, "StatefulSet", r.workload(role), r.workload(role), client.AppsV1().StatefulSets(r.Namespace).Get)
@@ -78,7 +79,8 @@ func readOwned(ctx context.Context, client *kube.Client, r *redisResource) (*own
 	}
 	var errs [2]error
 	o.config, errs[0] = getOwned(ctx, r, "Secret", r.configName(), r.Name, secrets.Get)
-	if o.password, errs[1] = getOwned(ctx, r, "Secret", r.Name, r.Name, secrets.Get); o.wanted == "" && worker.IsTerminal(errs[1]) {
+	o.password, errs[1] = getOwned(ctx, r, "Secret", r.Name, r.Name, secrets.Get)
+	if o.wanted == "" && worker.IsTerminal(errs[1]) {
 		errs[1] = nil
 	}
 	return o, cmp.Or(failure, errs[0], errs[1])

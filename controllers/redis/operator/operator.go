@@ -76,17 +76,17 @@ type stateKey struct {
 	healed bool
 }
 
-// clusterState is what is remembered of one Redis between passes. Losing it costs only time.
+// clusterState is what is remembered of one Redis between reconciles. Losing it costs only time.
 type clusterState struct {
-	sync.Mutex // one pass at a time, whether a queue or a command runs it
+	sync.Mutex // one reconcile at a time, whether a queue or a command runs it
 	nodes      *pool.Pool
 	workloads  []string
 	found      time.Time
 	debouncer  admin.Debouncer
 	stuck      stuck
 	recorded   string // the last step that went into the log
-	told       map[string]string
-	// driven counts the commands that are seeing it through. They report progress, so the queue stands back.
+	passwordOf map[string]string
+	// driven counts the commands that are seeing it through. They report progress, so the queue waits.
 	driven atomic.Int32
 	// moved is what the moves of this process have to remember.
 	moved mover.Record
@@ -120,7 +120,7 @@ func (o *Operator) stateOf(key stateKey, workloads []string) *clusterState {
 		if c != nil {
 			c.nodes.Close()
 		}
-		c = &clusterState{nodes: pool.New(o.Finder.Config(key.Namespace, workloads...)), workloads: workloads, found: time.Now(), told: map[string]string{}}
+		c = &clusterState{nodes: pool.New(o.Finder.Config(key.Namespace, workloads...)), workloads: workloads, found: time.Now(), passwordOf: map[string]string{}}
 		o.states[key] = c
 	}
 	return c
@@ -193,10 +193,10 @@ func Unfinished(object *unstructured.Unstructured) string {
 	return state.Sanitize(strings.TrimSuffix(r.Status.Phase+": "+r.Status.condition(conditionReady).Message, ": "))
 }
 
-// Watch starts the reconcilers. The policy decides, at each pass, what they may touch.
+// Watch starts the reconcilers. The policy decides, at each reconcile, what they may touch.
 func (o *Operator) Watch() {
 	resources, sets := o.Resources(), o.Cache.StatefulSets()
-	queue := worker.NewQueue(o.Workers, "redis resources", workers, o.pass)
+	queue := worker.NewQueue(o.Workers, "redis resources", workers, o.reconcile)
 	healing := worker.NewQueue(o.Workers, "redis healing", workers, o.heal)
 	resources.OnChange(func(before, after *unstructured.Unstructured) { queue.Add(kube.NameOf(cmp.Or(after, before))) })
 	sets.OnChange(func(before, after *appsv1.StatefulSet) {
@@ -253,7 +253,7 @@ func confirmedID(object metav1.Object) confirmed.ID {
 	return confirmed.Of(object.GetUID(), strconv.AppendInt(nil, object.GetGeneration(), 10))
 }
 
-func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, error) {
+func (o *Operator) reconcile(ctx context.Context, name state.Name) (time.Duration, error) {
 	object, found := o.Resources().Get(name.Namespace, name.Name)
 	optedIn := o.Policy.ReconcilesOptedIn(state.SystemRedis)
 	if !found || o.Finder.Off() || !o.Policy.Writes() || !optedIn && !o.Confirmed.Here(confirmedID(object)) {
@@ -270,7 +270,8 @@ func (o *Operator) pass(ctx context.Context, name state.Name) (time.Duration, er
 	if why != "" {
 		mode.Operator = "redis-operator"
 	}
-	if o.Store.SetMode(mode); why != "" {
+	o.Store.SetMode(mode)
+	if why != "" {
 		return time.Minute, nil
 	}
 	allowed := func(live metav1.Object) bool { return optedIn || o.Confirmed.Here(confirmedID(live)) }
@@ -317,7 +318,8 @@ func (o *Operator) locked(ctx context.Context, namespace string, workloads []str
 	})
 }
 
-// take carries out a step under the lock in the nodes. When ctx ends, a move finishes its open slots first.
+// take carries out a step under the lock in the nodes. options.Stop must close when ctx ends,
+// so that a move finishes its open slots within the grace period.
 func (o *Operator) take(ctx context.Context, name state.Name, c *clusterState, cluster *topology.Cluster, step admin.Step, doing string, locks runner.Locks, options mover.Options) error {
 	lock, err := c.nodes.Lock(ctx, cluster, "reconciler,"+kube.Person())
 	if err != nil {
@@ -331,15 +333,14 @@ func (o *Operator) take(ctx context.Context, name state.Name, c *clusterState, c
 	session.Fence = func() error { return cmp.Or(locks.Err(), lock.Check()) }
 	session.Note = func(note string) { o.record(name, c, note) }
 	session.Progress = func(p mover.Progress) {
-		if o.activity(name.Namespace, c.workloads, doing, p.Moving); options.Progress != nil {
+		o.activity(name.Namespace, c.workloads, doing, p.Moving)
+		if options.Progress != nil {
 			options.Progress(p)
 		}
 	}
 	session.GivingUp = func(ctx context.Context, slots topology.Slots) error { return o.RecordLoss(ctx, name, slots) }
 	session.Record = &c.moved
-	stop, forget := admin.EitherEnds(ctx, options.Stop)
-	defer forget()
-	session.Stop = stop
+
 	ctx, release := locks.WithGrace(ctx)
 	defer release()
 	err = session.Take(ctx, step)

@@ -52,19 +52,13 @@ func (o *Operator) ProposeApply(ctx context.Context, document manifest.Document)
 	if err != nil {
 		return nil, err
 	}
-	merged := func(old, more map[string]string) map[string]string {
-		if old == nil {
-			return more
-		}
-		maps.Copy(old, more)
-		return old
-	}
+
 	return o.proposeEdit(ctx, document.Name, live, func(object *unstructured.Unstructured) error {
 		object.Object["spec"] = runtime.DeepCopyJSON(fields)
-		object.SetLabels(merged(object.GetLabels(), asked.Labels))
+		object.SetLabels(labels.Merge(object.GetLabels(), asked.Labels))
 		annotations := object.GetAnnotations()
 		delete(annotations, passwordAnnotation)
-		object.SetAnnotations(merged(annotations, asked.Annotations))
+		object.SetAnnotations(labels.Merge(annotations, asked.Annotations))
 		return nil
 	})
 }
@@ -120,7 +114,11 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 	if err = cmp.Or(err, o.checkGrowth(ctx, after, claims)); err != nil {
 		return nil, err
 	}
-	plan := describe(live, after, objects)
+	var before *redisResource
+	if live != nil {
+		before, _ = decode(live)
+	}
+	plan := describe(before, after, objects)
 	unchanged := live != nil && edited.GetGeneration() == live.GetGeneration() &&
 		maps.Equal(edited.GetLabels(), live.GetLabels()) && maps.Equal(edited.GetAnnotations(), live.GetAnnotations())
 	if unchanged && o.settled(ctx, name, why != "") {
@@ -129,7 +127,7 @@ func (o *Operator) proposeEdit(ctx context.Context, name state.Name, live *unstr
 	if why != "" {
 		plan.Steps = []string{"Write the resource, and watch its status."}
 		plan.Warnings = append(plan.Warnings, "ballast does not do the work itself: "+why+".")
-	} else if err := cmp.Or(o.checkShrink(ctx, &plan, after, objects), o.describeHandEdits(ctx, &plan, live, after, objects)); err != nil {
+	} else if err := cmp.Or(o.checkShrink(ctx, &plan, after, objects), o.describeHandEdits(ctx, &plan, before, after, objects)); err != nil {
 		return nil, err
 	}
 	if len(claims) > 0 {

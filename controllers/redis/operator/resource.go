@@ -1,5 +1,5 @@
 // Package operator reconciles Redis resources, and heals the StatefulSets that ask for it.
-// Each pass derives one short step from live state, so any pass can be the last.
+// Each reconcile derives one short step from live state, so any can be the last.
 package operator
 
 import (
@@ -204,14 +204,11 @@ func (r *resources) parse() (parsed corev1.ResourceRequirements, err error) {
 		return parsed, nil
 	}
 	list := func(field string, texts map[corev1.ResourceName]string) corev1.ResourceList {
-		var quantities corev1.ResourceList
+		quantities := corev1.ResourceList{}
 		for _, name := range slices.Sorted(maps.Keys(texts)) {
 			quantity, bad := state.ParseQuantity(texts[name])
 			if bad != nil || quantity.Sign() < 0 {
 				err = cmp.Or(err, fmt.Errorf("%s.%s: %q is not a quantity such as 100m or 128Mi", field, name, texts[name]))
-			}
-			if quantities == nil {
-				quantities = corev1.ResourceList{}
 			}
 			quantities[name] = quantity
 		}

@@ -1,11 +1,17 @@
 package operator
 
 import (
+	"context"
+	"fmt"
 	"net"
-	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -72,7 +78,7 @@ func (s status) condition(kind string) condition {
 	return condition{}
 }
 
-// statusOf describes a verdict, keeping the times of conditions that have not changed.
+// statusOf describes a next action, keeping the times of conditions that have not changed.
 func statusOf(r *redisResource, v nextAction, now time.Time) status {
 	next := status{Phase: v.phase, PodSize: r.Status.PodSize, ClusterSize: r.Status.ClusterSize, Nodes: r.Status.Nodes}
 	if v.cluster != nil {
@@ -121,11 +127,9 @@ func statusOf(r *redisResource, v nextAction, now time.Time) status {
 
 func nodeStatuses(namespace string, cluster *topology.Cluster) []nodeStatus {
 	var nodes []nodeStatus
-	markers := func(open map[int]string) (named map[string]string) {
+	markers := func(open map[int]string) map[string]string {
+		named := map[string]string{}
 		for slot, peer := range open {
-			if named == nil {
-				named = map[string]string{}
-			}
 			named[strconv.Itoa(slot)] = peer
 		}
 		return named
@@ -159,7 +163,7 @@ func nodeStatuses(namespace string, cluster *topology.Cluster) []nodeStatus {
 	return nodes
 }
 
-// same ignores the ping times, which would otherwise cost a write at every pass.
+// same ignores the ping times, which would otherwise cost a write at every reconcile.
 func (s status) same(other status) bool {
 	for _, each := range []*status{&s, &other} {
 		each.Nodes = slices.Clone(each.Nodes)
@@ -167,5 +171,49 @@ func (s status) same(other status) bool {
 			each.Nodes[i].PingSent, each.Nodes[i].PongRecv = 0, 0
 		}
 	}
-	return reflect.DeepEqual(s, other)
+	return equality.Semantic.DeepEqual(s, other)
+}
+
+// conditionLost stays true for good, as the keys do not come back.
+const conditionLost = "DataLost"
+
+// Loss returns what a cached resource has lost, unless someone has acknowledged that.
+func Loss(object *unstructured.Unstructured) state.RedisLoss {
+	r, _ := decode(object)
+	return r.loss()
+}
+
+func (r *redisResource) loss() state.RedisLoss {
+	c := r.Status.condition(conditionLost)
+	if c.Status != "True" || r.Annotations[state.RedisLossAnnotation] == c.LastUpdateTime {
+		return state.RedisLoss{}
+	}
+	return state.RedisLoss{Time: state.Sanitize(c.LastUpdateTime), Message: state.Sanitize(c.Message)}
+}
+
+// RecordLoss puts it into a resource's status, and into an Event, that slots are about to be served without their keys.
+func (o *Operator) RecordLoss(ctx context.Context, name state.Name, slots topology.Slots) error {
+	object, err := o.Get(ctx, name)
+	if object == nil {
+		return err
+	}
+	r, _ := decode(object)
+	now, earlier := time.Now().UTC().Format(time.RFC3339), r.loss().Message
+	what := fmt.Sprintf("the keys of %s were lost with their shard", slots.Brief())
+	if strings.HasPrefix(earlier, what) { // The step is being tried again.
+		return nil
+	}
+	lost := condition{Type: conditionLost, Status: "True", Reason: "ShardLost", Message: what + " at " + now, LastUpdateTime: now, LastTransitionTime: now}
+	if earlier != "" {
+		lost.Message = state.Shorten(lost.Message+"; "+earlier, 1000)
+	}
+	next := r.Status
+	next.Conditions = append(slices.DeleteFunc(slices.Clone(next.Conditions), func(c condition) bool { return c.Type == conditionLost }), lost)
+	if err := o.patchStatus(ctx, r, next); err != nil {
+		return err
+	}
+	o.Log.Warn("redis data lost", "namespace", name.Namespace, "object", name.Name, "detail", what)
+	about := corev1.ObjectReference{APIVersion: APIVersion, Kind: "Redis", Namespace: name.Namespace, Name: name.Name, UID: r.UID}
+	o.Client.CreateEvent(ctx, about, corev1.EventTypeWarning, lost.Reason, what+", and those slots are served empty")
+	return nil
 }

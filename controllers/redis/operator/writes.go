@@ -10,11 +10,15 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
@@ -33,21 +37,25 @@ type write struct {
 	// object is what it changes.
 	object string
 	text   string
-	run    func(context.Context, *kube.Client) error
+	run    func(context.Context) error
 	// pod is set for a write to a pod, and shown tells whether a cached copy has it.
 	pod   *corev1.Pod
 	shown func(*corev1.Pod) bool
 }
 
+// apiWrite is a create or an update, which send makes.
+func apiWrite[T metav1.Object, O any](verb, kind string, object T, send func(context.Context, T, O) (T, error), options O) *write {
+	name := object.GetName()
+	return &write{object: strings.ToLower(kind) + "/" + name, text: verb + " " + kind + " " + name, run: func(ctx context.Context) error {
+		_, err := send(ctx, object, options)
+		return err
+	}}
+}
+
 // adopt makes a live object's metadata carry what is wanted, and reports whether it had to change.
 func adopt(live *metav1.ObjectMeta, wanted metav1.ObjectMeta) bool {
 	before := live.DeepCopy()
-	for key, value := range wanted.Labels {
-		metav1.SetMetaDataLabel(live, key, value)
-	}
-	for key, value := range wanted.Annotations {
-		metav1.SetMetaDataAnnotation(live, key, value)
-	}
+	live.Labels, live.Annotations = labels.Merge(live.Labels, wanted.Labels), labels.Merge(live.Annotations, wanted.Annotations)
 	if metav1.GetControllerOf(live) == nil {
 		live.OwnerReferences = append(live.OwnerReferences, wanted.OwnerReferences...)
 	}
@@ -66,20 +74,20 @@ var (
 
 // nextWrite returns the first object that differs from the spec, or nil. Later ones depend on earlier ones.
 func (o *owned) nextWrite(r *redisResource) *write {
-	if w := cmp.Or(o.passwordWrite(r), secretWrite(o.config, r.configSecret(o.current()))); w != nil {
+	if w := cmp.Or(o.passwordWrite(r), o.secretWrite(o.config, r.configSecret(o.current()))); w != nil {
 		return w
 	}
 	labelled := !slices.ContainsFunc(o.pods, func(pod *corev1.Pod) bool { return pod.Labels[liveRoleLabel] == "" })
 	for _, role := range r.roles() {
 		for _, service := range r.services(role, labelled) {
-			if w := serviceWrite(o.services[service.Name], service); w != nil {
+			if w := o.serviceWrite(o.services[service.Name], service); w != nil {
 				return w
 			}
 		}
 	}
 	for _, role := range r.roles() {
 		set := r.statefulSet(role, max(r.size(), o.podsOf(r, role)), o.current() != "", o.config.Annotations[revisionAnnotation])
-		if w := setWrite(o.sets[role], set, o.lastRestart(set.Name)); w != nil {
+		if w := o.setWrite(o.sets[role], set, o.lastRestart(set.Name)); w != nil {
 			return w
 		}
 	}
@@ -133,16 +141,13 @@ func (o *owned) passwordWrite(r *redisResource) *write {
 	if len(o.sets) > 0 {
 		secret.Data[pods.OldPasswordKey] = []byte(o.current())
 	}
-	return secretWrite(o.password, secret)
+	return o.secretWrite(o.password, secret)
 }
 
-func secretWrite(live, wanted *corev1.Secret) *write {
+func (o *owned) secretWrite(live, wanted *corev1.Secret) *write {
 	if live == nil {
 		wanted.Annotations[revisionAnnotation] = "1"
-		return &write{object: "secret/" + wanted.Name, text: "Create Secret " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
-			_, err := c.CoreV1().Secrets(wanted.Namespace).Create(ctx, wanted, createOptions)
-			return err
-		}}
+		return apiWrite("Create", "Secret", wanted, o.client.CoreV1().Secrets(wanted.Namespace).Create, createOptions)
 	}
 	live = live.DeepCopy()
 	if !maps.EqualFunc(live.Data, wanted.Data, bytes.Equal) {
@@ -152,19 +157,13 @@ func secretWrite(live, wanted *corev1.Secret) *write {
 	if !adopt(&live.ObjectMeta, wanted.ObjectMeta) {
 		return nil
 	}
-	return &write{object: "secret/" + live.Name, text: "Update Secret " + live.Name, run: func(ctx context.Context, c *kube.Client) error {
-		_, err := c.CoreV1().Secrets(live.Namespace).Update(ctx, live, updateOptions)
-		return err
-	}}
+	return apiWrite("Update", "Secret", live, o.client.CoreV1().Secrets(live.Namespace).Update, updateOptions)
 }
 
-func serviceWrite(live, wanted *corev1.Service) *write {
+func (o *owned) serviceWrite(live, wanted *corev1.Service) *write {
 	stamp(&wanted.ObjectMeta, wanted.Spec)
 	if live == nil {
-		return &write{object: "service/" + wanted.Name, text: "Create Service " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
-			_, err := c.CoreV1().Services(wanted.Namespace).Create(ctx, wanted, createOptions)
-			return err
-		}}
+		return apiWrite("Create", "Service", wanted, o.client.CoreV1().Services(wanted.Namespace).Create, createOptions)
 	}
 	live = live.DeepCopy()
 	if changed := adopt(&live.ObjectMeta, wanted.ObjectMeta); !changed && live.Spec.Type == wanted.Spec.Type && maps.Equal(live.Spec.Selector, wanted.Spec.Selector) {
@@ -172,23 +171,17 @@ func serviceWrite(live, wanted *corev1.Service) *write {
 	}
 	// The API server carries node ports over by name, and drops them with the type.
 	live.Spec.Type, live.Spec.Selector, live.Spec.Ports = wanted.Spec.Type, wanted.Spec.Selector, wanted.Spec.Ports
-	return &write{object: "service/" + live.Name, text: "Update Service " + live.Name, run: func(ctx context.Context, c *kube.Client) error {
-		_, err := c.CoreV1().Services(live.Namespace).Update(ctx, live, updateOptions)
-		return err
-	}}
+	return apiWrite("Update", "Service", live, o.client.CoreV1().Services(live.Namespace).Update, updateOptions)
 }
 
-func setWrite(live, wanted *appsv1.StatefulSet, lastRestart string) *write {
+func (o *owned) setWrite(live, wanted *appsv1.StatefulSet, lastRestart string) *write {
 	stamp(&wanted.ObjectMeta, wanted.Spec.Template)
 	if live == nil {
 		// The pods of a StatefulSet that is made again would count as outdated without it.
 		if lastRestart != "" {
 			wanted.Spec.Template.Annotations[restartAnnotation] = lastRestart
 		}
-		return &write{object: "statefulset/" + wanted.Name, text: "Create StatefulSet " + wanted.Name, run: func(ctx context.Context, c *kube.Client) error {
-			_, err := c.AppsV1().StatefulSets(wanted.Namespace).Create(ctx, wanted, createOptions)
-			return err
-		}}
+		return apiWrite("Create", "StatefulSet", wanted, o.client.AppsV1().StatefulSets(wanted.Namespace).Create, createOptions)
 	}
 	live = live.DeepCopy()
 	changed := adopt(&live.ObjectMeta, wanted.ObjectMeta) || live.Spec.Template.Spec.Containers[0].Image != wanted.Spec.Template.Spec.Containers[0].Image
@@ -203,8 +196,59 @@ func setWrite(live, wanted *appsv1.StatefulSet, lastRestart string) *write {
 			live.Spec.Template.Annotations[key] = value
 		}
 	}
-	return &write{object: "statefulset/" + live.Name, text: fmt.Sprintf("Update StatefulSet %s (%d pods)", live.Name, *live.Spec.Replicas), run: func(ctx context.Context, c *kube.Client) error {
-		_, err := c.AppsV1().StatefulSets(live.Namespace).Update(ctx, live, updateOptions)
-		return err
-	}}
+	w := apiWrite("Update", "StatefulSet", live, o.client.AppsV1().StatefulSets(live.Namespace).Update, updateOptions)
+	w.text += fmt.Sprintf(" (%d pods)", *live.Spec.Replicas)
+	return w
+}
+
+// budget lets a drain take one pod at a time. As Ready means in sync, no shard loses both its copies.
+func (r *redisResource) budget() *policyv1.PodDisruptionBudget {
+	return &policyv1.PodDisruptionBudget{
+		ObjectMeta: r.meta(r.Name+"-redis", map[string]string{"app": r.Name}),
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			MaxUnavailable: new(intstr.FromInt32(1)),
+			Selector:       &metav1.LabelSelector{MatchLabels: map[string]string{pods.ResourceLabel: r.Name}},
+		},
+	}
+}
+
+// readBudgets keeps a failure for budgetWrite, so that it holds up no healing.
+func (o *owned) readBudgets(ctx context.Context, r *redisResource) {
+	if !r.isCluster() {
+		return
+	}
+	list, err := o.client.PolicyV1().PodDisruptionBudgets(r.Namespace).List(ctx, metav1.ListOptions{})
+	o.budgetsUnread = err
+	if err == nil {
+		o.budgets = list.Items
+	}
+}
+
+func (o *owned) budgetWrite(r *redisResource) *write {
+	if !r.isCluster() {
+		return nil
+	}
+	wanted := r.budget()
+	if o.budgetsUnread != nil {
+		return &write{object: "poddisruptionbudgets", text: "Look for a PodDisruptionBudget", run: func(context.Context) error { return o.budgetsUnread }}
+	}
+	i := slices.IndexFunc(o.budgets, func(b policyv1.PodDisruptionBudget) bool { return b.Name == wanted.Name && b.Labels["app"] == r.Name })
+	if i >= 0 {
+		live := o.budgets[i].DeepCopy()
+		if !adopt(&live.ObjectMeta, wanted.ObjectMeta) && equality.Semantic.DeepEqual(live.Spec, wanted.Spec) {
+			return nil
+		}
+		live.Spec = wanted.Spec
+		return apiWrite("Update", "PodDisruptionBudget", live, o.client.PolicyV1().PodDisruptionBudgets(live.Namespace).Update, updateOptions)
+	}
+	// Kubernetes evicts no pod that has two budgets, so a user's own stands in for ours.
+	for _, other := range o.budgets {
+		selector, err := metav1.LabelSelectorAsSelector(other.Spec.Selector)
+		for _, pod := range o.pods {
+			if err == nil && selector.Matches(labels.Set(pod.Labels)) {
+				return nil
+			}
+		}
+	}
+	return apiWrite("Create", "PodDisruptionBudget", wanted, o.client.PolicyV1().PodDisruptionBudgets(wanted.Namespace).Create, createOptions)
 }

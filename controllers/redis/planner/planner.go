@@ -110,34 +110,34 @@ func ByKeys(shards []Shard, keys []int64) ([]Move, error) {
 	if total == 0 {
 		return BySlots(shards)
 	}
-	scales := balance{keys: keys, origin: map[int]int{}}
+	balancer := balance{keys: keys, origin: map[int]int{}}
 	for i, shard := range shards {
 		share := float64(total) * shard.Weight / weights
-		pan := pan{slots: shard.Slots.List(), excess: -share, share: share, drain: shard.Weight == 0}
-		for _, slot := range pan.slots {
-			pan.excess += float64(keys[slot])
-			scales.origin[slot] = i
+		shardLoad := shardLoad{slots: shard.Slots.List(), excess: -share, share: share, drain: shard.Weight == 0}
+		for _, slot := range shardLoad.slots {
+			shardLoad.excess += float64(keys[slot])
+			balancer.origin[slot] = i
 		}
-		slices.SortFunc(pan.slots, scales.fullerFirst)
-		scales.pans = append(scales.pans, &pan)
+		slices.SortFunc(shardLoad.slots, balancer.fullerFirst)
+		balancer.loads = append(balancer.loads, &shardLoad)
 	}
-	if scales.even() {
+	if balancer.even() {
 		return nil, nil
 	}
-	scales.drain()
-	for scales.shift() {
+	balancer.drain()
+	for balancer.shift() {
 	}
-	return scales.moves(shards), nil
+	return balancer.moves(shards), nil
 }
 
-type pan struct {
+type shardLoad struct {
 	slots         []int
 	share, excess float64
 	drain         bool
 }
 
 type balance struct {
-	pans   []*pan
+	loads  []*shardLoad
 	keys   []int64
 	origin map[int]int
 }
@@ -146,15 +146,15 @@ type balance struct {
 func (b *balance) fullerFirst(x, y int) int { return cmp.Or(cmp.Compare(b.keys[y], b.keys[x]), y-x) }
 
 func (b *balance) even() bool {
-	return !slices.ContainsFunc(b.pans, func(p *pan) bool {
+	return !slices.ContainsFunc(b.loads, func(p *shardLoad) bool {
 		return p.drain && len(p.slots) > 0 || math.Abs(p.excess) > p.share*keyTolerance
 	})
 }
 
-// lightest returns the pan furthest below its share among those that may take.
-func (b *balance) lightest() *pan {
-	var best *pan
-	for _, p := range b.pans {
+// lightest returns the shard furthest below its share among those that may take.
+func (b *balance) lightest() *shardLoad {
+	var best *shardLoad
+	for _, p := range b.loads {
 		if !p.drain && (best == nil || p.excess < best.excess-epsilon) {
 			best = p
 		}
@@ -162,7 +162,7 @@ func (b *balance) lightest() *pan {
 	return best
 }
 
-func (b *balance) hand(from, to *pan, index int) {
+func (b *balance) moveSlot(from, to *shardLoad, index int) {
 	slot := from.slots[index]
 	at, _ := slices.BinarySearchFunc(to.slots, slot, b.fullerFirst)
 	from.slots, to.slots = slices.Delete(from.slots, index, index+1), slices.Insert(to.slots, at, slot)
@@ -171,21 +171,21 @@ func (b *balance) hand(from, to *pan, index int) {
 }
 
 func (b *balance) drain() {
-	for _, p := range b.pans {
+	for _, p := range b.loads {
 		for p.drain && len(p.slots) > 0 {
-			b.hand(p, b.lightest(), 0)
+			b.moveSlot(p, b.lightest(), 0)
 		}
 	}
 }
 
-// shift moves one slot from a pan above its share to the lightest, if one leaves
+// shift moves one slot from a shard above its share to the lightest, if one leaves
 // the pair more even without taking either far past its share.
 func (b *balance) shift() bool {
 	to := b.lightest()
 	if to == nil || to.excess >= 0 {
 		return false
 	}
-	for _, from := range b.pans {
+	for _, from := range b.loads {
 		if from.excess <= 0 || len(from.slots) < 2 {
 			continue
 		}
@@ -197,7 +197,7 @@ func (b *balance) shift() bool {
 			return 1
 		})
 		if i < len(from.slots) && b.keys[from.slots[i]] > 0 {
-			b.hand(from, to, i)
+			b.moveSlot(from, to, i)
 			return true
 		}
 	}
@@ -206,7 +206,7 @@ func (b *balance) shift() bool {
 
 func (b *balance) moves(shards []Shard) []Move {
 	var first, moves []Move
-	for to, p := range b.pans {
+	for to, p := range b.loads {
 		taken := make([][]int, len(shards))
 		for _, slot := range p.slots {
 			taken[b.origin[slot]] = append(taken[b.origin[slot]], slot)

@@ -87,7 +87,8 @@ func TestByKeys(t *testing.T) {
 		hot, filled := rapid.IntRange(0, 3).Draw(t, "hot slots"), rapid.SampledFrom([]int{5, 500, topology.SlotCount}).Draw(t, "filled")
 		keys, total := make([]int64, topology.SlotCount), 0.0
 		for i, slot := range random.Perm(topology.SlotCount)[:filled] {
-			if keys[slot] = 1 + random.Int64N(60); i < hot {
+			keys[slot] = 1 + random.Int64N(60)
+			if i < hot {
 				keys[slot] = random.Int64N(400_000)
 			}
 			total += float64(keys[slot])

@@ -15,21 +15,19 @@ import (
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // Provisioner is the CSI driver whose volumes this package changes.
 const Provisioner = "ebs.csi.aws.com"
 
-const (
-	callTimeout = 30 * time.Second
-	// EC2's request allowance is the whole account's, so the pause between calls doubles.
-	firstPause   = 500 * time.Millisecond
-	longestPause = 30 * time.Second
-)
+const callTimeout = 30 * time.Second
+
+// pollBackoff doubles, since EC2's request allowance is the whole account's.
+var pollBackoff = worker.Backoff{First: 500 * time.Millisecond, Max: 30 * time.Second, Factor: 2}
 
 type client struct {
 	ec2   *ec2.Client
-	now   func() time.Time
 	disks map[string]*disk
 }
 
@@ -37,7 +35,7 @@ type client struct {
 type disk struct {
 	target  target
 	last    modifier.Progress
-	pause   time.Duration
+	polls   int
 	nextAsk time.Time
 	// asked is true once this process has begun a modification; before is the start of the one before it.
 	asked  bool
@@ -50,7 +48,7 @@ func Open(ctx context.Context) (modifier.Modifier, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot load the AWS settings: %w; check AWS_PROFILE and ~/.aws", err)
 	}
-	return &client{ec2: ec2.NewFromConfig(settings), now: time.Now, disks: map[string]*disk{}}, nil
+	return &client{ec2: ec2.NewFromConfig(settings), disks: map[string]*disk{}}, nil
 }
 
 // inRegion prefers the volume's own region to the user's default.
@@ -167,17 +165,17 @@ func heldUp(err error) string {
 func (c *client) Step(ctx context.Context, change modifier.Change) (modifier.Progress, error) {
 	d := c.disks[change.Disk]
 	if d == nil {
-		d = &disk{pause: firstPause}
+		d = &disk{}
 		c.disks[change.Disk] = d
 	}
-	if c.now().Before(d.nextAsk) {
+	if time.Now().Before(d.nextAsk) {
 		return d.last, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	progress, err := c.step(ctx, change, d)
 	if err == nil {
-		d.last, d.nextAsk, d.pause = progress, c.now().Add(d.pause), min(2*d.pause, longestPause)
+		d.last, d.nextAsk, d.polls = progress, time.Now().Add(pollBackoff.Delay(d.polls)), d.polls+1
 	}
 	return progress, err
 }
@@ -223,7 +221,7 @@ func (c *client) step(ctx context.Context, change modifier.Change, d *disk) (mod
 	if err != nil {
 		return waitOrFail(err, change)
 	}
-	d.asked, d.before, d.pause = true, started, firstPause
+	d.asked, d.before, d.polls = true, started, 0
 	return modifier.Progress{}, nil
 }
 

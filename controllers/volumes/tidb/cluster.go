@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -54,8 +55,7 @@ type Cluster struct {
 		} `json:"tikv"`
 	} `json:"status,omitzero"`
 
-	// phases is by member.
-	phases map[string]string
+	whole map[string]any
 }
 
 type classNames struct {
@@ -96,15 +96,15 @@ func Decode(object *unstructured.Unstructured) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("tc/%s cannot be read: %w", object.GetName(), err)
 	}
-	cluster.phases = map[string]string{}
-	for _, member := range Members() {
-		cluster.phases[member], _, _ = unstructured.NestedString(object.Object, "status", member, "phase")
-	}
+	cluster.whole = object.Object
 	return cluster, nil
 }
 
 // PhaseOf gives a member's phase as the operator last reported it.
-func (c *Cluster) PhaseOf(member string) string { return c.phases[member] }
+func (c *Cluster) PhaseOf(member string) string {
+	phase, _, _ := unstructured.NestedString(c.whole, "status", member, "phase")
+	return phase
+}
 
 // Trim keeps what Volumes reads, and so no configuration or environment value.
 func Trim(object *unstructured.Unstructured) *unstructured.Unstructured {
@@ -138,17 +138,11 @@ type Volume struct {
 	listedAs string
 }
 
+var listIndex = regexp.MustCompile(`/(\d+)`)
+
 // field names where the size is kept.
 func (v Volume) field() string {
-	var field strings.Builder
-	for part := range strings.SplitSeq((v.base + v.sizePath)[1:], "/") {
-		if part[0] <= '9' {
-			field.WriteString("[" + part + "]")
-		} else {
-			field.WriteString("." + part)
-		}
-	}
-	return field.String()[1:]
+	return strings.ReplaceAll(listIndex.ReplaceAllString(v.base+v.sizePath, "[$1]"), "/", ".")[1:]
 }
 
 // StatefulSet names the StatefulSet of a member.

@@ -177,7 +177,7 @@ func (c *container) settings(ctx context.Context) settings {
 		} else if isFlag && name != "include" && i+1 < len(words) {
 			found[name] = words[i+1]
 			// Only the settings that lead in are looked up, so that no other Secret is read.
-			if match := reference.FindStringSubmatch(words[i+1]); match != nil && leadsIn(name) {
+			if match := reference.FindStringSubmatch(words[i+1]); match != nil && isConnectionSetting(name) {
 				found[name] = c.env(ctx, match[1]+match[2]+match[3])
 			}
 		} else if strings.HasSuffix(word, ".conf") && (i == 0 || words[i-1] != "--cluster-config-file") {
@@ -190,6 +190,6 @@ func (c *container) settings(ctx context.Context) settings {
 	return found
 }
 
-func leadsIn(setting string) bool {
+func isConnectionSetting(setting string) bool {
 	return setting == "requirepass" || setting == "port" || strings.HasPrefix(setting, "tls-") || strings.HasPrefix(setting, "master")
 }

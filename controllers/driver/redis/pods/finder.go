@@ -33,9 +33,10 @@ const rereadAfter = 2 * time.Second
 
 // Finder turns cached pods into endpoints. It is safe for concurrent use.
 type Finder struct {
-	client *kube.Client
-	cache  *kube.Cache
-	dial   string
+	client   *kube.Client
+	cache    *kube.Cache
+	dial     string
+	watching sync.Once
 
 	mu     sync.Mutex
 	access map[types.UID]*knownAccess
@@ -44,14 +45,14 @@ type Finder struct {
 type knownAccess struct {
 	mu sync.Mutex
 	access
-	err     error
-	read    time.Time
-	doubted bool
+	err         error
+	read        time.Time
+	invalidated bool
 }
 
 // NewFinder makes a finder that reaches pods as --redis-dial says: "direct", "off", or else by port-forward.
 func NewFinder(client *kube.Client, cache *kube.Cache, dial string) *Finder {
-	return &Finder{client: client, cache: cache, dial: dial}
+	return &Finder{client: client, cache: cache, dial: dial, access: map[types.UID]*knownAccess{}}
 }
 
 // Direct reports whether pods are dialled without the API server.
@@ -63,15 +64,7 @@ func (f *Finder) Off() bool { return f.dial == "off" }
 // Pods returns the cached pods of a namespace that look like Redis servers.
 func (f *Finder) Pods(ctx context.Context, namespace string) ([]*corev1.Pod, error) {
 	informer := f.cache.Pods()
-	f.mu.Lock()
-	first := f.access == nil
-	if first {
-		f.access = map[types.UID]*knownAccess{}
-	}
-	f.mu.Unlock()
-	if first {
-		informer.OnChange(f.dropGone)
-	}
+	f.watching.Do(func() { informer.OnChange(f.dropGone) })
 	if err := cmp.Or(informer.WaitSynced(ctx), f.cache.StatefulSets().WaitSynced(ctx)); err != nil {
 		return nil, err
 	}
@@ -98,7 +91,7 @@ func (f *Finder) dropGone(before, after *corev1.Pod) {
 func (f *Finder) Config(namespace string, workloads ...string) pool.Config {
 	config := pool.Config{
 		Endpoints: func(ctx context.Context) ([]pool.Endpoint, error) { return f.endpoints(ctx, namespace, workloads) },
-		Rejected:  func(e pool.Endpoint) { f.doubt(types.UID(e.Instance)) },
+		Rejected:  func(e pool.Endpoint) { f.invalidate(types.UID(e.Instance)) },
 		Confirm: func(ctx context.Context, e pool.Endpoint) error {
 			pod, err := f.client.CoreV1().Pods(namespace).Get(ctx, e.Name, metav1.GetOptions{})
 			if host, _, _ := net.SplitHostPort(e.Address); err == nil && (string(pod.UID) != e.Instance || pod.Status.PodIP != host) {
@@ -117,12 +110,12 @@ func (f *Finder) Config(namespace string, workloads ...string) pool.Config {
 	return config
 }
 
-// doubt has the way into a pod read again, as its Secret may have changed.
-func (f *Finder) doubt(pod types.UID) {
+// invalidate has the way into a pod read again, as its Secret may have changed.
+func (f *Finder) invalidate(pod types.UID) {
 	known := f.known(pod)
 	known.mu.Lock()
 	defer known.mu.Unlock()
-	known.doubted = true
+	known.invalidated = true
 }
 
 func (f *Finder) known(pod types.UID) *knownAccess {
@@ -183,16 +176,18 @@ func (f *Finder) endpoint(ctx context.Context, pod *corev1.Pod) pool.Endpoint {
 	known := f.known(pod.UID)
 	known.mu.Lock()
 	defer known.mu.Unlock()
-	if known.read.IsZero() || (known.err != nil || known.doubted) && time.Since(known.read) > rereadAfter {
+	if known.read.IsZero() || (known.err != nil || known.invalidated) && time.Since(known.read) > rereadAfter {
 		whole, err := f.client.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
 		if err == nil {
 			known.access, err = readAccess(ctx, f.client.CoreV1(), whole)
 		}
-		if known.err, known.doubted = err, false; ctx.Err() == nil {
+		known.err, known.invalidated = err, false
+		if ctx.Err() == nil {
 			known.read = time.Now()
 		}
 	}
-	if endpoint.Err = known.err; known.err != nil {
+	if known.err != nil {
+		endpoint.Err = known.err
 		return endpoint
 	}
 	if !known.isServer {

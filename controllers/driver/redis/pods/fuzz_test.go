@@ -10,7 +10,8 @@ func FuzzSettings(f *testing.F) {
 	f.Fuzz(func(t *testing.T, file, password string) {
 		files := map[string]string{"main": "include other\nrequirepass " + strconv.Quote(password), "other": file, "self": "include self"}
 		s := settings{}
-		if s.readFile("main", func(name string) string { return files[name] }, 0); s["requirepass"] != password {
+		s.readFile("main", func(name string) string { return files[name] }, 0)
+		if s["requirepass"] != password {
 			t.Fatalf("%q reads as %q", password, s["requirepass"])
 		}
 	})

@@ -55,7 +55,8 @@ func TestSurveyAndLock(t *testing.T) {
 		if _, err := second.Lock(t.Context(), same, "other"); !errors.As(err, &busy) || busy.Holder != "ann_on_bastion" || second.Unlocked(t.Context(), same) == nil {
 			t.Fatalf("a second lock gives %v", err)
 		}
-		if lock.Release(); lock.Check() == nil {
+		lock.Release()
+		if lock.Check() == nil {
 			t.Error("a released lock still holds")
 		}
 		lock, err = second.Lock(t.Context(), same, "other")

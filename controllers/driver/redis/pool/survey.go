@@ -100,11 +100,14 @@ func (p *Pool) askAll(ctx context.Context, endpoints []Endpoint) []*topology.Mem
 				endpoint.Password = endpoint.OldPassword
 				err = p.ask(ctx, endpoint, m)
 			}
-			if redis.IsAuthError(err) && p.config.Rejected != nil {
-				p.config.Rejected(endpoint)
+			if redis.IsAuthError(err) {
+				err = ErrAuth
+				if p.config.Rejected != nil {
+					p.config.Rejected(endpoint)
+				}
 			}
 			if err != nil {
-				m = &topology.Member{Name: m.Name, Address: m.Address, Host: m.Host, Err: explain(err)}
+				m = &topology.Member{Name: m.Name, Address: m.Address, Host: m.Host, Err: err}
 			}
 			servers[i] = m
 		})
@@ -115,13 +118,6 @@ func (p *Pool) askAll(ctx context.Context, endpoints []Endpoint) []*topology.Mem
 
 // ErrAuth marks a node that turned the credentials down.
 var ErrAuth = errors.New("the password is missing or wrong")
-
-func explain(err error) error {
-	if redis.IsAuthError(err) {
-		return ErrAuth
-	}
-	return err
-}
 
 func (p *Pool) ask(ctx context.Context, endpoint Endpoint, m *topology.Member) error {
 	if endpoint.Err != nil {
@@ -244,4 +240,50 @@ func (p *Pool) Await(ctx context.Context, timeout time.Duration, ready func(*top
 			return nil, err
 		}
 	}
+}
+
+// Jobs returns the atomic migrations that a node remembers, finished ones included.
+func (p *Pool) Jobs(ctx context.Context, m *topology.Member) ([]topology.Job, error) {
+	reply := p.Client(m).Do(ctx, jobsCommand(m.Atomic)...)
+	if err := reply.Err(); err != nil {
+		return nil, fmt.Errorf("list the migrations on %s: %w", m.Name, err)
+	}
+	return parseJobs(m.Atomic, reply), nil
+}
+
+func jobsCommand(kind topology.Atomic) []any {
+	if kind == topology.ValkeyAtomic {
+		return []any{"cluster", "getslotmigrations"}
+	}
+	return []any{"cluster", "migration", "status", "all"}
+}
+
+func parseJobs(kind topology.Atomic, reply *redis.Cmd) []topology.Job {
+	entries, _ := reply.Slice()
+	var jobs []topology.Job
+	for _, entry := range entries {
+		pairs, _ := entry.([]any)
+		f := map[string]string{}
+		for i := 0; i+1 < len(pairs); i += 2 {
+			f[fmt.Sprint(pairs[i])] = fmt.Sprint(pairs[i+1])
+		}
+		job, slots := topology.Job{ID: f["id"], Source: f["source"], Target: f["dest"], Error: f["last_error"]}, f["slots"]
+		if kind == topology.ValkeyAtomic {
+			job, slots = topology.Job{ID: f["name"], Source: f["source_node"], Target: f["target_node"], Error: f["message"]}, f["slot_ranges"]
+		}
+		var err error
+		if job.Slots, err = topology.ParseSlots(slots); err != nil {
+			job.Slots = topology.AllSlots() // Unknown must not read as harmless.
+		}
+		switch state := f["state"]; {
+		case state == "completed" || state == "success":
+			job.State = topology.JobDone
+		case state == "failed" && kind == topology.RedisAtomic && f["operation"] == "import":
+			job.State = topology.JobRetrying
+		case state == "failed" || state == "canceled" || state == "cancelled":
+			job.State = topology.JobFailed
+		}
+		jobs = append(jobs, job)
+	}
+	return jobs
 }

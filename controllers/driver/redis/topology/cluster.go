@@ -9,13 +9,13 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// Cluster is every node's testimony about one Redis Cluster at about one moment.
+// Cluster is what every node reports about one Redis Cluster at about one moment.
 type Cluster struct {
 	// Members answered and are linked by knowing, or being known to, one another.
 	Members []*Member
-	// Outsiders answered but belong to no cluster, or to another.
+	// Unjoined answered but belong to no cluster, or to another.
 	Unjoined []*Member
-	// Silent could not be read. Unknown is not empty: one may be any missing node.
+	// Unreachable could not be read. Unknown is not empty: one may be any missing node.
 	Unreachable []*Member
 }
 
@@ -59,13 +59,7 @@ func claimed(members []*Member) Slots {
 
 // Filter returns the members that pass a test.
 func Filter(members []*Member, keep func(*Member) bool) []*Member {
-	var kept []*Member
-	for _, m := range members {
-		if keep(m) {
-			kept = append(kept, m)
-		}
-	}
-	return kept
+	return slices.DeleteFunc(slices.Clone(members), func(m *Member) bool { return !keep(m) })
 }
 
 // Names lists members in a message.
@@ -77,25 +71,22 @@ func Names(members []*Member) string {
 	return strings.Join(names, ", ")
 }
 
-// Servers returns members, outsiders and silent servers together.
+// Servers returns members, unjoined and unreachable servers together.
 func (c *Cluster) Servers() []*Member { return slices.Concat(c.Members, c.Unjoined, c.Unreachable) }
 
 // Member returns the member with a node id, or nil.
 func (c *Cluster) Member(id string) *Member {
-	for _, m := range c.Members {
-		if m.ID == id {
-			return m
-		}
-	}
-	return nil
+	return find(c.Members, func(m *Member) bool { return m.ID == id })
 }
 
 // Named returns the server with a name, or nil.
 func (c *Cluster) Named(name string) *Member {
-	for _, m := range c.Servers() {
-		if m.Name == name {
-			return m
-		}
+	return find(c.Servers(), func(m *Member) bool { return m.Name == name })
+}
+
+func find(members []*Member, matches func(*Member) bool) *Member {
+	if i := slices.IndexFunc(members, matches); i >= 0 {
+		return members[i]
 	}
 	return nil
 }
@@ -252,4 +243,47 @@ func (c *Cluster) Keys() int64 {
 		keys += m.Info.Keys
 	}
 	return keys
+}
+
+// Links sorts names into the sets that chains of joins make.
+type Links map[string]string
+
+func (l Links) root(name string) string {
+	for l[name] != "" {
+		name = l[name]
+	}
+	return name
+}
+
+// Join puts two names, and all that are joined to either, into one set.
+func (l Links) Join(a, b string) {
+	if a, b = l.root(a), l.root(b); a != b {
+		l[a] = b
+	}
+}
+
+// Split groups servers by the set that each one's name is in, keeping their order.
+func (l Links) Split(servers []*Member, nameOf func(*Member) string) [][]*Member {
+	var groups [][]*Member
+	index := map[string]int{}
+	for _, server := range servers {
+		root := l.root(nameOf(server))
+		if _, seen := index[root]; !seen {
+			index[root] = len(groups)
+			groups = append(groups, nil)
+		}
+		groups[index[root]] = append(groups[index[root]], server)
+	}
+	return groups
+}
+
+// Groups splits the cluster-mode servers into sets linked by node id, keeping their order.
+func Groups(servers []*Member) [][]*Member {
+	links := Links{}
+	for _, server := range servers {
+		for _, peer := range server.View {
+			links.Join(server.ID, peer.ID)
+		}
+	}
+	return links.Split(Filter(servers, func(m *Member) bool { return m.ID != "" }), func(m *Member) string { return m.ID })
 }

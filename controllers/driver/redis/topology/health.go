@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -32,8 +33,8 @@ func (c *Cluster) serving(counts func(Node) bool) error {
 	if uncovered := c.Uncovered(); len(uncovered) > 0 {
 		return fmt.Errorf("no master serves %s", uncovered.Brief())
 	}
-	if misplaced := c.WithStaleAddress(); len(misplaced) > 0 {
-		return fmt.Errorf("the cluster holds old addresses for %s", Names(misplaced))
+	if stale := c.WithStaleAddress(); len(stale) > 0 {
+		return fmt.Errorf("the cluster holds old addresses for %s", Names(stale))
 	}
 	if suspected := Filter(c.suspected(), func(m *Member) bool { return counts(m.Node) }); len(suspected) > 0 {
 		return fmt.Errorf("%s cannot be reached by the other nodes", Names(suspected))
@@ -54,13 +55,13 @@ func (c *Cluster) whyNoMembers() error {
 	return errors.New("it has no running pod")
 }
 
-// Agreed returns why the members do not yet tell one story, or nil.
+// Agreed returns why the members do not yet agree, or nil.
 func (c *Cluster) Agreed() error {
 	if contested := c.Contested(); len(contested) > 0 {
 		return fmt.Errorf("several masters claim %s", contested.Brief())
 	}
-	if dissenters := c.Disagreeing(); len(dissenters) > 0 {
-		return fmt.Errorf("%s and the other nodes disagree about slots or roles", Names(dissenters))
+	if disagreeing := c.Disagreeing(); len(disagreeing) > 0 {
+		return fmt.Errorf("%s and the other nodes disagree about slots or roles", Names(disagreeing))
 	}
 	return nil
 }
@@ -77,15 +78,7 @@ func (c *Cluster) CheckNoMigration() error {
 }
 
 // Settled returns nil when the cluster serves, nothing moves and every member agrees.
-func (c *Cluster) Settled() error {
-	if err := c.Serving(); err != nil {
-		return err
-	}
-	if err := c.CheckNoMigration(); err != nil {
-		return err
-	}
-	return c.Agreed()
-}
+func (c *Cluster) Settled() error { return cmp.Or(c.Serving(), c.CheckNoMigration(), c.Agreed()) }
 
 // Describe names a missing node, with the reason for its silence where that is known.
 func (c *Cluster) Describe(node Node) string {

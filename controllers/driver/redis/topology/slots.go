@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // SlotCount is the number of hash slots in every Redis Cluster.
@@ -134,11 +136,8 @@ func (s Slots) String() string {
 
 // Brief names the set in a message, in a few words however scattered it is.
 func (s Slots) Brief() string {
-	switch {
-	case s.Count() == 1:
-		return "slot " + s.String()
-	case len(s) <= 3:
-		return "slots " + s.String()
+	if len(s) <= 3 {
+		return state.ByNumber(s.Count(), "slot ", "slots ") + s.String()
 	}
 	return fmt.Sprintf("%d slots (%s ...)", s.Count(), s[:2])
 }

@@ -2,7 +2,10 @@ package admin
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
@@ -37,4 +40,32 @@ func NextRestart(cluster *topology.Cluster, pods []string) (pod string, first *S
 	}
 	step, err := HandOver(cluster, master, func(*topology.Member) bool { return true })
 	return "", &step, err
+}
+
+// SwitchOver is the step that hands a master's slots to its replica. The master
+// holds its clients' writes until the replica has them all, so none is lost.
+func SwitchOver(master, replica *topology.Member) Step {
+	return Step{ID: StepID{stepSwitchOver, master.ID + replica.ID}, Text: fmt.Sprintf("Hand %s over to its replica %s", master.Name, replica.Name), run: func(ctx context.Context, s *Session) error {
+		if err := s.do(ctx, replica, "cluster", "failover"); err != nil {
+			return err
+		}
+		late := errors.New("the replica did not catch up and win the vote in time; the master goes on serving")
+		if err := s.awaitPromotion(ctx, replica, late); err != nil {
+			return err
+		}
+		return s.await(ctx, (*topology.Cluster).Agreed)
+	}}
+}
+
+// failoverWindow is a little more than Redis gives a planned failover before it drops it.
+const failoverWindow = 6 * time.Second
+
+func (s *Session) awaitPromotion(ctx context.Context, replica *topology.Member, late error) error {
+	_, err := s.Nodes.Await(ctx, failoverWindow, func(now *topology.Cluster) error {
+		if promoted := now.Member(replica.ID); promoted == nil || !promoted.IsMaster() {
+			return late
+		}
+		return nil
+	})
+	return err
 }

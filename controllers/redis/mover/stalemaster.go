@@ -25,31 +25,31 @@ func (r *run) absentImporter(c *topology.Cluster, l leg) (topology.Node, bool) {
 	return topology.Node{}, false
 }
 
-// refuseUsurper deals with a master that crashed, was replaced, and has won its slots back on
+// rejectStaleMaster deals with a master that crashed, was replaced, and has won its slots back on
 // restart with old data or none.
-func (r *run) refuseUsurper(ctx context.Context, c *topology.Cluster, s *shard, master *topology.Member) error {
+func (r *run) rejectStaleMaster(ctx context.Context, c *topology.Cluster, s *shard, master *topology.Member) error {
 	stream := s.master.Info.ReplicationID
 	if !slices.Contains(s.crashed, master.ID) || master.Info.FormerReplicationID == stream {
 		return nil
 	}
-	heir := c.Member(s.master.ID)
-	if heir == nil {
+	successor := c.Member(s.master.ID)
+	if successor == nil {
 		return fmt.Errorf("%s and %s have yet to settle which is the master", master.Name, s.master.Name)
 	}
-	counts, err := CountKeys(ctx, r.nodes, heir, s.inherited)
+	counts, err := CountKeys(ctx, r.nodes, successor, s.inherited)
 	switch {
 	case err != nil:
 		return err
 	case len(counts) > 0 && slices.Max(counts) == 0: // It has deleted the keys of the slots that it lost.
-	case heir.IsMaster():
-		return fmt.Errorf("%s and %s have yet to settle which is the master", master.Name, heir.Name)
-	case heir.Info.ReplicationID == stream && !heir.Info.MasterLinkUp: // It has not yet copied the old data.
-		return cmp.Or(r.nodes.Do(ctx, heir, "cluster", "failover", "takeover"), fmt.Errorf("%s has yet to take over again", heir.Name))
+	case successor.IsMaster():
+		return fmt.Errorf("%s and %s have yet to settle which is the master", master.Name, successor.Name)
+	case successor.Info.ReplicationID == stream && !successor.Info.MasterLinkUp: // It has not yet copied the old data.
+		return cmp.Or(r.nodes.Do(ctx, successor, "cluster", "failover", "takeover"), fmt.Errorf("%s has yet to take over again", successor.Name))
 	}
 	return r.rememberReloaded(ctx, c, s, master)
 }
 
-// checkHistory notices a successor that lost its slots, copied a usurper's data, and was promoted
+// checkHistory notices a successor that lost its slots, copied a stale master's data, and was promoted
 // again, all between two surveys.
 func (r *run) checkHistory(ctx context.Context, c *topology.Cluster, s *shard, master *topology.Member) error {
 	if !s.failedOver || s.master == nil || s.master.ID != master.ID || s.master.Info.RunID != master.Info.RunID {

@@ -15,17 +15,17 @@ import (
 )
 
 const (
-	retreatTimeout = 10 * time.Second
+	rollBackTimeout = 10 * time.Second
 	// keysPerHold bounds the keys that go back during one pause of the source, slots permitting.
 	keysPerHold = 2048
 	// oneRead is about as many bytes as a server runs without turning to another client.
 	oneRead = 8 << 10
 )
 
-// retreat closes the slots that a run which has failed left open, and adds the outcome to its error.
-func (r *run) retreat(ctx context.Context, failure error) error {
+// rollBack closes the slots that a run which has failed left open, and adds the outcome to its error.
+func (r *run) rollBack(ctx context.Context, failure error) error {
 	var closed, open topology.Slots
-	_, err := r.nodes.Await(ctx, retreatTimeout, func(c *topology.Cluster) error {
+	_, err := r.nodes.Await(ctx, rollBackTimeout, func(c *topology.Cluster) error {
 		if open = c.Open().Intersect(SlotsOf(r.moves)); len(open) == 0 {
 			return nil
 		}
@@ -41,7 +41,8 @@ func (r *run) retreat(ctx context.Context, failure error) error {
 			return nil
 		}
 		for _, l := range legs {
-			if l.slots = l.slots.Intersect(open); err == nil {
+			l.slots = l.slots.Intersect(open)
+			if err == nil {
 				err = cmp.Or((&classic{run: r, leg: l}).closeHanded(ctx), r.closeAtSource(ctx, l))
 				closed = closed.Union(l.slots)
 			}
@@ -112,7 +113,7 @@ func (r *run) bringBack(ctx context.Context, l leg, slots []int) error {
 			return err
 		}
 		renewed := time.Now().Add(r.holdTimeout())
-		stillHeld, err := r.carry(ctx, l, lists, held)
+		stillHeld, err := r.copyBack(ctx, l, lists, held)
 		if err != nil {
 			return err
 		}
@@ -150,9 +151,9 @@ func (r *run) closeAndHold(ctx context.Context, source *topology.Member, slots [
 	return pause.Err() == nil, err
 }
 
-// carry stores the target's keys on the source, ahead of the writes that the source holds, and
+// copyBack stores the target's keys on the source, ahead of the writes that the source holds, and
 // then deletes them from the target. Where more keys may follow, the source goes on holding.
-func (r *run) carry(ctx context.Context, l leg, lists []keyList, held bool) (stillHeld bool, err error) {
+func (r *run) copyBack(ctx context.Context, l leg, lists []keyList, held bool) (stillHeld bool, err error) {
 	from, to := r.nodes.Client(l.target), r.nodes.Client(l.source)
 	start := time.Now()
 	values, err := readValues(ctx, from, lists, false)

@@ -11,28 +11,28 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// steady waits until the next round is safe, and returns what is left to do.
-func (r *run) steady(ctx context.Context) (*topology.Cluster, []leg, error) {
+// awaitStable waits until the next round is safe, and returns what is left to do.
+func (r *run) awaitStable(ctx context.Context) (*topology.Cluster, []leg, error) {
 	if err := r.measureLink(ctx); err != nil {
 		return nil, nil, err
 	}
 	var legs []leg
 	var fatal error
 	began := time.Now()
-	nudgeAt := began.Add(nudgeAfter)
+	bumpAt := began.Add(bumpAfter)
 	cluster, err := r.nodes.Await(ctx, r.Timeout, func(c *topology.Cluster) (err error) {
 		if fatal = r.fence(); fatal != nil {
 			return nil
 		}
-		if c.Agreed() != nil && c.Serving() == nil && time.Now().After(nudgeAt) {
-			nudgeAt = time.Now().Add(nudgeAfter)
-			r.nudge(ctx, c)
+		if c.Agreed() != nil && c.Serving() == nil && time.Now().After(bumpAt) {
+			bumpAt = time.Now().Add(bumpAfter)
+			r.bumpIgnoredEpoch(ctx, c)
 		}
 		if err = r.protect(ctx, c); err == nil {
 			legs, err = r.ready(c)
 		}
 		if err == nil {
-			err = r.leadEpochs(ctx, c, nextRound(legs, c.Open()))
+			err = r.bumpTargetEpoch(ctx, c, nextRound(legs, c.Open()))
 		}
 		switch {
 		case err == nil:
@@ -81,10 +81,10 @@ func (r *run) ready(c *topology.Cluster) ([]leg, error) {
 	return legs, nil
 }
 
-// leadEpochs has a Valkey target outrank its sources, and its replicas know that, before a classic
+// bumpTargetEpoch has a Valkey target outrank its sources, and its replicas know that, before a classic
 // hand-over. They hear of one before their master does it. If the master failed just then, they
 // would give the slots back to a source with a higher epoch, and delete the keys on promotion.
-func (r *run) leadEpochs(ctx context.Context, c *topology.Cluster, legs []leg) error {
+func (r *run) bumpTargetEpoch(ctx context.Context, c *topology.Cluster, legs []leg) error {
 	for _, l := range legs {
 		classic := r.Method == Classic || !CanBeAtomic(l.source, l.target) || r.atomicFailures >= maxAtomicFailures || len(c.Open()) > 0
 		if !classic || !l.target.Info.ReplicatesOpenSlots() || len(c.InSyncWith(l.target)) == 0 {
@@ -134,11 +134,11 @@ func (r *run) measureLink(ctx context.Context) error {
 	return nil
 }
 
-const nudgeAfter = 2 * time.Second
+const bumpAfter = 2 * time.Second
 
-// nudge helps news of a finished move to spread. Nodes ignore a claim whose epoch
+// bumpIgnoredEpoch helps news of a finished move to spread. Nodes ignore a claim whose epoch
 // is below the old owner's, and would then disagree for ever.
-func (r *run) nudge(ctx context.Context, cluster *topology.Cluster) {
+func (r *run) bumpIgnoredEpoch(ctx context.Context, cluster *topology.Cluster) {
 	if len(cluster.Contested()) > 0 {
 		return // The higher epoch would make the other claimant delete its keys.
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// wishes is what operations and TidbClusters want of claims.
-type wishes struct {
+// desiredState is what operations and TidbClusters want of claims.
+type desiredState struct {
 	mu sync.Mutex
 	// resizes holds the unfinished operations, and desired the volumes of TidbClusters by stem.
 	resizes map[state.Name]resize
@@ -56,7 +56,7 @@ func desiredOf(object *unstructured.Unstructured) map[state.Name]desired {
 }
 
 // noteJournal gives the plan whose claims are affected. journal is nil for one that is gone.
-func (all *wishes) noteJournal(name state.Name, journal *runner.Journal) plan {
+func (all *desiredState) noteJournal(name state.Name, journal *runner.Journal) plan {
 	p, isResize := planOf(journal)
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -70,7 +70,7 @@ func (all *wishes) noteJournal(name state.Name, journal *runner.Journal) plan {
 }
 
 // noteCluster gives the stems of the claims that are affected.
-func (all *wishes) noteCluster(before, after *unstructured.Unstructured) []state.Name {
+func (all *desiredState) noteCluster(before, after *unstructured.Unstructured) []state.Name {
 	was, is := desiredOf(before), desiredOf(after)
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -81,7 +81,7 @@ func (all *wishes) noteCluster(before, after *unstructured.Unstructured) []state
 	return slices.AppendSeq(slices.Collect(maps.Keys(was)), maps.Keys(is))
 }
 
-func (all *wishes) resizing(stem state.Name) bool {
+func (all *desiredState) resizing(stem state.Name) bool {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for name, r := range all.resizes {
@@ -92,14 +92,14 @@ func (all *wishes) resizing(stem state.Name) bool {
 	return false
 }
 
-// of finds what is wished of a claim, and fills in what the wisher knows of it. An operation
+// of finds the desired change of a claim, and fills in what its source knows of it. An operation
 // outranks a TidbCluster.
-func (all *wishes) of(c *claim, stem state.Name, row *state.Volume) (w *wish, invalid error) {
+func (all *desiredState) of(c *claim, stem state.Name, row *state.Volume) (w *desiredChange, invalid error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if d, ok := all.desired[stem]; ok {
 		row.TidbCluster, row.Member, invalid = d.cluster, d.Member, d.Invalid
-		w = &wish{goal: d.goal(), reason: fmt.Sprintf("tc/%s asks for %s", d.cluster, d.goal()), paced: true}
+		w = &desiredChange{goal: d.goal(), reason: fmt.Sprintf("tc/%s asks for %s", d.cluster, d.goal()), paced: true}
 		if d.paused {
 			w.reason += ", but is paused"
 		}
@@ -111,8 +111,9 @@ func (all *wishes) of(c *claim, stem state.Name, row *state.Volume) (w *wish, in
 		if r.Set != "" { // it may be between its delete and its create
 			row.Workload, row.Template = state.Sanitize(r.Set), state.Sanitize(r.Volume)
 		}
-		if w, invalid = nil, nil; r.Goal.unasked(c) {
-			w = &wish{goal: r.Goal, reason: fmt.Sprintf("queued for %s, %s", r.Goal, r.pace()), since: r.started}
+		w, invalid = nil, nil
+		if r.Goal.unasked(c) {
+			w = &desiredChange{goal: r.Goal, reason: fmt.Sprintf("queued for %s, %s", r.Goal, r.pace()), since: r.started}
 		}
 	}
 	return w, invalid
