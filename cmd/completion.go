@@ -20,7 +20,7 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// completionTimeout is how long a shell may stand still at a Tab.
+// completionTimeout is how long a shell may wait after a Tab.
 const completionTimeout = 2 * time.Second
 
 // completionArgs drops the program's name. kubectl completes a plugin by running a file of this name.

@@ -39,7 +39,7 @@ func (a *app) getCommand() *cobra.Command {
 		ValidArgs: names, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: func(command *cobra.Command, args []string) error {
 			p, err := a.resolveCluster()
-			if err != nil && args[0] == "operations" && a.noClusterNamed() {
+			if err != nil && args[0] == "operations" && *a.kubeFlags.Context == "" && *a.kubeFlags.KubeConfig == "" {
 				fmt.Fprintf(os.Stderr, "warning: only operations in the state folder are listed: %s\n", state.Sanitize(err.Error()))
 				p, err = a.withoutCluster()
 			}
@@ -61,10 +61,6 @@ func (a *app) getCommand() *cobra.Command {
 	command.Flags().BoolVarP(&g.watch, "watch", "w", false, "keep printing as things change")
 	command.Flags().DurationVar(&g.since, "since", 0, "for the timeline, go back only this far")
 	return command
-}
-
-func (a *app) noClusterNamed() bool {
-	return *a.kubeFlags.Context == "" && *a.kubeFlags.KubeConfig == ""
 }
 
 func (g *getter) print(ctx context.Context, engine *controllers.Engine, name string, hints state.Hints) error {

@@ -46,9 +46,9 @@ func (m metrics) Collect(out chan<- prometheus.Metric) {
 	emit(prometheus.GaugeValue, "problems", "Findings that would fail `ballast check`.", float64(store.Findings.Troubled()), nil)
 	for _, queue := range m.engine.Queues() {
 		labels := prometheus.Labels{"queue": queue.Name}
-		emit(prometheus.CounterValue, "reconciles_total", "Passes made.", float64(queue.Reconciles), labels)
-		emit(prometheus.CounterValue, "reconcile_errors_total", "Passes that failed.", float64(queue.Errors), labels)
-		emit(prometheus.GaugeValue, "queue_depth", "Keys waiting or in a pass.", float64(queue.Depth), labels)
+		emit(prometheus.CounterValue, "reconciles_total", "Reconciles run.", float64(queue.Reconciles), labels)
+		emit(prometheus.CounterValue, "reconcile_errors_total", "Reconciles that failed.", float64(queue.Errors), labels)
+		emit(prometheus.GaugeValue, "queue_depth", "Keys waiting or being reconciled.", float64(queue.Depth), labels)
 	}
 	for _, f := range store.Findings.All() {
 		emit(prometheus.GaugeValue, "finding", "One for each finding.", 1,

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ballast-ops/ballast/internal/credential"
 	"github.com/ballast-ops/ballast/internal/earlyterm"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -37,11 +38,21 @@ func Main(args []string) int {
 	ctx, stop := withSignals()
 	defer stop()
 
-	if code, isRelay := runRelay(args); isRelay {
-		return code
+	// client-go runs the relay in a plugin's place. Its parent reports any failure.
+	if len(args) == 3 && args[1] == credential.RelayCommand {
+		if credential.Relay(args[2], os.Stdout) != nil {
+			return exitFailed
+		}
+		return 0
 	}
 	a := newApp()
-	defer a.endPlugins(ctx)()
+	defer a.plugins.Close()
+	context.AfterFunc(ctx, func() {
+		// After Ctrl-C the user is still there, and may have to log in for a fault to be recovered.
+		if !errors.Is(context.Cause(ctx), state.ErrStoppedByUser) {
+			a.plugins.BeginExit()
+		}
+	})
 	root := a.rootCommand()
 	if strings.HasPrefix(filepath.Base(args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl ballast"}

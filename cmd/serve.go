@@ -2,6 +2,7 @@ package cmd
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,8 @@ only, behind TLS and a token that is in FILE alone.`,
 				if err := atomicfile.Write(path, written); err != nil {
 					return state.Refuse("cannot write %s: %w; name a file in a folder that you may write to", path, err)
 				}
-				fmt.Printf("Serving %s on %s until Ctrl-C. Use it with:\n  export KUBECONFIG=%s\n", state.Sanitize(p.target.Context), address, state.ShellWord(absolute(path)))
+				absolute, _ := filepath.Abs(path)
+				fmt.Printf("Serving %s on %s until Ctrl-C. Use it with:\n  export KUBECONFIG=%s\n", state.Sanitize(p.target.Context), address, state.ShellWord(cmp.Or(absolute, path)))
 				return nil
 			})
 		},
@@ -68,13 +70,6 @@ only, behind TLS and a token that is in FILE alone.`,
 	command.Flags().Uint16Var(&port, "port", 0, "port on 127.0.0.1 (default: a free one)")
 	_ = command.MarkFlagRequired("write-kubeconfig") // the flag exists
 	return command
-}
-
-func absolute(path string) string {
-	if whole, err := filepath.Abs(path); err == nil {
-		return whole
-	}
-	return path
 }
 
 func checkReplaceable(path string) error {

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 )
 
-// stderrRedirect stands between os.Stderr and the terminal. A credential plugin inherits os.Stderr as
+// stderrRedirect sits between os.Stderr and the terminal. A credential plugin inherits os.Stderr as
 // it was when its client was built, and would write over the screen.
 type stderrRedirect struct {
 	terminal, pipe *os.File

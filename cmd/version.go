@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -14,9 +15,7 @@ var commit string
 func version() string {
 	release, revision := "(devel)", commit
 	if info, ok := debug.ReadBuildInfo(); ok {
-		if info.Main.Version != "" {
-			release = info.Main.Version
-		}
+		release = cmp.Or(info.Main.Version, release)
 		for _, setting := range info.Settings {
 			if setting.Key == "vcs.revision" && revision == "" {
 				revision = setting.Value

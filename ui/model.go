@@ -3,6 +3,7 @@ package ui
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	tea "github.com/charmbracelet/bubbletea"
@@ -13,7 +14,7 @@ import (
 )
 
 const (
-	// snapshotPause bounds the frames that a storm of changes can cause.
+	// snapshotPause bounds the frames that a burst of changes can cause.
 	snapshotPause  = 25 * time.Millisecond
 	noticeLifetime = 12 * time.Second
 )
@@ -170,8 +171,8 @@ func (m *model) update(msg tea.Msg) (cmd tea.Cmd) {
 
 func (m *model) snapshot() {
 	store, query := m.session.Engine.Store(), m.queries[m.view]
-	// Until the user moves, the cursor stays at the top while the first rows pour in.
-	if !m.moved[m.view] && (m.view == state.ViewTimeline || m.settling()) {
+	// Until the user moves, the cursor stays at the top while the first rows arrive.
+	if !m.moved[m.view] && (m.view == state.ViewTimeline || m.syncing()) {
 		query.Cursor = state.Cursor{}
 	}
 	if _, arrived := store.Workloads.Get(m.config.Select); arrived && m.view == state.ViewOverview && !m.moved[m.view] {
@@ -190,13 +191,8 @@ func (m *model) snapshot() {
 	}
 }
 
-func (m *model) settling() bool {
-	for _, source := range m.screen.Snapshot.Status.Sources {
-		if source.State == state.Syncing {
-			return true
-		}
-	}
-	return false
+func (m *model) syncing() bool {
+	return slices.ContainsFunc(m.screen.Snapshot.Status.Sources, func(s state.Source) bool { return s.State == state.Syncing })
 }
 
 func (m *model) announce(e ending) {

@@ -146,12 +146,11 @@ func (w *work) stop() (results []string) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	stuck, ended := w.tasks, w.ended
-	for _, t := range stuck {
+	for _, t := range w.tasks {
 		check := state.Ballast("check").In(t.command.Target.Namespace).Hint()
 		results = append(results, t.session.Hints.Text(fmt.Sprintf("%s did not stop in time; %s shows what it left", t.command, check)))
 	}
-	for _, e := range ended {
+	for _, e := range w.ended {
 		results = append(results, e.text())
 	}
 	return results

@@ -14,7 +14,6 @@ func findingLines(c canvas, findings []state.Finding, full bool) []line {
 			mark = bad(" problem ")
 		case state.Unchecked:
 			mark = faint(" unread  ")
-		case state.Warning:
 		}
 		text := finding.Summary()
 		if finding.Fault != "" && (full || finding.Severity == state.Problem) {

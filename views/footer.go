@@ -29,7 +29,7 @@ func footer(c canvas, s *Screen) []line {
 	}
 	switch {
 	case s.Dialog != nil:
-		return append(lines, hints(c, s.Dialog.hints(), nil))
+		return append(lines, hints(c, s.Dialog.hints(), line{}))
 	case s.Prompt != nil:
 		return append(lines, lineOf(accent(" "+s.Prompt.Label)).add(s.Prompt.editing(c, c.width-3)...).add(faint("  "+s.Prompt.Hint)))
 	}
@@ -40,15 +40,12 @@ func footer(c canvas, s *Screen) []line {
 	for _, action := range slices.Concat(s.Actions, []string{"filter", "command", "quit"}) {
 		offered = append(offered, [2]string{c.keyOf(action), action})
 	}
-	return append(lines, hints(c, offered, [][2]string{{c.keyOf("help"), "help"}}))
+	return append(lines, hints(c, offered, lineOf(accent(" "+c.keyOf("help")), faint(" help"))))
 }
 
-// hints shows as many of offered as fit, and all of always.
-func hints(c canvas, offered, always [][2]string) line {
-	var shown, tail line
-	for _, hint := range always {
-		tail = tail.add(accent(" "+hint[0]), faint(" "+hint[1]))
-	}
+// hints shows as many of offered as fit before tail.
+func hints(c canvas, offered [][2]string, tail line) line {
+	var shown line
 	for _, hint := range offered {
 		longer := shown.add(accent(" "+hint[0]), faint(" "+hint[1]+" "))
 		if hint[0] != "" && longer.width()+tail.width() <= c.width {

@@ -80,16 +80,12 @@ func ListHeight(view state.View, height int) int {
 	return max(1, (height-6)*11/20)
 }
 
-func (s *Screen) canvas() canvas {
-	return canvas{theme: s.Theme, width: s.Width, now: s.Snapshot.Now, keyOf: s.KeyOf, hints: s.Hints}
-}
-
 // TooSmall reports whether the window shows only a request to enlarge it.
 func (s *Screen) TooSmall() bool { return s.Width < minWidth || s.Height < minHeight }
 
 // Frame draws exactly Height lines, none wider than Width.
 func Frame(s *Screen) string {
-	c := s.canvas()
+	c := canvas{theme: s.Theme, width: s.Width, now: s.Snapshot.Now, keyOf: s.KeyOf, hints: s.Hints}
 	var lines []line
 	if s.TooSmall() {
 		c.hints = state.Hints{} // there is no room

@@ -1,6 +1,7 @@
 package views
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -51,10 +52,7 @@ func header(c canvas, snap *state.Snapshot, b body) []line {
 
 func statusLine(c canvas, snap *state.Snapshot) line {
 	status := snap.Status
-	namespaces := strings.Join(status.Namespaces, ",")
-	if namespaces == "" {
-		namespaces = "all namespaces"
-	}
+	namespaces := cmp.Or(strings.Join(status.Namespaces, ","), "all namespaces")
 	right := lineOf(linkMark(c, status), plain("  "), findingCount(snap), plain(" "))
 	if status.ReadOnly {
 		right = lineOf(warn("read-only  ")).add(right.spans...)

@@ -2,6 +2,7 @@ package views
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -119,3 +120,6 @@ func listing[T any](q ListQuery, items []T, columns []listColumn[T], needs ...st
 	}
 	return Listing{Items: items, Table: table, Needs: needs}
 }
+
+// factLabel begins a line of a row's detail.
+func factLabel(name string) span { return faint(fmt.Sprintf("   %-10s", name)) }

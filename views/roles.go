@@ -34,7 +34,7 @@ func roleFacts(c canvas, role state.Role, related state.Related) []line {
 	var lines []line
 	fact := func(name string, value span) {
 		if value.text != "" {
-			lines = append(lines, c.wrap(faint(fmt.Sprintf("   %-10s", name)), value)...)
+			lines = append(lines, c.wrap(factLabel(name), value)...)
 		}
 	}
 	workload := related.Workload

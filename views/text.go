@@ -2,6 +2,7 @@
 package views
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -219,12 +220,7 @@ func (c canvas) age(since time.Time) string {
 	return state.FormatDuration(elapsed.Truncate(time.Minute))
 }
 
-func orDash(text string) string {
-	if text == "" {
-		return "-"
-	}
-	return text
-}
+func orDash(text string) string { return cmp.Or(text, "-") }
 
 func ratio(have, want int) span {
 	text := fmt.Sprintf("%d/%d", have, want)

@@ -99,9 +99,8 @@ func usageCell(c canvas, v state.Volume) span {
 }
 
 func volumeFacts(c canvas, v state.Volume) (lines []line) {
-	label := func(name string) span { return faint(fmt.Sprintf("   %-10s", name)) }
 	fact := func(name, text string, tone themes.Tone) {
-		lines = append(lines, c.wrap(label(name), span{text, tone})...)
+		lines = append(lines, c.wrap(factLabel(name), span{text, tone})...)
 	}
 
 	phase := string(v.Phase)
@@ -117,7 +116,7 @@ func volumeFacts(c canvas, v state.Volume) (lines []line) {
 	if v.TotalBytes > 0 {
 		const gib = 1 << 30
 		figures := fmt.Sprintf(" %d%%, %.1f GiB free of %.1f", v.UsedPercent(), float64(v.TotalBytes-v.UsedBytes)/gib, float64(v.TotalBytes)/gib)
-		lines = append(lines, lineOf(label("used")).add(c.bar(v.UsedBytes, v.TotalBytes, 20, usageTone(v))...).add(plain(figures)))
+		lines = append(lines, lineOf(factLabel("used")).add(c.bar(v.UsedBytes, v.TotalBytes, 20, usageTone(v))...).add(plain(figures)))
 	}
 	if v.TemplateSize != "" {
 		origin := fmt.Sprintf("%s of sts/%s, %s", v.Template, v.Workload, v.TemplateSize)

@@ -168,9 +168,10 @@ func Keeps(resource schema.GroupVersionResource, path string) bool {
 	tree := fieldsOf(resource)
 	for name := range strings.SplitSeq(path, ".") {
 		branch, kept := tree[name]
-		if tree = branch; !kept || branch == nil {
+		if !kept || branch == nil {
 			return kept
 		}
+		tree = branch
 	}
 	return false
 }

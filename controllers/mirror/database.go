@@ -109,8 +109,12 @@ func (d *database) create(ctx context.Context) error {
 	if _, err := d.ExecContext(ctx, "PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL"); err != nil {
 		return err
 	}
+	return d.execAtomically(ctx, fmt.Sprintf("%s PRAGMA user_version=%d", tables, schemaVersion))
+}
+
+func (d *database) execAtomically(ctx context.Context, statements string, arguments ...any) error {
 	return d.transact(ctx, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, fmt.Sprintf("%s PRAGMA user_version=%d", tables, schemaVersion))
+		_, err := tx.ExecContext(ctx, statements, arguments...)
 		return err
 	})
 }
@@ -165,7 +169,7 @@ func explain(err error, dir string) string {
 	path := filepath.Join(dir, fileName)
 	switch code := codeOf(err); {
 	case errors.As(err, new(newerError)):
-		return fmt.Sprintf("the mirror is a newer ballast's, and left alone: upgrade, or pass --state-dir (%s: %v)", path, err)
+		return fmt.Sprintf("the mirror was written by a newer ballast, and is not used: upgrade, or pass --state-dir (%s: %v)", path, err)
 	case isCorrupt(err):
 		return fmt.Sprintf("the mirror was corrupt, and is rebuilt from live data; the old file is %s.corrupt", path)
 	case isFull(err):

@@ -35,9 +35,10 @@ func (m *Mirror) Fetch(ctx context.Context, client *kube.Client, resource schema
 		} else if apierrors.IsNotFound(err) {
 			m.Missing(resource, name, asked)
 		}
-		if cause = err; route == ServerOnly || !kube.IsOutage(err) {
+		if route == ServerOnly || !kube.IsOutage(err) {
 			return object, asOf, err
 		}
+		cause = err
 	}
 	m.Flush(ctx)
 	body, asOf, err := m.Get(ctx, resource, name)

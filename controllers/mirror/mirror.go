@@ -6,6 +6,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -71,9 +73,7 @@ func (m *Mirror) Run(ctx context.Context) {
 			return
 		case <-beat.C:
 		case <-m.wake:
-			select {
-			case <-time.After(gatherFor):
-			case <-ctx.Done():
+			if worker.Sleep(ctx, gatherFor) != nil {
 				return
 			}
 		}

@@ -12,21 +12,18 @@ import (
 const lateCopies = time.Hour
 
 const dropUncovered = `
-DELETE FROM objects WHERE seen < ? AND NOT EXISTS (
+DELETE FROM objects WHERE seen < ?1 AND NOT EXISTS (
 	SELECT 1 FROM subsets WHERE subsets.resource = objects.resource AND subsets.selector = objects.selector
 	AND subsets.namespace IN ('', objects.namespace) AND state = 'live')`
 
 // sweep drops what has not been current within the retention time. An object that has not changed
 // stays for as long as its subset does.
 func (w writer) sweep(ctx context.Context, retention time.Duration) error {
-	oldest := time.Now().Add(-retention).UnixNano()
-	return w.run(ctx,
-		statement{"DELETE FROM subsets WHERE as_of < ?", oldest},
-		statement{dropUncovered, oldest},
-		statement{"DELETE FROM objects WHERE body IS NULL AND seen < ?", time.Now().Add(-lateCopies).UnixNano()},
-		statement{"DELETE FROM notes WHERE seen < ?", oldest},
-		statement{`DELETE FROM notes WHERE rowid IN (SELECT rowid FROM notes WHERE topic = 'timeline' ORDER BY seen DESC LIMIT -1 OFFSET ?)`, state.TimelineLimit},
-	)
+	return w.free(ctx, `DELETE FROM subsets WHERE as_of < ?1;`+dropUncovered+`;
+		DELETE FROM objects WHERE body IS NULL AND seen < ?2;
+		DELETE FROM notes WHERE seen < ?1;
+		DELETE FROM notes WHERE rowid IN (SELECT rowid FROM notes WHERE topic = 'timeline' ORDER BY seen DESC LIMIT -1 OFFSET ?3)`,
+		time.Now().Add(-retention).UnixNano(), time.Now().Add(-lateCopies).UnixNano(), state.TimelineLimit)
 }
 
 // evict makes room in a full store. Subsets go whole, the oldest half first, so that no list is
@@ -46,30 +43,18 @@ func (w writer) evict(ctx context.Context, followed []age) error {
 		return err
 	}, "SELECT resource, selector, namespace FROM subsets WHERE state = 'live' ORDER BY as_of")
 	for _, p := range others[:(len(others)+1)/2] {
-		if delete(w.whole, p); err == nil {
+		delete(w.whole, p)
+		if err == nil {
 			_, err = w.db.ExecContext(ctx, "DELETE FROM subsets WHERE resource = ? AND selector = ? AND namespace = ?", p.resource, p.selector, p.namespace)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return w.run(ctx, statement{dropUncovered, time.Now().UnixNano()})
+	return w.free(ctx, dropUncovered, time.Now().UnixNano())
 }
 
-type statement struct {
-	text     string
-	argument int64
-}
-
-// run applies statements together, and hands the space that they free back to the disk.
-func (w writer) run(ctx context.Context, statements ...statement) error {
-	return w.db.transact(ctx, func(tx *sql.Tx) error {
-		for _, s := range statements {
-			if _, err := tx.ExecContext(ctx, s.text, s.argument); err != nil {
-				return err
-			}
-		}
-		_, err := tx.ExecContext(ctx, "PRAGMA incremental_vacuum")
-		return err
-	})
+// free applies deletions together, and hands the space back to the disk.
+func (w writer) free(ctx context.Context, deletions string, arguments ...any) error {
+	return w.db.execAtomically(ctx, deletions+"; PRAGMA incremental_vacuum", arguments...)
 }

@@ -178,10 +178,7 @@ func (w writer) catchUp(ctx context.Context, ages []age) error {
 		}
 		run = append(run, change{verb: current, subset: subset, at: a.asOf})
 	}
-	if len(run) == 0 {
-		return nil
-	}
-	return w.applyRun(ctx, run, time.Time{})
+	return w.apply(ctx, run)
 }
 
 type storedRow struct {

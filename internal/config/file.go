@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -29,9 +30,7 @@ type setting struct{ name, value string }
 
 // Load reads the file at path, at $BALLAST_CONFIG, or in Dir. Only the last may be absent.
 func Load(path string) (*File, error) {
-	if path == "" {
-		path = os.Getenv("BALLAST_CONFIG")
-	}
+	path = cmp.Or(path, os.Getenv("BALLAST_CONFIG"))
 	named := path != ""
 	if !named {
 		path = filepath.Join(Dir(), "config.yaml")

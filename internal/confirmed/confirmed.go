@@ -1,5 +1,5 @@
 // Package confirmed lists what this user has confirmed by key or command. A process carries on
-// with those things and no others, so that looking at a cluster lends nobody the user's rights.
+// with those things and no others, so that looking at a cluster gives nobody the user's permissions.
 package confirmed
 
 import (

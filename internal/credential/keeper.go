@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -21,12 +22,12 @@ type Keeper struct {
 	exiting   context.Context
 	beginExit context.CancelFunc
 	// keyboard is held by the plugin that has the terminal.
-	keyboard sync.Mutex
-	serving  sync.WaitGroup
+	keyboard  sync.Mutex
+	serving   sync.WaitGroup
+	impatient atomic.Bool
 
-	mu        sync.Mutex
-	impatient bool
-	plugins   map[string]*Plugin
+	mu      sync.Mutex
+	plugins map[string]*Plugin
 }
 
 // NewKeeper makes a keeper whose plugins may use the terminal.
@@ -82,17 +83,7 @@ func (k *Keeper) Adopt(config *rest.Config) *Plugin {
 
 // Hurry is for a console that is about to open, and offers Login: until then a plugin has the
 // terminal to itself, and is ended as soon for silence as one that has no terminal.
-func (k *Keeper) Hurry() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.impatient = true
-}
-
-func (k *Keeper) hurried() bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.impatient
-}
+func (k *Keeper) Hurry() { k.impatient.Store(true) }
 
 // TakeTerminal ends any plugin that has the terminal, and keeps later ones off it.
 func (k *Keeper) TakeTerminal() {

@@ -73,7 +73,7 @@ func (p *Plugin) credentials(question []byte) []byte {
 	p.keeper.keyboard.Lock()
 	defer p.keeper.keyboard.Unlock()
 	attended := setting{stdin: os.Stdin, stderr: os.Stderr, silence: personLimit}
-	if p.keeper.hurried() {
+	if p.keeper.impatient.Load() {
 		attended.silence, attended.alone = silentLimit, true
 	}
 	return p.note(p.run(p.keeper.terminal, attended))
@@ -165,25 +165,19 @@ func (p *Plugin) command(ctx context.Context, interactive bool) *exec.Cmd {
 type speech struct {
 	to    io.Writer
 	began func()
-
-	mu   sync.Mutex
-	tail []byte
+	tail  []byte
 }
 
 func (s *speech) Write(text []byte) (int, error) {
 	s.began()
-	s.mu.Lock()
 	s.tail = append(s.tail, text...)
 	s.tail = s.tail[max(0, len(s.tail)-300):]
-	s.mu.Unlock()
 	_, _ = s.to.Write(text)
 	return len(text), nil
 }
 
-// lastLine is in brackets, or empty.
+// lastLine is in brackets, or empty. Call it once the plugin has ended.
 func (s *speech) lastLine() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	text := strings.TrimSpace(string(s.tail))
 	if text == "" {
 		return ""

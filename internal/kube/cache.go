@@ -103,9 +103,6 @@ func (c *Cache) WaitSynced(ctx context.Context) error {
 	return nil
 }
 
-// Rediscover looks for new CRDs now rather than at the next round.
-func (c *Cache) Rediscover() { c.discovery.poke() }
-
 // LacksNamespace is false also where that cannot be told.
 func (c *Cache) LacksNamespace(ctx context.Context, name string) bool {
 	_, err := c.client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})

@@ -51,7 +51,7 @@ func Connect(target *Target, readOnly bool, log *slog.Logger) (*Client, error) {
 	config.Timeout = 0
 	config.UserAgent = FieldManager
 	config.WarningHandler = warningLogger{log}
-	config.Dial = link.dial
+	config.Dial = link.dialer.DialContext
 	stranger, strangerErr := kubernetes.NewForConfig(rest.AnonymousClientConfig(config))
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return &guardedTransport{next: next, link: link, readOnly: readOnly, timeout: timeout}

@@ -93,9 +93,10 @@ func (d *discovery) await(ctx context.Context) {
 	}
 }
 
-func (d *discovery) poke() {
+// Rediscover looks for new CRDs now rather than at the next round.
+func (c *Cache) Rediscover() {
 	select {
-	case d.poked <- struct{}{}:
+	case c.discovery.poked <- struct{}{}:
 	default:
 	}
 }
@@ -114,7 +115,8 @@ func (d *discovery) rounds(ctx context.Context) {
 		d.groups = nil
 		for len(d.asked) > 0 {
 			delete(d.resources, d.asked[0])
-			if d.asked = d.asked[1:]; !poked {
+			d.asked = d.asked[1:]
+			if !poked {
 				break
 			}
 		}

@@ -27,7 +27,7 @@ func IsTransient(err error) bool {
 		apierrors.IsServiceUnavailable(err) || apierrors.IsUnauthorized(err) || isBadGateway(err)
 }
 
-// IsOutage reports whether the server gave no verdict on a request, so that an older copy is the
+// IsOutage reports whether the server gave no answer of its own to a request, so that an older copy is the
 // best answer there is. Unlike IsTransient it counts every 5xx, and no 401.
 func IsOutage(err error) bool {
 	if status := apierrors.APIStatus(nil); errors.As(err, &status) {

@@ -79,7 +79,8 @@ func (f *feed[T]) set(source state.SourceState, detail string) {
 	}
 	f.cache.publish(published)
 	f.informer.edit(f.namespace, func(s *standing) {
-		if s.state = published.State; f.live {
+		s.state = published.State
+		if f.live {
 			s.state = state.Live
 		}
 		s.pending, s.mirrored = source == state.Syncing, s.mirrored && !f.answered
@@ -108,7 +109,8 @@ func (f *feed[T]) missingRight() string {
 // run keeps the feed going. If it is forbidden and has a narrower feed to fall back on, it starts
 // that one and ends.
 func (f *feed[T]) run(ctx context.Context, fallBack func()) {
-	if f.recall(ctx, RecallAtStart); f.recalled != nil {
+	f.recall(ctx, RecallAtStart)
+	if f.recalled != nil {
 		f.set(state.Syncing, "")
 	}
 	// A plain LIST is asked for: a watch-list that never sends its bookmark would hang unseen.

@@ -52,10 +52,6 @@ func newLink(host string) *Link {
 	return l
 }
 
-func (l *Link) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	return l.dialer.DialContext(ctx, network, address)
-}
-
 type heardConn struct {
 	net.Conn
 	lastByte *atomic.Int64
@@ -69,32 +65,26 @@ func (c heardConn) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-// probe is one request for the server's version.
-type probe struct {
-	// sent is closed once the request has its credentials and is on its way.
-	sent     chan struct{}
-	markSent func()
-	answer   chan error
-}
-
+// probeKey holds the function that the transport calls once a probe has its credentials.
 type probeKey struct{}
 
-func (l *Link) startProbe(ctx context.Context) *probe {
-	p := &probe{sent: make(chan struct{}), answer: make(chan error, 1)}
-	p.markSent = sync.OnceFunc(func() { close(p.sent) })
+// startProbe asks for the server's version. sent ends once the request is on its way, or with ctx.
+func (l *Link) startProbe(ctx context.Context) (sent context.Context, answer chan error) {
+	sent, markSent := context.WithCancel(ctx)
+	answer = make(chan error, 1)
 	go func() {
+		defer markSent()
 		ask := func(path string) error {
-			return l.server.Get().AbsPath(path).MaxRetries(0).Do(context.WithValue(ctx, probeKey{}, p)).Error()
+			return l.server.Get().AbsPath(path).MaxRetries(0).Do(context.WithValue(ctx, probeKey{}, markSent)).Error()
 		}
 		err := ask("/version")
 		// A gateway may serve only the APIs.
 		if apierrors.IsNotFound(err) {
 			err = ask("/api")
 		}
-		p.answer <- err
-		p.markSent()
+		answer <- err
 	}()
-	return p
+	return sent, answer
 }
 
 // Run probes until ctx ends, and publishes each change.
@@ -110,24 +100,22 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 	}
 	for timeout := loginLimit; ctx.Err() == nil; timeout = silenceLimit {
 		attempt, giveUp := context.WithCancel(ctx)
-		p := l.startProbe(attempt)
+		sent, answer := l.startProbe(attempt)
 		// A credential plugin blocks every request, past any context, so it is timed from outside.
-		suspicion := time.After(500 * time.Millisecond)
+		slow := time.After(500 * time.Millisecond)
 		for waiting := true; waiting; {
 			select {
-			case <-suspicion:
+			case <-slow:
 				if verdict := l.knock(attempt); verdict.reason != "" {
 					set(verdict)
 				}
-			case <-p.sent:
-				waiting = false
-			case <-ctx.Done():
+			case <-sent.Done():
 				waiting = false
 			case <-time.After(timeout):
 				set(verdict{reason: "the kubeconfig's credential plugin has not finished; one that hangs is ended and run again", noCredentials: true})
 			}
 		}
-		verdict := l.await(ctx, p.answer)
+		verdict := l.await(ctx, answer)
 		giveUp()
 		set(verdict)
 		pause := probeEvery

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// LeaseDuration is how long others watch a Lease stand still before they take it.
+	// LeaseDuration is how long others must see a Lease unchanged before they take it.
 	LeaseDuration = 12 * time.Second
 	// A holder stops writing well before that.
 	holdLimit         = 8 * time.Second
@@ -208,7 +208,8 @@ func (l *Lock) keep() {
 		ctx, cancel := context.WithDeadline(l.ctx, l.renewed.Load().Add(holdLimit))
 		err := l.renew(ctx)
 		cancel()
-		if pause = renewEvery; err == nil {
+		if err == nil {
+			pause = renewEvery
 			l.renewed.Store(&asked)
 		} else {
 			pause = 200 * time.Millisecond

@@ -3,7 +3,9 @@ package kube
 import (
 	"cmp"
 	"context"
+	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,4 +41,23 @@ func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod) error {
 		return nil
 	}
 	return err
+}
+
+// MissingOwner names the StatefulSet that made a pod, if the pod has no controller now.
+func MissingOwner(pod *corev1.Pod) string {
+	at := strings.LastIndexByte(pod.Name, '-')
+	if at < 0 || pod.Labels[appsv1.StatefulSetPodNameLabel] != pod.Name || pod.DeletionTimestamp != nil || metav1.GetControllerOf(pod) != nil {
+		return ""
+	}
+	return pod.Name[:at]
+}
+
+// PodReady reports whether a pod is Ready and not being deleted.
+func PodReady(pod *corev1.Pod) bool {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReady {
+			return condition.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil
+		}
+	}
+	return false
 }

@@ -7,8 +7,10 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 // Presence says whether another project's operator is at work.
@@ -21,7 +23,7 @@ const (
 	OperatorUnknown Presence = "unknown"
 )
 
-// Describe names an operator that ballast stands back for.
+// Describe names an operator that ballast defers to.
 func (p Presence) Describe(operator string) string {
 	if p == OperatorUnknown {
 		return operator + " (cannot tell)"
@@ -107,13 +109,10 @@ func (d *Detector) leaseIsFresh(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	for _, lease := range leases.Items {
-		// The margin allows for clocks that differ, and errs towards standing back.
-		if holder := lease.Spec.HolderIdentity; holder != nil && *holder != "" && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < 2*time.Minute {
-			return true, nil
-		}
-	}
-	return false, nil
+	return slices.ContainsFunc(leases.Items, func(lease coordinationv1.Lease) bool {
+		// The margin allows for clocks that differ, and errs towards leaving the work to the operator.
+		return ptr.Deref(lease.Spec.HolderIdentity, "") != "" && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < 2*time.Minute
+	}), nil
 }
 
 // deploymentIsUp counts a Deployment that wants pods even if it has none: it may be restarting.

@@ -2,8 +2,10 @@ package kube
 
 import (
 	"context"
+	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,36 +16,31 @@ import (
 // Permission is one verb on one resource, such as {"create", "", "pods/portforward"}.
 type Permission struct{ Verb, Group, Resource string }
 
-// Require refuses unless the user has every right in the namespace, and names those missing.
-func (c *Client) Require(ctx context.Context, namespace string, rights ...Permission) error {
-	type answer struct {
-		allowed bool
-		err     error
-	}
-	answers := make([]chan answer, len(rights))
-	for i, right := range rights {
-		answers[i] = make(chan answer, 1)
-		go func() {
-			resource, subresource, _ := strings.Cut(right.Resource, "/")
+// Require refuses unless the user has every permission in the namespace, and names those missing.
+func (c *Client) Require(ctx context.Context, namespace string, permissions ...Permission) error {
+	var reviews errgroup.Group
+	missing := make([]string, len(permissions))
+	for i, permission := range permissions {
+		reviews.Go(func() error {
+			resource, subresource, _ := strings.Cut(permission.Resource, "/")
 			review, err := c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-					Namespace: namespace, Verb: right.Verb, Group: right.Group, Resource: resource, Subresource: subresource,
+					Namespace: namespace, Verb: permission.Verb, Group: permission.Group, Resource: resource, Subresource: subresource,
 				}},
 			}, metav1.CreateOptions{})
-			answers[i] <- answer{err == nil && review.Status.Allowed, err}
-		}()
+			if apierrors.IsForbidden(err) {
+				return nil // Where reviews themselves are forbidden, the write will give the answer.
+			}
+			if err == nil && !review.Status.Allowed {
+				missing[i] = permission.Verb + " " + permission.Resource
+			}
+			return err
+		})
 	}
-	var missing []string
-	for i, right := range rights {
-		switch got := <-answers[i]; {
-		case apierrors.IsForbidden(got.err):
-			// Where reviews themselves are forbidden, the write will give the answer.
-		case got.err != nil:
-			return got.err
-		case !got.allowed:
-			missing = append(missing, right.Verb+" "+right.Resource)
-		}
+	if err := reviews.Wait(); err != nil {
+		return err
 	}
+	missing = slices.DeleteFunc(missing, func(text string) bool { return text == "" })
 	if len(missing) == 0 {
 		return nil
 	}

@@ -29,8 +29,8 @@ type guardedTransport struct {
 }
 
 func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if p, isProbe := request.Context().Value(probeKey{}).(*probe); isProbe {
-		p.markSent()
+	if markSent, isProbe := request.Context().Value(probeKey{}).(context.CancelFunc); isProbe {
+		markSent()
 	} else if err := t.refusal(request); err != nil {
 		if request.Body != nil {
 			_ = request.Body.Close()
@@ -43,7 +43,12 @@ func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, err
 		return t.next.RoundTrip(request)
 	}
 	ctx, cancel := context.WithTimeout(request.Context(), cmp.Or(t.timeout, defaultRequestTimeout))
-	response, err := t.next.RoundTrip(request.WithContext(ctx))
+	return t.send(request.WithContext(ctx), cancel)
+}
+
+// send calls cancel once the response has been closed, or if there is none.
+func (t *guardedTransport) send(request *http.Request, cancel context.CancelFunc) (*http.Response, error) {
+	response, err := t.next.RoundTrip(request)
 	if err != nil {
 		cancel()
 		return nil, err
@@ -55,16 +60,12 @@ func (t *guardedTransport) RoundTrip(request *http.Request) (*http.Response, err
 func (t *guardedTransport) startWatch(request *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(request.Context())
 	limit := time.AfterFunc(cmp.Or(t.timeout, watchStartTimeout), cancel)
-	response, err := t.next.RoundTrip(request.WithContext(ctx))
-	if inTime := limit.Stop(); err != nil {
-		if cancel(); !inTime {
-			// client-go would take a timeout error for an empty watch.
-			err = errors.New("no answer to a watch; a proxy may be holding it back")
-		}
-		return nil, err
+	response, err := t.send(request.WithContext(ctx), cancel)
+	if inTime := limit.Stop(); err != nil && !inTime {
+		// client-go would take a timeout error for an empty watch.
+		err = errors.New("no answer to a watch; a proxy may be holding it back")
 	}
-	response.Body = cancelOnClose{response.Body, cancel}
-	return response, nil
+	return response, err
 }
 
 func (t *guardedTransport) refusal(request *http.Request) error {

@@ -1,8 +1,6 @@
 package kube
 
 import (
-	"strings"
-
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -63,23 +61,4 @@ func trimStatefulSet(set *appsv1.StatefulSet) *appsv1.StatefulSet {
 	template.Annotations = nil
 	template.Spec = corev1.PodSpec{Containers: trimContainers(template.Spec.Containers)}
 	return set
-}
-
-// MissingOwner names the StatefulSet that made a pod, if the pod has no controller now.
-func MissingOwner(pod *corev1.Pod) string {
-	at := strings.LastIndexByte(pod.Name, '-')
-	if at < 0 || pod.Labels[appsv1.StatefulSetPodNameLabel] != pod.Name || pod.DeletionTimestamp != nil || metav1.GetControllerOf(pod) != nil {
-		return ""
-	}
-	return pod.Name[:at]
-}
-
-// PodReady reports whether a pod is Ready and not being deleted.
-func PodReady(pod *corev1.Pod) bool {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodReady {
-			return condition.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil
-		}
-	}
-	return false
 }

@@ -2,6 +2,7 @@
 package manifest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -76,10 +77,8 @@ func flatten(nodes []*yaml.Node) (flat []*yaml.Node) {
 func (d *Document) identify(request state.ApplyRequest, earlier []Document) error {
 	metadata := yamlfile.Field(d.Root, "metadata")
 	d.APIVersion, d.Kind = yamlfile.Text(d.Root, "apiVersion"), yamlfile.Text(d.Root, "kind")
-	d.Name = state.Name{Namespace: yamlfile.Text(metadata, "namespace"), Name: yamlfile.Text(metadata, "name")}
-	if d.Name.Namespace == "" {
-		d.Name.Namespace = request.Namespace
-	}
+	d.Name.Namespace = cmp.Or(yamlfile.Text(metadata, "namespace"), request.Namespace)
+	d.Name.Name = yamlfile.Text(metadata, "name")
 	switch {
 	case d.APIVersion == "" || d.Kind == "" || d.Name.Name == "":
 		return fmt.Errorf("line %d: a resource needs apiVersion, kind and metadata.name", d.Root.Line)

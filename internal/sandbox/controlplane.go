@@ -31,15 +31,6 @@ const (
 	etcdPeerURL   = "unix://etcd-peer:0"
 )
 
-const auditPolicy = `apiVersion: audit.k8s.io/v1
-kind: Policy
-omitStages: [RequestReceived]
-rules:
-- level: None
-  users: [system:apiserver, system:kube-controller-manager, sandbox-stand-ins]
-- level: Metadata
-`
-
 // startAPIServer starts etcd and the API server, and returns the stand-ins'
 // client. It calls fail when a program ends.
 func (s *Sandbox) startAPIServer(ctx context.Context, found programs.Set, fail func(error)) (kubernetes.Interface, error) {
@@ -75,8 +66,8 @@ func (s *Sandbox) startAPIServer(ctx context.Context, found programs.Set, fail f
 		"--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key",
 		"--allow-privileged", "--profiling=false",
 	}
-	if s.options.AuditLog {
-		args = append(args, "--audit-policy-file=audit-policy.yaml", "--audit-log-path="+s.AuditLogPath())
+	if s.options.AuditPolicy != "" {
+		args = append(args, "--audit-policy-file=audit-policy.yaml", "--audit-log-path="+s.folder.path("logs", "audit.log"))
 	}
 	client, err := kubernetes.NewForConfig(standIns)
 	if err != nil {
@@ -132,10 +123,8 @@ func (s *Sandbox) run(fail func(error), program string, args ...string) error {
 	}
 	s.servers = append(s.servers, process)
 	s.group.Go("exit of "+program, func(ctx context.Context) {
-		select {
-		case <-process.Done():
+		if process.Wait(ctx) {
 			fail(process.Failure())
-		case <-ctx.Done():
 		}
 	})
 	return nil
@@ -166,7 +155,7 @@ func (s *Sandbox) writeCredentials(host string) (*rest.Config, error) {
 	standIns.ContentType = runtime.ContentTypeProtobuf
 	for name, content := range map[string][]byte{
 		"tls.crt": certificate, "tls.key": key, "accounts.key": accountsKey,
-		"tokens.csv": tokens, "audit-policy.yaml": []byte(auditPolicy),
+		"tokens.csv": tokens, "audit-policy.yaml": []byte(s.options.AuditPolicy),
 	} {
 		if err := os.WriteFile(s.folder.path(name), content, 0o600); err != nil {
 			return nil, err

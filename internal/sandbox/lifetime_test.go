@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/ballast-ops/ballast/internal/sandbox"
+	"github.com/ballast-ops/ballast/internal/sandbox/programs"
 	"github.com/ballast-ops/ballast/internal/sandbox/workload"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
@@ -150,7 +151,7 @@ func TestAskingForRedisWithAnEmptyCacheReportsAFailedInstall(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(bin, "conda"), []byte("#!/bin/sh\necho no space left\nexit 1\n"), 0o700))
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	t.Setenv("PATH", bin)
-	if _, err := sandbox.RedisProgram(t.Context()); err == nil || !strings.Contains(err.Error(), "no space left") {
+	if _, err := programs.Find(t.Context(), func(string) {}); err == nil || !strings.Contains(err.Error(), "no space left") {
 		t.Errorf("got %v", err)
 	}
 }

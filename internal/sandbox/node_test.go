@@ -17,6 +17,7 @@ import (
 
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/sandbox"
+	"github.com/ballast-ops/ballast/internal/sandbox/node"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
@@ -142,7 +143,7 @@ func TestPodsGetDistinctAddressesBeyondOneBlock(t *testing.T) {
 	if len(addresses) != count {
 		t.Errorf("%d pods have %d addresses", count, len(addresses))
 	}
-	patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:"true"}}}`, sandbox.UnreadyAnnotation)
+	patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:"true"}}}`, node.UnreadyAnnotation)
 	_, err = client.CoreV1().Pods(namespace).Patch(t.Context(), "many-0", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	must(t, err)
 	awaitPod(t, namespace, "many-0", "to turn unready", func(pod *corev1.Pod) bool { return !kube.PodReady(pod) })

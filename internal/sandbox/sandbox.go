@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -23,26 +24,23 @@ import (
 	"github.com/ballast-ops/ballast/internal/sandbox/loop"
 	"github.com/ballast-ops/ballast/internal/sandbox/node"
 	"github.com/ballast-ops/ballast/internal/sandbox/programs"
+	"github.com/ballast-ops/ballast/internal/sandbox/scene"
 	"github.com/ballast-ops/ballast/internal/sandbox/storage"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
 	// SceneNamespace holds the demo scene, and is the kubeconfig's default.
 	SceneNamespace = "shop"
-	// VolumeDriver is the provisioner and driver name of the stand-in for storage.
-	VolumeDriver = storage.DriverName
-	// UnreadyAnnotation, set to "true" on a pod, makes it fail its readiness.
-	UnreadyAnnotation = node.UnreadyAnnotation
-
-	startTimeout = 3 * time.Minute
+	startTimeout   = 3 * time.Minute
 )
 
 // Options tune a sandbox. The zero value suits the demo.
 type Options struct {
 	// Progress receives lines for the user, on the goroutine that called Start or Seed.
 	Progress func(line string)
-	// AuditLog records every client's requests at AuditLogPath.
-	AuditLog bool
+	// AuditPolicy, if set, says which requests are recorded in logs/audit.log below Dir.
+	AuditPolicy string
 	// VolumeStep is how long each step of a volume's expansion takes; a second by default.
 	VolumeStep time.Duration
 }
@@ -57,7 +55,7 @@ type Sandbox struct {
 	logFile *os.File
 	log     *slog.Logger
 	servers []*child.Process
-	group   *loop.Group
+	group   *worker.Group
 	cluster *loop.Cluster
 	node    *node.Node
 	stop    sync.Once
@@ -83,7 +81,7 @@ func Start(ctx context.Context, options Options) (*Sandbox, error) {
 	if options.Progress == nil {
 		options.Progress = func(string) {}
 	}
-	found, err := findPrograms(ctx, options.Progress)
+	found, err := programs.Find(ctx, options.Progress)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +94,7 @@ func Start(ctx context.Context, options Options) (*Sandbox, error) {
 		return nil, err
 	}
 	s.log = slog.New(slog.NewTextHandler(s.logFile, nil))
-	s.group = loop.NewGroup(s.log)
+	s.group = worker.NewGroup(s.log)
 	if err := s.start(ctx, found); err != nil {
 		s.Stop()
 		return nil, fmt.Errorf("start the sandbox: %w", err)
@@ -156,16 +154,13 @@ func (s *Sandbox) RESTConfig() *rest.Config { return rest.CopyConfig(s.config) }
 // Dir returns the sandbox's private folder, which Stop removes.
 func (s *Sandbox) Dir() string { return s.folder.root }
 
-// AuditLogPath returns the file, of one JSON event a line, that Options.AuditLog asks for.
-func (s *Sandbox) AuditLogPath() string { return s.folder.path("logs", "audit.log") }
-
 // HasRedis reports whether Redis pods can run.
 func (s *Sandbox) HasRedis() bool { return s.hasRedis }
 
 // Stop ends every process and removes every file. It may be called again.
 func (s *Sandbox) Stop() {
 	s.stop.Do(func() {
-		s.group.Stop()
+		s.group.Stop(time.Minute)
 		if s.node != nil {
 			s.node.Close()
 		}
@@ -176,4 +171,24 @@ func (s *Sandbox) Stop() {
 		_ = s.logFile.Close()
 		s.folder.remove()
 	})
+}
+
+// Seed creates the demo scene in SceneNamespace, and returns once it is ready.
+// Call it once. The scene's elections and traffic outlive ctx and end at Stop.
+func (s *Sandbox) Seed(ctx context.Context) error {
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
+	s.options.Progress("Starting the databases in namespace " + SceneNamespace)
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: SceneNamespace}}
+	_, err := s.cluster.Client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
+	if err == nil {
+		err = awaitNamespace(ctx, s.cluster.Client, SceneNamespace)
+	}
+	if err == nil {
+		err = scene.Seed(ctx, s.group, s.cluster, SceneNamespace, s.hasRedis)
+	}
+	if err != nil {
+		return fmt.Errorf("seed the sandbox: %w", err)
+	}
+	return nil
 }

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"github.com/ballast-ops/ballast/internal/sandbox"
+	"github.com/ballast-ops/ballast/internal/sandbox/storage"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
@@ -82,7 +82,7 @@ func TestVolumeDriver(t *testing.T) {
 	}
 
 	_, err := client.StorageV1().VolumeAttributesClasses().Create(ctx, &storagev1.VolumeAttributesClass{
-		ObjectMeta: metav1.ObjectMeta{Name: namespace}, DriverName: sandbox.VolumeDriver, Parameters: map[string]string{"iops": "9000"},
+		ObjectMeta: metav1.ObjectMeta{Name: namespace}, DriverName: storage.DriverName, Parameters: map[string]string{"iops": "9000"},
 	}, metav1.CreateOptions{})
 	must(t, err)
 	follow("tuned", fmt.Sprintf(`{"volumeAttributesClassName":%q}`, namespace), "1Gi", "1Gi "+namespace)

@@ -127,7 +127,8 @@ func (x *Index[T]) Replace(set string, rows ...T) {
 				changes = append(changes, change[T]{before: &old.row})
 			}
 		}
-		if x.sets[set] = ids; len(ids) == 0 {
+		x.sets[set] = ids
+		if len(ids) == 0 {
 			delete(x.sets, set)
 		}
 		return changes

@@ -138,6 +138,6 @@ func SuggestSize(volumes []Volume) string {
 const (
 	// RepeatWindow is how long a relative size counts as just applied.
 	RepeatWindow = time.Hour
-	// TypedAbove is the growth factor beyond which a slip of the finger is likely.
+	// TypedAbove is the growth factor beyond which a typing error is likely.
 	TypedAbove = 4
 )

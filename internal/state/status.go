@@ -79,7 +79,7 @@ type Mode struct {
 	System string
 	// Reconciling is true when this process acts on more than what its own user confirms.
 	Reconciling bool
-	// Operator names the system's own operator while ballast stands back for it.
+	// Operator names the system's own operator while ballast defers to it.
 	Operator string
 }
 
@@ -116,7 +116,7 @@ func (s Status) Notable(resources ...string) []Source {
 }
 
 // UnsyncedSources lists the sources of those resources, or of any if none is named, that are not live.
-// A resource that is not installed leaves no doubt: it has no objects.
+// A resource that is not installed is not listed: it has no objects.
 func (s Status) UnsyncedSources(resources ...string) []Source {
 	var unsynced []Source
 	for _, source := range s.Sources {
@@ -130,12 +130,7 @@ func (s Status) UnsyncedSources(resources ...string) []Source {
 
 // Installed reports whether a resource is served, as far as is known.
 func (s Status) Installed(resource string) bool {
-	for _, source := range s.Sources {
-		if source.Resource == resource && source.State == NotInstalled {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(s.Sources, func(source Source) bool { return source.Resource == resource && source.State == NotInstalled })
 }
 
 func (s Source) String() string {
@@ -164,7 +159,7 @@ func (s Status) Unchecked() []Finding {
 	if s.Link.State == Offline {
 		evidence := s.Link.Reason
 		if asOf := s.AsOf(); !asOf.IsZero() {
-			evidence = "nothing since " + asOf.Local().Format(time.DateTime) + " is known: " + evidence
+			evidence = "nothing since " + Timestamp(asOf) + " is known: " + evidence
 		}
 		findings = append(findings, Finding{Severity: Unchecked, Check: "offline", Object: "link", Evidence: evidence, Fix: wait})
 	}
@@ -178,7 +173,7 @@ func (s Status) Unchecked() []Finding {
 		fix := wait
 		switch source.State {
 		case Forbidden:
-			fix = "ask for that right, or name the namespaces that you may read with -n"
+			fix = "ask for that permission, or name the namespaces that you may read with -n"
 		case NoNamespace:
 			fix = Kubectl("get namespaces").Line()
 		}

@@ -46,7 +46,7 @@ func NewStore(status Status) *Store {
 	return s
 }
 
-// Subscribe gives a one-slot channel that is rung by every change, and a function that hangs it up.
+// Subscribe gives a one-slot channel that every change signals, and a function that unsubscribes.
 func (s *Store) Subscribe() (<-chan struct{}, func()) {
 	changes := make(chan struct{}, 1)
 	s.mu.Lock()
@@ -71,7 +71,7 @@ func (s *Store) notify() {
 }
 
 // Record adds to the timeline. An event with the ID of an earlier one replaces it, and a change of
-// role that two processes saw stands once.
+// role that two processes saw is listed once.
 func (s *Store) Record(event Event) {
 	event.Text = Sanitize(event.Text)
 	if event.ID == "" {

@@ -45,12 +45,7 @@ func Shorten(text string, limit int) string {
 }
 
 // Count writes "1 pod" or "3 pods".
-func Count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
+func Count(n int, noun string) string { return fmt.Sprintf("%d %s", n, ByNumber(n, noun, noun+"s")) }
 
 // FormatDuration writes a duration in its one or two largest units.
 func FormatDuration(d time.Duration) string {

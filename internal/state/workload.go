@@ -1,12 +1,14 @@
 package state
 
+import "strings"
+
 // Workload is one line of the Overview.
 type Workload struct {
 	Namespace, Name string
 	// StatefulSet is true when a StatefulSet of this name exists.
 	StatefulSet    bool
 	Ready, Desired int
-	// Primaries are the pods that lead; HasRoles is true when there should be one.
+	// Primaries are the primary pods; HasRoles is true when there should be one.
 	Primaries []string
 	HasRoles  bool
 	// Faults names the faults in force.
@@ -31,5 +33,5 @@ func (w Workload) Workloads() []Name { return named(w.Namespace, w.Name) }
 
 // SearchText implements Row.
 func (w Workload) SearchText() string {
-	return w.Name + " " + w.Namespace + " " + string(w.VolumePhase) + " " + JoinMax(w.Faults, len(w.Faults))
+	return w.Name + " " + w.Namespace + " " + string(w.VolumePhase) + " " + strings.Join(w.Faults, ", ")
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // A step of work has three outcomes: done, which is nil; Waiting; and Terminal. Any other error is
-// a setback, such as a lost link, and whoever runs the step decides how often to try again.
+// a temporary failure, such as a lost link, and whoever runs the step decides how often to try again.
 
 type waiting struct{ error }
 

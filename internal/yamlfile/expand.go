@@ -104,7 +104,7 @@ var unspacedComment = regexp.MustCompile(`^#\S`)
 
 var gluedPassword = regexp.MustCompile(`(?i)^([\w.-]*passw(?:or)?d|requirepass|masterauth)[\s:=]`)
 
-// checkPasswordInKey refuses a slip that makes a key of a password, or of its end. Errors repeat keys.
+// checkPasswordInKey refuses a typing error that makes a key of a password, or of its end. Errors repeat keys.
 func checkPasswordInKey(mapping *yaml.Node, at int) error {
 	key, value := mapping.Content[at], mapping.Content[at+1]
 	if match := gluedPassword.FindStringSubmatch(key.Value); match != nil {

@@ -22,7 +22,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ballast-ops/ballast/internal/sandbox"
+	"github.com/ballast-ops/ballast/internal/sandbox/programs"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
@@ -48,7 +48,8 @@ var findRedis = sync.OnceValues(func() (string, error) {
 	if path, err := exec.LookPath("redis-server"); err == nil {
 		return path, nil
 	}
-	return sandbox.RedisProgram(context.Background())
+	found, err := programs.Find(context.Background(), func(string) {})
+	return found.Redis, err
 })
 
 // Program returns the path of the flavor's server.

@@ -3,6 +3,7 @@ package sandboxtest
 import (
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -23,7 +24,7 @@ func (a Audited) Writes() bool {
 // AuditOf lists what the service accounts of a namespace have asked of the shared sandbox.
 func AuditOf(t testing.TB, namespace string) (requests []Audited) {
 	t.Helper()
-	log, err := os.ReadFile(Shared(t).AuditLogPath())
+	log, err := os.ReadFile(auditLogPath(t))
 	must(t, err)
 	account := "system:serviceaccount:" + namespace + ":"
 	for line := range strings.Lines(string(log)) {
@@ -37,3 +38,15 @@ func AuditOf(t testing.TB, namespace string) (requests []Audited) {
 	}
 	return requests
 }
+
+const auditPolicy = `apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+- level: None
+  users: [system:apiserver, system:kube-controller-manager, sandbox-stand-ins]
+- level: Metadata
+`
+
+// auditLogPath is a file of one JSON event a line.
+func auditLogPath(t testing.TB) string { return filepath.Join(Shared(t).Dir(), "logs", "audit.log") }

@@ -61,7 +61,7 @@ func Shared(t testing.TB) *sandbox.Sandbox {
 	}
 	shared.start.Do(func() {
 		shared.sandbox, shared.err = sandbox.Start(context.Background(), sandbox.Options{
-			AuditLog: true, VolumeStep: 50 * time.Millisecond,
+			AuditPolicy: auditPolicy, VolumeStep: 50 * time.Millisecond,
 		})
 		if shared.err == nil {
 			sharedHost.Store(shared.sandbox.RESTConfig().Host)

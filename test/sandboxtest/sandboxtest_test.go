@@ -33,7 +33,7 @@ func TestServiceAccountHasOnlyItsRightsAndIsAudited(t *testing.T) {
 		t.Errorf("another resource gave %v", err)
 	}
 	Eventually(t, "the audit log", func() error {
-		log, err := os.ReadFile(Shared(t).AuditLogPath())
+		log, err := os.ReadFile(auditLogPath(t))
 		if err == nil && !bytes.Contains(log, []byte(`"username":"system:serviceaccount:`+namespace)) {
 			return errors.New("it does not name the account")
 		}

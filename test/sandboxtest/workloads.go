@@ -1,15 +1,19 @@
 package sandboxtest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/ballast-ops/ballast/internal/sandbox/workload"
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // Claim is a claim template, mounted at /Name. An empty Class means the default.
@@ -37,9 +41,15 @@ func StatefulSet(t testing.TB, client kubernetes.Interface, namespace, name stri
 	return set
 }
 
-// RedisSpec gives Slots for each master (adding up to 16384; 0 is allowed),
-// Replicas for each master and Keys; optionally Image, NodeTimeout and Mutate.
-type RedisSpec = workload.RedisSpec
+// RedisSpec describes a Redis Cluster.
+type RedisSpec struct {
+	Slots       []int         // For each master; they add up to 16384, and 0 makes an empty master.
+	Replicas    int           // For each master.
+	Keys        int           // Keys 0 to Keys-1 are written.
+	Image       string        // redis:7.0 by default.
+	NodeTimeout time.Duration // 3 s by default.
+	Mutate      func(*appsv1.StatefulSet)
+}
 
 // Redis is a formed Redis Cluster, with fields Namespace, Name and Password.
 // Its first pods are the masters; with m of them, pod i replicates pod (i+1)%m.
@@ -55,7 +65,24 @@ func RedisCluster(t testing.TB, client kubernetes.Interface, namespace, name str
 	NeedRedis(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*timeout)
 	defer cancel()
-	cluster, err := workload.CreateRedis(ctx, client, namespace, name, spec)
+	total := 0
+	for _, count := range spec.Slots {
+		total += count
+	}
+	if total != state.RedisSlots {
+		t.Fatalf("the slots of %s add up to %d, not %d", name, total, state.RedisSlots)
+	}
+	shape := workload.RedisSpec{Slots: spec.Slots, Replicas: spec.Replicas, Keys: spec.Keys}
+	set := workload.RedisStatefulSet(namespace, name, shape)
+	server := &set.Spec.Template.Spec.Containers[0]
+	server.Image = cmp.Or(spec.Image, server.Image)
+	if spec.NodeTimeout > 0 {
+		server.Args[slices.Index(server.Args, "--cluster-node-timeout")+1] = fmt.Sprint(spec.NodeTimeout.Milliseconds())
+	}
+	if spec.Mutate != nil {
+		spec.Mutate(set)
+	}
+	cluster, err := workload.CreateRedis(ctx, client, set, shape)
 	must(t, err)
 	return Redis{cluster, spec.Keys}
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/ballast-ops/ballast/controllers/mirror"
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
@@ -45,22 +46,22 @@ func (s *server) holds(ctx context.Context, c *call) bool {
 // answer gives what the mirror has. why says why the server does not.
 func (s *server) answer(w http.ResponseWriter, c *call, why string) {
 	if c.subset.Resource.Empty() {
-		s.catalogue.answer(w, c)
+		s.answerDiscovery(w, c)
 		return
 	}
 	s.Mirror.Flush(c.Context())
 	objects, known, status := s.recall(c.Context(), c)
-	if !known.asOf.IsZero() {
+	if !known.AsOf.IsZero() {
 		text := fmt.Sprintf("%s: this is ballast's mirror as of %s, %s ago, which lacks environment values, arguments and ConfigMap data",
-			why, known.asOf.Local().Format(time.DateTime), state.FormatDuration(time.Since(known.asOf)))
-		if len(known.only) > 0 {
-			text += "; only these namespaces were synced: " + state.JoinMax(known.only, 5)
+			why, state.Timestamp(known.AsOf), state.FormatDuration(time.Since(known.AsOf)))
+		if len(known.Only) > 0 {
+			text += "; only these namespaces were synced: " + state.JoinMax(known.Only, 5)
 		}
 		warning, _ := utilnet.NewWarningHeader(299, "-", state.Sanitize(text)) // Sanitize leaves nothing that it refuses
 		w.Header().Set("Warning", warning)
 	}
 	for _, object := range objects {
-		mark(object, known.asOf)
+		mark(object, known.AsOf)
 	}
 	switch {
 	case status != nil:
@@ -75,12 +76,7 @@ func (s *server) answer(w http.ResponseWriter, c *call, why string) {
 	}
 }
 
-type provenance struct {
-	asOf time.Time
-	only []string
-}
-
-func (s *server) recall(ctx context.Context, c *call) (objects []*unstructured.Unstructured, known provenance, status *metav1.Status) {
+func (s *server) recall(ctx context.Context, c *call) (objects []*unstructured.Unstructured, known kube.Recollection, status *metav1.Status) {
 	what := c.subset.Resource.GroupResource().String()
 	never := func() *metav1.Status {
 		return failure(http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable, "the mirror has never synced %s, so it cannot say what is there; try again when the link is back", what)
@@ -94,12 +90,12 @@ func (s *server) recall(ctx context.Context, c *call) (objects []*unstructured.U
 		what += " " + strconv.Quote(c.name)
 		body, asOf, err := s.Mirror.Get(ctx, c.subset.Resource, c.object())
 		if errors.Is(err, mirror.ErrGone) {
-			return nil, provenance{asOf: asOf}, failure(http.StatusNotFound, metav1.StatusReasonNotFound, "%s was not found when last read", what)
+			return nil, kube.Recollection{AsOf: asOf}, failure(http.StatusNotFound, metav1.StatusReasonNotFound, "%s was not found when last read", what)
 		}
 		if add(body); len(objects) == 0 {
 			return nil, known, never()
 		}
-		return objects, provenance{asOf: asOf}, nil
+		return objects, kube.Recollection{AsOf: asOf}, nil
 	}
 	if c.query.Get("continue") != "" {
 		return nil, known, failure(http.StatusGone, metav1.StatusReasonExpired, "the list broke off; ask for it again")
@@ -126,7 +122,7 @@ func (s *server) recall(ctx context.Context, c *call) (objects []*unstructured.U
 		}
 		return nil, known, never()
 	}
-	return objects, provenance{listed.AsOf, listed.Only}, status
+	return objects, listed, status
 }
 
 func mark(object *unstructured.Unstructured, asOf time.Time) {
@@ -170,7 +166,7 @@ func (s *server) typeOf(c *call, objects []*unstructured.Unstructured) metav1.Ty
 	if len(objects) > 0 {
 		return metav1.TypeMeta{APIVersion: objects[0].GetAPIVersion(), Kind: objects[0].GetKind()}
 	}
-	return metav1.TypeMeta{APIVersion: c.subset.Resource.GroupVersion().String(), Kind: s.catalogue.kindOf(c.Context(), c.subset.Resource)}
+	return metav1.TypeMeta{APIVersion: c.subset.Resource.GroupVersion().String(), Kind: s.kindOf(c.Context(), c.subset.Resource)}
 }
 
 // watchMirror replays the objects where the client has none, and is then silent until the link is

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/ballast-ops/ballast/controllers/mirror"
-	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
@@ -22,26 +21,21 @@ const (
 	versionFact     = "version"
 )
 
-// catalogue answers discovery offline. Clients cache discovery and so may never ask for it while
-// the link is up, so it reads its own copy.
-type catalogue struct {
-	client *kube.Client
-	mirror *mirror.Mirror
-}
-
-func (c *catalogue) keepFresh(ctx context.Context) {
-	for c.client.Link.WaitOnline(ctx) == nil {
+// storeDiscovery reads a copy to answer with offline. Clients cache discovery, and so may never ask
+// for it while the link is up.
+func (s *server) storeDiscovery(ctx context.Context) {
+	for s.Client.Link.WaitOnline(ctx) == nil {
 		pause := rediscoverEvery
 		// An error with some lists means an aggregated server that is down.
-		if _, lists, _ := c.client.Discovery().ServerGroupsAndResources(); len(lists) > 0 {
-			mirror.KeepServerFact(c.mirror, resourcesFact, lists)
+		if _, lists, _ := s.Client.Discovery().ServerGroupsAndResources(); len(lists) > 0 {
+			mirror.KeepServerFact(s.Mirror, resourcesFact, lists)
 		} else {
 			pause = 5 * time.Second
 		}
-		if info, err := c.client.Discovery().ServerVersion(); err == nil {
-			mirror.KeepServerFact(c.mirror, versionFact, info)
+		if info, err := s.Client.Discovery().ServerVersion(); err == nil {
+			mirror.KeepServerFact(s.Mirror, versionFact, info)
 		}
-		c.mirror.Flush(ctx)
+		s.Mirror.Flush(ctx)
 		_ = worker.Sleep(ctx, pause)
 	}
 }
@@ -53,9 +47,9 @@ var wellKnown = []string{
 	"coordination.k8s.io leases Lease ",
 }
 
-// lists gives the stored discovery or, where there is none, one made up of what the mirror holds.
-func (c *catalogue) lists(ctx context.Context) []*metav1.APIResourceList {
-	lists, stored := mirror.ServerFact[[]*metav1.APIResourceList](ctx, c.mirror, resourcesFact)
+// resourceLists gives the stored discovery or, where there is none, one made up of what the mirror holds.
+func (s *server) resourceLists(ctx context.Context) []*metav1.APIResourceList {
+	lists, stored := mirror.ServerFact[[]*metav1.APIResourceList](ctx, s.Mirror, resourcesFact)
 	if stored {
 		return lists
 	}
@@ -77,14 +71,14 @@ func (c *catalogue) lists(ctx context.Context) []*metav1.APIResourceList {
 		resource := schema.GroupVersionResource{Group: words[0], Version: "v1", Resource: words[1]}
 		add(mirror.Sample{Resource: resource, Kind: words[2], Namespaced: true}, strings.Fields(words[3]))
 	}
-	for _, sample := range c.mirror.Samples(ctx) {
+	for _, sample := range s.Mirror.Samples(ctx) {
 		add(sample, nil)
 	}
 	return lists
 }
 
-func (c *catalogue) kindOf(ctx context.Context, resource schema.GroupVersionResource) string {
-	for _, list := range c.lists(ctx) {
+func (s *server) kindOf(ctx context.Context, resource schema.GroupVersionResource) string {
+	for _, list := range s.resourceLists(ctx) {
 		for _, served := range list.APIResources {
 			if list.GroupVersion == resource.GroupVersion().String() && served.Name == resource.Resource {
 				return served.Kind
@@ -94,18 +88,18 @@ func (c *catalogue) kindOf(ctx context.Context, resource schema.GroupVersionReso
 	return ""
 }
 
-// answer uses the older form of discovery, which every client reads.
-func (c *catalogue) answer(w http.ResponseWriter, call *call) {
+// answerDiscovery uses the older form of discovery, which every client reads.
+func (s *server) answerDiscovery(w http.ResponseWriter, call *call) {
 	wanted, _, isAPI := splitPath(call.URL.Path)
 	if !isAPI {
-		if info, stored := mirror.ServerFact[version.Info](call.Context(), c.mirror, versionFact); stored {
+		if info, stored := mirror.ServerFact[version.Info](call.Context(), s.Mirror, versionFact); stored {
 			reply(w, http.StatusOK, info)
 		} else {
 			refuse(w, http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable, "offline, and the mirror has never synced the server's version")
 		}
 		return
 	}
-	lists := c.lists(call.Context())
+	lists := s.resourceLists(call.Context())
 	groups := groupsOf(lists)
 	list := slices.IndexFunc(lists, func(list *metav1.APIResourceList) bool { return list.GroupVersion == wanted.String() })
 	group := slices.IndexFunc(groups, func(group metav1.APIGroup) bool { return group.Name == wanted.Group })

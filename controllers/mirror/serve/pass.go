@@ -98,9 +98,7 @@ func (s *server) rewrite(r *httputil.ProxyRequest, c *call) {
 	accepted := slices.DeleteFunc(strings.Split(c.Header.Get("Accept"), ","), func(media string) bool {
 		return strings.Contains(media, "protobuf") || strings.Contains(media, "cbor")
 	})
-	if r.Out.Header.Set("Accept", strings.Join(accepted, ",")); len(accepted) == 0 {
-		r.Out.Header.Set("Accept", "application/json")
-	}
+	r.Out.Header.Set("Accept", cmp.Or(strings.Join(accepted, ","), "application/json"))
 	query := r.Out.URL.Query()
 	if c.form == asTable {
 		query.Set("includeObject", "Object")

@@ -24,7 +24,7 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// Config is what the endpoint stands on.
+// Config is what the endpoint needs.
 type Config struct {
 	Client *kube.Client
 	Mirror *mirror.Mirror
@@ -37,10 +37,9 @@ type Config struct {
 
 type server struct {
 	Config
-	token     string
-	upstream  *upstream
-	keeper    *keeper
-	catalogue *catalogue
+	token    string
+	upstream *upstream
+	keeper   *keeper
 }
 
 // Run serves until ctx ends. ready is called once connections are accepted.
@@ -49,10 +48,7 @@ func Run(ctx context.Context, config Config, ready func(address string, kubeconf
 	if err != nil {
 		return err
 	}
-	s := &server{
-		Config: config, token: rand.Text(), upstream: upstream,
-		keeper: newKeeper(config.Mirror), catalogue: &catalogue{client: config.Client, mirror: config.Mirror},
-	}
+	s := &server{Config: config, token: rand.Text(), upstream: upstream, keeper: newKeeper(config.Mirror)}
 	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
 	if err != nil {
 		return err
@@ -80,7 +76,7 @@ func Run(ctx context.Context, config Config, ready func(address string, kubeconf
 		ErrorLog:  slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug),
 	}
 	defer context.AfterFunc(ctx, func() { _ = web.Close() })()
-	go s.catalogue.keepFresh(ctx)
+	go s.storeDiscovery(ctx)
 	if err := web.ServeTLS(listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}

@@ -18,8 +18,9 @@ import (
 // column is one that kubectl prints. The server makes these, so offline ballast has to.
 type column struct {
 	name string
-	wide bool
-	cell func(*unstructured.Unstructured) string
+	// priority is 1 for a column that only -o wide shows.
+	priority int32
+	cell     func(*unstructured.Unstructured) string
 }
 
 func at(name, path string) column {
@@ -27,7 +28,7 @@ func at(name, path string) column {
 }
 
 func wide(c column) column {
-	c.wide = true
+	c.priority = 1
 	return c
 }
 
@@ -92,11 +93,7 @@ func tableOf(c *call, objects ...*unstructured.Unstructured) *metav1.Table {
 		ColumnDefinitions: []metav1.TableColumnDefinition{{Name: "Name", Type: "string", Format: "name"}}, Rows: []metav1.TableRow{},
 	}
 	for _, col := range shown {
-		definition := metav1.TableColumnDefinition{Name: col.name, Type: "string"}
-		if col.wide {
-			definition.Priority = 1
-		}
-		table.ColumnDefinitions = append(table.ColumnDefinitions, definition)
+		table.ColumnDefinitions = append(table.ColumnDefinitions, metav1.TableColumnDefinition{Name: col.name, Type: "string", Priority: col.priority})
 	}
 	for _, object := range objects {
 		row := metav1.TableRow{Cells: []any{object.GetName()}, Object: runtime.RawExtension{Object: object}}

@@ -2,12 +2,14 @@
 package child
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -50,8 +52,14 @@ func Start(cmd *exec.Cmd, logPath string) (*Process, error) {
 	return p, nil
 }
 
-// Done is closed once the program has ended.
-func (p *Process) Done() <-chan struct{} { return p.done }
+// Wait reports whether the program ended before ctx did.
+func (p *Process) Wait(ctx context.Context) bool {
+	select {
+	case <-p.done:
+	case <-ctx.Done():
+	}
+	return p.Exited()
+}
 
 // Exited reports whether the program has ended.
 func (p *Process) Exited() bool {
@@ -75,15 +83,12 @@ func (p *Process) Failure() error {
 	return fmt.Errorf("%s ended (%s): %s", p.name(), p.cmd.ProcessState, p.lastLines(3))
 }
 
-// Stop asks the program to end, kills it after grace or once hurry is closed,
-// and waits until it is gone.
-func (p *Process) Stop(grace time.Duration, hurry <-chan struct{}) {
-	terminate(p.cmd.Process)
-	select {
-	case <-p.done:
-	case <-hurry:
-	case <-time.After(grace):
-	}
+// Stop asks the program to end, kills it after grace or once ctx ends, and waits until it is gone.
+func (p *Process) Stop(ctx context.Context, grace time.Duration) {
+	_ = p.cmd.Process.Signal(syscall.SIGTERM) // It fails only when the program has ended already.
+	ctx, cancel := context.WithTimeout(ctx, grace)
+	defer cancel()
+	p.Wait(ctx)
 	p.Kill()
 }
 

@@ -10,7 +10,5 @@ func tieToParent(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }
 
-func terminate(p *os.Process) { _ = p.Signal(syscall.SIGTERM) }
-
 // killGroup ends what the program forked, such as a Redis snapshot writer.
 func killGroup(p *os.Process) { _ = syscall.Kill(-p.Pid, syscall.SIGKILL) }

@@ -11,6 +11,4 @@ import (
 
 func tieToParent(*exec.Cmd) {}
 
-func terminate(p *os.Process) { _ = p.Kill() }
-
 func killGroup(*os.Process) {}

@@ -4,18 +4,21 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const claimIndex = "claim"
 
 // Watched is a cache of one resource, in all namespaces.
-type Watched[T runtime.Object] struct {
+type Watched[T kube.Object] struct {
 	informer cache.SharedIndexInformer
 }
 
@@ -27,23 +30,21 @@ func (w Watched[T]) Get(key string) (T, bool) {
 }
 
 // OnChange calls handle for every object now present, then on each change or deletion.
-func (w Watched[T]) OnChange(handle func(key string, object T)) error {
+func (w Watched[T]) OnChange(handle func(key string, object T)) {
 	notify := func(item any) {
 		if gone, ok := item.(cache.DeletedFinalStateUnknown); ok {
 			item = gone.Obj
 		}
 		if object, ok := item.(T); ok {
-			if key, err := cache.MetaNamespaceKeyFunc(object); err == nil {
-				handle(key, object)
-			}
+			handle(cache.MetaObjectToName(object).String(), object)
 		}
 	}
-	_, err := w.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+	// It fails only once the sandbox has stopped.
+	_, _ = w.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    notify,
 		UpdateFunc: func(_, item any) { notify(item) },
 		DeleteFunc: notify,
 	})
-	return err
 }
 
 // Cluster is the stand-ins' view of the API server.
@@ -56,14 +57,14 @@ type Cluster struct {
 }
 
 // Watch starts the caches in group and waits until they are filled.
-func Watch(ctx context.Context, group *Group, client kubernetes.Interface) (*Cluster, error) {
+func Watch(ctx context.Context, group *worker.Group, client kubernetes.Interface) (*Cluster, error) {
 	core := client.CoreV1().RESTClient()
 	c := &Cluster{
 		Client:  client,
-		Pods:    watch(group, core, "pods", &corev1.Pod{}, cache.Indexers{claimIndex: indexByClaim}),
-		Claims:  watch(group, core, "persistentvolumeclaims", &corev1.PersistentVolumeClaim{}, nil),
-		Volumes: watch(group, core, "persistentvolumes", &corev1.PersistentVolume{}, nil),
-		Classes: watch(group, client.StorageV1().RESTClient(), "storageclasses", &storagev1.StorageClass{}, nil),
+		Pods:    watch(ctx, group, core, "pods", &corev1.Pod{}, cache.Indexers{claimIndex: indexByClaim}),
+		Claims:  watch(ctx, group, core, "persistentvolumeclaims", &corev1.PersistentVolumeClaim{}, nil),
+		Volumes: watch(ctx, group, core, "persistentvolumes", &corev1.PersistentVolume{}, nil),
+		Classes: watch(ctx, group, client.StorageV1().RESTClient(), "storageclasses", &storagev1.StorageClass{}, nil),
 	}
 	return c, Until(ctx, "the stand-ins' caches", func() error {
 		for _, informer := range []cache.SharedIndexInformer{c.Pods.informer, c.Claims.informer, c.Volumes.informer, c.Classes.informer} {
@@ -75,10 +76,12 @@ func Watch(ctx context.Context, group *Group, client kubernetes.Interface) (*Clu
 	})
 }
 
-func watch[T runtime.Object](group *Group, client cache.Getter, resource string, example T, indexers cache.Indexers) Watched[T] {
+func watch[T kube.Object](ctx context.Context, group *worker.Group, client cache.Getter, resource string, example T, indexers cache.Indexers) Watched[T] {
 	source := cache.NewListWatchFromClient(client, resource, corev1.NamespaceAll, fields.Everything())
 	informer := cache.NewSharedIndexInformer(source, example, 0, indexers)
-	group.Go("watch of "+resource, informer.RunWithContext)
+	// ctx has the logger that keeps client-go off the terminal.
+	log := logr.FromContextOrDiscard(ctx)
+	group.Go("watch of "+resource, func(ctx context.Context) { informer.RunWithContext(logr.NewContext(ctx, log)) })
 	return Watched[T]{informer}
 }
 
@@ -87,9 +90,7 @@ func (c *Cluster) PodsOfClaim(key string) []*corev1.Pod {
 	items, _ := c.Pods.informer.GetIndexer().ByIndex(claimIndex, key) // The index exists.
 	var pods []*corev1.Pod
 	for _, item := range items {
-		if pod, ok := item.(*corev1.Pod); ok {
-			pods = append(pods, pod)
-		}
+		pods = append(pods, item.(*corev1.Pod))
 	}
 	return pods
 }
@@ -105,9 +106,4 @@ func ClaimKeys(pod *corev1.Pod) []string {
 	return keys
 }
 
-func indexByClaim(item any) ([]string, error) {
-	if pod, ok := item.(*corev1.Pod); ok {
-		return ClaimKeys(pod), nil
-	}
-	return nil, nil
-}
+func indexByClaim(pod any) ([]string, error) { return ClaimKeys(pod.(*corev1.Pod)), nil }

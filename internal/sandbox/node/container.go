@@ -130,10 +130,8 @@ func (n *Node) startRedis(ctx context.Context, pod *corev1.Pod, spec *corev1.Con
 	c := running.containers[spec.Name]
 	c.process, c.address, c.listening = process, net.JoinHostPort(running.ip, config.port), false
 	n.group.Go("exit of "+running.key, func(ctx context.Context) {
-		select {
-		case <-process.Done():
+		if process.Wait(ctx) {
 			n.queue.Add(running.key)
-		case <-ctx.Done():
 		}
 	})
 	return nil
@@ -149,7 +147,7 @@ func (c *container) stop(ctx context.Context, graceSeconds int64) {
 	}
 	ended := &corev1.ContainerStateTerminated{Reason: "Completed", StartedAt: c.state.Running.StartedAt}
 	if c.process != nil {
-		c.process.Stop(max(shortestGrace, time.Duration(graceSeconds)*time.Second), ctx.Done())
+		c.process.Stop(ctx, max(shortestGrace, time.Duration(graceSeconds)*time.Second))
 		if code := c.process.ExitCode(); code > 0 {
 			ended.Reason, ended.ExitCode = "Error", int32(code)
 		} else if code < 0 {

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// kubectlRun plays a Job's pod of kubectl containers, one after the other, with the rights of its
+// kubectlRun plays a Job's pod of kubectl containers, one after the other, with the permissions of its
 // service account. It knows the three commands of ballast's restore Job.
 type kubectlRun struct {
 	stop context.CancelFunc
@@ -34,7 +34,7 @@ func runsKubectl(pod *corev1.Pod) bool {
 }
 
 func (n *Node) startKubectl(key string, pod *corev1.Pod) *kubectlRun {
-	stopped, stop := context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(n.group.Context())
 	run := &kubectlRun{stop: stop, states: map[string]corev1.ContainerState{}}
 	set := func(container string, state corev1.ContainerState) {
 		run.mu.Lock()
@@ -44,10 +44,7 @@ func (n *Node) startKubectl(key string, pod *corev1.Pod) *kubectlRun {
 	}
 	config := rest.CopyConfig(n.config.API)
 	config.ContentType, config.Impersonate.UserName = "", "system:serviceaccount:"+pod.Namespace+":"+pod.Spec.ServiceAccountName
-	n.group.Go("kubectl in "+key, func(ctx context.Context) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(stopped, cancel)()
+	n.group.Go("kubectl in "+key, func(context.Context) {
 		client := kubernetes.NewForConfigOrDie(config) // a copy of one that works
 		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 			ended := &corev1.ContainerStateTerminated{Reason: "Completed", StartedAt: now()}

@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -40,10 +41,7 @@ func (n *Node) mount(ctx context.Context, sources podSources, spec *corev1.Conta
 		workDir: filepath.Join("/", cmp.Or(spec.WorkingDir, "/data")),
 		mounts:  map[string]string{},
 	}
-	if err := os.RemoveAll(files.root); err != nil {
-		return files, err
-	}
-	if err := os.MkdirAll(files.root, 0o700); err != nil {
+	if err := errors.Join(os.RemoveAll(files.root), os.MkdirAll(files.root, 0o700)); err != nil {
 		return files, err
 	}
 	for _, volume := range sources.pod.Spec.Volumes {

@@ -4,7 +4,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"hash/fnv"
 	"net"
@@ -25,6 +24,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/ballast-ops/ballast/internal/sandbox/loop"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // UnreadyAnnotation, set to "true" on a pod, makes it fail its readiness.
@@ -50,7 +50,7 @@ type Config struct {
 type Node struct {
 	config    Config
 	cluster   *loop.Cluster
-	group     *loop.Group
+	group     *worker.Group
 	queue     loop.Queue
 	addresses addresses
 
@@ -70,7 +70,7 @@ type runningPod struct {
 }
 
 // New returns a node that has not started yet.
-func New(group *loop.Group, cluster *loop.Cluster, config Config) *Node {
+func New(group *worker.Group, cluster *loop.Cluster, config Config) *Node {
 	return &Node{config: config, cluster: cluster, group: group, pods: map[string]*runningPod{}}
 }
 
@@ -81,16 +81,14 @@ func (n *Node) Start(ctx context.Context) error {
 			return fmt.Errorf("register %s: %w", name, err)
 		}
 	}
-	n.queue = loop.NewQueue()
-	n.group.Serve("pod", n.queue, 16, n.reconcile)
-	return errors.Join(
-		n.cluster.Pods.OnChange(func(key string, _ *corev1.Pod) { n.queue.Add(key) }),
-		n.cluster.Claims.OnChange(func(key string, _ *corev1.PersistentVolumeClaim) {
-			for _, pod := range n.cluster.PodsOfClaim(key) {
-				n.queue.Add(pod.Namespace + "/" + pod.Name)
-			}
-		}),
-	)
+	n.queue = loop.NewQueue(n.group, "pod", 16, n.reconcile)
+	n.cluster.Pods.OnChange(func(key string, _ *corev1.Pod) { n.queue.Add(key) })
+	n.cluster.Claims.OnChange(func(key string, _ *corev1.PersistentVolumeClaim) {
+		for _, pod := range n.cluster.PodsOfClaim(key) {
+			n.queue.Add(pod.Namespace + "/" + pod.Name)
+		}
+	})
+	return nil
 }
 
 // CheckRedisPorts fails when a server that listens on every address of this

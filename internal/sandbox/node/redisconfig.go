@@ -28,8 +28,7 @@ func redisConfig(args []string, ip string, files fileSystem) (serverConfig, erro
 	c := serverConfig{files: files, dir: files.hostPath("."), port: "6379"}
 	// The official images turn protected mode off. The delay only slows tests.
 	c.text = "protected-mode no\nrepl-diskless-sync-delay 0\n"
-	lines := argumentLines(args)
-	for _, line := range lines {
+	for _, line := range argumentLines(args) {
 		if err := c.add(line, 0); err != nil {
 			return c, err
 		}
@@ -90,7 +89,7 @@ func (c *serverConfig) add(line string, depth int) error {
 
 func (c *serverConfig) include(path string, depth int) error {
 	if depth > 8 {
-		return errors.New("the configuration's includes go round in a circle")
+		return errors.New("the configuration's includes form a cycle")
 	}
 	text, err := os.ReadFile(c.files.hostPath(path))
 	if err != nil {

@@ -42,11 +42,9 @@ func condaCreate(ctx context.Context, client, scratch, prefix string, packages .
 	if err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
+	if !process.Wait(ctx) {
 		process.Kill()
 		return ctx.Err()
-	case <-process.Done():
 	}
 	if process.ExitCode() != 0 {
 		return process.Failure()

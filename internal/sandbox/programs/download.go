@@ -29,8 +29,8 @@ type Release struct {
 	ChecksumURL string // A bare SHA-256 sum, or lines of sum and file name.
 }
 
-// MakersReleases lists the control plane's official Linux builds.
-func MakersReleases(arch string) []Release {
+// makersReleases lists the control plane's official Linux builds.
+func makersReleases(arch string) []Release {
 	etcd := "https://github.com/etcd-io/etcd/releases/download/" + etcdVersion
 	releases := []Release{{"etcd", fmt.Sprintf("%s/etcd-%s-linux-%s.tar.gz", etcd, etcdVersion, arch), etcd + "/SHA256SUMS"}}
 	for _, program := range []string{"kube-apiserver", "kube-controller-manager"} {

@@ -3,10 +3,12 @@ package programs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -31,6 +33,15 @@ type Set struct {
 
 func (s Set) hasControlPlane() bool {
 	return s.Etcd != "" && s.APIServer != "" && s.ControllerManager != ""
+}
+
+// Find uses the user's cache folder and the makers' releases.
+func Find(ctx context.Context, progress func(line string)) (Set, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return Set{}, fmt.Errorf("find a folder for the sandbox's programs: %w; set XDG_CACHE_HOME", err)
+	}
+	return Finder{Cache: filepath.Join(cache, "ballast"), Releases: makersReleases(runtime.GOARCH), Progress: progress}.Find(ctx)
 }
 
 // Finder looks for programs in its cache, then on PATH, and installs the rest.
@@ -68,7 +79,7 @@ func (f Finder) installMissing(ctx context.Context, conda string) error {
 		return err
 	}
 	scratch := filepath.Join(f.Cache, "installing")
-	if err := emptyDir(scratch); err != nil {
+	if err := errors.Join(os.RemoveAll(scratch), os.MkdirAll(scratch, 0o700)); err != nil {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
@@ -185,11 +196,4 @@ func executable(name string) string {
 		return ""
 	}
 	return path
-}
-
-func emptyDir(path string) error {
-	if err := os.RemoveAll(path); err != nil {
-		return err
-	}
-	return os.MkdirAll(path, 0o700)
 }

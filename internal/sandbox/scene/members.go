@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/internal/sandbox/loop"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
@@ -32,8 +33,8 @@ type members struct {
 
 type report struct{ run, role string }
 
-func startMembers(ctx context.Context, group *loop.Group, cluster *loop.Cluster, set *appsv1.StatefulSet) error {
-	m := &members{cluster: cluster, set: set, queue: loop.NewQueue(), reported: make([]report, *set.Spec.Replicas)}
+func startMembers(ctx context.Context, group *worker.Group, cluster *loop.Cluster, set *appsv1.StatefulSet) error {
+	m := &members{cluster: cluster, set: set, reported: make([]report, *set.Spec.Replicas)}
 	err := loop.Until(ctx, "the first member of "+set.Name, func() error {
 		if m.election.leaderRun = runOf(m.pod(0)); m.election.leaderRun == "" {
 			return errors.New("it is not ready")
@@ -43,15 +44,12 @@ func startMembers(ctx context.Context, group *loop.Group, cluster *loop.Cluster,
 	if err != nil {
 		return err
 	}
-	group.Serve("election of", m.queue, 1, m.reconcile)
-	err = cluster.Pods.OnChange(func(key string, _ *corev1.Pod) {
+	m.queue = loop.NewQueue(group, "election", 1, m.reconcile)
+	cluster.Pods.OnChange(func(key string, _ *corev1.Pod) {
 		if strings.HasPrefix(key, set.Namespace+"/"+set.Name+"-") {
 			m.queue.Add(set.Name)
 		}
 	})
-	if err != nil {
-		return err
-	}
 	return loop.Until(ctx, "the roles of "+set.Name, func() error {
 		if !m.complete.Load() {
 			return errors.New("a member has not reported")

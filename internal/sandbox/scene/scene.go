@@ -13,12 +13,13 @@ import (
 
 	"github.com/ballast-ops/ballast/internal/sandbox/loop"
 	"github.com/ballast-ops/ballast/internal/sandbox/workload"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // Seed fills a namespace, and returns once all in it is ready. What keeps running does so in group.
-func Seed(ctx context.Context, group *loop.Group, cluster *loop.Cluster, namespace string, withRedis bool) error {
+func Seed(ctx context.Context, group *worker.Group, cluster *loop.Cluster, namespace string, withRedis bool) error {
 	parts, ctx := errgroup.WithContext(ctx)
-	start := func(part func() error) { parts.Go(func() error { return loop.Guarded(part) }) }
+	start := func(part func() error) { parts.Go(func() error { return group.Guard("seeding", part) }) }
 	if withRedis {
 		start(func() error { return seedCarts(ctx, group, cluster.Client, namespace) })
 	}
@@ -38,7 +39,7 @@ func database(namespace, name, image string, replicas int32, size, class string)
 	return set
 }
 
-func seedOrders(ctx context.Context, group *loop.Group, cluster *loop.Cluster, namespace string) error {
+func seedOrders(ctx context.Context, group *worker.Group, cluster *loop.Cluster, namespace string) error {
 	set := database(namespace, "orders-db", "mysql:8.4", 3, "10Gi", "standard")
 	set.Annotations = map[string]string{"ballast.ops/roles": leader + "," + follower}
 	if _, err := workload.Create(ctx, cluster.Client, set); err != nil {
@@ -63,10 +64,9 @@ func seedLedger(ctx context.Context, client kubernetes.Interface, namespace stri
 	return nil
 }
 
-func seedCarts(ctx context.Context, group *loop.Group, client kubernetes.Interface, namespace string) error {
-	carts, err := workload.CreateRedis(ctx, client, namespace, "carts", workload.RedisSpec{
-		Slots: []int{9000, 5000, 2384}, Replicas: 1, Keys: cartCount,
-	})
+func seedCarts(ctx context.Context, group *worker.Group, client kubernetes.Interface, namespace string) error {
+	spec := workload.RedisSpec{Slots: []int{9000, 5000, 2384}, Replicas: 1, Keys: cartCount}
+	carts, err := workload.CreateRedis(ctx, client, workload.RedisStatefulSet(namespace, "carts", spec), spec)
 	if err == nil {
 		group.Go("shoppers", func(ctx context.Context) { shop(ctx, carts) })
 	}

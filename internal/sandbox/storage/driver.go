@@ -3,7 +3,6 @@ package storage
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,6 +19,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/ballast-ops/ballast/internal/sandbox/loop"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // DriverName is the provisioner of the classes that the stand-in serves.
@@ -37,7 +37,7 @@ type driver struct {
 
 // Start creates the storage classes and serves their claims. A volume is the
 // folder of its name under dir; each step of an expansion lasts step.
-func Start(ctx context.Context, group *loop.Group, cluster *loop.Cluster, dir string, step time.Duration) error {
+func Start(ctx context.Context, group *worker.Group, cluster *loop.Cluster, dir string, step time.Duration) error {
 	for _, name := range []string{"standard", "fast", "fixed"} {
 		_, err := cluster.Client.StorageV1().StorageClasses().Create(ctx, &storagev1.StorageClass{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{
@@ -50,19 +50,17 @@ func Start(ctx context.Context, group *loop.Group, cluster *loop.Cluster, dir st
 			return fmt.Errorf("create storage class %s: %w", name, err)
 		}
 	}
-	d := &driver{cluster: cluster, dir: dir, step: step, claims: loop.NewQueue(), due: map[string]time.Time{}}
-	volumes := loop.NewQueue()
-	group.Serve("claim", d.claims, 4, d.reconcileClaim)
-	group.Serve("volume", volumes, 1, d.reclaim)
-	return errors.Join(
-		cluster.Claims.OnChange(func(key string, _ *corev1.PersistentVolumeClaim) { d.claims.Add(key) }),
-		cluster.Volumes.OnChange(func(key string, _ *corev1.PersistentVolume) { volumes.Add(key) }),
-		cluster.Pods.OnChange(func(_ string, pod *corev1.Pod) {
-			for _, key := range loop.ClaimKeys(pod) {
-				d.claims.Add(key)
-			}
-		}),
-	)
+	d := &driver{cluster: cluster, dir: dir, step: step, due: map[string]time.Time{}}
+	d.claims = loop.NewQueue(group, "claim", 4, d.reconcileClaim)
+	volumes := loop.NewQueue(group, "volume", 1, d.reclaim)
+	cluster.Claims.OnChange(func(key string, _ *corev1.PersistentVolumeClaim) { d.claims.Add(key) })
+	cluster.Volumes.OnChange(func(key string, _ *corev1.PersistentVolume) { volumes.Add(key) })
+	cluster.Pods.OnChange(func(_ string, pod *corev1.Pod) {
+		for _, key := range loop.ClaimKeys(pod) {
+			d.claims.Add(key)
+		}
+	})
+	return nil
 }
 
 func (d *driver) reconcileClaim(ctx context.Context, key string) error {

@@ -1,13 +1,11 @@
 package workload
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
 	"net"
 	"strconv"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -18,20 +16,15 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-const slotCount = 16384
-
 // go-redis has one logger for the process, which prints failed dials over the screen.
 func init() { logging.Disable() }
 
 // RedisSpec describes a Redis Cluster in a plain StatefulSet. The first pods
 // are the masters, and the rest their replicas.
 type RedisSpec struct {
-	Slots       []int         // For each master; they add up to 16384, and 0 makes an empty master.
-	Replicas    int           // For each master.
-	Keys        int           // Keys 0 to Keys-1 are written, as Key and Value give them.
-	Image       string        // redis:7.0 by default.
-	NodeTimeout time.Duration // 3 s by default.
-	Mutate      func(*appsv1.StatefulSet)
+	Slots    []int // For each master; they add up to 16384, and 0 makes an empty master.
+	Replicas int   // For each master.
+	Keys     int   // Keys 0 to Keys-1 are written, as Key and Value give them.
 }
 
 // RedisCluster is a formed cluster. Its password is in the Secret of its name, under "password".
@@ -48,14 +41,8 @@ func Key(i int) string { return "cart:" + strconv.Itoa(i) }
 func Value(i int) string { return fmt.Sprintf("%0100d", i) }
 
 // CreateRedis returns once every node agrees on the cluster and the replicas hold all keys.
-func CreateRedis(ctx context.Context, client kubernetes.Interface, namespace, name string, spec RedisSpec) (*RedisCluster, error) {
-	total := 0
-	for _, count := range spec.Slots {
-		total += count
-	}
-	if total != slotCount {
-		return nil, fmt.Errorf("the slots of %s add up to %d, not %d", name, total, slotCount)
-	}
+func CreateRedis(ctx context.Context, client kubernetes.Interface, set *appsv1.StatefulSet, spec RedisSpec) (*RedisCluster, error) {
+	namespace, name := set.Namespace, set.Name
 	c := &RedisCluster{Namespace: namespace, Name: name, Password: rand.Text(), client: client}
 	_, err := client.CoreV1().Secrets(namespace).Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: map[string]string{"password": c.Password},
@@ -63,7 +50,7 @@ func CreateRedis(ctx context.Context, client kubernetes.Interface, namespace, na
 	if err != nil {
 		return nil, fmt.Errorf("create Secret %s: %w", name, err)
 	}
-	if _, err := Create(ctx, client, redisStatefulSet(namespace, name, spec)); err != nil {
+	if _, err := Create(ctx, client, set); err != nil {
 		return nil, err
 	}
 	if err := c.form(ctx, spec); err != nil {
@@ -77,13 +64,14 @@ func (s RedisSpec) pods() int { return len(s.Slots) * (1 + s.Replicas) }
 // masterOf is shifted by one, which keeps a replica off its master's node when there are three shards.
 func (s RedisSpec) masterOf(ordinal int) int { return (ordinal + 1) % len(s.Slots) }
 
-func redisStatefulSet(namespace, name string, spec RedisSpec) *appsv1.StatefulSet {
+// RedisStatefulSet describes the pods for CreateRedis.
+func RedisStatefulSet(namespace, name string, spec RedisSpec) *appsv1.StatefulSet {
 	set := StatefulSet(namespace, name, int32(spec.pods()), Claim{Name: "data", Size: "2Gi"})
 	c := &set.Spec.Template.Spec.Containers[0]
-	c.Name, c.Image = "redis", cmp.Or(spec.Image, "redis:7.0")
+	c.Name, c.Image = "redis", "redis:7.0"
 	c.Args = []string{
 		"--cluster-enabled", "yes", "--cluster-announce-ip", "$(POD_IP)",
-		"--cluster-node-timeout", strconv.FormatInt(cmp.Or(spec.NodeTimeout, 3*time.Second).Milliseconds(), 10),
+		"--cluster-node-timeout", "3000",
 		"--cluster-allow-replica-migration", "no",
 		"--requirepass", "$(REDIS_PASSWORD)", "--masterauth", "$(REDIS_PASSWORD)",
 		"--appendonly", "yes", "--appendfsync", "no", "--save", "",
@@ -96,9 +84,6 @@ func redisStatefulSet(namespace, name string, spec RedisSpec) *appsv1.StatefulSe
 	}
 	c.Ports = []corev1.ContainerPort{{Name: "redis", ContainerPort: 6379}, {Name: "bus", ContainerPort: 16379}}
 	c.ReadinessProbe.ProbeHandler = corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(6379)}}
-	if spec.Mutate != nil {
-		spec.Mutate(set)
-	}
 	return set
 }
 
