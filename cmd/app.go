@@ -41,13 +41,13 @@ type app struct {
 	// hints are those of the cluster that the flags name, once it is known.
 	hints state.Hints
 
-	plugins *credential.Keeper
+	plugins *credential.Manager
 }
 
 func newApp() *app {
 	flags := genericclioptions.NewConfigFlags(false)
 	flags.CacheDir = nil
-	return &app{actions: controllers.Actions(), kubeFlags: flags, plugins: credential.NewKeeper()}
+	return &app{actions: controllers.Actions(), kubeFlags: flags, plugins: credential.NewManager()}
 }
 
 func (a *app) addFlags(root *cobra.Command) {
@@ -165,4 +165,26 @@ func (a *app) engine(p clusterConfig, process state.Process) (*controllers.Engin
 	}
 	p.options.Process = process
 	return controllers.New(p.target, p.scope, p.options.Settings, modifier.ByProvisioner{ebs.Provisioner: ebs.Open}, a.log)
+}
+
+// hintsFor repeats what chose the cluster. The flags that override a context do not follow :ctx.
+func (a *app) hintsFor(target *kube.Target) (hints state.Hints) {
+	repeat := func(name string) {
+		if a.flags.Changed(name) {
+			value := a.flags.Lookup(name).Value.String()
+			if name == "server" {
+				value = kube.WithoutLogin(value)
+			}
+			hints.Flags += " --" + name + " " + state.ShellWord(state.Sanitize(value))
+		}
+	}
+	repeat("kubeconfig")
+	if slices.Contains(target.Contexts, target.Context) {
+		hints.Flags += " --context " + state.ShellWord(state.Sanitize(target.Context))
+	}
+	if !target.Switched {
+		repeat("cluster")
+		repeat("server")
+	}
+	return hints
 }

@@ -55,7 +55,7 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 		return err
 	}
 	defer stderr.restore()
-	a.plugins.Hurry()
+	a.plugins.UseShortTimeout()
 	session, err := a.session(p)
 	if err != nil {
 		return err

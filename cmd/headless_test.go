@@ -47,11 +47,13 @@ func TestReadinessSaysWhatIsMissing(t *testing.T) {
 		{source("podchaos", state.Stale), "503 podchaos in shop: never synced"},
 		{func() { store.SetLink(state.Link{State: state.Offline, Reason: "refused"}) }, "503 link offline: refused"},
 	} {
-		if step.change(); fetch("/readyz") != step.want || fetch("/healthz") != "200 ok" {
+		step.change()
+		if fetch("/readyz") != step.want || fetch("/healthz") != "200 ok" {
 			t.Errorf("/readyz says %q, want %q; /healthz says %q", fetch("/readyz"), step.want, fetch("/healthz"))
 		}
 	}
-	if engine.Stop(); !strings.HasPrefix(fetch("/healthz"), "503") {
+	engine.Stop()
+	if !strings.HasPrefix(fetch("/healthz"), "503") {
 		t.Error("an engine that has stopped is healthy")
 	}
 }

@@ -85,7 +85,8 @@ func withSignals() (context.Context, func()) {
 			switch received {
 			case os.Interrupt:
 				cancel(state.ErrStoppedByUser)
-				if interrupts++; interrupts == 3 {
+				interrupts++
+				if interrupts == 3 {
 					os.Exit(exitFailed)
 				}
 			case syscall.SIGPIPE:

@@ -26,11 +26,11 @@ func (e *Engine) openMirror(dir string) {
 		}
 	}
 	e.mirror = mirror.New(config)
-	e.cache.Remember(e.mirror)
+	e.cache.SetPersister(e.mirror)
 	if settings.Process.ShowsMirror && settings.Process.StaysUp {
-		e.cache.Recall(kube.RecallAtStart)
+		e.cache.SetLoadPolicy(kube.LoadAtStart)
 	} else if settings.Process.ShowsMirror {
-		e.cache.Recall(kube.RecallOffline)
+		e.cache.SetLoadPolicy(kube.LoadOffline)
 	}
 	e.store.Timeline.OnChange(func(_, after *state.Event) {
 		if after != nil && e.store.Witnessed(*after) {
@@ -91,7 +91,7 @@ func (e *Engine) awaitLiveObjects(ctx context.Context) error {
 // proposeQueuedRecover plans from what was last seen.
 func (e *Engine) proposeQueuedRecover(ctx context.Context, request chaos.RecoverRequest) (*runner.Proposal, error) {
 	if !e.settings.Process.StaysUp {
-		e.cache.Recall(kube.RecallOffline)
+		e.cache.SetLoadPolicy(kube.LoadOffline)
 		e.Watch("chaos", "operations")
 		if err := e.Settle(ctx); err != nil {
 			return nil, err

@@ -79,7 +79,8 @@ func benchmarkConsole(b *testing.B, size int) {
 				<-changes
 			}
 			last := m.View()
-			if m.Update(stepMsg(func() tea.Cmd { return nil })); m.View() == last {
+			m.Update(stepMsg(func() tea.Cmd { return nil }))
+			if m.View() == last {
 				b.Fatal("the frame has not changed")
 			}
 		}
@@ -115,7 +116,8 @@ func BenchmarkSoak(b *testing.B) {
 	var readings []string
 	for b.Loop() {
 		for i := range 3000 {
-			if <-ticks; i%5 == 0 {
+			<-ticks
+			if i%5 == 0 {
 				server.replace(rand.N(size))
 			} else {
 				server.restart(rand.N(size))

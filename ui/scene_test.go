@@ -92,7 +92,8 @@ func (n night) resize(width, height int) { n.Update(tea.WindowSizeMsg{Width: wid
 // keys sends each key by itself. No frame is written in between.
 func (n night) keys(keys string) {
 	for _, r := range keys {
-		if n.inProduction(); r < ' ' {
+		n.inProduction()
+		if r < ' ' {
 			n.Update(tea.KeyMsg{Type: tea.KeyType(r)})
 		} else {
 			n.Update(tea.KeyMsg{Type: tea.KeyRunes, Runes: []rune{r}})
@@ -157,7 +158,8 @@ func scenes() []scene {
 func (s scene) play(t *testing.T, name, variables string, sizes ...[2]int) night {
 	n := newNight(t, name, variables)
 	n.resize(sizes[0][0], sizes[0][1])
-	if n.keys(s.keys); s.open != nil {
+	n.keys(s.keys)
+	if s.open != nil {
 		n.shown()
 		s.open(n)
 	}

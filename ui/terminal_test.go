@@ -33,7 +33,8 @@ func TestAnEnterConfirmsOnlyOnceTheKeyBeforeItHasShown(t *testing.T) {
 			}
 			n.out.File = sink
 			meanwhile(n)
-			if n.keys("\r"); !n.session.Engine.Manages(state.SystemRoles) {
+			n.keys("\r")
+			if !n.session.Engine.Manages(state.SystemRoles) {
 				t.Errorf("Enter after %s gave:\n%s", what, n.shown())
 			}
 		})
@@ -44,7 +45,8 @@ func TestAPlanThatIsOutOfSightIsNotConfirmed(t *testing.T) {
 	n := scene{keys: "Ml\r\t"}.play(t, "carts", modern, [2]int{80, 24}, [2]int{40, 10})
 	n.out.answered.Store(true)
 	n.keys("\r")
-	if n.resize(80, 24); n.session.Engine.Manages(state.SystemRoles) || !strings.Contains(n.shown(), "too small") {
+	n.resize(80, 24)
+	if n.session.Engine.Manages(state.SystemRoles) || !strings.Contains(n.shown(), "too small") {
 		t.Errorf("it shows:\n%s", n.shown())
 	}
 }

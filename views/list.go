@@ -17,8 +17,8 @@ type listColumn[T any] struct {
 	text func(T) string
 	wide bool
 
-	// place counts the console's columns after the namespace from 1. It is 0 for a column of `get` alone.
-	place int
+	// position counts the console's columns after the namespace from 1. It is 0 for a column of `get` alone.
+	position int
 	// screenTitle replaces title in the console. spare and shrinks are as in column.
 	screenTitle    string
 	spare, shrinks int
@@ -30,7 +30,7 @@ type listColumn[T any] struct {
 }
 
 func namespaceColumn[T any](text func(T) string) listColumn[T] {
-	return listColumn[T]{title: "NAMESPACE", text: text, place: -1, shrinks: 12, style: faint}
+	return listColumn[T]{title: "NAMESPACE", text: text, position: -1, shrinks: 12, style: faint}
 }
 
 func faintOrDash(text string) span { return faint(orDash(text)) }
@@ -62,8 +62,8 @@ func listBody[T state.Row](c canvas, snap *state.Snapshot, page state.Page[T], c
 	if len(page.Rows) == 0 {
 		return b
 	}
-	columns = slices.DeleteFunc(inScope(columns, snap.Status), func(col listColumn[T]) bool { return col.place == 0 })
-	slices.SortFunc(columns, func(a, b listColumn[T]) int { return a.place - b.place })
+	columns = slices.DeleteFunc(inScope(columns, snap.Status), func(col listColumn[T]) bool { return col.position == 0 })
+	slices.SortFunc(columns, func(a, b listColumn[T]) int { return a.position - b.position })
 	layout, rows := make([]column, len(columns)), make([][]span, len(page.Rows))
 	for i, col := range columns {
 		layout[i] = column{title: cmp.Or(col.screenTitle, col.title), spare: col.spare, shrinks: col.shrinks}

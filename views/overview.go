@@ -11,13 +11,13 @@ import (
 
 var workloadColumns = []listColumn[state.Workload]{
 	namespaceColumn(func(w state.Workload) string { return w.Namespace }),
-	{title: "WORKLOAD", place: 1, shrinks: 16, cell: workloadName},
-	{title: "READY", place: 2, cell: func(_ canvas, w state.Workload) span { return ratio(w.Ready, w.Desired) }},
-	{title: "PRIMARY", place: 3, shrinks: 14, cell: workloadPrimary},
-	{title: "FAULTS", place: 4, shrinks: 11, style: bad, absent: func(w state.Workload) bool { return len(w.Faults) == 0 }, text: func(w state.Workload) string { return strings.Join(w.Faults, ",") }},
-	{title: "VOLUMES", place: 5, shrinks: 14, cell: workloadVolumes},
-	{title: "SLOTS", place: 6, shrinks: 11, style: plainOrDash, text: func(w state.Workload) string { return w.Slots }},
-	{title: "FINDINGS", place: 7, spare: 1, cell: workloadFindings},
+	{title: "WORKLOAD", position: 1, shrinks: 16, cell: workloadName},
+	{title: "READY", position: 2, cell: func(_ canvas, w state.Workload) span { return ratio(w.Ready, w.Desired) }},
+	{title: "PRIMARY", position: 3, shrinks: 14, cell: workloadPrimary},
+	{title: "FAULTS", position: 4, shrinks: 11, style: bad, absent: func(w state.Workload) bool { return len(w.Faults) == 0 }, text: func(w state.Workload) string { return strings.Join(w.Faults, ",") }},
+	{title: "VOLUMES", position: 5, shrinks: 14, cell: workloadVolumes},
+	{title: "SLOTS", position: 6, shrinks: 11, style: plainOrDash, text: func(w state.Workload) string { return w.Slots }},
+	{title: "FINDINGS", position: 7, spare: 1, cell: workloadFindings},
 }
 
 func overviewView(c canvas, snap *state.Snapshot) body {

@@ -1,6 +1,7 @@
 package views
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -65,4 +66,12 @@ func PlanText(plan *state.Plan, hints state.Hints, width int) string {
 		out.WriteString(c.draw(l) + "\n")
 	}
 	return out.String()
+}
+
+// ReportLines is a report as plain text.
+func ReportLines(report state.Report) (lines []string) {
+	for _, fact := range report.Facts() {
+		lines = append(lines, state.Sanitize(fmt.Sprintf("%-14s %s", fact[0], fact[1])))
+	}
+	return lines
 }

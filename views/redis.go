@@ -12,16 +12,16 @@ import (
 
 var redisColumns = []listColumn[state.RedisCluster]{
 	namespaceColumn(func(r state.RedisCluster) string { return r.Namespace }),
-	{title: "NAME", place: 1, screenTitle: "CLUSTER", shrinks: 16, text: func(r state.RedisCluster) string { return r.Name }},
-	{title: "STATE", place: 2, style: redisState, text: func(r state.RedisCluster) string { return string(r.State) }},
-	{title: "SHARDS", place: 3, absent: noServerAnswered, text: func(r state.RedisCluster) string { return fmt.Sprint(r.Shards) }},
-	{title: "KEYS", place: 4, absent: noServerAnswered, cell: keysCell, text: func(r state.RedisCluster) string { return fmt.Sprint(r.Keys) }},
-	{title: "MEMORY", place: 5, spare: 1, absent: noServerAnswered, text: func(r state.RedisCluster) string { return state.MemorySize(r.MemoryBytes) }},
-	{title: "SLOTS", place: 6, absent: noServerAnswered, cell: coverageCell, text: state.RedisCluster.Coverage},
+	{title: "NAME", position: 1, screenTitle: "CLUSTER", shrinks: 16, text: func(r state.RedisCluster) string { return r.Name }},
+	{title: "STATE", position: 2, style: redisState, text: func(r state.RedisCluster) string { return string(r.State) }},
+	{title: "SHARDS", position: 3, absent: noServerAnswered, text: func(r state.RedisCluster) string { return fmt.Sprint(r.Shards) }},
+	{title: "KEYS", position: 4, absent: noServerAnswered, cell: keysCell, text: func(r state.RedisCluster) string { return fmt.Sprint(r.Keys) }},
+	{title: "MEMORY", position: 5, spare: 1, absent: noServerAnswered, text: func(r state.RedisCluster) string { return state.MemorySize(r.MemoryBytes) }},
+	{title: "SLOTS", position: 6, absent: noServerAnswered, cell: coverageCell, text: state.RedisCluster.Coverage},
 	{title: "REASON", text: func(r state.RedisCluster) string { return r.Reason }},
-	{title: "TARGET", wide: true, place: 8, spare: 3, style: faint, text: func(r state.RedisCluster) string { return r.Target.String() }},
+	{title: "TARGET", wide: true, position: 8, spare: 3, style: faint, text: func(r state.RedisCluster) string { return r.Target.String() }},
 	{title: "MODE", wide: true, text: func(r state.RedisCluster) string { return r.Mode }},
-	{title: "SERVER", wide: true, place: 7, spare: 2, style: faint, text: func(r state.RedisCluster) string { return r.Server }},
+	{title: "SERVER", wide: true, position: 7, spare: 2, style: faint, text: func(r state.RedisCluster) string { return r.Server }},
 	{title: "MASTERS", wide: true, text: masterSlots},
 }
 
@@ -154,4 +154,58 @@ func persistenceCell(node state.RedisNode) span {
 		return warn(node.Persistence)
 	}
 	return faint(node.Persistence)
+}
+
+// slotMap draws all slots on one line. A cell shows the master with most of its
+// slots, unless even one of them is uncovered, open or moving.
+func slotMap(c canvas, r state.RedisCluster) []line {
+	if r.Mode != state.RedisClusterMode {
+		return nil
+	}
+	const first, last = "   0 ", " 16383"
+	troubles := []struct {
+		mark   span
+		name   string
+		ranges []state.SlotRange
+	}{{bad("!"), "uncovered", r.Uncovered}, {warn("?"), "open", r.Open}, {heading(">"), "moving", r.Moving}}
+	cells := make([]span, max(1, c.width-len(first)-len(last)-1))
+	most := make([]int, len(cells))
+	for i, mark := range shardMarks(r) {
+		for cell, count := range slotsPerCell(r.Nodes[i].Ranges, len(cells)) {
+			if count > most[cell] && mark.text != "" {
+				cells[cell], most[cell] = mark, count
+			}
+		}
+	}
+	legend := lineOf(plain(spaces(len(first))))
+	for _, trouble := range troubles {
+		for cell, count := range slotsPerCell(trouble.ranges, len(cells)) {
+			if count > 0 && most[cell] >= 0 {
+				cells[cell], most[cell] = trouble.mark, -1
+			}
+		}
+		if len(trouble.ranges) > 0 {
+			legend = legend.add(trouble.mark, faint(fmt.Sprintf(" %d %s   ", state.CountSlots(trouble.ranges), trouble.name)))
+		}
+	}
+	strip := lineOf(faint(first))
+	for _, cell := range cells {
+		if end := &strip.spans[len(strip.spans)-1]; end.tone == cell.tone && cell.text != "" {
+			end.text += cell.text
+		} else {
+			strip.spans = append(strip.spans, span{orDash(cell.text), cell.tone})
+		}
+	}
+	// The legend's line is there even when empty, so that the table below does not jump.
+	return []line{strip.add(faint(last)), legend}
+}
+
+func slotsPerCell(ranges []state.SlotRange, cells int) []int {
+	counts := make([]int, cells)
+	for _, r := range ranges {
+		for slot := max(r[0], 0); slot <= min(r[1], state.RedisSlots-1); slot++ {
+			counts[slot*cells/state.RedisSlots]++
+		}
+	}
+	return counts
 }

@@ -10,15 +10,15 @@ import (
 
 var roleColumns = []listColumn[state.Role]{
 	namespaceColumn(func(r state.Role) string { return r.Namespace }),
-	{title: "WORKLOAD", place: 7, spare: 3, text: func(r state.Role) string { return r.Workload }},
-	{title: "POD", place: 1, shrinks: 22, text: func(r state.Role) string { return r.Pod }},
-	{title: "ROLE", place: 2, cell: roleCell, text: func(r state.Role) string { return r.Role }},
+	{title: "WORKLOAD", position: 7, spare: 3, text: func(r state.Role) string { return r.Workload }},
+	{title: "POD", position: 1, shrinks: 22, text: func(r state.Role) string { return r.Pod }},
+	{title: "ROLE", position: 2, cell: roleCell, text: func(r state.Role) string { return r.Role }},
 	{title: "PRIMARY", text: func(r state.Role) string { return fmt.Sprint(r.Primary) }},
-	{title: "STATUS", place: 3, cell: statusCell, text: func(r state.Role) string { return r.Status }},
-	{title: "SOURCE", wide: true, place: 4, shrinks: 18, style: faintOrDash, text: func(r state.Role) string { return r.Source }},
-	{title: "SINCE", wide: true, place: 5, screenTitle: "AGE", cell: roleAge, text: func(r state.Role) string { return state.Timestamp(r.Since) }},
-	{title: "RESTARTS", wide: true, place: 6, spare: 1, text: func(r state.Role) string { return fmt.Sprint(r.Restarts) }},
-	{title: "NODE", wide: true, place: 8, spare: 2, style: faint, text: func(r state.Role) string { return r.Node }},
+	{title: "STATUS", position: 3, cell: statusCell, text: func(r state.Role) string { return r.Status }},
+	{title: "SOURCE", wide: true, position: 4, shrinks: 18, style: faintOrDash, text: func(r state.Role) string { return r.Source }},
+	{title: "SINCE", wide: true, position: 5, screenTitle: "AGE", cell: roleAge, text: func(r state.Role) string { return state.Timestamp(r.Since) }},
+	{title: "RESTARTS", wide: true, position: 6, spare: 1, text: func(r state.Role) string { return fmt.Sprint(r.Restarts) }},
+	{title: "NODE", wide: true, position: 8, spare: 2, style: faint, text: func(r state.Role) string { return r.Node }},
 }
 
 func rolesView(c canvas, snap *state.Snapshot) body {

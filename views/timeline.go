@@ -9,10 +9,10 @@ import (
 
 var timelineColumns = []listColumn[state.Event]{
 	namespaceColumn(func(e state.Event) string { return e.Namespace }),
-	{title: "TIME", place: 1, cell: eventTime, text: func(e state.Event) string { return state.Timestamp(e.Time) }},
-	{title: "SYSTEM", place: 2, spare: 1, style: faint, text: func(e state.Event) string { return e.System }},
-	{title: "OBJECT", place: 3, shrinks: 16, text: func(e state.Event) string { return e.Object }},
-	{title: "WHAT", place: 4, shrinks: 44, cell: eventText, text: func(e state.Event) string { return e.Text }},
+	{title: "TIME", position: 1, cell: eventTime, text: func(e state.Event) string { return state.Timestamp(e.Time) }},
+	{title: "SYSTEM", position: 2, spare: 1, style: faint, text: func(e state.Event) string { return e.System }},
+	{title: "OBJECT", position: 3, shrinks: 16, text: func(e state.Event) string { return e.Object }},
+	{title: "WHAT", position: 4, shrinks: 44, cell: eventText, text: func(e state.Event) string { return e.Text }},
 	{title: "WORKLOAD", wide: true, text: func(e state.Event) string { return e.Workload }},
 }
 

@@ -10,22 +10,22 @@ import (
 
 // volumeColumns takes the rows on screen, since the console leaves out USED where none has figures.
 func volumeColumns(shown []state.Volume) []listColumn[state.Volume] {
-	usedPlace := 0
+	usedPosition := 0
 	if slices.ContainsFunc(shown, func(v state.Volume) bool { return v.TotalBytes > 0 }) {
-		usedPlace = 8
+		usedPosition = 8
 	}
 	return []listColumn[state.Volume]{
 		namespaceColumn(func(v state.Volume) string { return v.Namespace }),
-		{title: "CLAIM", place: 2, shrinks: 22, text: func(v state.Volume) string { return v.Claim }},
-		{title: "PHASE", place: 6, cell: phaseCell, text: func(v state.Volume) string { return string(v.Phase) }},
-		{title: "REQUESTED", place: 3, cell: requestedCell, text: func(v state.Volume) string { return v.Requested }},
-		{title: "CAPACITY", place: 4, screenTitle: "ACTUAL", style: plainOrDash, text: func(v state.Volume) string { return v.Capacity }},
-		{title: "REASON", place: 9, shrinks: 12, cell: reasonCell, text: func(v state.Volume) string { return v.Reason }},
-		{title: "WORKLOAD", wide: true, place: 1, shrinks: 9, spare: 2, cell: workloadOnce(), text: func(v state.Volume) string { return v.Workload }},
-		{title: "CLASS", wide: true, place: 5, spare: 4, style: faintOrDash, text: func(v state.Volume) string { return v.Class }},
-		{title: "USED", wide: true, place: usedPlace, spare: 1, cell: usageCell, text: usedPercent},
+		{title: "CLAIM", position: 2, shrinks: 22, text: func(v state.Volume) string { return v.Claim }},
+		{title: "PHASE", position: 6, cell: phaseCell, text: func(v state.Volume) string { return string(v.Phase) }},
+		{title: "REQUESTED", position: 3, cell: requestedCell, text: func(v state.Volume) string { return v.Requested }},
+		{title: "CAPACITY", position: 4, screenTitle: "ACTUAL", style: plainOrDash, text: func(v state.Volume) string { return v.Capacity }},
+		{title: "REASON", position: 9, shrinks: 12, cell: reasonCell, text: func(v state.Volume) string { return v.Reason }},
+		{title: "WORKLOAD", wide: true, position: 1, shrinks: 9, spare: 2, cell: workloadOnce(), text: func(v state.Volume) string { return v.Workload }},
+		{title: "CLASS", wide: true, position: 5, spare: 4, style: faintOrDash, text: func(v state.Volume) string { return v.Class }},
+		{title: "USED", wide: true, position: usedPosition, spare: 1, cell: usageCell, text: usedPercent},
 		{title: "POD", wide: true, text: func(v state.Volume) string { return v.Pod }},
-		{title: "SINCE", wide: true, place: 7, screenTitle: "FOR", spare: 3, cell: phaseAge, text: func(v state.Volume) string { return state.Timestamp(v.Since) }},
+		{title: "SINCE", wide: true, position: 7, screenTitle: "FOR", spare: 3, cell: phaseAge, text: func(v state.Volume) string { return state.Timestamp(v.Since) }},
 	}
 }
 

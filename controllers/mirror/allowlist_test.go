@@ -39,10 +39,10 @@ status: {message: hunter2, containerStatuses: [{state: {terminated: {reason: kep
 		must(t, err)
 		second, err := yaml.YAMLToJSON([]byte(text))
 		must(t, err)
-		whole := string(first[:len(first)-1]) + "," + string(second[1:])
-		stored, err := CopyOf(schema.ParseGroupResource(resource).WithVersion("v1"), "Kind", []byte(whole))
+		complete := string(first[:len(first)-1]) + "," + string(second[1:])
+		stored, err := CopyOf(schema.ParseGroupResource(resource).WithVersion("v1"), "Kind", []byte(complete))
 		must(t, err)
-		if body := string(stored.body); strings.Contains(body, "hunter2") || strings.Count(body, "kept") != strings.Count(whole, "kept") {
+		if body := string(stored.body); strings.Contains(body, "hunter2") || strings.Count(body, "kept") != strings.Count(complete, "kept") {
 			t.Errorf("%s is stored as %s", resource, body)
 		}
 	}

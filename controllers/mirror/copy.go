@@ -81,11 +81,11 @@ func storable(resource schema.GroupVersionResource, kind string, text []byte) ([
 	return json.Marshal(object)
 }
 
-// place is a subset as the tables spell it.
-type place struct{ resource, selector, namespace string }
+// subsetKey is a subset as the tables spell it.
+type subsetKey struct{ resource, selector, namespace string }
 
-func placeOf(subset kube.Subset) place {
-	p := place{resource: resourceKey(subset.Resource), namespace: subset.Namespace}
+func keyOf(subset kube.Subset) subsetKey {
+	p := subsetKey{resource: resourceKey(subset.Resource), namespace: subset.Namespace}
 	if subset.Labels+subset.Fields != "" {
 		p.selector = subset.Labels + "|" + subset.Fields
 	}

@@ -57,7 +57,8 @@ func TestTheFilesArePrivate(t *testing.T) {
 	s.want(in("a"), "a/p u1 1")
 	for name, want := range map[string]os.FileMode{"": 0o700, fileName: 0o600, fileName + "-wal": 0o600, fileName + "-shm": 0o600} {
 		info, err := os.Stat(filepath.Join(config.Dir, name))
-		if must(t, err); info.Mode().Perm() != want {
+		must(t, err)
+		if info.Mode().Perm() != want {
 			t.Errorf("%q has mode %s", name, info.Mode())
 		}
 	}
@@ -77,7 +78,7 @@ func TestACorruptStoreIsSetAsideAndRebuilt(t *testing.T) {
 			must(t, err)
 			must(t, os.WriteFile(path, damage(file), 0o600))
 			s := open(t, config)
-			if known := s.Recall(t.Context(), in("old"), func([]byte) {}); known.State == state.Live {
+			if known := s.Load(t.Context(), in("old"), func([]byte) {}); known.State == state.Live {
 				t.Error("a ruined list counts as complete")
 			}
 			s.follow(in("a"), "a/p u1 1")
@@ -141,7 +142,8 @@ func TestTheSizeCapDropsOldSubsetsWhole(t *testing.T) {
 	s.want(in("huge"), "never")
 	s.Close(t.Context())
 	info, err := os.Stat(filepath.Join(config.Dir, fileName))
-	if must(t, err); info.Size() > config.Size {
+	must(t, err)
+	if info.Size() > config.Size {
 		t.Errorf("the file has %d bytes", info.Size())
 	}
 }
@@ -186,7 +188,8 @@ func TestFiftyKillsOfTwoWritersLeaveAStoreThatOpens(t *testing.T) {
 		var kills []func()
 		for _, namespace := range []string{"a", "b"} {
 			first, kill := startWriter(t, writerCommand(t, os.Args[0], config.Dir, namespace))
-			if kills = append(kills, kill); first != ".\n" && !strings.Contains(first, "locked") {
+			kills = append(kills, kill)
+			if first != ".\n" && !strings.Contains(first, "locked") {
 				t.Fatalf("round %d: %s", round, first)
 			}
 		}
@@ -199,7 +202,8 @@ func TestFiftyKillsOfTwoWritersLeaveAStoreThatOpens(t *testing.T) {
 			t.Fatalf("round %d: the store holds %.100q", round, held)
 		}
 		var verdict string
-		if must(t, s.store.db.QueryRow("PRAGMA integrity_check").Scan(&verdict)); verdict != "ok" {
+		must(t, s.store.db.QueryRow("PRAGMA integrity_check").Scan(&verdict))
+		if verdict != "ok" {
 			t.Fatalf("round %d: %s", round, verdict)
 		}
 		s.wantProblem("")
@@ -224,7 +228,8 @@ func TestAReadOnlyStoreSaysSo(t *testing.T) {
 		command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 	}
 	first, kill := startWriter(t, command)
-	if kill(); !strings.Contains(first, "read-only") {
+	kill()
+	if !strings.Contains(first, "read-only") {
 		t.Errorf("got %q", first)
 	}
 }

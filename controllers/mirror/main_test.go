@@ -67,7 +67,7 @@ func listOf(version string, texts ...string) List {
 func (s *subject) holds(subset kube.Subset) string {
 	s.Flush(context.Background())
 	var texts []string
-	known := s.Recall(context.Background(), subset, func(body []byte) {
+	known := s.Load(context.Background(), subset, func(body []byte) {
 		var p corev1.Pod
 		if err := json.Unmarshal(body, &p); err != nil {
 			s.t.Fatal(err)
@@ -96,8 +96,8 @@ func (s *subject) wantProblem(want string) {
 }
 
 // follow plays an informer that has listed some pods.
-func (s *subject) follow(subset kube.Subset, texts ...string) kube.Follower {
-	f := s.Follow(subset, func() (present []metav1.Object) {
+func (s *subject) follow(subset kube.Subset, texts ...string) kube.Tracker {
+	f := s.Track(subset, func() (present []metav1.Object) {
 		for _, text := range texts {
 			present = append(present, pod(text))
 		}

@@ -7,18 +7,22 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const (
-	// gatherFor lets changes pile up into one transaction.
-	gatherFor = time.Second
-	// beatEvery is how often notes and ages are written when nothing else is, and a failure retried.
-	beatEvery  = 5 * time.Second
+	// batchDelay lets changes pile up into one transaction.
+	batchDelay = time.Second
+	// flushEvery is how often notes and ages are written when nothing else is, and a failure retried.
+	flushEvery = 5 * time.Second
 	sweepEvery = time.Hour
-	// mostPending bounds the changes that wait for a slow disk. Past it they are dropped, and
+	// maxPending bounds the changes that wait for a slow disk. Past it they are dropped, and
 	// the informers' contents are written anew.
-	mostPending = 50_000
+	maxPending = 50_000
 )
 
 // Config says where a mirror is kept, and how much of it.
@@ -39,24 +43,24 @@ type Mirror struct {
 	store  *store
 	wake   chan struct{}
 
-	mu        sync.Mutex
-	pending   []change
-	dropped   bool
-	notes     map[noteKey]note
-	followers []*follower
+	mu       sync.Mutex
+	pending  []change
+	dropped  bool
+	notes    map[noteKey]note
+	trackers []*tracker
 
 	// writing guards what only one writer at a time may touch.
 	writing sync.Mutex
-	// whole holds the subsets of which the file wholeIn has missed no change since they were listed.
-	whole    map[place]bool
-	wholeIn  *database
-	swept    time.Time
-	failedAt time.Time
+	// complete holds the subsets of which the file completeIn has missed no change since they were listed.
+	complete   map[subsetKey]bool
+	completeIn *database
+	swept      time.Time
+	failedAt   time.Time
 }
 
 // New makes a mirror. It touches no file yet.
 func New(config Config) *Mirror {
-	return &Mirror{config: config, store: &store{config: config}, wake: make(chan struct{}, 1), notes: map[noteKey]note{}, whole: map[place]bool{}}
+	return &Mirror{config: config, store: &store{config: config}, wake: make(chan struct{}, 1), notes: map[noteKey]note{}, complete: map[subsetKey]bool{}}
 }
 
 // Run writes changes in batches until ctx ends.
@@ -65,19 +69,19 @@ func (m *Mirror) Run(ctx context.Context) {
 		return
 	}
 	_, _ = m.store.open(ctx, false) // a failure is reported
-	beat := time.NewTicker(beatEvery)
-	defer beat.Stop()
+	ticker := time.NewTicker(flushEvery)
+	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-beat.C:
+		case <-ticker.C:
 		case <-m.wake:
-			if worker.Sleep(ctx, gatherFor) != nil {
+			if worker.Sleep(ctx, batchDelay) != nil {
 				return
 			}
 		}
-		m.flush(ctx, beatEvery)
+		m.flush(ctx, flushEvery)
 	}
 }
 
@@ -95,7 +99,7 @@ func (m *Mirror) enqueue(c change) {
 		return
 	}
 	m.mu.Lock()
-	if len(m.pending) == mostPending {
+	if len(m.pending) == maxPending {
 		m.pending, m.dropped = nil, true
 	}
 	m.pending = append(m.pending, c)
@@ -118,7 +122,7 @@ func (m *Mirror) flush(ctx context.Context, rest time.Duration) {
 	m.mu.Lock()
 	b.changes, b.notes, m.pending, m.notes = m.pending, m.notes, nil, map[noteKey]note{}
 	if m.dropped {
-		clear(m.whole)
+		clear(m.complete)
 	}
 	m.dropped = false
 	m.mu.Unlock()
@@ -143,7 +147,8 @@ func (m *Mirror) flush(ctx context.Context, rest time.Duration) {
 func (m *Mirror) putBack(b batch) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.pending = append(b.changes, m.pending...); len(m.pending) >= mostPending {
+	m.pending = append(b.changes, m.pending...)
+	if len(m.pending) >= maxPending {
 		m.pending, m.dropped = nil, true
 	}
 	for key, n := range b.notes {
@@ -151,4 +156,60 @@ func (m *Mirror) putBack(b batch) {
 			m.notes[key] = n
 		}
 	}
+}
+
+type verb int
+
+const (
+	put verb = iota
+	remove
+	// missing is a 404, which names no UID.
+	missing
+	listed
+	absent
+	current
+)
+
+// change is one step, to be applied in order.
+type change struct {
+	verb   verb
+	subset kube.Subset
+	at     time.Time
+	object Copy
+	list   *List
+	why    state.SourceState
+}
+
+// List is a complete list of a subset.
+type List struct {
+	Objects []Copy
+	Version string
+	// Begun is when a consistent list was asked for. Whatever was stored before then gives way to
+	// it, as it must after etcd is restored. It is zero for a list that may be out of date.
+	Begun time.Time
+}
+
+// Put stores one object, unless a newer one is there.
+func (m *Mirror) Put(subset kube.Subset, object Copy) {
+	m.enqueue(change{verb: put, subset: subset, at: time.Now(), object: object})
+}
+
+// Delete removes an object, but no other of its name.
+func (m *Mirror) Delete(subset kube.Subset, object Copy) {
+	m.enqueue(change{verb: remove, subset: subset, at: time.Now(), object: object})
+}
+
+// Missing removes what was stored under a name before the server was asked, and answered 404.
+func (m *Mirror) Missing(resource schema.GroupVersionResource, name state.Name, asked time.Time) {
+	m.enqueue(change{verb: missing, subset: kube.Subset{Resource: resource}, at: asked, object: Copy{name: name}})
+}
+
+// Listed makes a subset hold the objects of a list and no others.
+func (m *Mirror) Listed(subset kube.Subset, list List) {
+	m.enqueue(change{verb: listed, subset: subset, at: time.Now(), list: &list})
+}
+
+// Current says that every change of a listed subset up to a moment has been handed over.
+func (m *Mirror) Current(subset kube.Subset, asOf time.Time) {
+	m.enqueue(change{verb: current, subset: subset, at: asOf})
 }

@@ -76,7 +76,7 @@ func TestNeverSyncedIsNotNone(t *testing.T) {
 	s.want(in("other"), "never")
 	s.want(in("empty"), "")
 	s.want(in(""), "a/p u2 100")
-	if known := s.Recall(t.Context(), in(""), func([]byte) {}); !slices.Equal(known.Only, []string{"a", "empty"}) {
+	if known := s.Load(t.Context(), in(""), func([]byte) {}); !slices.Equal(known.Only, []string{"a", "empty"}) {
 		t.Errorf("all namespaces are said to be covered by %v", known.Only)
 	}
 	for name, want := range map[state.Name]error{{Namespace: "paged", Name: "p"}: nil, {Namespace: "paged", Name: "q"}: errNeverSynced, {Namespace: "a", Name: "q"}: ErrGone} {
@@ -120,7 +120,7 @@ func TestTheAgeStopsWhenTheWatchDoes(t *testing.T) {
 	want := heard
 	heard = heard.Add(time.Minute)
 	s.Flush(t.Context())
-	if got := s.Recall(t.Context(), in("a"), nil).AsOf; !got.Equal(want) {
+	if got := s.Load(t.Context(), in("a"), nil).AsOf; !got.Equal(want) {
 		t.Errorf("as of %s, want %s", got, want)
 	}
 }
@@ -175,7 +175,7 @@ func TestChangesPastTheLimitAreMadeUpFromTheInformer(t *testing.T) {
 	texts[0] = "a/q u2 1000002"
 	f.Delete(pod("a/p u1 1000001"))
 	f.Put(pod(texts[0]))
-	for range mostPending {
+	for range maxPending {
 		s.Current(kube.Subset{}, time.Now())
 	}
 	s.want(in("a"), texts[0])

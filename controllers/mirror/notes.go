@@ -23,15 +23,15 @@ type note struct {
 	encode func() ([]byte, error)
 }
 
-// jot keeps only the last value until the next write, and brings that no closer: Redis's figures
+// putNote keeps only the last value until the next write, and brings that no closer: Redis's figures
 // change every second.
-func jot[T any](m *Mirror, key noteKey, seen time.Time, value T) {
+func putNote[T any](m *Mirror, key noteKey, seen time.Time, value T) {
 	if m.config.Size == 0 {
 		return
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.notes) < mostPending {
+	if len(m.notes) < maxPending {
 		m.notes[key] = note{seen, func() ([]byte, error) { return json.Marshal(value) }}
 	}
 }
@@ -80,7 +80,7 @@ type storedEvent struct {
 
 // KeepEvent stores a line of the timeline.
 func (m *Mirror) KeepEvent(e state.Event) {
-	jot(m, noteKey{topicTimeline, e.Namespace, e.ID}, e.Time, storedEvent{e, e.ID, e.Alarming, e.NewPrimary, e.Failover, e.Witness})
+	putNote(m, noteKey{topicTimeline, e.Namespace, e.ID}, e.Time, storedEvent{e, e.ID, e.Alarming, e.NewPrimary, e.Failover, e.Witness})
 }
 
 // Events gives the stored timeline, oldest first.
@@ -105,7 +105,7 @@ func (m *Mirror) KeepRedis(namespace string, rows []state.RedisCluster) {
 	for i, row := range rows {
 		stored[i] = storedRedis{row, row.ID, row.Members, row.Troubled}
 	}
-	jot(m, noteKey{topicRedis, namespace, "rows"}, time.Now(), stored)
+	putNote(m, noteKey{topicRedis, namespace, "rows"}, time.Now(), stored)
 }
 
 // Redis gives the last rows of a namespace. asOf is zero if there have been none.
@@ -122,7 +122,7 @@ func (m *Mirror) Redis(ctx context.Context, namespace string) (rows []state.Redi
 
 // KeepServerFact stores something that the API server says of itself, such as its version.
 func KeepServerFact[T any](m *Mirror, name string, value T) {
-	jot(m, noteKey{topic: topicServer, name: name}, time.Now(), value)
+	putNote(m, noteKey{topic: topicServer, name: name}, time.Now(), value)
 }
 
 // ServerFact reads what KeepServerFact stored.

@@ -56,13 +56,13 @@ func (m *Mirror) read(ctx context.Context, queries func(*sql.Tx) error) bool {
 	return err == nil
 }
 
-// coverage finds the newest word on a place: its own, or that of a list of all namespaces. Failing
+// coverage finds the newest state of a subset: its own, or that of a list of all namespaces. Failing
 // that, all namespaces are covered as far as single ones were listed.
-func (m *Mirror) coverage(ctx context.Context, tx *sql.Tx, p place) (kube.Recollection, error) {
-	var covering, narrower kube.Recollection
+func (m *Mirror) coverage(ctx context.Context, tx *sql.Tx, p subsetKey) (kube.SavedState, error) {
+	var covering, narrower kube.SavedState
 	err := scan(ctx, tx, func(rows *sql.Rows) error {
 		var namespace string
-		var row kube.Recollection
+		var row kube.SavedState
 		var asOf int64
 		if err := rows.Scan(&namespace, &row.State, &asOf); err != nil {
 			return err
@@ -88,10 +88,10 @@ func (m *Mirror) coverage(ctx context.Context, tx *sql.Tx, p place) (kube.Recoll
 
 func (m *Mirror) oldest() int64 { return time.Now().Add(-m.config.Retention).UnixNano() }
 
-// Recall implements kube.Memory. Objects come in order of namespace and name, and body is valid
+// Load implements kube.Persister. Objects come in order of namespace and name, and body is valid
 // only during the call.
-func (m *Mirror) Recall(ctx context.Context, subset kube.Subset, each func(body []byte)) (known kube.Recollection) {
-	p := placeOf(subset)
+func (m *Mirror) Load(ctx context.Context, subset kube.Subset, each func(body []byte)) (known kube.SavedState) {
+	p := keyOf(subset)
 	ok := m.read(ctx, func(tx *sql.Tx) (err error) {
 		if known, err = m.coverage(ctx, tx, p); err != nil || known.State != state.Live {
 			return err
@@ -108,7 +108,7 @@ func (m *Mirror) Recall(ctx context.Context, subset kube.Subset, each func(body 
 			p.resource, p.selector, p.namespace)
 	})
 	if !ok {
-		return kube.Recollection{}
+		return kube.SavedState{}
 	}
 	return known
 }
@@ -116,7 +116,7 @@ func (m *Mirror) Recall(ctx context.Context, subset kube.Subset, each func(body 
 // Get gives the newest copy of an object, and when that was last known to hold. That time is set
 // with ErrGone too.
 func (m *Mirror) Get(ctx context.Context, resource schema.GroupVersionResource, name state.Name) (body []byte, asOf time.Time, err error) {
-	p, found := place{resource: resourceKey(resource), namespace: name.Namespace}, false
+	p, found := subsetKey{resource: resourceKey(resource), namespace: name.Namespace}, false
 	m.read(ctx, func(tx *sql.Tx) error {
 		err := scan(ctx, tx, func(rows *sql.Rows) error {
 			var seen int64

@@ -36,8 +36,10 @@ func (s *store) open(ctx context.Context, writer bool) (_ *database, err error) 
 	} else if s.config.Size == 0 || s.tried && !writer {
 		return nil, errNoMirror
 	}
-	if s.db, err = openDatabase(ctx, s.config.Dir, s.config.Size); ctx.Err() == nil {
-		if s.tried = true; err != nil {
+	s.db, err = openDatabase(ctx, s.config.Dir, s.config.Size)
+	if ctx.Err() == nil {
+		s.tried = true
+		if err != nil {
 			s.explain(err)
 		}
 	}
@@ -70,7 +72,8 @@ func (s *store) works() {
 func (s *store) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.tried = true; s.db != nil {
+	s.tried = true
+	if s.db != nil {
 		s.drop()
 	}
 }

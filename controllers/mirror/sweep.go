@@ -8,8 +8,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// lateCopies is how long a deletion is remembered.
-const lateCopies = time.Hour
+// tombstoneLifetime is how long a deletion is remembered.
+const tombstoneLifetime = time.Hour
 
 const dropUncovered = `
 DELETE FROM objects WHERE seen < ?1 AND NOT EXISTS (
@@ -23,19 +23,19 @@ func (w writer) sweep(ctx context.Context, retention time.Duration) error {
 		DELETE FROM objects WHERE body IS NULL AND seen < ?2;
 		DELETE FROM notes WHERE seen < ?1;
 		DELETE FROM notes WHERE rowid IN (SELECT rowid FROM notes WHERE topic = 'timeline' ORDER BY seen DESC LIMIT -1 OFFSET ?3)`,
-		time.Now().Add(-retention).UnixNano(), time.Now().Add(-lateCopies).UnixNano(), state.TimelineLimit)
+		time.Now().Add(-retention).UnixNano(), time.Now().Add(-tombstoneLifetime).UnixNano(), state.TimelineLimit)
 }
 
 // evict makes room in a full store. Subsets go whole, the oldest half first, so that no list is
 // ever taken for complete when it is not. Those that this process follows stay.
 func (w writer) evict(ctx context.Context, followed []age) error {
-	kept := map[place]bool{}
+	kept := map[subsetKey]bool{}
 	for _, a := range followed {
-		kept[placeOf(a.follower.subset)] = true
+		kept[keyOf(a.tracker.subset)] = true
 	}
-	var others []place
+	var others []subsetKey
 	err := scan(ctx, w.db, func(rows *sql.Rows) error {
-		var p place
+		var p subsetKey
 		err := rows.Scan(&p.resource, &p.selector, &p.namespace)
 		if !kept[p] {
 			others = append(others, p)
@@ -43,7 +43,7 @@ func (w writer) evict(ctx context.Context, followed []age) error {
 		return err
 	}, "SELECT resource, selector, namespace FROM subsets WHERE state = 'live' ORDER BY as_of")
 	for _, p := range others[:(len(others)+1)/2] {
-		delete(w.whole, p)
+		delete(w.complete, p)
 		if err == nil {
 			_, err = w.db.ExecContext(ctx, "DELETE FROM subsets WHERE resource = ? AND selector = ? AND namespace = ?", p.resource, p.selector, p.namespace)
 		}

@@ -39,8 +39,8 @@ ON CONFLICT DO UPDATE SET state = excluded.state, as_of = CASE state WHEN exclud
 
 // writer applies one batch to one file.
 type writer struct {
-	db    *database
-	whole map[place]bool
+	db       *database
+	complete map[subsetKey]bool
 }
 
 // write applies a batch. With makeRoom it first drops what this process is not watching.
@@ -49,11 +49,11 @@ func (m *Mirror) write(ctx context.Context, b batch, makeRoom bool) error {
 	if err != nil {
 		return err
 	}
-	if db != m.wholeIn {
-		clear(m.whole)
-		m.wholeIn = db
+	if db != m.completeIn {
+		clear(m.complete)
+		m.completeIn = db
 	}
-	w := writer{db, m.whole}
+	w := writer{db, m.complete}
 	if makeRoom {
 		err = w.evict(ctx, b.ages)
 	}
@@ -111,7 +111,7 @@ func (w writer) applyRun(ctx context.Context, run []change, override time.Time) 
 		}
 		defer func() { _ = puts.Close() }()
 		for i, c := range run {
-			p, o, at := placeOf(c.subset), c.object, c.at.UnixNano()
+			p, o, at := keyOf(c.subset), c.object, c.at.UnixNano()
 			switch c.verb {
 			case put:
 				_, err = puts.ExecContext(ctx, p.resource, p.selector, o.name.Namespace, o.name.Name, o.uid, o.version, at, bodies[i], nanos(override))
@@ -141,8 +141,8 @@ func nanos(t time.Time) int64 {
 }
 
 // absent keeps the objects of a subset that is only forbidden cluster-wide: a narrower list may own them.
-func (w writer) absent(ctx context.Context, tx *sql.Tx, p place, c change) error {
-	delete(w.whole, p)
+func (w writer) absent(ctx context.Context, tx *sql.Tx, p subsetKey, c change) error {
+	delete(w.complete, p)
 	if _, err := tx.ExecContext(ctx, setSubset, p.resource, p.selector, p.namespace, c.why, c.at.UnixNano()); err != nil || p.namespace == "" && c.why == state.Forbidden {
 		return err
 	}
@@ -151,8 +151,8 @@ func (w writer) absent(ctx context.Context, tx *sql.Tx, p place, c change) error
 }
 
 // current moves the age of a subset, unless another process has dropped it meanwhile.
-func (w writer) current(ctx context.Context, tx *sql.Tx, p place, asOf time.Time) error {
-	if !w.whole[p] {
+func (w writer) current(ctx context.Context, tx *sql.Tx, p subsetKey, asOf time.Time) error {
+	if !w.complete[p] {
 		return nil
 	}
 	result, err := tx.ExecContext(ctx, "UPDATE subsets SET as_of = max(as_of, ?) WHERE resource = ? AND selector = ? AND namespace = ? AND state = 'live'",
@@ -161,7 +161,7 @@ func (w writer) current(ctx context.Context, tx *sql.Tx, p place, asOf time.Time
 		return err
 	}
 	if rows, _ := result.RowsAffected(); rows == 0 {
-		delete(w.whole, p)
+		delete(w.complete, p)
 	}
 	return nil
 }
@@ -170,8 +170,8 @@ func (w writer) current(ctx context.Context, tx *sql.Tx, p place, asOf time.Time
 func (w writer) catchUp(ctx context.Context, ages []age) error {
 	var run []change
 	for _, a := range ages {
-		subset := a.follower.subset
-		if list := a.follower.list(w.whole[placeOf(subset)]); list != nil {
+		subset := a.tracker.subset
+		if list := a.tracker.list(w.complete[keyOf(subset)]); list != nil {
 			if err := w.list(ctx, subset, list, a.asOf); err != nil {
 				return err
 			}
@@ -188,8 +188,8 @@ type storedRow struct {
 
 // list writes what differs, and only then, in one transaction, prunes and marks the subset as synced.
 func (w writer) list(ctx context.Context, subset kube.Subset, list *List, asOf time.Time) error {
-	p := placeOf(subset)
-	delete(w.whole, p)
+	p := keyOf(subset)
+	delete(w.complete, p)
 	stored, err := w.inventory(ctx, p)
 	if err != nil {
 		return err
@@ -219,12 +219,12 @@ func (w writer) list(ctx context.Context, subset kube.Subset, list *List, asOf t
 		_, err := tx.ExecContext(ctx, setSubset, p.resource, p.selector, p.namespace, state.Live, asOf.UnixNano())
 		return err
 	})
-	w.whole[p] = err == nil
+	w.complete[p] = err == nil
 	return err
 }
 
 // inventory lists what is stored. A name that only some selector holds has an empty row.
-func (w writer) inventory(ctx context.Context, p place) (map[state.Name]storedRow, error) {
+func (w writer) inventory(ctx context.Context, p subsetKey) (map[state.Name]storedRow, error) {
 	stored := map[state.Name]storedRow{}
 	err := scan(ctx, w.db, func(rows *sql.Rows) error {
 		var name state.Name

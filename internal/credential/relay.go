@@ -36,7 +36,7 @@ func Relay(socket string, out io.Writer) error {
 }
 
 // listen serves a plugin on a socket in a private folder, and gives the relay that leads there.
-func (k *Keeper) listen(plugin *Plugin) (relay clientcmdapi.ExecConfig, err error) {
+func (k *Manager) listen(plugin *Plugin) (relay clientcmdapi.ExecConfig, err error) {
 	self := "/proc/self/exe" // It outlasts an upgrade of the file.
 	if runtime.GOOS != "linux" {
 		if self, err = os.Executable(); err != nil {
@@ -72,7 +72,7 @@ func (k *Keeper) listen(plugin *Plugin) (relay clientcmdapi.ExecConfig, err erro
 func answer(conn net.Conn, plugin *Plugin) {
 	defer func() { _ = conn.Close() }()
 	_ = conn.SetReadDeadline(time.Now().Add(5 * time.Second))
-	if question, err := io.ReadAll(conn); err == nil {
-		_, _ = conn.Write(plugin.credentials(question))
+	if request, err := io.ReadAll(conn); err == nil {
+		_, _ = conn.Write(plugin.credentials(request))
 	}
 }

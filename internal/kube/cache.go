@@ -13,7 +13,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -35,13 +37,13 @@ func (s Scope) Covers(namespace string) bool {
 // Cache holds the informers. Each starts when it is first asked for, so a command reads only
 // what it needs.
 type Cache struct {
-	Scope     Scope
-	client    *Client
-	workers   *worker.Group
-	publish   func(state.Source)
-	discovery *discovery
-	memory    Memory
-	recalls   atomic.Int32
+	Scope      Scope
+	client     *Client
+	workers    *worker.Group
+	publish    func(state.Source)
+	discovery  *discovery
+	persister  Persister
+	loadPolicy atomic.Int32
 
 	mu        sync.Mutex
 	informers map[string]syncer
@@ -55,7 +57,7 @@ type syncer interface {
 func NewCache(client *Client, scope Scope, workers *worker.Group, publish func(state.Source)) *Cache {
 	return &Cache{
 		Scope: scope, client: client, workers: workers, publish: publish,
-		discovery: newDiscovery(client, workers), informers: map[string]syncer{}, memory: forgetful{},
+		discovery: newDiscovery(client, workers), informers: map[string]syncer{}, persister: nopPersister{},
 	}
 }
 
@@ -72,8 +74,8 @@ func Watch[T Object](c *Cache, resource Resource[T]) *Informer[T] {
 	informer := newInformer[T]()
 	c.informers[resource.Name] = informer
 	start := func(namespace string, fallBack func()) {
-		f := &feed[T]{cache: c, informer: informer, resource: resource, namespace: namespace, client: resource.Client(namespace)}
-		f.follower = c.memory.Follow(f.subset(), f.present)
+		f := &reflectorStore[T]{cache: c, informer: informer, resource: resource, namespace: namespace, client: resource.Client(namespace)}
+		f.tracker = c.persister.Track(f.subset(), f.present)
 		f.set(state.Syncing, "")
 		c.workers.GoSupport("watching "+resource.Name, func(ctx context.Context) { f.run(ctx, fallBack) })
 	}
@@ -159,4 +161,36 @@ func (c *Cache) Custom(resource schema.GroupVersionResource, trim func(*unstruct
 			return Reader(c.client.Dynamic.Resource(resource).Namespace(namespace))
 		},
 	})
+}
+
+// Resource says how to read one kind of object.
+type Resource[T Object] struct {
+	schema.GroupVersionResource
+	// Name is shown to users and tells informers apart. It defaults to the plural.
+	Name          string
+	ClusterScoped bool
+	// Optional resources come from a CRD, which may be absent or appear later.
+	Optional                     bool
+	LabelSelector, FieldSelector string
+	Client                       func(namespace string) ListWatcher
+	// Trim drops what ballast does not read. The metadata is trimmed already.
+	Trim func(T) T
+}
+
+// ListWatcher is the reading half of a typed or dynamic client.
+type ListWatcher struct {
+	list  func(context.Context, metav1.ListOptions) (runtime.Object, error)
+	watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// Reader adapts a typed or dynamic client, such as CoreV1().Pods(namespace).
+func Reader[L runtime.Object](client interface {
+	List(context.Context, metav1.ListOptions) (L, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+},
+) ListWatcher {
+	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return client.List(ctx, options)
+	}
+	return ListWatcher{list, client.Watch}
 }

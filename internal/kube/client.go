@@ -52,7 +52,7 @@ func Connect(target *Target, readOnly bool, log *slog.Logger) (*Client, error) {
 	config.UserAgent = FieldManager
 	config.WarningHandler = warningLogger{log}
 	config.Dial = link.dialer.DialContext
-	stranger, strangerErr := kubernetes.NewForConfig(rest.AnonymousClientConfig(config))
+	anonymous, anonymousErr := kubernetes.NewForConfig(rest.AnonymousClientConfig(config))
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return &guardedTransport{next: next, link: link, readOnly: readOnly, timeout: timeout}
 	})
@@ -68,10 +68,10 @@ func Connect(target *Target, readOnly bool, log *slog.Logger) (*Client, error) {
 	client.Interface, errs[0] = kubernetes.NewForConfigAndClient(config, httpClient)
 	client.Dynamic, errs[1] = dynamic.NewForConfigAndClient(config, httpClient)
 	client.Metadata, errs[2] = metadata.NewForConfigAndClient(config, httpClient)
-	if err := errors.Join(strangerErr, errors.Join(errs[:]...)); err != nil {
+	if err := errors.Join(anonymousErr, errors.Join(errs[:]...)); err != nil {
 		return nil, fmt.Errorf("cannot build a client for context %q: %w", target.Context, err)
 	}
-	link.server, link.stranger = client.Discovery().RESTClient(), stranger.Discovery().RESTClient()
+	link.server, link.anonymous = client.Discovery().RESTClient(), anonymous.Discovery().RESTClient()
 	return client, nil
 }
 

@@ -21,7 +21,7 @@ type discovery struct {
 	client  *Client
 	workers *worker.Group
 	polling sync.Once
-	poked   chan struct{}
+	refresh chan struct{}
 
 	// asking lets one caller ask for all.
 	asking    sync.Mutex
@@ -36,7 +36,7 @@ type discovery struct {
 
 func newDiscovery(client *Client, workers *worker.Group) *discovery {
 	return &discovery{
-		client: client, workers: workers, poked: make(chan struct{}, 1), nextRound: make(chan struct{}),
+		client: client, workers: workers, refresh: make(chan struct{}, 1), nextRound: make(chan struct{}),
 		resources: map[schema.GroupVersion][]string{},
 	}
 }
@@ -96,19 +96,19 @@ func (d *discovery) await(ctx context.Context) {
 // Rediscover looks for new CRDs now rather than at the next round.
 func (c *Cache) Rediscover() {
 	select {
-	case c.discovery.poked <- struct{}{}:
+	case c.discovery.refresh <- struct{}{}:
 	default:
 	}
 }
 
 func (d *discovery) rounds(ctx context.Context) {
 	for {
-		poked := false
+		refresh := false
 		select {
 		case <-ctx.Done():
 			return
-		case <-d.poked:
-			poked = true
+		case <-d.refresh:
+			refresh = true
 		case <-time.After(rediscoverEvery):
 		}
 		d.asking.Lock()
@@ -116,7 +116,7 @@ func (d *discovery) rounds(ctx context.Context) {
 		for len(d.asked) > 0 {
 			delete(d.resources, d.asked[0])
 			d.asked = d.asked[1:]
-			if !poked {
+			if !refresh {
 				break
 			}
 		}

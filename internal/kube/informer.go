@@ -33,21 +33,21 @@ type Informer[T Object] struct {
 	// mirrored marks the objects that come from an earlier run.
 	mirrored map[T]bool
 	// sources is keyed by namespace, empty for cluster-wide.
-	sources map[string]standing
+	sources map[string]syncState
 	changed chan struct{}
 }
 
-// standing is how one namespace's feed is doing.
-type standing struct {
+// syncState is how one namespace's watch is doing.
+type syncState struct {
 	state state.SourceState
 	// pending lasts until the server has answered, or the link has failed.
 	pending bool
-	// mirrored lasts while the objects come from the memory and no list has replaced them.
+	// mirrored lasts while the objects come from the Persister and no list has replaced them.
 	mirrored bool
 }
 
 func newInformer[T Object]() *Informer[T] {
-	return &Informer[T]{objects: map[string]map[string]T{}, mirrored: map[T]bool{}, sources: map[string]standing{}, changed: make(chan struct{})}
+	return &Informer[T]{objects: map[string]map[string]T{}, mirrored: map[T]bool{}, sources: map[string]syncState{}, changed: make(chan struct{})}
 }
 
 // Get finds an object. The namespace of a cluster-scoped one is empty.
@@ -114,7 +114,7 @@ func (i *Informer[T]) State(namespace string) state.SourceState {
 // absence from the informer mean absence from the cluster.
 func (i *Informer[T]) Live(namespace string) bool { return i.State(namespace) == state.Live }
 
-func (i *Informer[T]) some(test func(standing) bool) (found bool, changed <-chan struct{}) {
+func (i *Informer[T]) some(test func(syncState) bool) (found bool, changed <-chan struct{}) {
 	i.mu.RLock()
 	defer i.mu.RUnlock()
 	for _, source := range i.sources {
@@ -126,7 +126,7 @@ func (i *Informer[T]) some(test func(standing) bool) (found bool, changed <-chan
 // WaitSynced blocks until every namespace has had its first outcome, which may be a failure.
 func (i *Informer[T]) WaitSynced(ctx context.Context) error {
 	for {
-		pending, changed := i.some(func(s standing) bool { return s.pending })
+		pending, changed := i.some(func(s syncState) bool { return s.pending })
 		if !pending {
 			return nil
 		}
@@ -138,7 +138,7 @@ func (i *Informer[T]) WaitSynced(ctx context.Context) error {
 	}
 }
 
-func (i *Informer[T]) edit(namespace string, change func(*standing)) {
+func (i *Informer[T]) edit(namespace string, change func(*syncState)) {
 	i.notifying.Lock()
 	defer i.notifying.Unlock()
 	i.mu.Lock()
@@ -227,3 +227,40 @@ func Either[T Object](before, after T) T {
 func NameOf(object metav1.Object) state.Name {
 	return state.Name{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
+
+// View is an informer's objects together with those that the mirror stands in with, which may be
+// days old. It is for rows alone: no reconciler or plan reads it.
+type View[T Object] struct{ informer *Informer[T] }
+
+// View gives what is to be shown of the resource.
+func (i *Informer[T]) View() View[T] { return View[T]{i} }
+
+// Get finds an object.
+func (v View[T]) Get(namespace, name string) (T, bool) {
+	v.informer.mu.RLock()
+	defer v.informer.mu.RUnlock()
+	object, found := v.informer.objects[namespace][name]
+	return object, found
+}
+
+// List gives the objects of a namespace, or of all when it is empty, in no order.
+func (v View[T]) List(namespace string) []T {
+	v.informer.mu.RLock()
+	defer v.informer.mu.RUnlock()
+	return v.informer.list(namespace)
+}
+
+// Mirrored reports whether some objects come from an earlier run.
+func (v View[T]) Mirrored() bool {
+	mirrored, _ := v.informer.some(func(s syncState) bool { return s.mirrored })
+	return mirrored
+}
+
+// GroupsView is to Groups what View is to an Informer.
+type GroupsView[K comparable, T Object] struct{ groups *Groups[K, T] }
+
+// View gives what is to be shown of the groups.
+func (g *Groups[K, T]) View() GroupsView[K, T] { return GroupsView[K, T]{g} }
+
+// Get lists the objects under a key, by name.
+func (v GroupsView[K, T]) Get(key K) []T { return v.groups.get(key, func(T) bool { return false }) }

@@ -29,10 +29,10 @@ const (
 // Link knows whether the API server answers. Watches go silent when it does not, so it probes.
 type Link struct {
 	host string
-	// server is asked with the user's credentials, and stranger with none.
-	server, stranger rest.Interface
-	dialer           *connrotation.Dialer
-	lastByte         atomic.Int64
+	// server is asked with the user's credentials, and anonymous with none.
+	server, anonymous rest.Interface
+	dialer            *connrotation.Dialer
+	lastByte          atomic.Int64
 
 	mu      sync.Mutex
 	link    state.Link
@@ -47,17 +47,17 @@ func newLink(host string) *Link {
 		if err != nil {
 			return nil, err
 		}
-		return heardConn{conn, &l.lastByte}, nil
+		return trackedConn{conn, &l.lastByte}, nil
 	})
 	return l
 }
 
-type heardConn struct {
+type trackedConn struct {
 	net.Conn
 	lastByte *atomic.Int64
 }
 
-func (c heardConn) Read(buffer []byte) (int, error) {
+func (c trackedConn) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
 	if n > 0 {
 		c.lastByte.Store(time.Now().UnixNano())
@@ -89,11 +89,11 @@ func (l *Link) startProbe(ctx context.Context) (sent context.Context, answer cha
 
 // Run probes until ctx ends, and publishes each change.
 func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
-	set := func(verdict verdict) {
-		if ctx.Err() == nil && l.set(verdict) {
+	set := func(result probeResult) {
+		if ctx.Err() == nil && l.set(result) {
 			publish(l.State())
 		}
-		if verdict.silent {
+		if result.silent {
 			// Closing the dead connections fails the requests that wait on them.
 			l.dialer.CloseAll()
 		}
@@ -106,38 +106,38 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 		for waiting := true; waiting; {
 			select {
 			case <-slow:
-				if verdict := l.knock(attempt); verdict.reason != "" {
-					set(verdict)
+				if result := l.probeAnonymous(attempt); result.reason != "" {
+					set(result)
 				}
 			case <-sent.Done():
 				waiting = false
 			case <-time.After(timeout):
-				set(verdict{reason: "the kubeconfig's credential plugin has not finished; one that hangs is ended and run again", noCredentials: true})
+				set(probeResult{reason: "the kubeconfig's credential plugin has not finished; one that hangs is ended and run again", noCredentials: true})
 			}
 		}
-		verdict := l.await(ctx, answer)
+		result := l.await(ctx, answer)
 		giveUp()
-		set(verdict)
+		set(result)
 		pause := probeEvery
-		if verdict.reason != "" {
+		if result.reason != "" {
 			pause = 500 * time.Millisecond
 		}
 		_ = worker.Sleep(ctx, pause)
 	}
 }
 
-// verdict has no reason while the link is up.
-type verdict struct {
+// probeResult has no reason while the link is up.
+type probeResult struct {
 	reason                          string
 	silent, rejected, noCredentials bool
 }
 
-// knock tells a plugin that waits for a person from one that waits for a dead network. Any answer
+// probeAnonymous tells a plugin that waits for a person from one that waits for a dead network. Any answer
 // will do, even a refused handshake.
-func (l *Link) knock(ctx context.Context) verdict {
+func (l *Link) probeAnonymous(ctx context.Context) probeResult {
 	answer := make(chan error, 1)
 	go func() {
-		err := l.stranger.Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
+		err := l.anonymous.Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
 		if failed := (*net.OpError)(nil); !errors.As(err, &failed) || failed.Op != "dial" {
 			err = nil
 		}
@@ -147,17 +147,17 @@ func (l *Link) knock(ctx context.Context) verdict {
 }
 
 // await waits for the probe for as long as bytes keep coming: a slow link is not a dead one.
-func (l *Link) await(ctx context.Context, answer <-chan error) verdict {
+func (l *Link) await(ctx context.Context, answer <-chan error) probeResult {
 	for wait := silenceLimit; wait > 0; wait = silenceLimit - time.Since(l.LastHeard()) {
 		select {
 		case err := <-answer:
-			return verdict{reason: l.explain(err), rejected: apierrors.IsUnauthorized(err), noCredentials: pluginFailed(err)}
+			return probeResult{reason: l.explain(err), rejected: apierrors.IsUnauthorized(err), noCredentials: pluginFailed(err)}
 		case <-ctx.Done():
-			return verdict{}
+			return probeResult{}
 		case <-time.After(wait):
 		}
 	}
-	return verdict{reason: fmt.Sprintf("no answer from %s in %s; check the network and the context", l.host, silenceLimit), silent: true}
+	return probeResult{reason: fmt.Sprintf("no answer from %s in %s; check the network and the context", l.host, silenceLimit), silent: true}
 }
 
 // LastHeard is when the server last sent a byte.
@@ -183,7 +183,7 @@ func (l *Link) explain(err error) string {
 	return state.Sanitize(fmt.Sprintf("cannot reach %s: %v; check the network and the context", l.host, err))
 }
 
-func (l *Link) set(v verdict) (changed bool) {
+func (l *Link) set(v probeResult) (changed bool) {
 	next := state.Link{State: state.Online, Since: time.Now(), Reason: v.reason, Rejected: v.rejected, NeedsLogin: v.rejected || v.noCredentials}
 	if v.reason != "" {
 		next.State = state.Offline

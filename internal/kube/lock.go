@@ -66,17 +66,17 @@ type Locker struct {
 
 	mu   sync.Mutex
 	held map[state.Name]string
-	seen map[state.Name]sighting
+	seen map[state.Name]observation
 }
 
-type sighting struct {
+type observation struct {
 	version string
 	since   time.Time
 }
 
 // NewLocker makes a locker with an identity of its own.
 func NewLocker(client *Client) *Locker {
-	return &Locker{client: client, identity: newIdentity(), held: map[state.Name]string{}, seen: map[state.Name]sighting{}}
+	return &Locker{client: client, identity: newIdentity(), held: map[state.Name]string{}, seen: map[state.Name]observation{}}
 }
 
 // Try takes the Lease if it is free, and otherwise returns a *HeldError.
@@ -129,7 +129,7 @@ func (l *Locker) take(ctx context.Context, name state.Name, purpose string) (*co
 		case err != nil:
 			return nil, err
 		default:
-			if held := l.judge(name, present); held != nil {
+			if held := l.checkHolder(name, present); held != nil {
 				return nil, held
 			}
 			wanted.ResourceVersion = present.ResourceVersion
@@ -144,7 +144,7 @@ func (l *Locker) take(ctx context.Context, name state.Name, purpose string) (*co
 	}
 }
 
-func (l *Locker) judge(name state.Name, lease *coordinationv1.Lease) *HeldError {
+func (l *Locker) checkHolder(name state.Name, lease *coordinationv1.Lease) *HeldError {
 	holder := ptr.Deref(lease.Spec.HolderIdentity, "")
 	if holder == "" || holder == l.identity || knownDead(holder) {
 		return nil
@@ -154,7 +154,7 @@ func (l *Locker) judge(name state.Name, lease *coordinationv1.Lease) *HeldError 
 	last, seenBefore := l.seen[name]
 	moved := last.version != lease.ResourceVersion
 	if moved {
-		l.seen[name] = sighting{lease.ResourceVersion, time.Now()}
+		l.seen[name] = observation{lease.ResourceVersion, time.Now()}
 	} else if time.Since(last.since) > LeaseDuration {
 		return nil
 	}

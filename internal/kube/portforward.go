@@ -92,16 +92,16 @@ type forwardedConn struct {
 	failure atomic.Pointer[error]
 }
 
-// complaintWait is how long the node gets to say why a stream ended.
-const complaintWait = 200 * time.Millisecond
+// errorWait is how long the node gets to say why a stream ended.
+const errorWait = 200 * time.Millisecond
 
-func bridge(tunnel httpstream.Connection, complaints, data httpstream.Stream) net.Conn {
+func bridge(tunnel httpstream.Connection, errorStream, data httpstream.Stream) net.Conn {
 	near, far := net.Pipe()
 	conn := &forwardedConn{Conn: near}
-	complained := make(chan struct{})
+	errorRead := make(chan struct{})
 	go func() {
-		defer close(complained)
-		if text, _ := io.ReadAll(io.LimitReader(complaints, 1024)); len(text) > 0 {
+		defer close(errorRead)
+		if text, _ := io.ReadAll(io.LimitReader(errorStream, 1024)); len(text) > 0 {
 			failure := fmt.Errorf("port-forward: %s", text)
 			conn.failure.Store(&failure)
 			_ = far.Close()
@@ -110,8 +110,8 @@ func bridge(tunnel httpstream.Connection, complaints, data httpstream.Stream) ne
 	go func() {
 		_, _ = io.Copy(far, data)
 		select {
-		case <-complained:
-		case <-time.After(complaintWait):
+		case <-errorRead:
+		case <-time.After(errorWait):
 		}
 		_ = far.Close()
 		// A stream that nobody reads would keep the tunnel from closing.

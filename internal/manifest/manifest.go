@@ -49,7 +49,8 @@ func Documents(request state.ApplyRequest) ([]Document, error) {
 			if err := document.identify(request, documents); err != nil {
 				return nil, document.Wrap(err)
 			}
-			if documents = append(documents, document); len(documents) > maxDocuments {
+			documents = append(documents, document)
+			if len(documents) > maxDocuments {
 				return nil, fmt.Errorf("%s: more than %d resources at once; apply them in parts", file.Source, maxDocuments)
 			}
 		}

@@ -52,7 +52,8 @@ func FuzzFilter(f *testing.F) {
 		if strings.TrimSpace(filter) == "" || filter[0] == '!' {
 			return
 		}
-		if text = strings.ToLower(text); matcher(filter)(text) == matcher("!"+filter)(text) {
+		text = strings.ToLower(text)
+		if matcher(filter)(text) == matcher("!"+filter)(text) {
 			t.Fatalf("%q and its inverse agree on %q", filter, text)
 		}
 	})

@@ -153,7 +153,8 @@ func (x *Index[T]) put(changes []change[T], set string, row T) []change[T] {
 	key := row.Key()
 	var before *T
 	if old := x.byID[key.ID]; old != nil {
-		if old.set = set; reflect.DeepEqual(&old.row, &row) {
+		old.set = set
+		if reflect.DeepEqual(&old.row, &row) {
 			return changes
 		}
 		x.unlink(old)
@@ -183,7 +184,8 @@ func (x *Index[T]) unlink(e *entry[T]) {
 	}
 	for _, workload := range e.row.Workloads() {
 		rest := slices.DeleteFunc(x.byWorkload[workload], func(other *entry[T]) bool { return other == e })
-		if x.byWorkload[workload] = rest; len(rest) == 0 {
+		x.byWorkload[workload] = rest
+		if len(rest) == 0 {
 			delete(x.byWorkload, workload)
 		}
 	}

@@ -51,11 +51,13 @@ func TestOnlyARealChangeRingsTheBell(t *testing.T) {
 	defer unsubscribe()
 	store.Roles.Replace("db", Role{UID: "a"}, Role{UID: "b"})
 	<-changes
-	if store.Roles.Replace("db", Role{UID: "b"}, Role{UID: "a"}); len(changes) > 0 {
+	store.Roles.Replace("db", Role{UID: "b"}, Role{UID: "a"})
+	if len(changes) > 0 {
 		t.Error("the same rows rang it")
 	}
 	store.Roles.Replace("other", Role{UID: "a"})
-	if store.Roles.Replace("db"); len(changes) != 1 || store.Roles.Len() != 1 {
+	store.Roles.Replace("db")
+	if len(changes) != 1 || store.Roles.Len() != 1 {
 		t.Errorf("a row that moved to another set: %v", store.Roles.All())
 	}
 }
@@ -72,7 +74,8 @@ func TestTheTimelineKeepsOnlyItsNewestEvents(t *testing.T) {
 
 func TestNamesSortByOrdinal(t *testing.T) {
 	names := []string{"db-10", "db", "db-9", "cache-2"}
-	if slices.SortFunc(names, CompareNames); strings.Join(names, " ") != "cache-2 db db-9 db-10" {
+	slices.SortFunc(names, CompareNames)
+	if strings.Join(names, " ") != "cache-2 db db-9 db-10" {
 		t.Errorf("got %v", names)
 	}
 }

@@ -2,7 +2,10 @@ package state
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
+	"time"
 )
 
 // Request is something that a key or a subcommand asks for. Each system declares its own.
@@ -52,4 +55,46 @@ type Proposal struct {
 	Plan Plan
 	// Execute does the work, until it is done or ctx ends. report must not block.
 	Execute func(ctx context.Context, report func(Progress)) (Outcome, error)
+}
+
+// Progress is how far a piece of work has come.
+type Progress struct {
+	Done   int64  `json:"done"`
+	Total  int64  `json:"total"`
+	Unit   string `json:"unit,omitempty"`
+	Detail string `json:"detail,omitempty"`
+	// Left is an estimate; zero when there is none.
+	Left time.Duration `json:"-"`
+	// Operation names the journal of the work, once there is one.
+	Operation Name `json:"-"`
+}
+
+func (p Progress) String() string {
+	var parts []string
+	if p.Total > 0 {
+		parts = append(parts, strings.TrimSpace(fmt.Sprintf("%d/%d %s", p.Done, p.Total, p.Unit)))
+	}
+	if p.Detail != "" {
+		parts = append(parts, p.Detail)
+	}
+	if p.Left > 0 {
+		parts = append(parts, FormatDuration(p.Left)+" left")
+	}
+	return Sanitize(strings.Join(parts, "  "))
+}
+
+// Outcome is the end of a piece of work that did not fail.
+type Outcome struct {
+	Message string
+	// Report is set by work that measures something, also when its verdict is a failure.
+	Report Report
+}
+
+// Report is what a piece of work measured. It is also encoded as JSON.
+type Report interface {
+	// Title is for its dialog, and Heading for a document.
+	Title() string
+	Heading() string
+	// Facts are pairs of name and value.
+	Facts() [][2]string
 }

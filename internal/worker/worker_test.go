@@ -27,7 +27,8 @@ func TestAPassThatPanicsIsRetried(t *testing.T) {
 	group, passes, done := NewGroup(slog.New(slog.DiscardHandler)), 0, make(chan struct{})
 	defer group.Stop(time.Minute)
 	NewQueue(group, "q", 2, func(context.Context, string) (time.Duration, error) {
-		if passes++; passes == 1 {
+		passes++
+		if passes == 1 {
 			panic("once")
 		}
 		close(done)

@@ -7,11 +7,15 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -39,7 +43,7 @@ func (s *server) holds(ctx context.Context, c *call) bool {
 		return true
 	}
 	s.Mirror.Flush(ctx)
-	_, _, status := s.recall(ctx, c)
+	_, _, status := s.load(ctx, c)
 	return status == nil || status.Code == http.StatusNotFound
 }
 
@@ -50,7 +54,7 @@ func (s *server) answer(w http.ResponseWriter, c *call, why string) {
 		return
 	}
 	s.Mirror.Flush(c.Context())
-	objects, known, status := s.recall(c.Context(), c)
+	objects, known, status := s.load(c.Context(), c)
 	if !known.AsOf.IsZero() {
 		text := fmt.Sprintf("%s: this is ballast's mirror as of %s, %s ago, which lacks environment values, arguments and ConfigMap data",
 			why, state.Timestamp(known.AsOf), state.FormatDuration(time.Since(known.AsOf)))
@@ -76,7 +80,7 @@ func (s *server) answer(w http.ResponseWriter, c *call, why string) {
 	}
 }
 
-func (s *server) recall(ctx context.Context, c *call) (objects []*unstructured.Unstructured, known kube.Recollection, status *metav1.Status) {
+func (s *server) load(ctx context.Context, c *call) (objects []*unstructured.Unstructured, known kube.SavedState, status *metav1.Status) {
 	what := c.subset.Resource.GroupResource().String()
 	never := func() *metav1.Status {
 		return failure(http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable, "the mirror has never synced %s, so it cannot say what is there; try again when the link is back", what)
@@ -90,12 +94,13 @@ func (s *server) recall(ctx context.Context, c *call) (objects []*unstructured.U
 		what += " " + strconv.Quote(c.name)
 		body, asOf, err := s.Mirror.Get(ctx, c.subset.Resource, c.object())
 		if errors.Is(err, mirror.ErrGone) {
-			return nil, kube.Recollection{AsOf: asOf}, failure(http.StatusNotFound, metav1.StatusReasonNotFound, "%s was not found when last read", what)
+			return nil, kube.SavedState{AsOf: asOf}, failure(http.StatusNotFound, metav1.StatusReasonNotFound, "%s was not found when last read", what)
 		}
-		if add(body); len(objects) == 0 {
+		add(body)
+		if len(objects) == 0 {
 			return nil, known, never()
 		}
-		return objects, kube.Recollection{AsOf: asOf}, nil
+		return objects, kube.SavedState{AsOf: asOf}, nil
 	}
 	if c.query.Get("continue") != "" {
 		return nil, known, failure(http.StatusGone, metav1.StatusReasonExpired, "the list broke off; ask for it again")
@@ -103,14 +108,14 @@ func (s *server) recall(ctx context.Context, c *call) (objects []*unstructured.U
 	// The list of everything serves any selector. Failing that, this very selection may have been read.
 	everything := c.subset
 	everything.Labels, everything.Fields = "", ""
-	listed := s.Mirror.Recall(ctx, everything, add)
+	listed := s.Mirror.Load(ctx, everything, add)
 	if listed.State == state.Live {
 		objects, status = selected(c, objects)
 	}
 	if everything != c.subset {
 		fromEverything := objects
 		objects = nil
-		if exact := s.Mirror.Recall(ctx, c.subset, add); exact.State == state.Live && (listed.State != state.Live || status != nil || exact.AsOf.After(listed.AsOf)) {
+		if exact := s.Mirror.Load(ctx, c.subset, add); exact.State == state.Live && (listed.State != state.Live || status != nil || exact.AsOf.After(listed.AsOf)) {
 			listed, status = exact, nil
 		} else {
 			objects = fromEverything
@@ -202,4 +207,43 @@ func (s *server) watchMirror(w http.ResponseWriter, c *call, objects []*unstruct
 	if worker.Sleep(ctx, 2*time.Second) == nil && s.Client.Link.WaitOnline(ctx) == nil && (replays || from == offlineVersion) {
 		send(watch.Error, expired())
 	}
+}
+
+// selected applies a call's selectors. A field that the mirror does not keep is refused, since
+// it would seem to be empty in every object.
+func selected(c *call, objects []*unstructured.Unstructured) ([]*unstructured.Unstructured, *metav1.Status) {
+	byLabel, err := labels.Parse(c.subset.Labels)
+	var byField fields.Selector
+	if err == nil {
+		byField, err = fields.ParseSelector(c.subset.Fields)
+	}
+	if err != nil {
+		return nil, failure(http.StatusBadRequest, metav1.StatusReasonBadRequest, "the selector cannot be read: %v", err)
+	}
+	wanted := byField.Requirements()
+	for _, term := range wanted {
+		if !mirror.Keeps(c.subset.Resource, term.Field) {
+			return nil, failure(http.StatusBadRequest, metav1.StatusReasonBadRequest, "the mirror does not keep the field %s, so it cannot select by it", term.Field)
+		}
+	}
+	return slices.DeleteFunc(objects, func(object *unstructured.Unstructured) bool {
+		values := fields.Set{}
+		for _, term := range wanted {
+			// The server leaves out a flag that is false.
+			values[term.Field] = textAt(object, term.Field)
+			if values[term.Field] == "" && term.Value == "false" {
+				values[term.Field] = "false"
+			}
+		}
+		return !byLabel.Matches(labels.Set(object.GetLabels())) || !byField.Matches(values)
+	}), nil
+}
+
+// textAt gives the value at a dotted path, or "".
+func textAt(object *unstructured.Unstructured, path string) string {
+	value, _, _ := unstructured.NestedFieldNoCopy(object.Object, strings.Split(path, ".")...)
+	if value == nil {
+		return ""
+	}
+	return strings.Trim(fmt.Sprint(value), "[]")
 }

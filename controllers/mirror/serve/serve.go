@@ -39,7 +39,7 @@ type server struct {
 	Config
 	token    string
 	upstream *upstream
-	keeper   *keeper
+	recorder *recorder
 }
 
 // Run serves until ctx ends. ready is called once connections are accepted.
@@ -48,7 +48,7 @@ func Run(ctx context.Context, config Config, ready func(address string, kubeconf
 	if err != nil {
 		return err
 	}
-	s := &server{Config: config, token: rand.Text(), upstream: upstream, keeper: newKeeper(config.Mirror)}
+	s := &server{Config: config, token: rand.Text(), upstream: upstream, recorder: newRecorder(config.Mirror)}
 	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case mirror.MirrorOnly:
 		s.answer(w, call, "offline")
 	case mirror.ServerThenMirror, mirror.ServerOnly:
-		s.pass(w, call, route)
+		s.forward(w, call, route)
 	default:
 		what := "it keeps no copy of this"
 		if call.kind == mirror.Write {

@@ -49,18 +49,18 @@ func (n *Node) syncContainer(ctx context.Context, pod *corev1.Pod, spec *corev1.
 			c.backoff = 0
 		}
 		c.stop(ctx, 0)
-		c.holdOff("CrashLoopBackOff", "the server ended; its log is "+n.logPath(pod, spec))
+		c.backOff("CrashLoopBackOff", "the server ended; its log is "+n.logPath(pod, spec))
 	}
 	if c.state.Running != nil && !c.crashAt.IsZero() && !time.Now().Before(c.crashAt) {
 		c.stop(ctx, 0)
 		c.last.Terminated.Reason, c.last.Terminated.ExitCode = "Error", 1
-		c.holdOff("CrashLoopBackOff", "back-off restarting failed container="+spec.Name)
+		c.backOff("CrashLoopBackOff", "back-off restarting failed container="+spec.Name)
 	}
 	if c.state.Running == nil && !time.Now().Before(c.notBefore) {
 		if pod.Annotations[UnpullableAnnotation] == spec.Image {
-			c.holdOff("ImagePullBackOff", fmt.Sprintf("Back-off pulling image %q", spec.Image))
+			c.backOff("ImagePullBackOff", fmt.Sprintf("Back-off pulling image %q", spec.Image))
 		} else if err := n.start(ctx, pod, spec, running); err != nil {
-			c.holdOff("CreateContainerConfigError", err.Error())
+			c.backOff("CreateContainerConfigError", err.Error())
 		}
 	}
 	switch {
@@ -69,7 +69,8 @@ func (n *Node) syncContainer(ctx context.Context, pod *corev1.Pod, spec *corev1.
 	case !c.crashAt.IsZero():
 		n.queue.AddAfter(running.key, time.Until(c.crashAt))
 	case c.process != nil && !c.listening:
-		if c.listening = accepts(c.address); !c.listening {
+		c.listening = accepts(c.address)
+		if !c.listening {
 			n.queue.AddAfter(running.key, 20*time.Millisecond)
 		}
 	}
@@ -82,7 +83,8 @@ func (n *Node) start(ctx context.Context, pod *corev1.Pod, spec *corev1.Containe
 			return err
 		}
 	}
-	if c.crashAt = (time.Time{}); pod.Annotations[CrashingAnnotation] == spec.Image {
+	c.crashAt = (time.Time{})
+	if pod.Annotations[CrashingAnnotation] == spec.Image {
 		c.crashAt = time.Now().Add(crashAfter)
 	}
 	c.starts++
@@ -158,7 +160,7 @@ func (c *container) stop(ctx context.Context, graceSeconds int64) {
 	c.process, c.state, c.last = nil, corev1.ContainerState{}, corev1.ContainerState{Terminated: ended}
 }
 
-func (c *container) holdOff(reason, message string) {
+func (c *container) backOff(reason, message string) {
 	c.backoff = min(max(2*c.backoff, 100*time.Millisecond), longestBackoff)
 	c.notBefore = time.Now().Add(c.backoff)
 	c.state = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}}

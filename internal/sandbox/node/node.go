@@ -184,7 +184,7 @@ func (n *Node) report(ctx context.Context, pod *corev1.Pod, status corev1.PodSta
 	pod = pod.DeepCopy()
 	pod.Status = status
 	_, err := n.cluster.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
-	return unlessOvertaken(err)
+	return ignoreStale(err)
 }
 
 func (n *Node) schedule(ctx context.Context, pod *corev1.Pod) error {
@@ -196,7 +196,7 @@ func (n *Node) schedule(ctx context.Context, pod *corev1.Pod) error {
 			return nil
 		}
 	}
-	return unlessOvertaken(n.cluster.Client.CoreV1().Pods(pod.Namespace).Bind(ctx, &corev1.Binding{
+	return ignoreStale(n.cluster.Client.CoreV1().Pods(pod.Namespace).Bind(ctx, &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: pod.UID},
 		Target:     corev1.ObjectReference{Kind: "Node", Name: placement(pod.Name)},
 	}, metav1.CreateOptions{}))
@@ -242,7 +242,7 @@ func (n *Node) finishDeletion(ctx context.Context, pod *corev1.Pod, running *run
 		return n.report(ctx, pod, running.kubectl.status(pod))
 	}
 	n.tearDown(ctx, running, ptr.Deref(pod.DeletionGracePeriodSeconds, 0))
-	return unlessOvertaken(n.cluster.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
+	return ignoreStale(n.cluster.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
 		GracePeriodSeconds: new(int64(0)),
 		Preconditions:      metav1.NewUIDPreconditions(string(pod.UID)),
 	}))
@@ -264,9 +264,9 @@ func (n *Node) tearDown(ctx context.Context, running *runningPod, graceSeconds i
 	delete(n.pods, running.key)
 }
 
-// unlessOvertaken drops the errors that mean a newer version of the pod is on
+// ignoreStale drops the errors that mean a newer version of the pod is on
 // its way to the cache, which queues the pod again.
-func unlessOvertaken(err error) error {
+func ignoreStale(err error) error {
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return nil
 	}

@@ -170,7 +170,8 @@ func (f Finder) look() (Set, error) {
 		Redis:             f.path(redisDir, "redis-server"),
 	}
 	if chosen := os.Getenv(redisVariable); chosen != "" {
-		if set.Redis = executable(chosen); set.Redis == "" {
+		set.Redis = executable(chosen)
+		if set.Redis == "" {
 			return Set{}, fmt.Errorf("%s is %q, which is not a program: point it at a redis-server, or unset it", redisVariable, chosen)
 		}
 	}

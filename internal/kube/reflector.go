@@ -26,33 +26,33 @@ const (
 
 var relistBackoff = worker.Backoff{First: 200 * time.Millisecond, Max: 3 * time.Second, Factor: 2}
 
-// feed fills an informer from one namespace. It is both the source and the store of a client-go
+// reflectorStore fills an informer from one namespace. It is both the source and the store of a client-go
 // reflector, so that it can show each page as it arrives and keep only trimmed objects.
-type feed[T Object] struct {
+type reflectorStore[T Object] struct {
 	cache     *Cache
 	informer  *Informer[T]
 	resource  Resource[T]
 	namespace string
 	client    ListWatcher
-	// asOf is when the feed was last known to be current.
+	// asOf is when the store was last known to be current.
 	asOf time.Time
 	live bool
-	// nowhere is true while the namespace is known not to exist.
-	nowhere bool
+	// noNamespace is true while the namespace is known not to exist.
+	noNamespace bool
 
-	follower Follower
-	// answered is true once the server has said what there is; recalled is the memory's word until then.
+	tracker Tracker
+	// answered is true once the server has said what there is; saved is what the Persister had until then.
 	answered bool
-	recalled *Recollection
+	saved    *SavedState
 	// absent is true while the last answer was forbidden or not installed, which an outage does not change.
 	absent bool
 }
 
-func (f *feed[T]) subset() Subset {
+func (f *reflectorStore[T]) subset() Subset {
 	return Subset{f.resource.GroupVersionResource, f.namespace, f.resource.LabelSelector, f.resource.FieldSelector}
 }
 
-func (f *feed[T]) present() []metav1.Object {
+func (f *reflectorStore[T]) present() []metav1.Object {
 	objects := f.informer.List(f.namespace)
 	present := make([]metav1.Object, len(objects))
 	for i, object := range objects {
@@ -61,24 +61,24 @@ func (f *feed[T]) present() []metav1.Object {
 	return present
 }
 
-func (f *feed[T]) set(source state.SourceState, detail string) {
+func (f *reflectorStore[T]) set(source state.SourceState, detail string) {
 	if f.live {
 		f.asOf = f.cache.client.Link.LastHeard()
 	}
 	f.live = source == state.Live
-	f.follower.Watching(f.live)
+	f.tracker.Watching(f.live)
 	published := state.Source{Resource: f.resource.Name, Namespace: f.namespace, State: source, Detail: detail}
-	if f.recalled != nil && !f.answered {
-		published = f.withRecollection(published)
+	if f.saved != nil && !f.answered {
+		published = f.withSavedState(published)
 	}
 	if published.State == state.Stale {
 		published.AsOf = f.asOf
 	}
-	if f.live && f.nowhere {
+	if f.live && f.noNamespace {
 		published.State = state.NoNamespace
 	}
 	f.cache.publish(published)
-	f.informer.edit(f.namespace, func(s *standing) {
+	f.informer.edit(f.namespace, func(s *syncState) {
 		s.state = published.State
 		if f.live {
 			s.state = state.Live
@@ -87,30 +87,30 @@ func (f *feed[T]) set(source state.SourceState, detail string) {
 	})
 }
 
-// withRecollection lets what was last known stand in for an answer.
-func (f *feed[T]) withRecollection(source state.Source) state.Source {
-	switch f.recalled.State {
+// withSavedState lets what was last known stand in for an answer.
+func (f *reflectorStore[T]) withSavedState(source state.Source) state.Source {
+	switch f.saved.State {
 	case state.Live:
-		source.Catching, source.State, source.Only = source.State == state.Syncing, state.Stale, state.JoinMax(f.recalled.Only, 3)
+		source.Catching, source.State, source.Only = source.State == state.Syncing, state.Stale, state.JoinMax(f.saved.Only, 3)
 	case state.NotInstalled:
 		source.State, source.Detail = state.NotInstalled, ""
 	case state.Forbidden:
 		if source.State == state.Stale {
-			source.State, source.Detail = state.Forbidden, f.missingRight()
+			source.State, source.Detail = state.Forbidden, f.missingPermission()
 		}
 	}
 	return source
 }
 
-func (f *feed[T]) missingRight() string {
+func (f *reflectorStore[T]) missingPermission() string {
 	return "needs list and watch on " + f.resource.GroupResource().String()
 }
 
-// run keeps the feed going. If it is forbidden and has a narrower feed to fall back on, it starts
+// run keeps the store going. If it is forbidden and has a narrower store to fall back on, it starts
 // that one and ends.
-func (f *feed[T]) run(ctx context.Context, fallBack func()) {
-	f.recall(ctx, RecallAtStart)
-	if f.recalled != nil {
+func (f *reflectorStore[T]) run(ctx context.Context, fallBack func()) {
+	f.loadSaved(ctx, LoadAtStart)
+	if f.saved != nil {
 		f.set(state.Syncing, "")
 	}
 	// A plain LIST is asked for: a watch-list that never sends its bookmark would hang unseen.
@@ -141,7 +141,7 @@ func (f *feed[T]) run(ctx context.Context, fallBack func()) {
 			if fallBack != nil {
 				fallBack()
 			}
-			f.set(state.Forbidden, f.missingRight())
+			f.set(state.Forbidden, f.missingPermission())
 			if fallBack != nil {
 				return
 			}
@@ -152,7 +152,7 @@ func (f *feed[T]) run(ctx context.Context, fallBack func()) {
 			pause = 0
 		case err != nil:
 			if IsOutage(err) {
-				f.recall(ctx, RecallOffline)
+				f.loadSaved(ctx, LoadOffline)
 			}
 			f.set(state.Stale, Briefly(err))
 		}
@@ -160,20 +160,20 @@ func (f *feed[T]) run(ctx context.Context, fallBack func()) {
 	}
 }
 
-func (f *feed[T]) empty(why state.SourceState) {
-	f.follower.Absent(why)
+func (f *reflectorStore[T]) empty(why state.SourceState) {
+	f.tracker.Absent(why)
 	f.prune(nil)
 	f.answered, f.absent = true, true
 }
 
 // awaitLink also waits for the first probe, since a credential plugin that hangs would hold a
 // request past any context.
-func (f *feed[T]) awaitLink(ctx context.Context) error {
+func (f *reflectorStore[T]) awaitLink(ctx context.Context) error {
 	link := f.cache.client.Link
 	if err := link.Check(ctx); !state.IsRefusal(err) {
 		return err
 	}
-	f.recall(ctx, RecallOffline)
+	f.loadSaved(ctx, LoadOffline)
 	if !f.absent {
 		f.set(state.Stale, "offline")
 	}
@@ -185,7 +185,7 @@ type noWatchList struct{}
 func (noWatchList) IsWatchListSemanticsUnSupported() bool { return true }
 
 // list stores every page itself, and hands the reflector only the version to watch from.
-func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+func (f *reflectorStore[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	// The reflector lists with a background context, which would outlive a stop.
 	ctx, cancel := f.cache.client.Link.WhileOnline(ctx)
 	defer cancel()
@@ -213,15 +213,15 @@ func (f *feed[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Objec
 		if listed.GetContinue() == "" {
 			f.prune(seen)
 			f.answered, f.absent = true, false
-			f.follower.Listed(listed.GetResourceVersion(), begun)
-			f.nowhere = len(seen) == 0 && f.resource.Resource == "pods" && f.namespace != "" && f.cache.LacksNamespace(ctx, f.namespace)
+			f.tracker.Listed(listed.GetResourceVersion(), begun)
+			f.noNamespace = len(seen) == 0 && f.resource.Resource == "pods" && f.namespace != "" && f.cache.LacksNamespace(ctx, f.namespace)
 			return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: listed.GetResourceVersion()}}, nil
 		}
 		options.Continue, options.Limit = listed.GetContinue(), pageSize
 	}
 }
 
-func (f *feed[T]) prune(keep map[types.UID]bool) {
+func (f *reflectorStore[T]) prune(keep map[types.UID]bool) {
 	for _, object := range f.informer.View().List(f.namespace) {
 		if !keep[object.GetUID()] {
 			f.informer.remove(object)
@@ -230,7 +230,7 @@ func (f *feed[T]) prune(keep map[types.UID]bool) {
 }
 
 // watch waits out a lost link and resumes from the same version, which spares a bad link a new list.
-func (f *feed[T]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+func (f *reflectorStore[T]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	options.LabelSelector, options.FieldSelector = f.resource.LabelSelector, f.resource.FieldSelector
 	for {
 		if err := f.awaitLink(ctx); err != nil {
@@ -252,22 +252,22 @@ func (f *feed[T]) watch(ctx context.Context, options metav1.ListOptions) (watch.
 }
 
 // Add implements cache.ReflectorStore.
-func (f *feed[T]) Add(item any) error {
+func (f *reflectorStore[T]) Add(item any) error {
 	object, ok := item.(T)
 	if !ok {
 		return errors.New("the server sent an object of another kind")
 	}
 	object = f.trimmed(object)
 	f.informer.put(object, false)
-	f.follower.Put(object)
-	if f.nowhere && f.live {
-		f.nowhere = false
+	f.tracker.Put(object)
+	if f.noNamespace && f.live {
+		f.noNamespace = false
 		f.set(state.Live, "")
 	}
 	return nil
 }
 
-func (f *feed[T]) trimmed(object T) T {
+func (f *reflectorStore[T]) trimmed(object T) T {
 	trimMeta(object)
 	if f.resource.Trim != nil {
 		return f.resource.Trim(object)
@@ -276,19 +276,19 @@ func (f *feed[T]) trimmed(object T) T {
 }
 
 // Update implements cache.ReflectorStore.
-func (f *feed[T]) Update(item any) error { return f.Add(item) }
+func (f *reflectorStore[T]) Update(item any) error { return f.Add(item) }
 
 // Delete implements cache.ReflectorStore.
-func (f *feed[T]) Delete(item any) error {
+func (f *reflectorStore[T]) Delete(item any) error {
 	if object, ok := item.(T); ok {
 		f.informer.remove(object)
-		f.follower.Delete(object)
+		f.tracker.Delete(object)
 	}
 	return nil
 }
 
 // Replace implements cache.ReflectorStore; list has done its work.
-func (f *feed[T]) Replace([]any, string) error { return nil }
+func (f *reflectorStore[T]) Replace([]any, string) error { return nil }
 
 // Resync implements cache.ReflectorStore; no resync period is set.
-func (f *feed[T]) Resync() error { return nil }
+func (f *reflectorStore[T]) Resync() error { return nil }

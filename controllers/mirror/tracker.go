@@ -10,9 +10,9 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// follower stores one informer's subset. It holds no list of its own: whenever the store needs one,
+// tracker stores one informer's subset. It holds no list of its own: whenever the store needs one,
 // it takes what the informer has then.
-type follower struct {
+type tracker struct {
 	mirror  *Mirror
 	subset  kube.Subset
 	present func() []metav1.Object
@@ -26,42 +26,42 @@ type follower struct {
 	asOf   time.Time
 }
 
-// Follow implements kube.Memory.
-func (m *Mirror) Follow(subset kube.Subset, present func() []metav1.Object) kube.Follower {
-	f := &follower{mirror: m, subset: subset, present: present}
+// Track implements kube.Persister.
+func (m *Mirror) Track(subset kube.Subset, present func() []metav1.Object) kube.Tracker {
+	f := &tracker{mirror: m, subset: subset, present: present}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.followers = append(m.followers, f)
+	m.trackers = append(m.trackers, f)
 	return f
 }
 
-func (f *follower) edit(change func()) {
+func (f *tracker) edit(change func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change()
 }
 
-func (f *follower) Listed(version string, begun time.Time) {
+func (f *tracker) Listed(version string, begun time.Time) {
 	f.edit(func() { f.version, f.begun, f.asOf, f.unsent = version, begun, begun, true })
 	f.mirror.Current(f.subset, begun)
 }
 
-func (f *follower) Put(object metav1.Object) {
+func (f *tracker) Put(object metav1.Object) {
 	f.edit(func() { f.version = object.GetResourceVersion() })
 	f.mirror.Put(f.subset, copyOf(object))
 }
 
-func (f *follower) Delete(object metav1.Object) {
+func (f *tracker) Delete(object metav1.Object) {
 	f.edit(func() { f.version = object.GetResourceVersion() })
 	f.mirror.Delete(f.subset, copyOf(object))
 }
 
-func (f *follower) Absent(why state.SourceState) {
+func (f *tracker) Absent(why state.SourceState) {
 	f.edit(func() { f.begun = time.Time{} })
 	f.mirror.enqueue(change{verb: absent, subset: f.subset, at: time.Now(), why: why})
 }
 
-func (f *follower) Watching(live bool) {
+func (f *tracker) Watching(live bool) {
 	f.edit(func() {
 		if f.live && !live {
 			f.asOf = f.mirror.config.Heard()
@@ -71,17 +71,17 @@ func (f *follower) Watching(live bool) {
 	})
 }
 
-// age is when a follower's subset was last current.
+// age is when a tracker's subset was last current.
 type age struct {
-	follower *follower
-	asOf     time.Time
+	tracker *tracker
+	asOf    time.Time
 }
 
 func (m *Mirror) ages() (ages []age) {
 	m.mu.Lock()
-	followers := m.followers
+	trackers := m.trackers
 	m.mu.Unlock()
-	for _, f := range followers {
+	for _, f := range trackers {
 		f.edit(func() {
 			if f.live {
 				f.asOf = m.config.Heard()
@@ -95,7 +95,7 @@ func (m *Mirror) ages() (ages []age) {
 }
 
 // list gives the informer's contents, if the store lacks them.
-func (f *follower) list(stored bool) (list *List) {
+func (f *tracker) list(stored bool) (list *List) {
 	f.edit(func() {
 		if (f.unsent || !stored) && !f.begun.IsZero() {
 			list, f.unsent = &List{Version: f.version, Begun: f.begun}, false

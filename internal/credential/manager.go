@@ -14,25 +14,25 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// Keeper holds the plugins of one process, and decides whether they may use the terminal.
-type Keeper struct {
+// Manager holds the plugins of one process, and decides whether they may use the terminal.
+type Manager struct {
 	life, terminal context.Context
 	end, takeBack  context.CancelFunc
 	// exiting ends when the process has been told to exit.
 	exiting   context.Context
 	beginExit context.CancelFunc
 	// keyboard is held by the plugin that has the terminal.
-	keyboard  sync.Mutex
-	serving   sync.WaitGroup
-	impatient atomic.Bool
+	keyboard     sync.Mutex
+	serving      sync.WaitGroup
+	shortTimeout atomic.Bool
 
 	mu      sync.Mutex
 	plugins map[string]*Plugin
 }
 
-// NewKeeper makes a keeper whose plugins may use the terminal.
-func NewKeeper() *Keeper {
-	k := &Keeper{plugins: map[string]*Plugin{}}
+// NewManager makes a manager whose plugins may use the terminal.
+func NewManager() *Manager {
+	k := &Manager{plugins: map[string]*Plugin{}}
 	k.life, k.end = context.WithCancel(context.Background())
 	k.terminal, k.takeBack = context.WithCancel(k.life)
 	k.exiting, k.beginExit = context.WithCancel(context.Background())
@@ -44,10 +44,10 @@ const exitTimeout = 5 * time.Second
 
 // BeginExit is for a hang-up or SIGTERM. Plugins still run, since work may need a fresh token to
 // reach a safe point, but the first that hangs ends them all.
-func (k *Keeper) BeginExit() { k.beginExit() }
+func (k *Manager) BeginExit() { k.beginExit() }
 
 // endIfSlowAtExit watches one run of a plugin, which ctx ends with.
-func (k *Keeper) endIfSlowAtExit(ctx context.Context) (forget func() bool) {
+func (k *Manager) endIfSlowAtExit(ctx context.Context) (forget func() bool) {
 	return context.AfterFunc(k.exiting, func() {
 		select {
 		case <-ctx.Done():
@@ -59,7 +59,7 @@ func (k *Keeper) endIfSlowAtExit(ctx context.Context) (forget func() bool) {
 
 // Adopt puts the relay in place of a configuration's plugin. It gives nil if there is none, or if
 // no temporary folder can be written; client-go then runs the plugin itself.
-func (k *Keeper) Adopt(config *rest.Config) *Plugin {
+func (k *Manager) Adopt(config *rest.Config) *Plugin {
 	original := config.ExecProvider
 	if original == nil || k.life.Err() != nil {
 		return nil
@@ -70,7 +70,7 @@ func (k *Keeper) Adopt(config *rest.Config) *Plugin {
 	defer k.mu.Unlock()
 	plugin := k.plugins[key]
 	if plugin == nil {
-		plugin = &Plugin{keeper: k, config: *original}
+		plugin = &Plugin{manager: k, config: *original}
 		var err error
 		if plugin.relay, err = k.listen(plugin); err != nil {
 			return nil
@@ -81,19 +81,19 @@ func (k *Keeper) Adopt(config *rest.Config) *Plugin {
 	return plugin
 }
 
-// Hurry is for a console that is about to open, and offers Login: until then a plugin has the
+// UseShortTimeout is for a console that is about to open, and offers Login: until then a plugin has the
 // terminal to itself, and is ended as soon for silence as one that has no terminal.
-func (k *Keeper) Hurry() { k.impatient.Store(true) }
+func (k *Manager) UseShortTimeout() { k.shortTimeout.Store(true) }
 
 // TakeTerminal ends any plugin that has the terminal, and keeps later ones off it.
-func (k *Keeper) TakeTerminal() {
+func (k *Manager) TakeTerminal() {
 	k.takeBack()
 	k.keyboard.Lock()
 	defer k.keyboard.Unlock()
 }
 
 // Close ends every plugin and relay, and removes their sockets.
-func (k *Keeper) Close() {
+func (k *Manager) Close() {
 	k.end()
 	k.serving.Wait()
 }

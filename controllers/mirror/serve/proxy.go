@@ -46,8 +46,8 @@ func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
 	return u.plain.RoundTrip(r)
 }
 
-// pass sends a call to the server.
-func (s *server) pass(w http.ResponseWriter, c *call, route mirror.Route) {
+// forward sends a call to the server.
+func (s *server) forward(w http.ResponseWriter, c *call, route mirror.Route) {
 	if c.watch && c.query.Get("resourceVersion") == offlineVersion {
 		reply(w, http.StatusGone, expired())
 		return
@@ -122,14 +122,15 @@ func (s *server) keep(c *call, response *http.Response) error {
 	case response.StatusCode >= http.StatusMultipleChoices || c.form == asMetadata || !strings.HasPrefix(response.Header.Get("Content-Type"), "application/json"):
 		return nil
 	case c.watch:
-		response.Body = s.keeper.watch(c, response.Body, s.Client.Link.LastHeard)
+		response.Body = s.recorder.watch(c, response.Body, s.Client.Link.LastHeard)
 		return nil
 	}
 	body, err := io.ReadAll(response.Body)
-	if _ = response.Body.Close(); err != nil {
+	_ = response.Body.Close()
+	if err != nil {
 		return err
 	}
 	response.Body = io.NopCloser(bytes.NewReader(body))
-	s.keeper.keep(c, body)
+	s.recorder.keep(c, body)
 	return nil
 }
