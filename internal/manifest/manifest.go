@@ -2,6 +2,7 @@
 package manifest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -48,7 +49,8 @@ func Documents(request state.ApplyRequest) ([]Document, error) {
 			if err := document.identify(request, documents); err != nil {
 				return nil, document.Wrap(err)
 			}
-			if documents = append(documents, document); len(documents) > maxDocuments {
+			documents = append(documents, document)
+			if len(documents) > maxDocuments {
 				return nil, fmt.Errorf("%s: more than %d resources at once; apply them in parts", file.Source, maxDocuments)
 			}
 		}
@@ -76,10 +78,8 @@ func flatten(nodes []*yaml.Node) (flat []*yaml.Node) {
 func (d *Document) identify(request state.ApplyRequest, earlier []Document) error {
 	metadata := yamlfile.Field(d.Root, "metadata")
 	d.APIVersion, d.Kind = yamlfile.Text(d.Root, "apiVersion"), yamlfile.Text(d.Root, "kind")
-	d.Name = state.Name{Namespace: yamlfile.Text(metadata, "namespace"), Name: yamlfile.Text(metadata, "name")}
-	if d.Name.Namespace == "" {
-		d.Name.Namespace = request.Namespace
-	}
+	d.Name.Namespace = cmp.Or(yamlfile.Text(metadata, "namespace"), request.Namespace)
+	d.Name.Name = yamlfile.Text(metadata, "name")
 	switch {
 	case d.APIVersion == "" || d.Kind == "" || d.Name.Name == "":
 		return fmt.Errorf("line %d: a resource needs apiVersion, kind and metadata.name", d.Root.Line)

@@ -4,7 +4,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"hash/fnv"
 	"net"
@@ -25,6 +24,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/ballast-ops/ballast/internal/sandbox/loop"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // UnreadyAnnotation, set to "true" on a pod, makes it fail its readiness.
@@ -50,7 +50,7 @@ type Config struct {
 type Node struct {
 	config    Config
 	cluster   *loop.Cluster
-	group     *loop.Group
+	group     *worker.Group
 	queue     loop.Queue
 	addresses addresses
 
@@ -70,7 +70,7 @@ type runningPod struct {
 }
 
 // New returns a node that has not started yet.
-func New(group *loop.Group, cluster *loop.Cluster, config Config) *Node {
+func New(group *worker.Group, cluster *loop.Cluster, config Config) *Node {
 	return &Node{config: config, cluster: cluster, group: group, pods: map[string]*runningPod{}}
 }
 
@@ -81,16 +81,14 @@ func (n *Node) Start(ctx context.Context) error {
 			return fmt.Errorf("register %s: %w", name, err)
 		}
 	}
-	n.queue = loop.NewQueue()
-	n.group.Serve("pod", n.queue, 16, n.reconcile)
-	return errors.Join(
-		n.cluster.Pods.OnChange(func(key string, _ *corev1.Pod) { n.queue.Add(key) }),
-		n.cluster.Claims.OnChange(func(key string, _ *corev1.PersistentVolumeClaim) {
-			for _, pod := range n.cluster.PodsOfClaim(key) {
-				n.queue.Add(pod.Namespace + "/" + pod.Name)
-			}
-		}),
-	)
+	n.queue = loop.NewQueue(n.group, "pod", 16, n.reconcile)
+	n.cluster.Pods.OnChange(func(key string, _ *corev1.Pod) { n.queue.Add(key) })
+	n.cluster.Claims.OnChange(func(key string, _ *corev1.PersistentVolumeClaim) {
+		for _, pod := range n.cluster.PodsOfClaim(key) {
+			n.queue.Add(pod.Namespace + "/" + pod.Name)
+		}
+	})
+	return nil
 }
 
 // CheckRedisPorts fails when a server that listens on every address of this
@@ -186,7 +184,7 @@ func (n *Node) report(ctx context.Context, pod *corev1.Pod, status corev1.PodSta
 	pod = pod.DeepCopy()
 	pod.Status = status
 	_, err := n.cluster.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
-	return unlessOvertaken(err)
+	return ignoreStale(err)
 }
 
 func (n *Node) schedule(ctx context.Context, pod *corev1.Pod) error {
@@ -198,7 +196,7 @@ func (n *Node) schedule(ctx context.Context, pod *corev1.Pod) error {
 			return nil
 		}
 	}
-	return unlessOvertaken(n.cluster.Client.CoreV1().Pods(pod.Namespace).Bind(ctx, &corev1.Binding{
+	return ignoreStale(n.cluster.Client.CoreV1().Pods(pod.Namespace).Bind(ctx, &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: pod.UID},
 		Target:     corev1.ObjectReference{Kind: "Node", Name: placement(pod.Name)},
 	}, metav1.CreateOptions{}))
@@ -244,7 +242,7 @@ func (n *Node) finishDeletion(ctx context.Context, pod *corev1.Pod, running *run
 		return n.report(ctx, pod, running.kubectl.status(pod))
 	}
 	n.tearDown(ctx, running, ptr.Deref(pod.DeletionGracePeriodSeconds, 0))
-	return unlessOvertaken(n.cluster.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
+	return ignoreStale(n.cluster.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
 		GracePeriodSeconds: new(int64(0)),
 		Preconditions:      metav1.NewUIDPreconditions(string(pod.UID)),
 	}))
@@ -266,9 +264,9 @@ func (n *Node) tearDown(ctx context.Context, running *runningPod, graceSeconds i
 	delete(n.pods, running.key)
 }
 
-// unlessOvertaken drops the errors that mean a newer version of the pod is on
+// ignoreStale drops the errors that mean a newer version of the pod is on
 // its way to the cache, which queues the pod again.
-func unlessOvertaken(err error) error {
+func ignoreStale(err error) error {
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return nil
 	}

@@ -1,13 +1,13 @@
 package workload
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
-	"time"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -16,9 +16,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/kubernetes"
-)
 
-const slotCount = 16384
+	"github.com/ballast-ops/ballast/internal/sandbox/loop"
+)
 
 // go-redis has one logger for the process, which prints failed dials over the screen.
 func init() { logging.Disable() }
@@ -26,12 +26,9 @@ func init() { logging.Disable() }
 // RedisSpec describes a Redis Cluster in a plain StatefulSet. The first pods
 // are the masters, and the rest their replicas.
 type RedisSpec struct {
-	Slots       []int         // For each master; they add up to 16384, and 0 makes an empty master.
-	Replicas    int           // For each master.
-	Keys        int           // Keys 0 to Keys-1 are written, as Key and Value give them.
-	Image       string        // redis:7.0 by default.
-	NodeTimeout time.Duration // 3 s by default.
-	Mutate      func(*appsv1.StatefulSet)
+	Slots    []int // For each master; they add up to 16384, and 0 makes an empty master.
+	Replicas int   // For each master.
+	Keys     int   // Keys 0 to Keys-1 are written, as Key and Value give them.
 }
 
 // RedisCluster is a formed cluster. Its password is in the Secret of its name, under "password".
@@ -48,14 +45,8 @@ func Key(i int) string { return "cart:" + strconv.Itoa(i) }
 func Value(i int) string { return fmt.Sprintf("%0100d", i) }
 
 // CreateRedis returns once every node agrees on the cluster and the replicas hold all keys.
-func CreateRedis(ctx context.Context, client kubernetes.Interface, namespace, name string, spec RedisSpec) (*RedisCluster, error) {
-	total := 0
-	for _, count := range spec.Slots {
-		total += count
-	}
-	if total != slotCount {
-		return nil, fmt.Errorf("the slots of %s add up to %d, not %d", name, total, slotCount)
-	}
+func CreateRedis(ctx context.Context, client kubernetes.Interface, set *appsv1.StatefulSet, spec RedisSpec) (*RedisCluster, error) {
+	namespace, name := set.Namespace, set.Name
 	c := &RedisCluster{Namespace: namespace, Name: name, Password: rand.Text(), client: client}
 	_, err := client.CoreV1().Secrets(namespace).Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: map[string]string{"password": c.Password},
@@ -63,7 +54,7 @@ func CreateRedis(ctx context.Context, client kubernetes.Interface, namespace, na
 	if err != nil {
 		return nil, fmt.Errorf("create Secret %s: %w", name, err)
 	}
-	if _, err := Create(ctx, client, redisStatefulSet(namespace, name, spec)); err != nil {
+	if _, err := Create(ctx, client, set); err != nil {
 		return nil, err
 	}
 	if err := c.form(ctx, spec); err != nil {
@@ -77,13 +68,14 @@ func (s RedisSpec) pods() int { return len(s.Slots) * (1 + s.Replicas) }
 // masterOf is shifted by one, which keeps a replica off its master's node when there are three shards.
 func (s RedisSpec) masterOf(ordinal int) int { return (ordinal + 1) % len(s.Slots) }
 
-func redisStatefulSet(namespace, name string, spec RedisSpec) *appsv1.StatefulSet {
+// RedisStatefulSet describes the pods for CreateRedis.
+func RedisStatefulSet(namespace, name string, spec RedisSpec) *appsv1.StatefulSet {
 	set := StatefulSet(namespace, name, int32(spec.pods()), Claim{Name: "data", Size: "2Gi"})
 	c := &set.Spec.Template.Spec.Containers[0]
-	c.Name, c.Image = "redis", cmp.Or(spec.Image, "redis:7.0")
+	c.Name, c.Image = "redis", "redis:7.0"
 	c.Args = []string{
 		"--cluster-enabled", "yes", "--cluster-announce-ip", "$(POD_IP)",
-		"--cluster-node-timeout", strconv.FormatInt(cmp.Or(spec.NodeTimeout, 3*time.Second).Milliseconds(), 10),
+		"--cluster-node-timeout", "3000",
 		"--cluster-allow-replica-migration", "no",
 		"--requirepass", "$(REDIS_PASSWORD)", "--masterauth", "$(REDIS_PASSWORD)",
 		"--appendonly", "yes", "--appendfsync", "no", "--save", "",
@@ -96,9 +88,6 @@ func redisStatefulSet(namespace, name string, spec RedisSpec) *appsv1.StatefulSe
 	}
 	c.Ports = []corev1.ContainerPort{{Name: "redis", ContainerPort: 6379}, {Name: "bus", ContainerPort: 16379}}
 	c.ReadinessProbe.ProbeHandler = corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(6379)}}
-	if spec.Mutate != nil {
-		spec.Mutate(set)
-	}
 	return set
 }
 
@@ -142,4 +131,123 @@ func loopbackAddress(pod *corev1.Pod) (string, error) {
 		return "", fmt.Errorf("pod %s has no sandbox address (it has %q)", pod.Name, pod.Status.PodIP)
 	}
 	return net.JoinHostPort(pod.Status.PodIP, "6379"), nil
+}
+
+func (c *RedisCluster) form(ctx context.Context, spec RedisSpec) error {
+	nodes := make([]*redis.Client, spec.pods())
+	for ordinal := range nodes {
+		node, err := c.DialNode(ctx, ordinal)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = node.Close() }()
+		nodes[ordinal] = node
+	}
+	if err := assignAndMeet(ctx, nodes, spec.Slots); err != nil {
+		return err
+	}
+	masters := len(spec.Slots)
+	for ordinal := masters; ordinal < len(nodes); ordinal++ {
+		id, err := nodes[spec.masterOf(ordinal)].Do(ctx, "cluster", "myid").Text()
+		if err != nil {
+			return err
+		}
+		err = loop.Until(ctx, "a replica to meet its master", func() error { return nodes[ordinal].ClusterReplicate(ctx, id).Err() })
+		if err != nil {
+			return err
+		}
+	}
+	for _, node := range nodes {
+		if err := loop.Until(ctx, "the nodes to agree", func() error { return seesAll(ctx, node, masters, len(nodes)) }); err != nil {
+			return err
+		}
+	}
+	if err := c.fill(ctx, spec.Keys); err != nil {
+		return err
+	}
+	for ordinal := masters; ordinal < len(nodes); ordinal++ {
+		if err := awaitSync(ctx, nodes[spec.masterOf(ordinal)], nodes[ordinal]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// assignAndMeet introduces every pair of nodes, which is quicker than gossip.
+func assignAndMeet(ctx context.Context, nodes []*redis.Client, slots []int) error {
+	first := 0
+	for i, node := range nodes {
+		if err := node.Do(ctx, "cluster", "set-config-epoch", i+1).Err(); err != nil {
+			return err
+		}
+		if i < len(slots) && slots[i] > 0 {
+			if err := node.Do(ctx, "cluster", "addslotsrange", first, first+slots[i]-1).Err(); err != nil {
+				return err
+			}
+			first += slots[i]
+		}
+		for _, earlier := range nodes[:i] {
+			host, port, _ := net.SplitHostPort(earlier.Options().Addr)
+			if err := node.ClusterMeet(ctx, host, port).Err(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func seesAll(ctx context.Context, node *redis.Client, masters, total int) error {
+	info, infoErr := node.ClusterInfo(ctx).Result()
+	table, tableErr := node.ClusterNodes(ctx).Result()
+	if err := errors.Join(infoErr, tableErr); err != nil {
+		return err
+	}
+	if field(info, "cluster_state") != "ok" || strings.Contains(table, "handshake") || strings.Contains(table, "fail") ||
+		strings.Count(table, "master ") != masters || strings.Count(table, "slave ") != total-masters {
+		return fmt.Errorf("%s is in state %s and sees:\n%s", node.Options().Addr, field(info, "cluster_state"), table)
+	}
+	return nil
+}
+
+func (c *RedisCluster) fill(ctx context.Context, keys int) error {
+	client, err := c.Dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = client.Close() }()
+	batch := client.Pipeline()
+	for i := range keys {
+		batch.Set(ctx, Key(i), Value(i), 0)
+		if batch.Len() == 5000 || i == keys-1 {
+			if _, err := batch.Exec(ctx); err != nil {
+				return fmt.Errorf("write keys: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
+func awaitSync(ctx context.Context, master, replica *redis.Client) error {
+	return loop.Until(ctx, "a replica to catch up", func() error {
+		sent, masterErr := master.Info(ctx, "replication").Result()
+		got, replicaErr := replica.Info(ctx, "replication").Result()
+		if err := errors.Join(masterErr, replicaErr); err != nil {
+			return err
+		}
+		if link := field(got, "master_link_status"); link != "up" || offset(got) < offset(sent) {
+			return fmt.Errorf("the link of %s is %s, at offset %d of %d", replica.Options().Addr, link, offset(got), offset(sent))
+		}
+		return nil
+	})
+}
+
+func offset(info string) int64 {
+	value, _ := strconv.ParseInt(field(info, "master_repl_offset"), 10, 64)
+	return value
+}
+
+func field(info, name string) string {
+	_, rest, _ := strings.Cut("\n"+info, "\n"+name+":")
+	value, _, _ := strings.Cut(rest, "\r")
+	return value
 }
