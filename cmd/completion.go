@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -91,10 +92,7 @@ func (a *app) completeTarget(kinds []string) cobra.CompletionFunc {
 		case hasKind && slices.Contains(kinds, kind):
 			return offer(kind+"/", typed, a.ask(command, func(ctx context.Context, p clusterConfig) []string { return namesOf(ctx, p, kind) }))
 		}
-		var prefixes []string
-		for _, kind := range kinds {
-			prefixes = append(prefixes, kind+"/")
-		}
+		prefixes := lo.Map(kinds, func(kind string, _ int) string { return kind + "/" })
 		words, directive := offer("", typed, prefixes)
 		return words, directive | cobra.ShellCompDirectiveNoSpace
 	}

@@ -110,7 +110,7 @@ func (a *app) logStatus(last, status state.Status) {
 	}
 	for _, mode := range status.Modes {
 		if mode.Operator != "" && !slices.Contains(last.Modes, mode) {
-			a.log.Warn("deferring to operator", "system", mode.System, "operator", mode.Operator)
+			a.log.Warn("standing back", "system", mode.System, "operator", mode.Operator)
 		}
 	}
 	if was, is := notReady(last), notReady(status); was != "" && is == "" {

@@ -11,6 +11,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/samber/lo"
 	"sigs.k8s.io/yaml"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -62,10 +63,7 @@ func encode(doc any, format string, stream bool, hints state.Hints) error {
 func printTable(rows [][]string, hints state.Hints) error {
 	out := tabwriter.NewWriter(os.Stdout, 8, 0, 3, ' ', 0)
 	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = hints.Text(state.Sanitize(cmp.Or(cell, "-")))
-		}
+		cells := lo.Map(row, func(cell string, _ int) string { return hints.Text(state.Sanitize(cmp.Or(cell, "-"))) })
 		_, _ = fmt.Fprintln(out, strings.Join(cells, "\t"))
 	}
 	return out.Flush()

@@ -13,10 +13,10 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/ballast-ops/ballast/controllers"
-	"github.com/ballast-ops/ballast/internal/atomicfile"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -57,7 +57,7 @@ only, behind TLS and a token that is in FILE alone.`,
 			go logServing(engine.Context(), engine)
 			return engine.Serve(command.Context(), int(port), func(address string, kubeconfig []byte) error {
 				written = append([]byte(servedHeader), kubeconfig...)
-				if err := atomicfile.Write(path, written); err != nil {
+				if err := renameio.WriteFile(path, written, 0o600, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(path))); err != nil {
 					return state.Refuse("cannot write %s: %w; name a file in a folder that you may write to", path, err)
 				}
 				absolute, _ := filepath.Abs(path)

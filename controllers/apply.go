@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ballast-ops/ballast/controllers/chaos"
@@ -31,12 +32,8 @@ func namespacesOf(request state.ApplyRequest) (homes, targeted []string) {
 	return homes, targeted
 }
 
-func homesOf(documents []manifest.Document) (namespaces []string) {
-	for _, document := range documents {
-		namespaces = append(namespaces, document.Name.Namespace)
-	}
-	slices.Sort(namespaces)
-	return slices.Compact(namespaces)
+func homesOf(documents []manifest.Document) []string {
+	return slices.Sorted(slices.Values(lo.UniqMap(documents, func(document manifest.Document, _ int) string { return document.Name.Namespace })))
 }
 
 // proposeApply has each system check and plan its own documents, before any is written.

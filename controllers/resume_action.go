@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -19,10 +21,7 @@ type ResumeRequest struct {
 
 // Command implements state.Request.
 func (r ResumeRequest) Command() state.Command {
-	if r.Cancel {
-		return state.Ballast("cancel").On(r.Operation)
-	}
-	return state.Ballast("resume").On(r.Operation)
+	return state.Ballast(lo.Ternary(r.Cancel, "cancel", "resume")).On(r.Operation)
 }
 
 // Instead implements action.Alternative.

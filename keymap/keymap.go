@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	tea "github.com/charmbracelet/bubbletea"
+	"github.com/samber/lo"
 
 	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -74,10 +75,7 @@ type Map struct {
 // New applies the user's bindings, by action name, over the defaults.
 func New(actions []action.Action, rebound map[string][]string) (Map, error) {
 	m := Map{bindings: defaults(actions), actions: map[string]string{}}
-	var names []string
-	for _, binding := range m.bindings {
-		names = append(names, binding.Action)
-	}
+	names := lo.Map(m.bindings, func(binding Binding, _ int) string { return binding.Action })
 	for _, action := range slices.Sorted(maps.Keys(rebound)) {
 		at := slices.Index(names, action)
 		if at < 0 {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
 )
@@ -103,10 +105,7 @@ func Frame(s *Screen) string {
 		}
 		lines = slices.Concat(top, resize(middle, room), foot)
 	}
-	drawn := make([]string, len(lines))
-	for i, l := range lines {
-		drawn[i] = c.draw(l)
-	}
+	drawn := lo.Map(lines, func(l line, _ int) string { return c.draw(l) })
 	return strings.Join(drawn, "\n")
 }
 

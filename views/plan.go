@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
 )
@@ -45,10 +47,7 @@ func planLines(c canvas, plan *state.Plan) []line {
 }
 
 func planTable(c canvas, rows [][]string) []line {
-	columns := make([]column, len(rows[0]))
-	for i, title := range rows[0] {
-		columns[i] = column{title: title, shrinks: 16}
-	}
+	columns := lo.Map(rows[0], func(title string, _ int) column { return column{title: title, shrinks: 16} })
 	cells := make([][]span, len(rows)-1)
 	for r, row := range rows[1:] {
 		for _, text := range row[:min(len(row), len(columns))] {

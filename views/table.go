@@ -2,6 +2,8 @@ package views
 
 import (
 	"slices"
+
+	"github.com/samber/lo"
 )
 
 const columnGap = 2
@@ -17,10 +19,7 @@ type column struct {
 
 // table lays out a heading and rows of one span a cell. selected is -1 for none.
 func (c canvas) table(columns []column, rows [][]span, selected int) []line {
-	titles := make([]span, len(columns))
-	for i, col := range columns {
-		titles[i] = faint(col.title)
-	}
+	titles := lo.Map(columns, func(col column, _ int) span { return faint(col.title) })
 	rows = slices.Concat([][]span{titles}, rows)
 	for _, row := range rows {
 		for i := range row {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -59,10 +61,7 @@ func Text(label, value, hint string, into *string) Field {
 
 // Select is a choice among options, each of which describe must give a different value.
 func Select[T any](label string, options []T, describe func(T) Choice, set func(T)) Field {
-	choices := make([]Choice, len(options))
-	for i, option := range options {
-		choices[i] = describe(option)
-	}
+	choices := lo.Map(options, func(option T, _ int) Choice { return describe(option) })
 	return Field{Label: label, Choices: choices, Set: func(text string) error {
 		set(options[slices.IndexFunc(choices, func(c Choice) bool { return c.Value == text })])
 		return nil

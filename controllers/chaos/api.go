@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -62,10 +63,7 @@ type objectPatch struct {
 
 func (a *resources) patch(ctx context.Context, o *object, patch objectPatch) (*object, error) {
 	patch.Metadata.UID = string(o.UID)
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return nil, err
-	}
+	body := lo.Must(json.Marshal(patch))
 	stored, err := a.resource(o.ref()).Patch(ctx, o.Name, types.MergePatchType, body, metav1.PatchOptions{})
 	if err != nil {
 		return nil, err
@@ -85,14 +83,7 @@ func (a *resources) remove(ctx context.Context, o *object) error {
 
 // encode makes an object for the dynamic client; body is its spec.
 func encode(kind string, meta metav1.ObjectMeta, body any) (*unstructured.Unstructured, error) {
-	text, err := json.Marshal(struct {
-		metav1.TypeMeta
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		Spec     any               `json:"spec"`
-	}{metav1.TypeMeta{APIVersion: APIVersion, Kind: kind}, meta, body})
-	if err != nil {
-		return nil, err
-	}
+	text := lo.Must(json.Marshal(map[string]any{"apiVersion": APIVersion, "kind": kind, "metadata": meta, "spec": body}))
 	encoded := &unstructured.Unstructured{}
 	return encoded, encoded.UnmarshalJSON(text)
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
 	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -253,13 +255,8 @@ func (s *step) setFinalizer() {
 	}
 }
 
-func (o *object) unrecovered() (ids []string) {
-	for _, r := range o.records() {
-		if r.Phase != state.NotInjected {
-			ids = append(ids, r.ID)
-		}
-	}
-	return ids
+func (o *object) unrecovered() []string {
+	return lo.FilterMap(o.records(), func(r record, _ int) (string, bool) { return r.ID, r.Phase != state.NotInjected })
 }
 
 func (s *step) changed() bool {

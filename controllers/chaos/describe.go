@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
@@ -74,8 +75,8 @@ func (c *Applier) describe(ctx context.Context, plan *state.Plan, drafts []*draf
 		}
 		plan.Warnings = slices.Insert(plan.Warnings, 0, "It "+verb+" a primary: "+state.JoinMax(primaries, 5)+".")
 	}
-	plan.Warnings = state.Unique(slices.Concat(plan.Warnings, targets.Impact(down), workload.BudgetImpact(ctx, c.Client, down), whoInjects(operator)))
-	plan.Steps = state.Unique(plan.Steps)
+	plan.Warnings = lo.Uniq(slices.Concat(plan.Warnings, targets.Impact(down), workload.BudgetImpact(ctx, c.Client, down), whoInjects(operator)))
+	plan.Steps = lo.Uniq(plan.Steps)
 }
 
 func planRow(d *draft, selectorKey string, pod *corev1.Pod, role workload.Member, spread bool) []string {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -96,12 +97,7 @@ func (s *step) markLost(lost map[string]string) {
 }
 
 func (r *recovery) noteLost(o *object) {
-	var ids []string
-	for _, record := range o.records() {
-		if o.targets.Records[record.key()].Lost != "" {
-			ids = append(ids, record.ID)
-		}
-	}
+	ids := lo.FilterMap(o.records(), func(each record, _ int) (string, bool) { return each.ID, o.targets.Records[each.key()].Lost != "" })
 	if len(ids) > 0 {
 		r.note("In %s, %s.", o.ref(), endedEarlyOn(ids))
 	}

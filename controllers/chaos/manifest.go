@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
@@ -130,10 +131,7 @@ func (c *Applier) readDocument(document manifest.Document, defersToOperator bool
 }
 
 func (c *Applier) checkDraft(d *draft, defersToOperator bool) error {
-	text, err := json.Marshal(d.body())
-	if err != nil {
-		return err
-	}
+	text := lo.Must(json.Marshal(d.body()))
 	// The stored spec has its pods pinned, so this is how the same manifest is known again.
 	d.meta.Annotations[manifestAnnotation], d.meta.Annotations[askedByAnnotation] = hash(text), kube.Person()
 	if d.foreign != nil {
@@ -186,10 +184,9 @@ func (c *Applier) pinTargets(ctx context.Context, d *draft) (notes []string, err
 		if err != nil {
 			return nil, err
 		}
-		var addresses []string
-		for _, peer := range peers {
-			addresses = append(addresses, strings.TrimSuffix(fmt.Sprintf("%s:%d", peer.Prefix, peer.Port), ":0"))
-		}
+		addresses := lo.Map(peers, func(peer fault.Peer, _ int) string {
+			return strings.TrimSuffix(fmt.Sprintf("%s:%d", peer.Prefix, peer.Port), ":0")
+		})
 		notes = append(notes, "External targets, as resolved from here: "+state.JoinMax(addresses, 8)+".")
 	}
 	return notes, nil

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -97,7 +98,7 @@ func (p *stopper) awaitWorkflow(ctx context.Context, o *object, aborted bool) er
 	for _, node := range nodes {
 		kinds, running = append(kinds, node.brief.Type), running || !node.holds("Accomplished", "DeadlineExceed", "Aborted")
 	}
-	for _, kind := range state.Unique(kinds) {
+	for _, kind := range lo.Uniq(kinds) {
 		if !isChaosKind(kind) {
 			continue
 		}

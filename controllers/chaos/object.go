@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -256,12 +257,7 @@ func (o *object) over(now time.Time) bool {
 }
 
 func (o *object) selectionReason() string {
-	for _, c := range o.Status.Conditions {
-		if c.Type == "Selected" {
-			return c.Reason
-		}
-	}
-	return ""
+	return lo.FindOrElse(o.Status.Conditions, condition{}, func(c condition) bool { return c.Type == "Selected" }).Reason
 }
 
 func (o *object) injection(r record) fault.Injection {

@@ -8,9 +8,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/google/renameio/v2"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ballast-ops/ballast/internal/atomicfile"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -47,7 +47,7 @@ func (q *recoverQueue) Add(o recoverOrder) error {
 	if err = errors.Join(err, os.MkdirAll(q.dir, 0o700)); err != nil {
 		return err
 	}
-	return atomicfile.Write(q.path(o), text)
+	return renameio.WriteFile(q.path(o), text, 0o600, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(q.dir))
 }
 
 // Remove takes an acknowledged order off the queue.

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -122,10 +123,7 @@ func (a *resources) runningScheduleOf(ctx context.Context, child *object) (ref s
 
 // recoverCommands ends all the objects, and nothing else.
 func recoverCommands(objects []*object) string {
-	commands := make([]string, len(objects))
-	for i, o := range objects {
-		commands[i] = state.Ballast("recover").On(o.ref()).Line()
-	}
+	commands := lo.Map(objects, func(o *object, _ int) string { return state.Ballast("recover").On(o.ref()).Line() })
 	return strings.Join(commands, "; ")
 }
 

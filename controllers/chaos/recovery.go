@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/ballast-ops/ballast/controllers/workload/fault"
@@ -48,17 +49,16 @@ func (r *recovery) outcome(message string) state.Outcome {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.notes) > 0 {
-		message = strings.TrimSuffix(message, ".") + ". " + strings.Join(state.Unique(r.notes), " ")
+		message = strings.TrimSuffix(message, ".") + ". " + strings.Join(lo.Uniq(r.notes), " ")
 	}
 	return state.Outcome{Message: message}
 }
 
 // stopObjects ends experiments, Schedules and Workflows side by side, and with remove deletes them.
 func (r *recovery) stopObjects(ctx context.Context, objects []*object, remove bool) error {
-	orders := make([]recoverOrder, len(objects))
-	for i, o := range objects {
-		orders[i] = recoverOrder{Target: o.ref(), UID: o.UID, Delete: remove}
-	}
+	orders := lo.Map(objects, func(o *object, _ int) recoverOrder {
+		return recoverOrder{Target: o.ref(), UID: o.UID, Delete: remove}
+	})
 	return r.deliverAll(ctx, orders)
 }
 
@@ -109,11 +109,8 @@ type joined []error
 func (j joined) Unwrap() []error { return j }
 
 func (j joined) Error() string {
-	texts := make([]string, len(j))
-	for i, err := range j {
-		texts[i] = err.Error()
-	}
-	return strings.Join(state.Unique(texts), ". ")
+	texts := lo.Map(j, func(err error, _ int) string { return err.Error() })
+	return strings.Join(lo.Uniq(texts), ". ")
 }
 
 func join(errs ...error) error {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -242,7 +243,7 @@ func assess(rows []state.Experiment) (progress state.Progress, stalled, failed e
 			stalled = errors.New(row.Reason)
 		}
 	}
-	progress.Detail = strings.Join(state.Unique(words), ", ")
+	progress.Detail = strings.Join(lo.Uniq(words), ", ")
 	return progress, stalled, failed
 }
 

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -9,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -144,9 +146,7 @@ func (c *reconciler) reconcileSchedule(ctx context.Context, o *object, t *tracke
 }
 
 func sameSpec(a, b spec.Experiment) bool {
-	textA, errA := json.Marshal(a)
-	textB, errB := json.Marshal(b)
-	return errA == nil && errB == nil && string(textA) == string(textB)
+	return bytes.Equal(lo.Must(json.Marshal(a)), lo.Must(json.Marshal(b)))
 }
 
 func (c *reconciler) carryOut(ctx context.Context, o *object, t *tracker, schedule *spec.Schedule, plan schedulePlan) error {

@@ -1,6 +1,8 @@
 package crds
 
 import (
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -10,10 +12,7 @@ type InstallRequest struct{ Remove bool }
 
 // Command implements state.Request.
 func (r InstallRequest) Command() state.Command {
-	if r.Remove {
-		return state.Ballast("uninstall")
-	}
-	return state.Ballast("install")
+	return state.Ballast(lo.Ternary(r.Remove, "uninstall", "install"))
 }
 
 // InstallAction creates the CRDs.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -110,10 +111,7 @@ func install(ctx context.Context, client *kube.Client, d definition) error {
 	}
 	// The UID keeps the patch off a CRD that someone has put in place of ours since the plan.
 	d.ours.SetUID(d.present.UID)
-	patch, err := json.Marshal(d.ours)
-	if err == nil {
-		_, err = crds.Patch(ctx, d.ours.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
-	}
+	_, err := crds.Patch(ctx, d.ours.GetName(), types.MergePatchType, lo.Must(json.Marshal(d.ours)), metav1.PatchOptions{})
 	return err
 }
 

@@ -27,11 +27,6 @@ func (w *watcher) orphans(r *report, set state.Name, related state.Related) {
 	if len(pods) == 0 || atWork || !w.sets.Live(set.Namespace) {
 		return
 	}
-	var names []string
-	for _, pod := range pods {
-		names = append(names, pod.Name)
-	}
-	slices.SortFunc(names, state.CompareNames)
 	ref := state.Ref{Kind: state.KindStatefulSet, Namespace: set.Namespace, Name: set.Name}
 	wayBack := workload.Advise("apply its manifest again, with the size that its claims have")
 	if flags := w.resizeFlags(pods[0]); flags != nil {
@@ -43,7 +38,7 @@ func (w *watcher) orphans(r *report, set state.Name, related state.Related) {
 			wayBack = finish(op)
 		}
 	}
-	r.about(ref, []state.Name{set}).Add(state.Problem, "missing-statefulset", wayBack, "it does not exist, so nothing would replace %s", state.JoinMax(names, 3))
+	r.about(ref, []state.Name{set}).Add(state.Problem, "missing-statefulset", wayBack, "it does not exist, so nothing would replace %s", state.JoinMax(kube.Names(pods), 3))
 }
 
 // resizeFlags name a pod's first claim template, with the size that its claim has.

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -56,12 +58,7 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 	if w.Desired > 0 && w.Ready*2 <= w.Desired && w.Ready < w.Desired {
 		a.Add(state.Problem, "majority-not-ready", lookAt(w, down), "only %d of %d pods are ready", w.Ready, w.Desired)
 	}
-	changes := 0
-	for _, event := range events {
-		if event.NewPrimary && !r.past(event.Time.Add(flapWindow)) {
-			changes++
-		}
-	}
+	changes := lo.CountBy(events, func(event state.Event) bool { return event.NewPrimary && !r.past(event.Time.Add(flapWindow)) })
 	// Each shard may well change once, as when a node is drained.
 	if changes >= flapChanges*max(1, len(w.Primaries)) {
 		a.Add(state.Problem, "flapping", workload.Run(state.Ballast("get timeline --since 10m").In(w.Namespace)), "its primary changed %d times in %s", changes, state.FormatDuration(flapWindow))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
@@ -180,12 +181,9 @@ func (w *watcher) knowsPods(namespace string) bool {
 	if source != state.Stale {
 		return source != state.Syncing && source != state.Forbidden
 	}
-	for _, doubt := range w.store.Status().UnsyncedSources("pods") {
-		if doubt.NeverSynced() && (doubt.Namespace == "" || doubt.Namespace == namespace) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(w.store.Status().UnsyncedSources("pods"), func(source state.Source) bool {
+		return source.NeverSynced() && (source.Namespace == "" || source.Namespace == namespace)
+	})
 }
 
 func (w *watcher) examineWorkload(r *report, name state.Name) time.Duration {
@@ -207,14 +205,8 @@ func (w *watcher) examineWorkload(r *report, name state.Name) time.Duration {
 	for _, database := range related.Databases {
 		w.queue.Add(subject{kind: aboutDatabase, id: database.ID}) // the fault that its findings name may have changed
 	}
-	for _, finding := range w.store.Findings.Of(name) {
-		switch finding.Severity {
-		case state.Problem:
-			row.Problems++
-		case state.Warning:
-			row.Warnings++
-		}
-	}
+	counts := lo.CountValuesBy(w.store.Findings.Of(name), func(f state.Finding) state.Severity { return f.Severity })
+	row.Problems, row.Warnings = counts[state.Problem], counts[state.Warning]
 	if set == nil && len(related.Roles)+len(related.Volumes)+len(related.Databases) == 0 {
 		w.store.Workloads.Delete(name.String())
 	} else {
@@ -255,12 +247,7 @@ func (w *watcher) isOwned(pod *corev1.Pod, note fault.Paused) bool {
 		e, found := w.store.Chaos.Get(string(owner.UID))
 		return found && e.InForce
 	}
-	for _, e := range w.store.Chaos.First(w.store.Chaos.Troubled()) {
-		for _, record := range e.Records {
-			if record.ID == kube.NameOf(pod).String() {
-				return true
-			}
-		}
-	}
-	return false
+	return slices.ContainsFunc(w.store.Chaos.First(w.store.Chaos.Troubled()), func(e state.Experiment) bool {
+		return slices.ContainsFunc(e.Records, func(record state.Record) bool { return record.ID == kube.NameOf(pod).String() })
+	})
 }

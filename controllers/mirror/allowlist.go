@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -32,11 +33,8 @@ func keep(paths ...string) fields {
 	return tree
 }
 
-func each(stems []string, endings string) (paths []string) {
-	for _, stem := range stems {
-		paths = append(paths, stem+":"+endings)
-	}
-	return paths
+func each(stems []string, endings string) []string {
+	return lo.Map(stems, func(stem string, _ int) string { return stem + ":" + endings })
 }
 
 func podSpec(at string) []string {

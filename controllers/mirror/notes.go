@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -101,10 +103,9 @@ type storedRedis struct {
 
 // KeepRedis stores what the Redis servers of a namespace have just said.
 func (m *Mirror) KeepRedis(namespace string, rows []state.RedisCluster) {
-	stored := make([]storedRedis, len(rows))
-	for i, row := range rows {
-		stored[i] = storedRedis{row, row.ID, row.Members, row.Troubled}
-	}
+	stored := lo.Map(rows, func(row state.RedisCluster, _ int) storedRedis {
+		return storedRedis{row, row.ID, row.Members, row.Troubled}
+	})
 	putNote(m, noteKey{topicRedis, namespace, "rows"}, time.Now(), stored)
 }
 

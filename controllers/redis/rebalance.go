@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
@@ -137,10 +138,9 @@ func outcomeOf(cluster *topology.Cluster, moves []mover.Move) string {
 		change[move.From[0]] -= move.Slots.Count()
 		change[move.To[0]] += move.Slots.Count()
 	}
-	var shares []string
-	for _, m := range cluster.Masters() {
-		shares = append(shares, fmt.Sprintf("%s %d", m.Name, m.Slots.Count()+change[m.ID]))
-	}
+	shares := lo.Map(cluster.Masters(), func(m *topology.Member, _ int) string {
+		return fmt.Sprintf("%s %d", m.Name, m.Slots.Count()+change[m.ID])
+	})
 	return state.JoinMax(shares, 8)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -48,11 +49,7 @@ func (t *Target) lockNames() []string {
 	if t.Ref.Kind != state.KindAddress {
 		return t.location.Workloads
 	}
-	var ids []string
-	for _, m := range t.Cluster.Members {
-		ids = append(ids, m.ID)
-	}
-	return ids
+	return lo.Map(t.Cluster.Members, func(m *topology.Member, _ int) string { return m.ID })
 }
 
 // Open finds the Redis that a StatefulSet, pod, Redis resource or address is part of.
@@ -99,7 +96,7 @@ func (s *Controller) workloadOf(ctx context.Context, ref state.Ref, all []*corev
 	if workload := pods.WorkloadCalled(all, ref.Name); workload != "" {
 		return workload, "", nil
 	}
-	return "", "", state.Refuse("%s has no pods in namespace %q: check the name and -n; `%s` lists what is there", ref, ref.Namespace, hint)
+	return "", "", state.Refuse("%s has no pods in namespace %q: check the name and -n; %s lists what is there", ref, ref.Namespace, hint.Hint())
 }
 
 func (s *Controller) configOf(ref state.Ref, at location) (pool.Config, error) {

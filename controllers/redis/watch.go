@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -254,10 +255,7 @@ func (s *Controller) show(namespace string, watch *namespaceWatch, servers int, 
 }
 
 func (s *Controller) replaceRows(namespace string, rows []state.RedisCluster) {
-	databases := make([]state.Database, len(rows))
-	for i, row := range rows {
-		databases[i] = redisdriver.DatabaseOf(row)
-	}
+	databases := lo.Map(rows, func(row state.RedisCluster, _ int) state.Database { return redisdriver.DatabaseOf(row) })
 	s.Store.Redis.Replace(namespace, rows...)
 	s.Store.Databases.Replace(namespace, databases...)
 }

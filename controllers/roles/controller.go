@@ -81,9 +81,7 @@ func (s *Controller) start() {
 	for _, resource := range parentResources {
 		informer := kube.Watch(s.Cache, kube.Resource[*unstructured.Unstructured]{
 			GroupVersionResource: resource, Name: resource.Resource + "." + resource.Version, Optional: true, Trim: trimParent,
-			Client: func(namespace string) kube.ListWatcher {
-				return kube.Reader(s.Client.Dynamic.Resource(resource).Namespace(namespace))
-			},
+			Client: kube.Reader(s.Client.Dynamic.Resource(resource).Namespace),
 		})
 		s.parents = append(s.parents, informer)
 		s.live.custom, s.shown.custom = append(s.live.custom, informer), append(s.shown.custom, informer.View())
@@ -180,9 +178,7 @@ func (s *Controller) watchEvents() {
 		informer := kube.Watch(s.Cache, kube.Resource[*corev1.Event]{
 			GroupVersionResource: corev1.SchemeGroupVersion.WithResource("events"), Name: reason + " events",
 			FieldSelector: "involvedObject.kind=Pod,reason=" + reason,
-			Client: func(namespace string) kube.ListWatcher {
-				return kube.Reader(s.Client.CoreV1().Events(namespace))
-			},
+			Client:        kube.Reader(s.Client.CoreV1().Events),
 			Trim: func(event *corev1.Event) *corev1.Event {
 				if !isRoleEvent(event) {
 					event.Message = ""

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -75,11 +76,7 @@ func (h history) add(s versionedRole) history {
 }
 
 func (h history) on(wanted clock) (versionedRole, bool) {
-	at := slices.IndexFunc(h, func(s versionedRole) bool { return s.Clock == wanted })
-	if at < 0 {
-		return versionedRole{}, false
-	}
-	return h[at], true
+	return lo.Find(h, func(s versionedRole) bool { return s.Clock == wanted })
 }
 
 // latest prefers an authoritative version. Between a term and a time, the later Event decides.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -67,11 +68,7 @@ func (f parentFinder) parentOf(workload state.Name) *parent {
 }
 
 func (p *parent) find(name string) (role, bool) {
-	at := slices.IndexFunc(p.roles, func(r role) bool { return strings.EqualFold(r.label, name) })
-	if at < 0 {
-		return role{}, false
-	}
-	return p.roles[at], true
+	return lo.Find(p.roles, func(r role) bool { return strings.EqualFold(r.label, name) })
 }
 
 func (p *parent) exclusive(name string) bool {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -120,10 +121,7 @@ func (p *prober) needsRepeat(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	workloadOf := labeldriver.New(nil).WorkloadOf
-	for i := range peers.Items {
-		if peer := &peers.Items[i]; workloadOf(peer) == workloadOf(own) && strings.EqualFold(peer.Labels[roleLabel], p.reported) {
-			return false, nil
-		}
-	}
-	return true, nil
+	return !slices.ContainsFunc(peers.Items, func(peer corev1.Pod) bool {
+		return workloadOf(&peer) == workloadOf(own) && strings.EqualFold(peer.Labels[roleLabel], p.reported)
+	}), nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -81,10 +82,7 @@ func (s configMapStore) get(ctx context.Context, name state.Name) (*Journal, err
 }
 
 func (s configMapStore) create(ctx context.Context, journal *Journal) error {
-	text, err := json.Marshal(journal)
-	if err != nil {
-		return err
-	}
+	text := lo.Must(json.Marshal(journal))
 	maps, name := s.client.CoreV1().ConfigMaps(journal.Name.Namespace), journalPrefix+journal.Name.Name
 	stored, err := maps.Create(ctx, &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{state.JournalLabel: journal.Kind, kube.ManagedByLabel: kube.FieldManager}},
@@ -100,10 +98,7 @@ func (s configMapStore) create(ctx context.Context, journal *Journal) error {
 }
 
 func (s configMapStore) patch(ctx context.Context, name state.Name, patch corev1.ConfigMap) (*corev1.ConfigMap, error) {
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return nil, err
-	}
+	body := lo.Must(json.Marshal(patch))
 	stored, err := s.client.CoreV1().ConfigMaps(name.Namespace).Patch(ctx, journalPrefix+name.Name, types.MergePatchType, body, metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, errNoJournal
@@ -112,10 +107,7 @@ func (s configMapStore) patch(ctx context.Context, name state.Name, patch corev1
 }
 
 func (s configMapStore) save(ctx context.Context, journal *Journal) (string, error) {
-	text, err := json.Marshal(journal)
-	if err != nil {
-		return "", err
-	}
+	text := lo.Must(json.Marshal(journal))
 	patch := corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{ResourceVersion: journal.resourceVersion}, Data: map[string]string{state.JournalKey: string(text)}}
 	stored, err := s.patch(ctx, journal.Name, patch)
 	if err != nil {

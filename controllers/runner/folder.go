@@ -12,8 +12,9 @@ import (
 	"strings"
 
 	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+	"github.com/samber/lo"
 
-	"github.com/ballast-ops/ballast/internal/atomicfile"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -66,11 +67,8 @@ func (s folderStore) create(ctx context.Context, journal *Journal) error {
 }
 
 func (s folderStore) save(_ context.Context, journal *Journal) (string, error) {
-	text, err := json.Marshal(journal)
-	if err != nil {
-		return "", err
-	}
-	err = atomicfile.Write(s.path(journal.Name, ".json"), text)
+	text := lo.Must(json.Marshal(journal))
+	err := renameio.WriteFile(s.path(journal.Name, ".json"), text, 0o600, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(s.dir))
 	return s.cancelledBy(journal.Name), err
 }
 

@@ -68,7 +68,7 @@ func (m *Runner) Watch(resumes Resumes) {
 func (m *Runner) informer() *kube.Informer[*corev1.ConfigMap] {
 	return kube.Watch(m.Cache, kube.Resource[*corev1.ConfigMap]{
 		GroupVersionResource: corev1.SchemeGroupVersion.WithResource("configmaps"), LabelSelector: state.JournalLabel,
-		Client: func(namespace string) kube.ListWatcher { return kube.Reader(m.Client.CoreV1().ConfigMaps(namespace)) },
+		Client: kube.Reader(m.Client.CoreV1().ConfigMaps),
 	})
 }
 

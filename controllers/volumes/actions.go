@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/pflag"
 
 	"github.com/ballast-ops/ballast/controllers/action"
@@ -155,11 +156,8 @@ func resizeTargets(snap *state.Snapshot) (targets []resizeTarget) {
 
 // presentSizes says what the PVCs have, since a request may be a mistake that was never granted.
 func presentSizes(pvcs ...state.Volume) string {
-	var sizes []string
-	for _, v := range pvcs {
-		sizes = append(sizes, cmp.Or(v.Capacity, v.Requested))
-	}
-	return strings.Join(state.Unique(sizes), ", ")
+	sizes := lo.Map(pvcs, func(v state.Volume, _ int) string { return cmp.Or(v.Capacity, v.Requested) })
+	return strings.Join(lo.Uniq(sizes), ", ")
 }
 
 func pvcTarget(v state.Volume) resizeTarget {

@@ -70,7 +70,10 @@ func (r *recreation) sets() dynamic.ResourceInterface {
 }
 
 func (r *recreation) read(ctx context.Context) (manifest, error) {
-	whole, err := r.sets().Get(ctx, r.set.Name, metav1.GetOptions{})
+	return decoded(r.sets().Get(ctx, r.set.Name, metav1.GetOptions{}))
+}
+
+func decoded(whole *unstructured.Unstructured, err error) (manifest, error) {
 	if err != nil {
 		return manifest{}, err
 	}
@@ -141,17 +144,18 @@ func (r *recreation) checkAdmitted(ctx context.Context, live manifest, next *uns
 	trial := next.DeepCopy()
 	trial.SetName("")
 	trial.SetGenerateName(r.set.Name + "-")
-	whole, err := r.sets().Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	admitted, err := r.dryCreate(ctx, trial)
 	if kube.IsTransient(err) || ctx.Err() != nil {
 		return err
 	} else if err != nil {
 		return nil // the real name has passed, so only the borrowed one is refused
 	}
-	admitted, err := manifestOf(whole)
-	if err != nil {
-		return err
-	}
 	return live.survives(admitted)
+}
+
+// dryCreate gives a StatefulSet as the server would store it.
+func (r *recreation) dryCreate(ctx context.Context, set *unstructured.Unstructured) (manifest, error) {
+	return decoded(r.sets().Create(ctx, set, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}))
 }
 
 func (r *recreation) verify(ctx context.Context, m manifest) error {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -31,7 +33,7 @@ func (s *Controller) draftRestore(ctx context.Context, d *draft) (err error) {
 	}
 	d.set, err = r.load(ctx)
 	if len(orphans) == 0 && (errors.Is(err, errNoCopy) || errors.Is(err, errForeignCopy) || apierrors.IsForbidden(err)) {
-		return state.Refuse("%s not found in namespace %q: check the name and -n; `%s` lists what is there", target, target.Namespace, listHint)
+		return state.Refuse("%s not found in namespace %q: check the name and -n; %s lists what is there", target, target.Namespace, listHint.Hint())
 	}
 	if err == nil {
 		// A set that was deleted on purpose took its ControllerRevision with it, so it fails here.
@@ -54,10 +56,9 @@ func (s *Controller) draftRestore(ctx context.Context, d *draft) (err error) {
 	d.draftTemplate(managerOf(d.set.StatefulSet))
 	d.plan.Restore = &restorePlan{Checksum: d.set.checksum(), AsSaved: !d.plan.Recreate}
 	d.plan.Recreate = true
-	var images []string
-	for _, container := range d.set.Spec.Template.Spec.Containers {
-		images = append(images, container.Image)
-	}
+	images := lo.Map(d.set.Spec.Template.Spec.Containers, func(container corev1.Container, _ int) string {
+		return container.Image
+	})
 	d.say("%s is missing. Create it again from secret/%s, with %s of %s. %s", target, r.secretName(),
 		state.Count(kube.Replicas(d.set.StatefulSet), "replica"), strings.Join(images, ", "), adoption)
 	return nil
@@ -114,12 +115,9 @@ func ordinalOf(name string) int {
 // rehearseRestore lets the server judge the create.
 func (r *recreation) rehearseRestore(ctx context.Context, saved manifest) error {
 	next, err := saved.successor(r.volume, r.goal)
-	if err == nil {
-		next, err = r.sets().Create(ctx, next, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-	}
 	var admitted manifest
 	if err == nil {
-		admitted, err = manifestOf(next)
+		admitted, err = r.dryCreate(ctx, next)
 	}
 	if err == nil {
 		err = saved.survives(admitted)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -47,11 +48,10 @@ func stemsOfClaim(c *claim) []state.Name {
 	return nil
 }
 
-func claimsOfPod(pod *corev1.Pod) (claims []state.Name) {
-	for _, name := range claimNames(pod) {
-		claims = append(claims, state.Name{Namespace: pod.Namespace, Name: name})
-	}
-	return claims
+func claimsOfPod(pod *corev1.Pod) []state.Name {
+	return lo.Map(claimNames(pod), func(name string, _ int) state.Name {
+		return state.Name{Namespace: pod.Namespace, Name: name}
+	})
 }
 
 func newLister(s *Controller) *lister {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -45,17 +46,8 @@ func (t Targets) Member(pod *corev1.Pod) Member {
 // byWorkload yields each workload of the pods, with the names of those that belong to it.
 func (t Targets) byWorkload(pods []*corev1.Pod) iter.Seq2[*Workload, []string] {
 	return func(yield func(*Workload, []string) bool) {
-		var order []*Workload
-		names := map[*Workload][]string{}
-		for _, pod := range pods {
-			w := t[kube.NameOf(pod)]
-			if names[w] == nil {
-				order = append(order, w)
-			}
-			names[w] = append(names[w], pod.Name)
-		}
-		for _, w := range order {
-			if !yield(w, names[w]) {
+		for _, members := range lo.PartitionBy(pods, func(pod *corev1.Pod) *Workload { return t[kube.NameOf(pod)] }) {
+			if !yield(t[kube.NameOf(members[0])], kube.Names(members)) {
 				return
 			}
 		}
@@ -99,12 +91,7 @@ func BudgetImpact(ctx context.Context, client *kube.Client, pods []*corev1.Pod) 
 		}
 		for _, budget := range budgets.Items {
 			selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
-			covered := 0
-			for _, pod := range ready[namespace] {
-				if err == nil && selector.Matches(labels.Set(pod.Labels)) {
-					covered++
-				}
-			}
+			covered := lo.CountBy(ready[namespace], func(pod *corev1.Pod) bool { return err == nil && selector.Matches(labels.Set(pod.Labels)) })
 			if covered > int(budget.Status.DisruptionsAllowed) {
 				warnings = append(warnings, fmt.Sprintf("It breaks disruption budget %s, which allows %d; this takes %d.", budget.Name, budget.Status.DisruptionsAllowed, covered))
 			}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ballast-ops/ballast/controllers/workload/fault"
@@ -77,10 +78,7 @@ type Workload struct {
 
 // Member finds a member by name.
 func (w *Workload) Member(name string) (Member, bool) {
-	if at := slices.IndexFunc(w.Members, func(m Member) bool { return m.Name == name }); at >= 0 {
-		return w.Members[at], true
-	}
-	return Member{}, false
+	return lo.Find(w.Members, func(m Member) bool { return m.Name == name })
 }
 
 func (w *Workload) where(keep func(Member) bool) []Member {
@@ -109,11 +107,8 @@ func (w *Workload) Successor(primary string, leaving []string) (Member, error) {
 }
 
 // Names lists the names of members.
-func Names(members []Member) (names []string) {
-	for _, m := range members {
-		names = append(names, m.Name)
-	}
-	return names
+func Names(members []Member) []string {
+	return lo.Map(members, func(m Member, _ int) string { return m.Name })
 }
 
 // PodStatus is a pod's state in a word, as kubectl shows it, or "Paused" with the fault's owner.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/pflag"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -43,10 +44,7 @@ func (o *Options) Flags() *pflag.FlagSet {
 	flags.StringVar(&o.KubectlImage, "kubectl-image", "registry.k8s.io/kubectl:v1.34.3", "image of the Job that restores a paused pod if ballast is killed")
 	flags.BoolVar(&o.AcceptStuckPause, "accept-stuck-pause", false, "pause a pod even where nothing would restore it if ballast were killed")
 	flags.Var(Choice(&o.RedisDial, "auto", "direct", "port-forward", "off"), "redis-dial", "how to reach Redis pods: auto, direct, port-forward, or off to read no login and connect to none")
-	views := make([]string, len(state.Views()))
-	for i, view := range state.Views() {
-		views[i] = string(view)
-	}
+	views := lo.Map(state.Views(), func(view state.View, _ int) string { return string(view) })
 	flags.Var(Choice(&o.View, views...), "view", "the console's first view: "+strings.Join(views, ", "))
 	flags.StringVar(&o.Theme, "theme", "", "dark, light, mono, or the name of a file in the config folder's themes/")
 	flags.BoolVar(&o.ASCII, "ascii", false, "draw with ASCII only, as happens anyway outside a UTF-8 locale")

@@ -124,7 +124,7 @@ func (c *Cache) Serves(ctx context.Context, resource schema.GroupVersionResource
 func (c *Cache) Pods() *Informer[*corev1.Pod] {
 	return Watch(c, Resource[*corev1.Pod]{
 		GroupVersionResource: corev1.SchemeGroupVersion.WithResource("pods"), Trim: trimPod,
-		Client: func(namespace string) ListWatcher { return Reader(c.client.CoreV1().Pods(namespace)) },
+		Client: Reader(c.client.CoreV1().Pods),
 	})
 }
 
@@ -132,7 +132,7 @@ func (c *Cache) Pods() *Informer[*corev1.Pod] {
 func (c *Cache) StatefulSets() *Informer[*appsv1.StatefulSet] {
 	return Watch(c, Resource[*appsv1.StatefulSet]{
 		GroupVersionResource: appsv1.SchemeGroupVersion.WithResource("statefulsets"), Trim: trimStatefulSet,
-		Client: func(namespace string) ListWatcher { return Reader(c.client.AppsV1().StatefulSets(namespace)) },
+		Client: Reader(c.client.AppsV1().StatefulSets),
 	})
 }
 
@@ -140,7 +140,7 @@ func (c *Cache) StatefulSets() *Informer[*appsv1.StatefulSet] {
 func (c *Cache) Claims() *Informer[*corev1.PersistentVolumeClaim] {
 	return Watch(c, Resource[*corev1.PersistentVolumeClaim]{
 		GroupVersionResource: corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"),
-		Client:               func(namespace string) ListWatcher { return Reader(c.client.CoreV1().PersistentVolumeClaims(namespace)) },
+		Client:               Reader(c.client.CoreV1().PersistentVolumeClaims),
 	})
 }
 
@@ -149,7 +149,7 @@ func (c *Cache) Locks() *Informer[*coordinationv1.Lease] {
 	return Watch(c, Resource[*coordinationv1.Lease]{
 		GroupVersionResource: coordinationv1.SchemeGroupVersion.WithResource("leases"),
 		LabelSelector:        ManagedByLabel + "=" + FieldManager,
-		Client:               func(namespace string) ListWatcher { return Reader(c.client.CoordinationV1().Leases(namespace)) },
+		Client:               Reader(c.client.CoordinationV1().Leases),
 	})
 }
 
@@ -157,9 +157,7 @@ func (c *Cache) Locks() *Informer[*coordinationv1.Lease] {
 func (c *Cache) Custom(resource schema.GroupVersionResource, trim func(*unstructured.Unstructured) *unstructured.Unstructured) *Informer[*unstructured.Unstructured] {
 	return Watch(c, Resource[*unstructured.Unstructured]{
 		GroupVersionResource: resource, Optional: true, Trim: trim,
-		Client: func(namespace string) ListWatcher {
-			return Reader(c.client.Dynamic.Resource(resource).Namespace(namespace))
-		},
+		Client: Reader(c.client.Dynamic.Resource(resource).Namespace),
 	})
 }
 
@@ -183,14 +181,15 @@ type ListWatcher struct {
 	watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// Reader adapts a typed or dynamic client, such as CoreV1().Pods(namespace).
-func Reader[L runtime.Object](client interface {
+// Reader adapts the method that gives a typed or dynamic client for a namespace, such as CoreV1().Pods.
+func Reader[L runtime.Object, C interface {
 	List(context.Context, metav1.ListOptions) (L, error)
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
-},
-) ListWatcher {
-	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return client.List(ctx, options)
+}](in func(namespace string) C) func(string) ListWatcher {
+	return func(namespace string) ListWatcher {
+		list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return in(namespace).List(ctx, options)
+		}
+		return ListWatcher{list, in(namespace).Watch}
 	}
-	return ListWatcher{list, client.Watch}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -264,3 +265,8 @@ func (g *Groups[K, T]) View() GroupsView[K, T] { return GroupsView[K, T]{g} }
 
 // Get lists the objects under a key, by name.
 func (v GroupsView[K, T]) Get(key K) []T { return v.groups.get(key, func(T) bool { return false }) }
+
+// Names lists the names of objects.
+func Names[T metav1.Object](objects []T) []string {
+	return lo.Map(objects, func(object T, _ int) string { return object.GetName() })
+}

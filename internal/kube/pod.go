@@ -7,7 +7,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -36,11 +35,7 @@ func PodRestarts(pod *corev1.Pod) (count int32) {
 
 // DeletePod deletes that very pod, and never its successor of the same name.
 func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod) error {
-	err := c.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return IgnoreNotFound(c.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))))
 }
 
 // MissingOwner names the StatefulSet that made a pod, if the pod has no controller now.

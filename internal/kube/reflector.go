@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -54,11 +55,7 @@ func (f *reflectorStore[T]) subset() Subset {
 
 func (f *reflectorStore[T]) present() []metav1.Object {
 	objects := f.informer.List(f.namespace)
-	present := make([]metav1.Object, len(objects))
-	for i, object := range objects {
-		present[i] = object
-	}
-	return present
+	return lo.Map(objects, func(object T, _ int) metav1.Object { return object })
 }
 
 func (f *reflectorStore[T]) set(source state.SourceState, detail string) {

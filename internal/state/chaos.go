@@ -3,6 +3,8 @@ package state
 import (
 	"strings"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 // The phases of a chaos record, and the desired phases of an experiment.
@@ -121,11 +123,6 @@ func (e Experiment) SearchText() string {
 }
 
 // Injected counts the records that are exactly Injected, and whose pod is still there.
-func (e Experiment) Injected() (count int) {
-	for _, record := range e.Records {
-		if record.Phase == Injected && !record.EndedEarly {
-			count++
-		}
-	}
-	return count
+func (e Experiment) Injected() int {
+	return lo.CountBy(e.Records, func(record Record) bool { return record.Phase == Injected && !record.EndedEarly })
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 // Request is something that a key or a subcommand asks for. Each system declares its own.
@@ -43,11 +45,7 @@ func (p Plan) Sanitized() Plan {
 }
 
 func sanitizeAll(texts []string) []string {
-	cleaned := make([]string, len(texts))
-	for i, text := range texts {
-		cleaned[i] = Sanitize(text)
-	}
-	return cleaned
+	return lo.Map(texts, func(text string, _ int) string { return Sanitize(text) })
 }
 
 // Proposal is a plan that waits for its answer.

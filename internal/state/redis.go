@@ -2,6 +2,8 @@ package state
 
 import (
 	"fmt"
+
+	"github.com/samber/lo"
 )
 
 // RedisSlots is the number of hash slots in a Redis Cluster.
@@ -42,11 +44,8 @@ const (
 type SlotRange [2]int
 
 // CountSlots gives the number of slots in the ranges.
-func CountSlots(ranges []SlotRange) (count int) {
-	for _, r := range ranges {
-		count += r[1] - r[0] + 1
-	}
-	return count
+func CountSlots(ranges []SlotRange) int {
+	return lo.SumBy(ranges, func(r SlotRange) int { return r[1] - r[0] + 1 })
 }
 
 // RedisCluster is one Redis: a cluster, a primary with its replicas, or a lone server.

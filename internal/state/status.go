@@ -3,6 +3,8 @@ package state
 import (
 	"slices"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 // The systems, as --manage names them.
@@ -118,14 +120,10 @@ func (s Status) Notable(resources ...string) []Source {
 // UnsyncedSources lists the sources of those resources, or of any if none is named, that are not live.
 // A resource that is not installed is not listed: it has no objects.
 func (s Status) UnsyncedSources(resources ...string) []Source {
-	var unsynced []Source
-	for _, source := range s.Sources {
+	return lo.Filter(s.Sources, func(source Source, _ int) bool {
 		named := len(resources) == 0 || slices.Contains(resources, source.Resource)
-		if named && source.State != Live && source.State != NotInstalled {
-			unsynced = append(unsynced, source)
-		}
-	}
-	return unsynced
+		return named && source.State != Live && source.State != NotInstalled
+	})
 }
 
 // Installed reports whether a resource is served, as far as is known.

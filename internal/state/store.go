@@ -105,30 +105,23 @@ func (s *Store) Status() Status {
 }
 
 // SetLink publishes the state of the link.
-func (s *Store) SetLink(link Link) {
-	s.mu.Lock()
-	s.status.Link = link
-	s.mu.Unlock()
-	s.notify()
-}
+func (s *Store) SetLink(link Link) { set(s, &s.status.Link, link) }
 
 // SetMirror publishes what is wrong with the mirror, or "" once nothing is.
-func (s *Store) SetMirror(problem string) {
-	s.mu.Lock()
-	s.status.Mirror = Sanitize(problem)
-	s.mu.Unlock()
-	s.notify()
-}
+func (s *Store) SetMirror(problem string) { set(s, &s.status.Mirror, Sanitize(problem)) }
 
 // SetQueued publishes the recovers that wait for the link.
 func (s *Store) SetQueued(queued []Ref) {
-	s.mu.Lock()
-	same := slices.Equal(s.status.Queued, queued)
-	s.status.Queued = queued
-	s.mu.Unlock()
-	if !same {
-		s.notify()
+	if !slices.Equal(s.Status().Queued, queued) {
+		set(s, &s.status.Queued, queued)
 	}
+}
+
+func set[T any](s *Store, field *T, value T) {
+	s.mu.Lock()
+	*field = value
+	s.mu.Unlock()
+	s.notify()
 }
 
 // SetSource publishes the state of one resource in one namespace.

@@ -5,11 +5,12 @@ package state
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/samber/lo"
 )
 
 // Sanitize makes text from outside safe to print on one line of a terminal, and hides its secrets.
@@ -120,20 +121,5 @@ func scaled(n int64, step float64, units ...string) string {
 	return fmt.Sprintf("%.0f%s", value, units[unit])
 }
 
-// Unique drops repeated texts, and keeps the order.
-func Unique(texts []string) (kept []string) {
-	for _, text := range texts {
-		if !slices.Contains(kept, text) {
-			kept = append(kept, text)
-		}
-	}
-	return kept
-}
-
 // ByNumber chooses the words for one thing or for several.
-func ByNumber(n int, one, several string) string {
-	if n == 1 {
-		return one
-	}
-	return several
-}
+func ByNumber(n int, one, several string) string { return lo.Ternary(n == 1, one, several) }

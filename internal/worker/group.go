@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 // Group owns goroutines and queues.
@@ -88,11 +90,7 @@ func (g *Group) Stats() []Stats {
 	g.mu.Lock()
 	queues := slices.Clone(g.queues)
 	g.mu.Unlock()
-	stats := make([]Stats, len(queues))
-	for i, q := range queues {
-		stats[i] = q.stats()
-	}
-	return stats
+	return lo.Map(queues, func(q queue, _ int) Stats { return q.stats() })
 }
 
 // Idle waits until no queue has work. Delayed work does not count.

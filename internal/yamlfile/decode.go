@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -148,7 +149,7 @@ func fieldsOf(value reflect.Value) map[string]reflect.Value {
 func Nearest(name string, known []string, most int) string {
 	best, bestDistance := "", most+1
 	for _, candidate := range known {
-		if d := distance(strings.ToLower(name[:min(len(name), 256)]), strings.ToLower(candidate)); d < bestDistance {
+		if d := levenshtein.ComputeDistance(strings.ToLower(name[:min(len(name), 256)]), strings.ToLower(candidate)); d < bestDistance {
 			best, bestDistance = candidate, d
 		}
 	}
@@ -161,23 +162,4 @@ func Unknown(name string, known []string) error {
 		return fmt.Errorf("unknown name; did you mean %q?", best)
 	}
 	return fmt.Errorf("unknown name; use one of %s", strings.Join(known, ", "))
-}
-
-// distance counts the edits between two words.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

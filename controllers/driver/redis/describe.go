@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -16,20 +18,12 @@ func Unreached(m *topology.Member) bool { return m.Err != nil && !errors.Is(m.Er
 
 // RangesOf gives slots as a row holds them.
 func RangesOf(slots topology.Slots) []state.SlotRange {
-	var ranges []state.SlotRange
-	for _, r := range slots {
-		ranges = append(ranges, state.SlotRange{r.First, r.Last})
-	}
-	return ranges
+	return lo.Map(slots, func(r topology.Range, _ int) state.SlotRange { return state.SlotRange{r.First, r.Last} })
 }
 
 // NamesOf lists the names of servers.
 func NamesOf(members []*topology.Member) []string {
-	var names []string
-	for _, m := range members {
-		names = append(names, state.Sanitize(m.Name))
-	}
-	return names
+	return lo.Map(members, func(m *topology.Member, _ int) string { return state.Sanitize(m.Name) })
 }
 
 // Describe makes the row of one Redis from a survey of its servers.
@@ -167,10 +161,9 @@ func stateOf(row *state.RedisCluster, cluster *topology.Cluster) (word state.Red
 
 // clusterNodes lists each master followed by its replicas, and then the pods that have not joined.
 func clusterNodes(cluster *topology.Cluster) []state.RedisNode {
-	var nodes []state.RedisNode
-	for _, m := range cluster.Members {
-		nodes = append(nodes, nodeOf(m, cluster.Member(m.MasterID)))
-	}
+	nodes := lo.Map(cluster.Members, func(m *topology.Member, _ int) state.RedisNode {
+		return nodeOf(m, cluster.Member(m.MasterID))
+	})
 	silent := slices.Clone(cluster.Unreachable)
 	missing := cluster.Missing()
 	for _, line := range missing {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -110,10 +111,9 @@ func lastSeen(event *unstructured.Unstructured) string {
 }
 
 func ports(service *corev1.Service) string {
-	var ports []string
-	for _, port := range service.Spec.Ports {
-		ports = append(ports, fmt.Sprintf("%d/%s", port.Port, port.Protocol))
-	}
+	ports := lo.Map(service.Spec.Ports, func(port corev1.ServicePort, _ int) string {
+		return fmt.Sprintf("%d/%s", port.Port, port.Protocol)
+	})
 	return strings.Join(ports, ",")
 }
 

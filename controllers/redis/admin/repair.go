@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
@@ -97,10 +99,7 @@ func repairTopology(cluster *topology.Cluster, rules Rules, forming bool) (d Dec
 }
 
 func describeIDs(ids []string) string {
-	names := make([]string, len(ids))
-	for i, id := range ids {
-		names[i] = "node " + topology.ShortID(id)
-	}
+	names := lo.Map(ids, func(id string, _ int) string { return "node " + topology.ShortID(id) })
 	return strings.Join(names, ", ")
 }
 
@@ -126,10 +125,7 @@ func (d *Decision) restoreAddresses(cluster *topology.Cluster) {
 }
 
 func describePairs(pairs []pairing) string {
-	words := make([]string, len(pairs))
-	for i, pair := range pairs {
-		words[i] = pair.replica.Name + " follows " + pair.master.Name
-	}
+	words := lo.Map(pairs, func(pair pairing, _ int) string { return pair.replica.Name + " follows " + pair.master.Name })
 	return strings.Join(words, ", ")
 }
 
@@ -172,10 +168,7 @@ func (d *Decision) restoreReplicas(cluster *topology.Cluster) {
 	if blanks := topology.Filter(cluster.Unjoined, (*topology.Member).Blank); len(blanks) > 0 {
 		pairs := pairUp(lacking, blanks)
 		d.add(stepRejoin, gossipTime, func(ctx context.Context, s *Session) error {
-			var joining []*topology.Member
-			for _, pair := range pairs {
-				joining = append(joining, pair.replica)
-			}
+			joining := lo.Map(pairs, func(pair pairing, _ int) *topology.Member { return pair.replica })
 			if err := s.join(ctx, cluster, joining); err != nil {
 				return err
 			}

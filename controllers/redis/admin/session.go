@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
@@ -29,15 +31,13 @@ type Session struct {
 
 // PlanMoves applies a planner to the masters. One with no weight given is drained.
 func PlanMoves(cluster *topology.Cluster, weights map[string]float64, plan func([]planner.Shard) ([]planner.Move, error)) ([]mover.Move, error) {
-	var shards []planner.Shard
-	for _, m := range cluster.Masters() {
-		shards = append(shards, planner.Shard{ID: m.ID, Slots: m.Slots, Weight: weights[m.ID]})
-	}
+	shards := lo.Map(cluster.Masters(), func(m *topology.Member, _ int) planner.Shard {
+		return planner.Shard{ID: m.ID, Slots: m.Slots, Weight: weights[m.ID]}
+	})
 	planned, err := plan(shards)
-	var moves []mover.Move
-	for _, move := range planned {
-		moves = append(moves, mover.NewMove(cluster, move.From, move.To, move.Slots))
-	}
+	moves := lo.Map(planned, func(move planner.Move, _ int) mover.Move {
+		return mover.NewMove(cluster, move.From, move.To, move.Slots)
+	})
 	return moves, err
 }
 

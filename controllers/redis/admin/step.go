@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 )
 
@@ -74,11 +76,8 @@ type Decision struct {
 func (d Decision) Idle() bool { return len(d.Steps) == 0 && d.Wait == nil }
 
 // Sentences words the steps for a plan.
-func (d Decision) Sentences() (sentences []string) {
-	for _, step := range d.Steps {
-		sentences = append(sentences, step.Text+".")
-	}
-	return sentences
+func (d Decision) Sentences() []string {
+	return lo.Map(d.Steps, func(step Step, _ int) string { return step.Text + "." })
 }
 
 func (d *Decision) add(kind StepKind, minAge time.Duration, run func(context.Context, *Session) error, format string, args ...any) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/samber/lo"
 
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -95,10 +96,7 @@ type dbKey struct {
 }
 
 func slotsOfLists(lists []keyList) topology.Slots {
-	slots := make([]int, len(lists))
-	for i, list := range lists {
-		slots[i] = list.slot
-	}
+	slots := lo.Map(lists, func(list keyList, _ int) int { return list.slot })
 	return topology.SlotsOf(slots...)
 }
 

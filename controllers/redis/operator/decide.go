@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -257,11 +258,8 @@ func (s observed) roll(v nextAction) nextAction {
 		}
 		return v.doing(s.restart(outdated[0], "with the new spec"))
 	}
-	names := make([]string, len(outdated))
-	for i, pod := range outdated {
-		names[i] = pod.Name
-	}
-	name, first, wait := admin.NextRestart(s.cluster, names)
+	names := lo.Map(outdated, func(pod *corev1.Pod, _ int) string { return pod.Name })
+	name, first, wait := admin.NextRestart(s.cluster, kube.Names(outdated))
 	switch {
 	case wait != nil:
 		return v.waitingFor("%v", wait)

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -245,11 +246,7 @@ func (r *redisResource) roles() []string {
 func (r *redisResource) workload(role string) string { return r.Name + "-" + role }
 
 func (r *redisResource) workloads() []string {
-	var names []string
-	for _, role := range r.roles() {
-		names = append(names, r.workload(role))
-	}
-	return names
+	return lo.Map(r.roles(), func(role string, _ int) string { return r.workload(role) })
 }
 
 // role returns a role's settings with the defaults filled in.

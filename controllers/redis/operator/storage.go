@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -164,13 +165,7 @@ func (o *Operator) growingClaims(ctx context.Context, r *redisResource, objects 
 
 // checkGrowth refuses a larger size for claims whose class is known not to expand.
 func (o *Operator) checkGrowth(ctx context.Context, r *redisResource, claims []*corev1.PersistentVolumeClaim) error {
-	checked := map[string]bool{"": true}
-	for _, claim := range claims {
-		name := ptr.Deref(claim.Spec.StorageClassName, "")
-		if checked[name] {
-			continue
-		}
-		checked[name] = true
+	for _, name := range lo.Compact(lo.UniqMap(claims, func(c *corev1.PersistentVolumeClaim, _ int) string { return ptr.Deref(c.Spec.StorageClassName, "") })) {
 		if class, err := o.Client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{}); err == nil && !ptr.Deref(class.AllowVolumeExpansion, false) {
 			return fmt.Errorf("cannot grow the volumes of redis/%s: storage class %q does not allow expansion", r.Name, name)
 		}

@@ -3,6 +3,7 @@ package fault
 import (
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -26,10 +27,6 @@ func eachContainer(pod *corev1.Pod, visit func(container corev1.Container, init 
 
 // StatusOf is empty for a container of which the node has said nothing.
 func StatusOf(pod *corev1.Pod, container string) corev1.ContainerStatus {
-	for _, status := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
-		if status.Name == container {
-			return status
-		}
-	}
-	return corev1.ContainerStatus{}
+	statuses := slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses)
+	return lo.FindOrElse(statuses, corev1.ContainerStatus{}, func(status corev1.ContainerStatus) bool { return status.Name == container })
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -205,10 +206,7 @@ func (c Injector) send(ctx context.Context, pod *corev1.Pod, patch *podPatch, su
 }
 
 func (c Injector) patch(ctx context.Context, pod *corev1.Pod, patch *podPatch, options metav1.PatchOptions, subresource ...string) (*corev1.Pod, error) {
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return nil, err
-	}
+	body := lo.Must(json.Marshal(patch))
 	return c.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, body, options, subresource...)
 }
 

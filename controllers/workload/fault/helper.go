@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -178,10 +179,7 @@ func (c Injector) hold(ctx context.Context, injection Injection, prepare func(*c
 		if err := c.allow(ctx, pod); err != nil {
 			return err
 		}
-		note, err := json.Marshal(j.note)
-		if err != nil {
-			return err
-		}
+		note := lo.Must(json.Marshal(j.note))
 		patch := newPatch(pod)
 		patch.Metadata.Annotations[helperPrefix+id] = new(string(note))
 		if pod, err = c.send(ctx, pod, patch); err != nil {

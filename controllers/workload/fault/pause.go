@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -160,10 +161,7 @@ func (p Pause) swap(ctx context.Context, pod *corev1.Pod, injection Injection) e
 	if err != nil {
 		return err
 	}
-	text, err := json.Marshal(note)
-	if err != nil {
-		return err
-	}
+	text := lo.Must(json.Marshal(note))
 	patch.Metadata.Annotations[pauseAnnotation] = new(string(text))
 	if pod, err = p.send(ctx, pod, patch); err != nil {
 		return refusedOr(err)
@@ -242,10 +240,7 @@ func (c Injector) resume(ctx context.Context, pod *corev1.Pod, note Paused, owne
 			}
 		})
 	}
-	text, err := json.Marshal(restarting)
-	if err != nil {
-		return nil, err
-	}
+	text := lo.Must(json.Marshal(restarting))
 	patch.Metadata.Annotations[restartingAnnotation] = new(string(text))
 	resumed, err := c.send(ctx, pod, patch)
 	if id := pod.Annotations[RestoreLabel]; err == nil && id != "" {

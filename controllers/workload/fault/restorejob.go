@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -71,10 +72,7 @@ func (r restoreJob) account(timer *batchv1.Job) string {
 }
 
 func (r restoreJob) imagesHash() string {
-	var images []string
-	for _, saved := range r.note.Containers {
-		images = append(images, saved.Image)
-	}
+	images := lo.Map(r.note.Containers, func(saved savedImage, _ int) string { return saved.Image })
 	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, images)))
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,17 +27,14 @@ var ErrNothingEndsIt = errors.New("nothing would end the pause if ballast were k
 
 // DescribePause gives what a plan says of pausing these pods.
 func (c Injector) DescribePause(ctx context.Context, pods []*corev1.Pod) (steps, warnings []string) {
-	checked := map[string]bool{}
 	for _, pod := range pods {
 		for _, container := range Containers(pod) {
 			if container.ImagePullPolicy == corev1.PullAlways {
 				warnings = append(warnings, fmt.Sprintf("%s has imagePullPolicy Always: its pod starts again only if the registry still serves it.", container.Image))
 			}
 		}
-		if checked[pod.Namespace] {
-			continue
-		}
-		checked[pod.Namespace] = true
+	}
+	for _, pod := range onePerNamespace(pods) {
 		switch why := c.CheckRestoreJob(ctx, pod.Namespace); {
 		case why == nil:
 			steps = append(steps, "First start a Job for each pod, which restores it on time even if ballast is killed.")
@@ -46,17 +44,12 @@ func (c Injector) DescribePause(ctx context.Context, pods []*corev1.Pod) (steps,
 			warnings = append(warnings, fmt.Sprintf("No restore Job can run (%v), so this is refused unless a `ballast --no-ui` answers for %s.", why, pod.Namespace))
 		}
 	}
-	return state.Unique(steps), state.Unique(warnings)
+	return lo.Uniq(steps), lo.Uniq(warnings)
 }
 
 // RequireRestorer refuses, before anything is stored, a pause that is known to have nothing to end it.
 func (c Injector) RequireRestorer(ctx context.Context, pods []*corev1.Pod) error {
-	checked := map[string]bool{}
-	for _, pod := range pods {
-		if checked[pod.Namespace] {
-			continue
-		}
-		checked[pod.Namespace] = true
+	for _, pod := range onePerNamespace(pods) {
 		if why := c.CheckRestoreJob(ctx, pod.Namespace); kube.IsTransient(why) {
 			return why
 		} else if why != nil {
@@ -105,4 +98,8 @@ func (c Injector) askNoUI(ctx context.Context, pod *corev1.Pod) (answered bool, 
 		}
 	}
 	return false, nil
+}
+
+func onePerNamespace(pods []*corev1.Pod) []*corev1.Pod {
+	return lo.UniqBy(pods, (*corev1.Pod).GetNamespace)
 }

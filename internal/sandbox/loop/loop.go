@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -114,11 +115,7 @@ func watch[T kube.Object](ctx context.Context, group *worker.Group, client cache
 // PodsOfClaim returns the pods that name a claim, given by its key.
 func (c *Cluster) PodsOfClaim(key string) []*corev1.Pod {
 	items, _ := c.Pods.informer.GetIndexer().ByIndex(claimIndex, key) // The index exists.
-	var pods []*corev1.Pod
-	for _, item := range items {
-		pods = append(pods, item.(*corev1.Pod))
-	}
-	return pods
+	return lo.Map(items, func(item any, _ int) *corev1.Pod { return item.(*corev1.Pod) })
 }
 
 // ClaimKeys returns the keys of the claims that a pod names.

@@ -17,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/redis/go-redis/v9/maintnotifications"
+	"github.com/samber/lo"
 
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 )
@@ -64,10 +65,9 @@ type Config struct {
 
 // Fixed returns the Config for a cluster known by the addresses of some of its nodes.
 func Fixed(credentials Credentials, addresses ...string) Config {
-	var endpoints []Endpoint
-	for _, address := range addresses {
-		endpoints = append(endpoints, Endpoint{Name: address, Address: address, Credentials: credentials})
-	}
+	endpoints := lo.Map(addresses, func(address string, _ int) Endpoint {
+		return Endpoint{Name: address, Address: address, Credentials: credentials}
+	})
 	return Config{Follow: true, Endpoints: func(context.Context) ([]Endpoint, error) { return endpoints, nil }}
 }
 

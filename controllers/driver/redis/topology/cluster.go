@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -64,10 +66,7 @@ func Filter(members []*Member, keep func(*Member) bool) []*Member {
 
 // Names lists members in a message.
 func Names(members []*Member) string {
-	names := make([]string, len(members))
-	for i, m := range members {
-		names[i] = m.Name
-	}
+	names := lo.Map(members, func(m *Member, _ int) string { return m.Name })
 	return strings.Join(names, ", ")
 }
 

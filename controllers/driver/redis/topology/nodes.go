@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // Node is one line of CLUSTER NODES: what one node believes about another, or about itself.
@@ -49,14 +51,9 @@ func (v View) Find(id string) (Node, bool) {
 	return v[i], true
 }
 
-// Self returns the line of the node that answered.
+// Self returns the line of the node that gave the view.
 func (v View) Self() Node {
-	for _, n := range v {
-		if n.Has("myself") {
-			return n
-		}
-	}
-	return Node{}
+	return lo.FindOrElse(v, Node{}, func(n Node) bool { return n.Has("myself") })
 }
 
 // ParseNodes reads a CLUSTER NODES reply. Nodes still in handshake are left

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -26,10 +28,7 @@ func AllSlots() Slots { return Slots{{0, SlotCount - 1}} }
 
 // SlotsOf returns the set of the given slots.
 func SlotsOf(slots ...int) Slots {
-	ranges := make([]Range, len(slots))
-	for i, slot := range slots {
-		ranges[i] = Range{slot, slot}
-	}
+	ranges := lo.Map(slots, func(slot int, _ int) Range { return Range{slot, slot} })
 	return merge(ranges)
 }
 
