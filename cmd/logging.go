@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/redis/go-redis/v9/logging"
 	"k8s.io/klog/v2"
 
 	"github.com/ballast-ops/ballast/internal/config"
@@ -41,12 +40,8 @@ func newLogger(out io.Writer, format string, hints state.Hints) *slog.Logger {
 	return slog.New(slog.NewTextHandler(out, settings))
 }
 
-// quietLibraries drops what client-go and go-redis say by themselves: ballast reports the same
-// errors where they matter.
-func quietLibraries() {
-	klog.SetLogger(logr.Discard())
-	logging.Disable()
-}
+// quietLibraries drops what client-go says by itself: ballast reports the same errors where they matter.
+func quietLibraries() { klog.SetLogger(logr.Discard()) }
 
 // logFile opens at its first line, so that a run with nothing to say leaves no file. It keeps
 // one older file, and never fails its caller.

@@ -56,8 +56,8 @@ func (e *Engine) closeMirror() {
 	e.mirror.Close(ctx)
 }
 
-// recallTimeline is a queue of one pass, so that Settle waits for it.
-func (e *Engine) recallTimeline() {
+// loadTimeline is a queue with one key, so that Settle waits for it.
+func (e *Engine) loadTimeline() {
 	if !e.settings.Process.ShowsMirror {
 		return
 	}

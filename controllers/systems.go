@@ -79,7 +79,7 @@ func (e *Engine) Watch(lists ...string) {
 		start func()
 	}{
 		{"findings", func() { findings.Watch(e.cache, e.store, e.workers, e.systems.labels.WorkloadOf) }},
-		{"timeline", e.recallTimeline},
+		{"timeline", e.loadTimeline},
 		{"roles", e.systems.roles.Watch},
 		{"chaos", e.systems.chaos.Watch},
 		{"operations", e.watchOperations},

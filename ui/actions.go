@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	tea "github.com/charmbracelet/bubbletea"
+	"github.com/samber/lo"
 
 	"github.com/ballast-ops/ballast/controllers/action"
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -52,11 +53,10 @@ func (m *model) writable(queuesOffline bool) error {
 
 // act opens the form of an action, or its plan where there is nothing to ask.
 func (m *model) act(name string) tea.Cmd {
-	at := slices.IndexFunc(m.config.Actions, func(a action.Action) bool { return a.Name == name && a.Key != nil })
-	if at < 0 {
+	a, found := lo.Find(m.config.Actions, func(a action.Action) bool { return a.Name == name && a.Key != nil })
+	if !found {
 		return nil
 	}
-	a := m.config.Actions[at]
 	declared, err := m.formOf(a)
 	if err != nil {
 		m.say(fmt.Sprintf("Cannot %s: %v.", cmp.Or(a.Key.Verb, a.Name), err), themes.Warn)

@@ -96,13 +96,9 @@ func (c *Applier) readDocument(document manifest.Document, defersToOperator bool
 		return nil, err
 	}
 	d := &draft{kind: document.Kind, wrap: document.Wrap, meta: metav1.ObjectMeta{
-		Namespace: document.Name.Namespace, Name: document.Name.Name, Labels: envelope.Metadata.Labels, Annotations: map[string]string{},
+		Namespace: document.Name.Namespace, Name: document.Name.Name, Labels: envelope.Metadata.Labels,
+		Annotations: lo.OmitByKeys(envelope.Metadata.Annotations, []string{targetsAnnotation, watcherAnnotation, calledOffAnnotation, byScheduleAnnotation}),
 	}}
-	for key, value := range envelope.Metadata.Annotations {
-		if !slices.Contains([]string{targetsAnnotation, watcherAnnotation, calledOffAnnotation, byScheduleAnnotation}, key) {
-			d.meta.Annotations[key] = value
-		}
-	}
 	if !isChaosKind(d.kind) {
 		return nil, fmt.Errorf("kind: %q is not an experiment or a Schedule; write PodChaos, NetworkChaos, StressChaos or Schedule, and use kubectl for a Workflow", d.kind)
 	}

@@ -93,12 +93,8 @@ func (p *stopper) awaitWorkflow(ctx context.Context, o *object, aborted bool) er
 	if err != nil {
 		return err
 	}
-	var kinds []string
-	running := !o.holds("Accomplished")
-	for _, node := range nodes {
-		kinds, running = append(kinds, node.brief.Type), running || !node.holds("Accomplished", "DeadlineExceed", "Aborted")
-	}
-	for _, kind := range lo.Uniq(kinds) {
+	running := !o.holds("Accomplished") || slices.ContainsFunc(nodes, func(node *object) bool { return !node.holds("Accomplished", "DeadlineExceed", "Aborted") })
+	for _, kind := range lo.UniqMap(nodes, func(node *object, _ int) string { return node.brief.Type }) {
 		if !isChaosKind(kind) {
 			continue
 		}

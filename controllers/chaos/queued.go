@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/runner"
@@ -162,12 +163,8 @@ func (c *Recoverer) waitingOrders() []recoverOrder {
 }
 
 func (c *Recoverer) publishQueue() (orders []recoverOrder) {
-	var queued []state.Ref
 	orders = c.waitingOrders()
-	for _, order := range orders {
-		queued = append(queued, order.Target)
-	}
-	c.Store.SetQueued(queued)
+	c.Store.SetQueued(lo.Map(orders, func(order recoverOrder, _ int) state.Ref { return order.Target }))
 	return orders
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ballast-ops/ballast/controllers/chaos/spec"
@@ -178,11 +179,8 @@ func summarise(o *object, now time.Time) (word state.ChaosState, reason string) 
 // addTargets ties a row to its workloads, and says what has become of each target.
 func (l *lister) addTargets(o *object, row *state.Experiment) {
 	old, _ := l.Store.Chaos.Get(row.UID)
-	touches := map[state.Name]bool{}
 	// A killed pod is away for a moment, and its workload must not be forgotten meanwhile.
-	for _, group := range old.Touches {
-		touches[group] = true
-	}
+	touches := lo.SliceToMap(old.Touches, func(group state.Name) (state.Name, bool) { return group, true })
 	row.Touches = slices.Clone(old.Touches)
 	for i, r := range o.records() {
 		target := o.injection(r).Target

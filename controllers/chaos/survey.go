@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,10 +35,7 @@ func (v *survey) empty() bool {
 
 // survey reads live, and all kinds at once, since every round trip counts in an emergency.
 func (c *Recoverer) survey(ctx context.Context) *survey {
-	v, namespaces := &survey{}, c.Cache.Scope.Namespaces
-	if len(namespaces) == 0 {
-		namespaces = []string{""}
-	}
+	v, namespaces := &survey{}, lo.CoalesceSliceOrEmpty(c.Cache.Scope.Namespaces, []string{metav1.NamespaceAll})
 	var mu sync.Mutex
 	var reading sync.WaitGroup
 	var pods []corev1.Pod

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -21,13 +23,11 @@ func bytesOf(quantity string) int64 {
 }
 
 func (r *report) volumes(w state.Workload, volumes []state.Volume) {
-	byTemplate := map[string][]state.Volume{}
 	for _, v := range volumes {
 		r.volume(v)
-		if v.Template != "" {
-			byTemplate[v.Template] = append(byTemplate[v.Template], v)
-		}
 	}
+	byTemplate := lo.GroupBy(volumes, func(v state.Volume) string { return v.Template })
+	delete(byTemplate, "")
 	for _, template := range slices.Sorted(maps.Keys(byTemplate)) {
 		r.template(w, template, byTemplate[template])
 	}

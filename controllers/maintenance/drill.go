@@ -232,14 +232,12 @@ func (d *drill) primaryWent() bool {
 func (d *drill) successor(ctx context.Context) (name string, at time.Time) {
 	if d.failover != nil {
 		name, at = d.failover.Promoted()
-		if name != "" {
+		pod, found := d.Cache.Pods().Get(d.journal.Name.Namespace, d.Primary)
+		if replaced := found && pod.UID != d.PrimaryUID && workload.WhyDown(pod) == ""; name != "" || !replaced {
 			return name, at
 		}
-		pod, found := d.Cache.Pods().Get(d.journal.Name.Namespace, d.Primary)
-		if found && pod.UID != d.PrimaryUID && workload.WhyDown(pod) == "" && d.failover.PrimaryLeadsAgain(ctx) {
-			return d.Primary, time.Now()
-		}
-	} else if w, err := d.readWorkload(ctx); err == nil {
+	}
+	if w, err := d.readWorkload(ctx); err == nil && w.Unavailable == nil {
 		for _, name := range append(slices.Clone(d.Standbys), d.Primary) {
 			if m, _ := w.Member(name); m.Primary && m.Down == "" && m.Pod.UID != d.PrimaryUID {
 				return name, time.Now()

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -63,12 +65,8 @@ func RouteOf(kind Kind, link state.Link) Route {
 // ReadOf gives the kind of a read of a resource. Custom resources that hold secrets or tokens
 // nearly always say so in their names.
 func ReadOf(resource schema.GroupVersionResource) Kind {
-	for _, word := range []string{"secret", "token", "credential", "password"} {
-		if strings.Contains(resource.Resource, word) {
-			return Private
-		}
-	}
-	return Read
+	named := func(word string) bool { return strings.Contains(resource.Resource, word) }
+	return lo.Ternary(slices.ContainsFunc([]string{"secret", "token", "credential", "password"}, named), Private, Read)
 }
 
 // ObjectDeadline is how long the server gets for one object before the mirror answers.

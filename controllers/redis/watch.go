@@ -121,10 +121,7 @@ func (s *Controller) pause(rows []state.RedisCluster) time.Duration {
 			pause = time.Second // for the progress in the metrics
 		}
 	}
-	servers := 0
-	for _, watch := range s.watched {
-		servers += watch.servers
-	}
+	servers := lo.SumBy(lo.Values(s.watched), func(watch *namespaceWatch) int { return watch.servers })
 	return pause * time.Duration(1+servers/serversPerPause)
 }
 

@@ -1,13 +1,13 @@
 package roles
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -206,11 +206,6 @@ func (m *member) patch(p *parent) (metadataPatch, bool) {
 
 // inWriteOrder puts the pods that take an exclusive role last, so that it never has two holders.
 func (d *decision) inWriteOrder(p *parent) []*member {
-	rank := func(m *member) int {
-		if p.exclusive(m.role) {
-			return 1
-		}
-		return 0
-	}
-	return slices.SortedStableFunc(slices.Values(d.members), func(a, b *member) int { return cmp.Compare(rank(a), rank(b)) })
+	taking, others := lo.FilterReject(d.members, func(m *member, _ int) bool { return p.exclusive(m.role) })
+	return append(others, taking...)
 }

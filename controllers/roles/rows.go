@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	labeldriver "github.com/ballast-ops/ballast/controllers/driver/labels"
@@ -144,15 +145,7 @@ func addLiveRoles(rows []state.Role, database state.Database) {
 }
 
 func isTroubled(rows []state.Role) bool {
-	primaries, elects := 0, false
-	for _, row := range rows {
-		if !row.Serving() || row.Disagreement != "" || row.BadReport != "" {
-			return true
-		}
-		elects = elects || row.Elects
-		if row.Primary {
-			primaries++
-		}
-	}
-	return elects && primaries != 1
+	unwell := slices.ContainsFunc(rows, func(row state.Role) bool { return !row.Serving() || row.Disagreement != "" || row.BadReport != "" })
+	elects := slices.ContainsFunc(rows, func(row state.Role) bool { return row.Elects })
+	return unwell || elects && lo.CountBy(rows, func(row state.Role) bool { return row.Primary }) != 1
 }

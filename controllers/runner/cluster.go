@@ -62,13 +62,7 @@ func (s configMapStore) list(ctx context.Context, namespace string) ([]*Journal,
 	if err != nil {
 		return nil, err
 	}
-	var journals []*Journal
-	for i := range stored.Items {
-		if journal := listed(fromConfigMap(&stored.Items[i])); journal != nil {
-			journals = append(journals, journal)
-		}
-	}
-	return journals, nil
+	return lo.Compact(lo.Map(stored.Items, func(item corev1.ConfigMap, _ int) *Journal { return listed(fromConfigMap(&item)) })), nil
 }
 
 func (s configMapStore) get(ctx context.Context, name state.Name) (*Journal, error) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/internal/confirmed"
@@ -113,17 +114,14 @@ func (j *Journal) confirmedID() confirmed.ID {
 }
 
 func (j *Journal) overlaps(other *Journal) bool {
-	return slices.ContainsFunc(j.Workloads, func(w string) bool { return slices.Contains(other.Workloads, w) })
+	return lo.Some(j.Workloads, other.Workloads)
 }
 
 // FindUnfinished returns the first journal of a system that is open on any of some workloads, or nil.
 func FindUnfinished(journals []*Journal, system string, workloads []string) *Journal {
-	for _, j := range journals {
-		if !j.State.Final() && j.System == system && j.overlaps(&Journal{Workloads: workloads}) {
-			return j
-		}
-	}
-	return nil
+	return lo.FindOrElse(journals, nil, func(j *Journal) bool {
+		return !j.State.Final() && j.System == system && lo.Some(j.Workloads, workloads)
+	})
 }
 
 // Hint gives the command, resume or cancel, that acts on the operation.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -117,7 +117,7 @@ func (r *Run) nest(ctx context.Context, operation *Operation) (state.Outcome, er
 	if err != nil {
 		return state.Outcome{}, err
 	}
-	if slices.ContainsFunc(inner.Workloads, func(name string) bool { return !slices.Contains(outer.Workloads, name) }) || inner.Name.Namespace != outer.Name.Namespace {
+	if !lo.Every(outer.Workloads, inner.Workloads) || inner.Name.Namespace != outer.Name.Namespace {
 		return state.Outcome{}, worker.Terminalf("%s does not hold the locks that %s needs", outer.Name.Name, inner.Command)
 	}
 	if outer.Nested != nil && outer.Nested.Command == inner.Command {

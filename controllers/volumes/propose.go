@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -152,12 +153,8 @@ func (s *Controller) setOfClaim(ctx context.Context, c *claim, journals []*runne
 	if err != nil {
 		return "", fmt.Errorf("cannot tell which StatefulSet's lock covers pvc/%s: %w", c.Name, err)
 	}
-	for i := range sets.Items {
-		if templateWithStem(&sets.Items[i], stem) != nil {
-			return sets.Items[i].Name, nil
-		}
-	}
-	return "", nil
+	set, _ := lo.Find(sets.Items, func(set appsv1.StatefulSet) bool { return templateWithStem(&set, stem) != nil })
+	return set.Name, nil
 }
 
 func templateWithStem(set *appsv1.StatefulSet, stem string) *claim {

@@ -83,17 +83,12 @@ func (s *Controller) draftDiscard(ctx context.Context, d *draft) error {
 	return nil
 }
 
-func (s *Controller) orphansOf(ctx context.Context, set state.Name) (names []string, err error) {
+func (s *Controller) orphansOf(ctx context.Context, set state.Name) ([]string, error) {
 	pods, err := s.Client.CoreV1().Pods(set.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
-	for i := range pods.Items {
-		if kube.MissingOwner(&pods.Items[i]) == set.Name {
-			names = append(names, pods.Items[i].Name)
-		}
-	}
-	return names, nil
+	return lo.FilterMap(pods.Items, func(pod corev1.Pod, _ int) (string, bool) { return pod.Name, kube.MissingOwner(&pod) == set.Name }), nil
 }
 
 // keepsPods stands in for the lost journal's checksum: with fewer replicas, a set deletes pods and may

@@ -25,8 +25,6 @@ type FailoverSpec struct {
 type Failover interface {
 	// Promoted gives the first standby that was seen to take writes, if there is one yet.
 	Promoted() (pod string, at time.Time)
-	// PrimaryLeadsAgain reports whether the old primary's replacement takes writes.
-	PrimaryLeadsAgain(ctx context.Context) bool
 	// Settled is nil once one of the pods leads and the others are in sync with it.
 	Settled(ctx context.Context) error
 	// CountWrites stops writing, and looks for each acknowledged write on the primary.

@@ -77,12 +77,7 @@ func (t Targets) Impact(pods []*corev1.Pod) (warnings []string) {
 
 // BudgetImpact warns of the PodDisruptionBudgets that taking pods down at once would break.
 func BudgetImpact(ctx context.Context, client *kube.Client, pods []*corev1.Pod) (warnings []string) {
-	ready := map[string][]*corev1.Pod{}
-	for _, pod := range pods {
-		if kube.PodReady(pod) {
-			ready[pod.Namespace] = append(ready[pod.Namespace], pod)
-		}
-	}
+	ready := lo.GroupBy(lo.Filter(pods, func(pod *corev1.Pod, _ int) bool { return kube.PodReady(pod) }), (*corev1.Pod).GetNamespace)
 	for _, namespace := range slices.Sorted(maps.Keys(ready)) {
 		budgets, err := client.PolicyV1().PodDisruptionBudgets(namespace).List(ctx, metav1.ListOptions{})
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,11 +27,8 @@ func PodStatus(pod *corev1.Pod) string {
 }
 
 // PodRestarts adds up the restarts of a pod's containers.
-func PodRestarts(pod *corev1.Pod) (count int32) {
-	for _, container := range pod.Status.ContainerStatuses {
-		count += container.RestartCount
-	}
-	return count
+func PodRestarts(pod *corev1.Pod) int32 {
+	return lo.SumBy(pod.Status.ContainerStatuses, func(container corev1.ContainerStatus) int32 { return container.RestartCount })
 }
 
 // DeletePod deletes that very pod, and never its successor of the same name.

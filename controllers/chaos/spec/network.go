@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -97,15 +98,10 @@ func (n *Network) check(namespace string) error {
 
 // checkBlocks wants the block that the action reads, and no block that it would ignore.
 func (n *Network) checkBlocks() error {
-	var given []string
-	for name, set := range map[string]bool{
+	given := lo.Keys(lo.PickByValues(map[string]bool{
 		"delay": n.Delay != nil, "loss": n.Loss != nil, "duplicate": n.Duplicate != nil, "corrupt": n.Corrupt != nil,
 		"rate": n.Rate != nil, "bandwidth": n.Bandwidth != nil,
-	} {
-		if set {
-			given = append(given, name)
-		}
-	}
+	}, []bool{true}))
 	slices.Sort(given)
 	for _, name := range given {
 		// Chaos Mesh merges every netem block, whichever of them names the action.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
@@ -102,10 +103,7 @@ func topologyOf(row state.RedisCluster, cluster *topology.Cluster) workload.Topo
 	if seen.Sharded {
 		seen.Unavailable, seen.Migrating, seen.Disagreement = cluster.Serving(), cluster.CheckNoMigration(), cluster.Agreed()
 	}
-	podOf := map[string]string{}
-	for _, node := range row.Nodes {
-		podOf[node.ID] = node.Pod
-	}
+	podOf := lo.SliceToMap(row.Nodes, func(node state.RedisNode) (string, string) { return node.ID, node.Pod })
 	for _, node := range row.Nodes {
 		if node.Pod == "" && node.Slots == 0 {
 			continue

@@ -23,8 +23,6 @@ import (
 const (
 	askEvery   = 25 * time.Millisecond
 	askTimeout = time.Second
-
-	surveyEvery = 200 * time.Millisecond
 )
 
 // failover implements workload.Failover. It asks the replicas of one primary directly.
@@ -38,7 +36,6 @@ type failover struct {
 	mu         sync.Mutex
 	newPrimary string
 	promotedAt time.Time
-	lastSurvey time.Time
 	writer     *writer
 }
 
@@ -139,25 +136,9 @@ func (s *failover) master(ctx context.Context) (*topology.Member, error) {
 	return masters[0], nil
 }
 
-// Settled is master, but no more often than a survey can be afforded.
 func (s *failover) Settled(ctx context.Context) error {
-	_ = worker.Sleep(ctx, surveyEvery-time.Since(s.lastSurvey))
 	_, err := s.master(ctx)
-	s.lastSurvey = time.Now()
 	return err
-}
-
-// PrimaryLeadsAgain reports whether the old primary's replacement serves as master. Its peers may
-// only be repeating what they remember.
-func (s *failover) PrimaryLeadsAgain(ctx context.Context) bool {
-	_ = worker.Sleep(ctx, surveyEvery-time.Since(s.lastSurvey))
-	cluster, err := s.nodes.Survey(ctx)
-	s.lastSurvey = time.Now()
-	if err != nil {
-		return false
-	}
-	member := cluster.Named(s.pods[0])
-	return member != nil && member.Err == nil && !member.Info.Replica && (member.StateOK || !member.Info.ClusterEnabled)
 }
 
 // CountWrites stops the writer, and looks for each acknowledged write on the master.

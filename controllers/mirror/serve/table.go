@@ -118,12 +118,7 @@ func ports(service *corev1.Service) string {
 }
 
 func readyContainers(pod *corev1.Pod) string {
-	ready := 0
-	for _, container := range pod.Status.ContainerStatuses {
-		if container.Ready {
-			ready++
-		}
-	}
+	ready := lo.CountBy(pod.Status.ContainerStatuses, func(container corev1.ContainerStatus) bool { return container.Ready })
 	return fmt.Sprintf("%d/%d", ready, len(pod.Spec.Containers))
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
@@ -97,9 +98,7 @@ func (c *classic) admit(ctx context.Context, window []int) (release func(), err 
 		if err != nil {
 			return nil, err
 		}
-		for _, count := range counts {
-			keys += count
-		}
+		keys += lo.Sum(counts)
 	}
 	return c.reserve(c.leg, keys)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
@@ -70,10 +71,7 @@ func (r *run) prepare(ctx context.Context, cluster *topology.Cluster, legs []leg
 	if err := finding.Wait(); err != nil {
 		return err
 	}
-	var bytes int64
-	for _, l := range unready {
-		bytes += r.routeOf(l).load.Bytes
-	}
+	bytes := lo.SumBy(unready, func(l leg) int64 { return r.routeOf(l).load.Bytes })
 	if err := r.checkFit(cluster, target, bytes); err != nil {
 		return err
 	}

@@ -126,18 +126,18 @@ func (t *reconciliation) act(ctx context.Context, locks runner.Locks) error {
 // awaitCache waits until the cached pods show the last write. A pod that was
 // deleted must not count as in sync, or a second one would follow it.
 func (t *reconciliation) awaitCache(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
 	pod := t.nextAction.write.pod
-	for pod != nil {
-		if now, found := t.Cache.Pods().Get(pod.Namespace, pod.Name); !found || t.nextAction.write.shown(now) {
-			break
-		}
-		if err := worker.Sleep(ctx, 20*time.Millisecond); err != nil {
-			return fmt.Errorf("the watch of pods has not shown the change to %s: %w", pod.Name, err)
-		}
+	if pod == nil {
+		return nil
 	}
-	return nil
+	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, fmt.Errorf("the watch of pods has not shown the change to %s", pod.Name))
+	defer cancel()
+	return worker.Every(20*time.Millisecond).Poll(ctx, func() error {
+		if now, found := t.Cache.Pods().Get(pod.Namespace, pod.Name); found && !t.nextAction.write.shown(now) {
+			return worker.Waiting("the watch of pods is behind")
+		}
+		return nil
+	})
 }
 
 // watchForEdit gives a context that also ends when the spec changes, so that a long move ends at its next safe point.

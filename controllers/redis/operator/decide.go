@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -258,8 +257,8 @@ func (s observed) roll(v nextAction) nextAction {
 		}
 		return v.doing(s.restart(outdated[0], "with the new spec"))
 	}
-	names := lo.Map(outdated, func(pod *corev1.Pod, _ int) string { return pod.Name })
-	name, first, wait := admin.NextRestart(s.cluster, kube.Names(outdated))
+	names := kube.Names(outdated)
+	name, first, wait := admin.NextRestart(s.cluster, names)
 	switch {
 	case wait != nil:
 		return v.waitingFor("%v", wait)

@@ -38,10 +38,8 @@ func getOwned[T any, P interface {
 	metav1.Object
 }](ctx context.Context, r *redisResource, kind, name, app string, get func(context.Context, string, metav1.GetOptions) (P, error)) (P, error) {
 	object, err := get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, kube.IgnoreNotFound(err)
 	}
 	owner := metav1.GetControllerOf(object)
 	if owner != nil && owner.UID == r.UID || owner == nil && object.GetLabels()["app"] == app && object.GetAnnotations()["cloud.tencent.com"] == "true" {

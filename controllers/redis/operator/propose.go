@@ -26,10 +26,7 @@ import (
 // Get reads a resource live. It returns nil if there is none, or no CRD.
 func (o *Operator) Get(ctx context.Context, name state.Name) (*unstructured.Unstructured, error) {
 	object, err := o.Client.Dynamic.Resource(servedAt).Namespace(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	return object, err
+	return object, kube.IgnoreNotFound(err)
 }
 
 // ProposeApply plans the creation or the edit of a resource from a manifest.

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -191,11 +192,7 @@ func (o *owned) setWrite(live, wanted *appsv1.StatefulSet, lastRestart string) *
 	// Annotations of others stay, such as that of `kubectl rollout restart`, which so rolls in the safe order.
 	annotations := live.Spec.Template.Annotations
 	live.Spec.Replicas, live.Spec.UpdateStrategy, live.Spec.Template = wanted.Spec.Replicas, wanted.Spec.UpdateStrategy, wanted.Spec.Template
-	for key, value := range annotations {
-		if key != revisionAnnotation {
-			live.Spec.Template.Annotations[key] = value
-		}
-	}
+	maps.Copy(live.Spec.Template.Annotations, lo.OmitByKeys(annotations, []string{revisionAnnotation}))
 	w := apiWrite("Update", "StatefulSet", live, o.client.AppsV1().StatefulSets(live.Namespace).Update, updateOptions)
 	w.text += fmt.Sprintf(" (%d pods)", *live.Spec.Replicas)
 	return w

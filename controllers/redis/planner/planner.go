@@ -8,6 +8,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 )
 
@@ -103,10 +105,7 @@ func ByKeys(shards []Shard, keys []int64) ([]Move, error) {
 	if err != nil {
 		return nil, err
 	}
-	var total int64
-	for _, count := range keys {
-		total += count
-	}
+	total := lo.Sum(keys)
 	if total == 0 {
 		return BySlots(shards)
 	}

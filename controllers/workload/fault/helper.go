@@ -145,16 +145,9 @@ func inRole(container corev1.EphemeralContainer, id, role string) corev1.Ephemer
 }
 
 func ephemeral(pod *corev1.Pod, name string) (container corev1.EphemeralContainer, status corev1.ContainerStatus, found bool) {
-	for _, s := range pod.Status.EphemeralContainerStatuses {
-		if s.Name == name {
-			status = s
-		}
-	}
-	at := slices.IndexFunc(pod.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return c.Name == name })
-	if at < 0 {
-		return container, status, false
-	}
-	return pod.Spec.EphemeralContainers[at], status, true
+	status, _ = lo.Find(pod.Status.EphemeralContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == name })
+	container, found = lo.Find(pod.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return c.Name == name })
+	return container, status, found
 }
 
 // hold starts a job in the target, or reports how far it has come. prepare may refuse the pod.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,11 +45,7 @@ func (c *container) secret(ctx context.Context, name string) map[string]string {
 		if err != nil {
 			return nil, err
 		}
-		data := map[string]string{}
-		for key, value := range secret.Data {
-			data[key] = string(value)
-		}
-		return data, nil
+		return lo.MapValues(secret.Data, func(value []byte, _ string) string { return string(value) }), nil
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
@@ -24,10 +25,7 @@ type Family struct {
 // Families sorts the servers of a namespace. Workloads belong together when
 // their labels say so, when their nodes know each other, or when one replicates another.
 func Families(pods []*corev1.Pod, servers []*topology.Member) []Family {
-	byName := map[string]*corev1.Pod{}
-	for _, pod := range pods {
-		byName[pod.Name] = pod
-	}
+	byName := lo.KeyBy(pods, (*corev1.Pod).GetName)
 	workloadOf := func(server *topology.Member) string {
 		if pod := byName[server.Name]; pod != nil {
 			return Workload(pod)

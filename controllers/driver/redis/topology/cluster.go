@@ -237,11 +237,7 @@ func (c *Cluster) EpochsSettled() bool {
 
 // Keys returns the number of keys on the masters.
 func (c *Cluster) Keys() int64 {
-	var keys int64
-	for _, m := range c.Masters() {
-		keys += m.Info.Keys
-	}
-	return keys
+	return lo.SumBy(c.Masters(), func(m *Member) int64 { return m.Info.Keys })
 }
 
 // Links sorts names into the sets that chains of joins make.

@@ -44,11 +44,7 @@ type View []Node
 
 // Find returns the line about a node.
 func (v View) Find(id string) (Node, bool) {
-	i := slices.IndexFunc(v, func(n Node) bool { return n.ID == id })
-	if i < 0 {
-		return Node{}, false
-	}
-	return v[i], true
+	return lo.Find(v, func(n Node) bool { return n.ID == id })
 }
 
 // Self returns the line of the node that gave the view.

@@ -68,11 +68,7 @@ func TagOf(slot int) string {
 
 // Count returns the number of slots in the set.
 func (s Slots) Count() int {
-	count := 0
-	for _, r := range s {
-		count += r.Last - r.First + 1
-	}
-	return count
+	return lo.SumBy(s, func(r Range) int { return r.Last - r.First + 1 })
 }
 
 // Contains reports whether slot is in the set.
