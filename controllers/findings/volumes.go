@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ballast-ops/ballast/controllers/workload"
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -18,7 +20,7 @@ const (
 )
 
 func bytesOf(quantity string) int64 {
-	parsed, _ := state.ParseQuantity(quantity) // an unbound claim has none, which reads as zero
+	parsed, _ := state.ParseQuantity(quantity) // an unbound PVC has none, which reads as zero
 	return parsed.Value()
 }
 
@@ -39,7 +41,7 @@ func (r *report) volume(v state.Volume) {
 	switch {
 	case v.Failed:
 		a.Add(state.Problem, "resize-failed", describe, "its change to %s failed: %s", v.Requested, v.Reason)
-	// A claim that nothing mounts rightly waits for its next mount.
+	// A PVC that nothing mounts rightly waits for its next mount.
 	case v.Phase == state.VolumeModifying && v.Pod != "" && !v.Since.IsZero() && r.past(v.Since.Add(resizeGrace)):
 		a.Add(state.Problem, "resize-stuck", describe, "it has been going from %s to %s for over %s: %s", v.Capacity, v.Requested, state.FormatDuration(resizeGrace), v.Reason)
 	}
@@ -79,9 +81,50 @@ func (r *report) template(w state.Workload, template string, volumes []state.Vol
 	case bySize(least, most) != 0 || most.TemplateSize == "" || bytesOf(most.TemplateSize) == bytesOf(most.Requested) || found("template-differs"):
 	case most.ManagedBy != "" && size == most.Requested:
 		// This is how a safe resize leaves a managed set.
-		a.Add(state.Warning, "template-differs", workload.Run(even.Command.With("--dry-run")), "its template for %s says %s but its claims have %s, so a new replica would differ. %s manages it; the fix prints how to change it safely",
+		a.Add(state.Warning, "template-differs", workload.Run(even.Command.With("--dry-run")), "its template for %s says %s but its PVCs have %s, so a new replica would differ. %s manages it; the fix prints how to change it safely",
 			template, most.TemplateSize, most.Requested, most.ManagedBy)
 	default:
-		a.Add(state.Problem, "template-differs", even, "its template for %s says %s but its claims have %s, so a new replica would differ", template, most.TemplateSize, most.Requested)
+		a.Add(state.Problem, "template-differs", even, "its template for %s says %s but its PVCs have %s, so a new replica would differ", template, most.TemplateSize, most.Requested)
 	}
+}
+
+// missingSetOf names the StatefulSet that a pod has lost. pod may be nil.
+func missingSetOf(pod *corev1.Pod) []state.Name {
+	if pod == nil || kube.MissingOwner(pod) == "" {
+		return nil
+	}
+	return []state.Name{{Namespace: pod.Namespace, Name: kube.MissingOwner(pod)}}
+}
+
+// orphans reports pods whose StatefulSet is gone. It goes by the pods alone, since the journal may
+// be gone too.
+func (w *watcher) orphans(r *report, set state.Name, related state.Related) {
+	pods := w.orphaned.View().Get(set)
+	atWork := slices.ContainsFunc(related.Databases, func(d state.Database) bool { return d.Busy }) ||
+		slices.ContainsFunc(related.Operations, func(op state.Operation) bool { return op.Kind == state.OperationResize && op.State == state.Running })
+	if len(pods) == 0 || atWork || !w.sets.Live(set.Namespace) {
+		return
+	}
+	ref := state.Ref{Kind: state.KindStatefulSet, Namespace: set.Namespace, Name: set.Name}
+	wayBack := workload.Advise("apply its manifest again, with the size that its PVCs have")
+	if flags := w.resizeFlags(pods[0]); flags != nil {
+		wayBack = workload.Advise("%s creates it from secret/ballast-saved-%s, if a resize saved that; otherwise %s",
+			state.Ballast("resize").On(ref).With(flags...).Hint(), set.Name, wayBack.Advice)
+	}
+	for _, op := range related.Operations {
+		if op.Kind == state.OperationResize && op.State == state.Interrupted {
+			wayBack = finish(op)
+		}
+	}
+	r.about(ref, []state.Name{set}).Add(state.Problem, "missing-statefulset", wayBack, "it does not exist, so nothing would replace %s", state.JoinMax(kube.Names(pods), 3))
+}
+
+// resizeFlags name a pod's first claim template, with the size that its PVC has.
+func (w *watcher) resizeFlags(pod *corev1.Pod) []string {
+	for _, volume := range pod.Spec.Volumes {
+		if claim, found := w.claims.View().Get(pod.Namespace, volume.Name+"-"+pod.Name); found {
+			return []string{"--size", claim.Spec.Resources.Requests.Storage().String(), "--volume", volume.Name}
+		}
+	}
+	return nil
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// checkClaims refuses a goal that a claim cannot reach. A plan that follows someone's edit leaves
-// such claims out instead, and with them the template.
+// checkClaims refuses a goal that a PVC cannot reach. A plan that follows someone's edit leaves
+// such PVCs out instead, and with them the template.
 func (s *Controller) checkClaims(ctx context.Context, d *draft) error {
 	g, names := d.plan.Goal, []string{d.plan.Goal.Class}
 	for _, c := range d.claims {
@@ -47,7 +47,7 @@ func (s *Controller) checkClaims(ctx context.Context, d *draft) error {
 		}
 	}
 	d.claims = slices.DeleteFunc(d.claims, func(c *claim) bool { return !d.plan.covers(c.Name) })
-	// A template may come down to the size of claims that never reached it, and no further.
+	// A template may come down to the size of PVCs that never reached it, and no further.
 	if d.template != nil && g.shrinks(d.template) && !slices.ContainsFunc(d.claims, isBound) {
 		return fmt.Errorf("the template of sts/%s is %s already, and a volume cannot shrink to %s; ask for a larger size", d.plan.Set, requestOf(d.template), &g.Size)
 	}
@@ -131,7 +131,7 @@ func (s *Controller) checkRecreation(ctx context.Context, d *draft) error {
 		return err
 	}
 	if why.reason != "" {
-		return fmt.Errorf("sts/%s cannot be re-created now: %s. A claim that cannot wait can grow with pvc/NAME", d.plan.Set, why.reason)
+		return fmt.Errorf("sts/%s cannot be re-created now: %s. A PVC that cannot wait can grow with pvc/NAME", d.plan.Set, why.reason)
 	}
 	_, err = r.rehearse(ctx, d.set)
 	return err
@@ -150,7 +150,7 @@ func (s *Controller) recreationOf(namespace string, p plan) *recreation {
 func (s *Controller) checkQuotas(ctx context.Context, d *draft) error {
 	quotas, err := s.Client.CoreV1().ResourceQuotas(d.request.Target.Namespace).List(ctx, metav1.ListOptions{})
 	if apierrors.IsForbidden(err) {
-		d.warn("Quotas may not be read here, so their sum over all claims was not checked.")
+		d.warn("Quotas may not be read here, so their sum over all PVCs was not checked.")
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("cannot read the quotas: %w", err)

@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/controllers/volumes/tidb"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -100,7 +104,7 @@ func (s *Controller) draftCluster(ctx context.Context, d *draft, follows bool) e
 	return nil
 }
 
-// editCluster puts the goal in the TidbCluster before any claim changes, so that an operator
+// editCluster puts the goal in the TidbCluster before any PVC changes, so that an operator
 // which returns agrees with it.
 func (j *job) editCluster(ctx context.Context) error {
 	p := j.plan.Tidb
@@ -128,4 +132,123 @@ func (j *job) editCluster(ctx context.Context) error {
 	}
 	j.edited = err == nil
 	return err
+}
+
+// operatorTimeout is well past the operator's minute between two changes of a PVC.
+const operatorTimeout = 10 * time.Minute
+
+const leftByScaleIn = "left by a scale-in, and the TiDB operator changes only the PVCs of its pods"
+
+// operatorSigns find a release with another Lease name, or one that locks Endpoints, by its Deployment.
+var operatorSigns = kube.Signs{
+	Lease:      "tidb-controller-manager",
+	Deployment: "app.kubernetes.io/name=tidb-operator,app.kubernetes.io/component=controller-manager",
+}
+
+func (s *Controller) draftOperator(ctx context.Context, d *draft, cluster *tidb.Cluster, presence kube.Presence) error {
+	if !d.plan.watches() {
+		d.say("No TiDB operator is seen running, so ballast does its part.")
+		return nil
+	}
+	if err := s.checkOperator(ctx, cluster, d.plan.Goal, d.claims); err != nil {
+		return err
+	}
+	if presence == kube.OperatorUnknown {
+		d.warn("You may not look for the TiDB operator, so it is taken to be running. If it is not, add --manage volumes.")
+	}
+	for _, c := range d.claims {
+		if !wantsPod(d.set.StatefulSet, c.Name) {
+			d.plan.Skip = append(d.plan.Skip, c.Name)
+		}
+	}
+	if len(d.plan.Skip) > 0 {
+		d.remains = append(d.remains, fmt.Sprintf("Not changed: %s, %s.", state.JoinMax(d.plan.Skip, 5), leftByScaleIn))
+	}
+	d.claims = slices.DeleteFunc(d.claims, func(c *claim) bool { return !d.plan.covers(c.Name) })
+	return nil
+}
+
+// checkOperator refuses a change that the operator would not make, or would make by replacing disks.
+func (s *Controller) checkOperator(ctx context.Context, cluster *tidb.Cluster, g goal, claims []*claim) error {
+	arguments, err := s.operatorArguments(ctx)
+	switch {
+	case err != nil:
+		return err
+	case cluster.Spec.EnablePVCReplace || strings.Contains(arguments, "VolumeReplacing=true"):
+		return fmt.Errorf("the operator would replace the disks of tc/%s instead of changing them: turn off spec.enablePVCReplace and its VolumeReplacing feature first", cluster.Name)
+	case slices.ContainsFunc(claims, g.changesClass) && (!strings.Contains(arguments, "VolumeModifying=true") || strings.Contains(arguments, "cluster-permission-pv=false")):
+		return fmt.Errorf("the operator would record class %s for tc/%s and change no disk: it is not seen to have the feature VolumeModifying=true and access to PersistentVolumes; turn those on, or use --attributes-class", g.Class, cluster.Name)
+	}
+	return nil
+}
+
+// operatorArguments is empty where the operator's Deployment may not be read.
+func (s *Controller) operatorArguments(ctx context.Context) (string, error) {
+	deployments, err := s.Client.AppsV1().Deployments("").List(ctx, metav1.ListOptions{LabelSelector: operatorSigns.Deployment})
+	if apierrors.IsForbidden(err) {
+		return "", nil
+	} else if err != nil {
+		return "", fmt.Errorf("cannot read the TiDB operator's features: %w", err)
+	}
+	var words []string
+	for _, deployment := range deployments.Items {
+		for _, container := range deployment.Spec.Template.Spec.Containers {
+			words = slices.Concat(words, container.Command, container.Args)
+		}
+	}
+	return strings.Join(words, " "), nil
+}
+
+// yieldToOperator leaves the rest to an operator that has started since the plan was made.
+func (j *job) yieldToOperator(ctx context.Context) error {
+	if j.plan.Tidb == nil {
+		return nil
+	}
+	if !j.plan.watches() {
+		presence, err := j.operator.Presence(ctx)
+		if presence != kube.OperatorRunning {
+			return err
+		}
+		j.plan.Tidb.Watch, j.plan.Recreate = true, false
+	}
+	claims, err := j.listClaims(ctx)
+	if err != nil || !slices.ContainsFunc(claims, j.plan.Goal.changesClass) {
+		return err
+	}
+	cluster, err := j.readCluster(ctx, j.target)
+	if err != nil {
+		return fmt.Errorf("cannot read %s: %w", j.target, err)
+	}
+	return j.checkOperator(ctx, cluster, j.plan.Goal, claims)
+}
+
+// awaitOperator gives the status of a PVC that the operator has yet to change.
+func (j *job) awaitOperator(ctx context.Context, c *claim) (claimStatus, error) {
+	// The operator re-creates the set, so it may be absent for a moment.
+	set, err := j.Client.AppsV1().StatefulSets(c.Namespace).Get(ctx, j.plan.Set, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return claimStatus{}, fmt.Errorf("cannot read sts/%s: %w", j.plan.Set, err)
+	}
+	if err == nil && !wantsPod(set, c.Name) {
+		return claimStatus{reason: leftByScaleIn, deferred: true}, nil
+	}
+	cluster, err := j.readCluster(ctx, j.target)
+	if err != nil {
+		return claimStatus{}, fmt.Errorf("cannot read %s: %w", j.target, err)
+	}
+	return operatorStatus(cluster, j.plan.Tidb.Member, c.Name, time.Since(j.movedAt))
+}
+
+func operatorStatus(cluster *tidb.Cluster, member, claimName string, waited time.Duration) (claimStatus, error) {
+	reason := "waiting for the TiDB operator"
+	if phase := cluster.PhaseOf(member); phase != "" && phase != "Normal" {
+		reason += fmt.Sprintf(", which changes no volume while %s is in phase %s", member, phase)
+	}
+	switch {
+	case cluster.Spec.Paused:
+		return claimStatus{}, runner.Unfinished(pausedError(cluster))
+	case waited > operatorTimeout:
+		return claimStatus{}, runner.Unfinished(fmt.Errorf("pvc/%s has not changed after %s of %s; the operator's log says why", claimName, state.FormatDuration(operatorTimeout), reason))
+	}
+	return claimStatus{reason: reason}, nil
 }

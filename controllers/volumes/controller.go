@@ -1,4 +1,4 @@
-// Package volumes shows the phase of every claim, and resizes claims, StatefulSets and TidbClusters.
+// Package volumes shows the phase of every PVC, and resizes PVCs, StatefulSets and TidbClusters.
 package volumes
 
 import (
@@ -55,7 +55,7 @@ func New(config Config) *Controller {
 	return s
 }
 
-// Watch publishes a row for each claim, and follows TidbClusters while the system is managed.
+// Watch publishes a row for each PVC, and follows TidbClusters while the system is managed.
 func (s *Controller) Watch() {
 	if s.Cache == nil {
 		return

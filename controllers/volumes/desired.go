@@ -14,7 +14,7 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// desiredState is what operations and TidbClusters want of claims.
+// desiredState is what operations and TidbClusters want of PVCs.
 type desiredState struct {
 	mu sync.Mutex
 	// resizes holds the unfinished operations, and desired the volumes of TidbClusters by stem.
@@ -55,7 +55,7 @@ func desiredOf(object *unstructured.Unstructured) map[state.Name]desired {
 	return volumes
 }
 
-// noteJournal gives the plan whose claims are affected. journal is nil for one that is gone.
+// noteJournal gives the plan whose PVCs are affected. journal is nil for one that is gone.
 func (all *desiredState) noteJournal(name state.Name, journal *runner.Journal) plan {
 	p, isResize := planOf(journal)
 	all.mu.Lock()
@@ -69,7 +69,7 @@ func (all *desiredState) noteJournal(name state.Name, journal *runner.Journal) p
 	return p
 }
 
-// noteCluster gives the stems of the claims that are affected.
+// noteCluster gives the stems of the PVCs that are affected.
 func (all *desiredState) noteCluster(before, after *unstructured.Unstructured) []state.Name {
 	was, is := desiredOf(before), desiredOf(after)
 	all.mu.Lock()
@@ -92,7 +92,7 @@ func (all *desiredState) resizing(stem state.Name) bool {
 	return false
 }
 
-// of finds the desired change of a claim, and fills in what its source knows of it. An operation
+// of finds the desired change of a PVC, and fills in what its source knows of it. An operation
 // outranks a TidbCluster.
 func (all *desiredState) of(c *claim, stem state.Name, row *state.Volume) (w *desiredChange, invalid error) {
 	all.mu.Lock()

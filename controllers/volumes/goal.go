@@ -24,7 +24,7 @@ const (
 	beganAt        = "status.tidb.pingcap.com/last-transition-timestamp"
 
 	endedAt = "ballast.ops/modified-at"
-	// These two carry a cloud provider's last answer to every process that shows the claim.
+	// These two carry a cloud provider's last answer to every process that shows the PVC.
 	cloudWait  = "ballast.ops/modifier-wait"
 	cloudError = "ballast.ops/modifier-error"
 )
@@ -77,7 +77,7 @@ func classUnderWay(c *claim) string {
 	return ""
 }
 
-// presentSize is what a claim has or is about to have.
+// presentSize is what a PVC has or is about to have.
 func presentSize(c *claim) resource.Quantity {
 	if requestOf(c).Cmp(*capacityOf(c)) > 0 && !driverRefuses(c) {
 		return *requestOf(c)
@@ -105,7 +105,7 @@ func (g goal) changesAttributes(c *claim) bool {
 	return g.AttributesClass != "" && g.AttributesClass != attributesOf(c)
 }
 
-// unasked reports whether the claim does not yet say that it is heading for the goal.
+// unasked reports whether the PVC does not yet say that it is heading for the goal.
 func (g goal) unasked(c *claim) bool {
 	if g.changesClass(c) {
 		return classUnderWay(c) != g.Class || g.revisionDiffers(c)
@@ -172,5 +172,5 @@ func timeIn(c *claim, annotation string) time.Time {
 	return when
 }
 
-// stemOf is the start of the names of a StatefulSet's claims from one template.
+// stemOf is the start of the names of a StatefulSet's PVCs from one template.
 func stemOf(template, set string) string { return template + "-" + set }

@@ -15,7 +15,7 @@ import (
 )
 
 // manager is what keeps an object as its own source says. A StatefulSet that has one is left alone:
-// a forced sync deletes a set whose template differs, and a pruning one deletes the pods and claims
+// a forced sync deletes a set whose template differs, and a pruning one deletes the pods and PVCs
 // of a set that is briefly absent.
 type manager struct {
 	name string
@@ -125,7 +125,7 @@ func redisOf(set *appsv1.StatefulSet) string {
 }
 
 // remains says, in sentences, how the template of a set that is left alone can safely follow its
-// claims. target and member are those of the request.
+// PVCs. target and member are those of the request.
 func (m *manager) remains(target state.Ref, member string, p plan) []string {
 	left := fmt.Sprintf("%s manages sts/%s, so its template is left alone, and a new replica gets the old volume", m.name, p.Set)
 	if m.pause == "" {
@@ -147,7 +147,7 @@ func (m *manager) remains(target state.Ref, member string, p plan) []string {
 		change = fmt.Sprintf("set volume %s of %s to %s", p.Volume, target, p.Goal)
 	}
 	return []string{
-		left + ". To change it, keep to this order, since a sync that finds Git and the template different can delete the pods and claims:",
+		left + ". To change it, keep to this order, since a sync that finds Git and the template different can delete the pods and PVCs:",
 		"1. Suspend the sync: " + m.pause + ".",
 		"2. In Git, " + change + ", and merge that.",
 		"3. Run " + again.With("--recreate").Hint() + ".",
@@ -172,7 +172,7 @@ func (d *draft) draftTemplate(by *manager) {
 
 func (d *draft) warnOfManager(name string) {
 	d.shown.TypedName = d.request.Target.Name
-	d.warn("%s manages sts/%s. Unless it is suspended, and its source has %s already, it can delete the pods and claims.", name, d.plan.Set, d.plan.Goal)
+	d.warn("%s manages sts/%s. Unless it is suspended, and its source has %s already, it can delete the pods and PVCs.", name, d.plan.Set, d.plan.Goal)
 }
 
 // sourceOf names the tool whose source still holds the old size of an object that ballast edits.

@@ -2,6 +2,7 @@ package volumes
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -10,11 +11,16 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // manifest is a StatefulSet both ways: typed to be read, and whole to be written, so that fields
@@ -36,7 +42,7 @@ func templateOf(set *appsv1.StatefulSet, volume string) *claim {
 	return nil
 }
 
-// changesTemplate reports whether new claims would not yet be as the goal has them.
+// changesTemplate reports whether new PVCs would not yet be as the goal has them.
 func (g goal) changesTemplate(template *claim) bool {
 	return !g.Size.IsZero() && g.Size.Cmp(*requestOf(template)) != 0 || g.Class != "" && g.Class != namedClass(template) || g.changesAttributes(template)
 }
@@ -71,7 +77,7 @@ func (m manifest) successor(volume string, g goal) (*unstructured.Unstructured, 
 }
 
 // checksum covers the part of the spec that a ControllerRevision does not: with fewer replicas, a
-// StatefulSet may delete claims. The pod template stays out, since it may hold a password.
+// StatefulSet may delete PVCs. The pod template stays out, since it may hold a password.
 func (m manifest) checksum() string {
 	spec := m.Spec.DeepCopy()
 	spec.Template = appsv1.StatefulSetSpec{}.Template
@@ -110,4 +116,76 @@ func (m manifest) survives(admitted manifest) error {
 		return fmt.Errorf("an admission webhook or policy would scale it down to %d", ptr.Deref(spec.Replicas, 1))
 	}
 	return nil
+}
+
+const (
+	savedPrefix = "ballast-saved-"
+	// The Secret's type is the version of its format.
+	savedType = corev1.SecretType("ballast.ops/statefulset.v1")
+	savedKey  = "statefulset.json"
+)
+
+var (
+	errNoCopy      = errors.New("no saved copy of it exists")
+	errForeignCopy = errors.New("is not a StatefulSet that this ballast saved")
+)
+
+func (r *recreation) secretName() string { return savedPrefix + r.set.Name }
+
+// save gives the Secret no owner, so that no other deletion can take the only copy with it.
+func (r *recreation) save(ctx context.Context, live manifest) error {
+	text, err := live.whole.MarshalJSON()
+	if err != nil {
+		return err
+	}
+	secrets := r.client.CoreV1().Secrets(r.set.Namespace)
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: r.secretName(), Labels: map[string]string{kube.ManagedByLabel: kube.FieldManager}},
+		Type:       savedType, Immutable: new(true), Data: map[string][]byte{savedKey: text},
+	}
+	if _, err = secrets.Create(ctx, secret, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	saved, err := r.load(ctx)
+	if err != nil || saved.ResourceVersion == live.ResourceVersion {
+		return err
+	}
+	if err = secrets.Delete(ctx, secret.Name, metav1.DeleteOptions{}); err == nil {
+		_, err = secrets.Create(ctx, secret, metav1.CreateOptions{})
+	}
+	return err
+}
+
+func (r *recreation) load(ctx context.Context) (manifest, error) {
+	secret, err := r.client.CoreV1().Secrets(r.set.Namespace).Get(ctx, r.secretName(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return manifest{}, errNoCopy
+	} else if err != nil {
+		return manifest{}, err
+	}
+	whole := &unstructured.Unstructured{}
+	// The decoder's error would quote the Secret.
+	if secret.Type == savedType && whole.UnmarshalJSON(secret.Data[savedKey]) == nil && kube.NameOf(whole) == r.set {
+		if saved, err := manifestOf(whole); err == nil {
+			return saved, nil
+		}
+	}
+	return manifest{}, fmt.Errorf("secret/%s %w", secret.Name, errForeignCopy)
+}
+
+// discard removes the saved copy, which holds the whole spec with any password in it.
+func (r *recreation) discard(ctx context.Context) error {
+	secrets := r.client.CoreV1().Secrets(r.set.Namespace)
+	secret, err := secrets.Get(ctx, r.secretName(), metav1.GetOptions{})
+	if err == nil && secret.Type == savedType {
+		err = secrets.Delete(ctx, secret.Name, metav1.DeleteOptions{})
+	}
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("the saved copy of sts/%s is left behind: %w; remove it with %s", r.set.Name, err, r.deleteSavedHint())
+	}
+	return nil
+}
+
+func (r *recreation) deleteSavedHint() string {
+	return state.Kubectl("delete secret").With(r.secretName()).In(r.set.Namespace).Hint()
 }

@@ -18,14 +18,14 @@ const (
 	coolDown = time.Minute
 )
 
-// claimStatus is a claim's phase, with its reason.
+// claimStatus is a PVC's phase, with its reason.
 type claimStatus struct {
 	phase  state.VolumePhase
 	reason string
 	since  time.Time
 	// deferred means that waiting will not help: the rest happens at a later mount or binding.
 	deferred bool
-	// needsRestart means that the pod which mounts the claim does not get the new size as it runs.
+	// needsRestart means that the pod which mounts the PVC does not get the new size as it runs.
 	needsRestart bool
 	// changesAt is when time alone changes the status.
 	changesAt time.Time
@@ -79,7 +79,7 @@ func awaitsNode(c *claim) bool {
 	return (pending || resizeStatus(c) == corev1.PersistentVolumeClaimNodeResizePending) && (allocated.IsZero() || allocated.Cmp(*requestOf(c)) >= 0)
 }
 
-// statusOf says how far a claim is from what it asks for itself. pod mounts it, if not empty.
+// statusOf says how far a PVC is from what it asks for itself. pod mounts it, if not empty.
 func statusOf(c *claim, pod string, now time.Time) claimStatus {
 	switch {
 	case c.Status.Phase == corev1.ClaimLost:
@@ -160,7 +160,7 @@ func attributesStatus(c *claim) claimStatus {
 	return s
 }
 
-// desiredChange is a goal that someone has for a claim, and why the claim has not heard of it yet.
+// desiredChange is a goal that someone has for a PVC, and why the PVC has not heard of it yet.
 type desiredChange struct {
 	goal   goal
 	reason string
@@ -169,7 +169,7 @@ type desiredChange struct {
 	paced bool
 }
 
-// assess gives the phase of a claim for which there may be a desired change.
+// assess gives the phase of a PVC for which there may be a desired change.
 func assess(c *claim, w *desiredChange, known classes, modifiers modifier.ByProvisioner, pod string, now time.Time) claimStatus {
 	own := statusOf(c, pod, now)
 	if w == nil || !isBound(c) || !w.goal.unasked(c) && !w.goal.shrinks(c) {

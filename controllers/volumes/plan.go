@@ -19,7 +19,7 @@ import (
 
 const operationKind = state.OperationResize
 
-// plan is what the journal holds. It names either one claim, or one claim template of a StatefulSet.
+// plan is what the journal holds. It names either one PVC, or one claim template of a StatefulSet.
 type plan struct {
 	Goal goal `json:"goal"`
 	// Asked is the size as the user gave it.
@@ -28,9 +28,9 @@ type plan struct {
 	Claim  string `json:"claim,omitempty"`
 	Set    string `json:"statefulSet,omitempty"`
 	Volume string `json:"volume,omitempty"`
-	// UID is that of the claim or the StatefulSet.
+	// UID is that of the PVC or the StatefulSet.
 	UID types.UID `json:"uid"`
-	// Skip lists claims that cannot follow a TidbCluster's spec.
+	// Skip lists PVCs that cannot follow a TidbCluster's spec.
 	Skip     []string `json:"skip,omitempty"`
 	Parallel int      `json:"parallel,omitempty"`
 	Recreate bool     `json:"recreate,omitempty"`
@@ -49,7 +49,7 @@ type tidbPlan struct {
 	Member string `json:"member"`
 	// From is the size that the TidbCluster had.
 	From resource.Quantity `json:"from"`
-	// Watch leaves claims and StatefulSet to the operator.
+	// Watch leaves PVCs and StatefulSet to the operator.
 	Watch bool `json:"watch,omitempty"`
 	// Follows means that the plan carries out someone's edit, and makes none.
 	Follows      bool          `json:"follows,omitempty"`
@@ -69,7 +69,7 @@ func (p plan) covers(claimName string) bool {
 	return ordinal >= 0 && stem == stemOf(p.Volume, p.Set) && !slices.Contains(p.Skip, claimName)
 }
 
-// podOf names the pod that a StatefulSet's claim is for.
+// podOf names the pod that a StatefulSet's PVC is for.
 func (p plan) podOf(claimName string) string {
 	if _, ordinal := kube.SplitOrdinal(claimName); ordinal >= 0 && p.Set != "" {
 		return p.Set + "-" + strconv.Itoa(ordinal)
@@ -86,7 +86,7 @@ func (p plan) pace() string {
 	return "one pod at a time"
 }
 
-// baseSize is what a relative size adds to: the largest claim, so that none would shrink.
+// baseSize is what a relative size adds to: the largest PVC, so that none would shrink.
 func baseSize(claims []*claim, template *claim) (largest resource.Quantity) {
 	for _, c := range claims {
 		if size := presentSize(c); size.Cmp(largest) > 0 {
@@ -121,7 +121,7 @@ func isLargeGrowth(c *claim, g goal) bool {
 	return isBound(c) && g.changesRequest(c) && g.Size.Value() > state.TypedAbove*capacityOf(c).Value()
 }
 
-// overQuota adds up all the claims, since each alone may fit where together they do not.
+// overQuota adds up all the PVCs, since each alone may fit where together they do not.
 func overQuota(quota corev1.ResourceQuota, claims []*claim, g goal) error {
 	if len(quota.Spec.Scopes) > 0 || quota.Spec.ScopeSelector != nil {
 		return nil
@@ -141,18 +141,18 @@ func overQuota(quota corev1.ResourceQuota, claims []*claim, g goal) error {
 		left := hard.DeepCopy()
 		left.Sub(quota.Status.Used[name])
 		if !more.IsZero() && more.Cmp(left) > 0 {
-			return fmt.Errorf("the claims together need %s more, but quota %s has %s of its %s %s left; raise the quota or ask for less", more, quota.Name, &left, &hard, name)
+			return fmt.Errorf("the PVCs together need %s more, but quota %s has %s of its %s %s left; raise the quota or ask for less", more, quota.Name, &left, &hard, name)
 		}
 	}
 	return nil
 }
 
-// outstanding reports whether an operation has anything to do or wait for on a claim.
+// outstanding reports whether an operation has anything to do or wait for on a PVC.
 func outstanding(c *claim, g goal) bool {
 	return isBound(c) && (g.unasked(c) || closable(c) || statusOf(c, "", time.Time{}).phase != state.VolumeModified)
 }
 
-// planRow is a claim's line in the plan.
+// planRow is a PVC's line in the plan.
 func planRow(c *claim, g goal, mounted bool) []string {
 	from, to := goal{Size: *capacityOf(c)}, goal{Size: *capacityOf(c)}
 	if !g.Size.IsZero() && g.Size.Cmp(to.Size) > 0 {

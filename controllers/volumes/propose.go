@@ -31,7 +31,7 @@ type draft struct {
 	// workload is the name that is locked.
 	workload string
 	claims   []*claim
-	// set and template are nil for a single claim.
+	// set and template are nil for a single PVC.
 	set      manifest
 	template *claim
 	// editsTarget is true when a TidbCluster is to be patched.
@@ -52,7 +52,7 @@ func (d *draft) say(format string, args ...any) {
 	d.shown.Steps = append(d.shown.Steps, fmt.Sprintf(format, args...))
 }
 
-// Propose plans the resize of a claim, a StatefulSet or a TidbCluster from live state.
+// Propose plans the resize of a PVC, a StatefulSet or a TidbCluster from live state.
 func (s *Controller) Propose(ctx context.Context, request ResizeRequest) (*runner.Proposal, error) {
 	return s.propose(ctx, request, false)
 }
@@ -125,7 +125,7 @@ func (s *Controller) draftClaim(ctx context.Context, d *draft) error {
 	set, err := s.setOfClaim(ctx, c, d.journals)
 	d.workload = cmp.Or(set, "pvc-"+c.Name)
 	if set != "" {
-		d.warn("The template of sts/%s stays as it is; %s covers all its claims.", set, resizeCommand(state.KindStatefulSet, c.Namespace, set).Hint())
+		d.warn("The template of sts/%s stays as it is; %s covers all its PVCs.", set, resizeCommand(state.KindStatefulSet, c.Namespace, set).Hint())
 	}
 	if err != nil {
 		return err
@@ -138,7 +138,7 @@ func unboundError(c *claim) error {
 		c.Name, statusOf(c, "", time.Now()).reason, state.Kubectl("describe").With("pvc/"+c.Name).In(c.Namespace).Hint())
 }
 
-// setOfClaim finds the StatefulSet whose lock covers a claim, even while it is being re-created.
+// setOfClaim finds the StatefulSet whose lock covers a PVC, even while it is being re-created.
 func (s *Controller) setOfClaim(ctx context.Context, c *claim, journals []*runner.Journal) (string, error) {
 	stem, ordinal := kube.SplitOrdinal(c.Name)
 	if ordinal < 0 {
@@ -178,7 +178,7 @@ func (s *Controller) draftSet(ctx context.Context, d *draft) error {
 
 var errSetMissing = errors.New("the StatefulSet does not exist")
 
-// readSet fills in a StatefulSet, one of its templates, that template's claims, and the goal.
+// readSet fills in a StatefulSet, one of its templates, that template's PVCs, and the goal.
 func (s *Controller) readSet(ctx context.Context, d *draft, name, volume string) (err error) {
 	ref := state.Ref{Kind: state.KindStatefulSet, Namespace: d.request.Target.Namespace, Name: name}
 	set := state.Name{Namespace: ref.Namespace, Name: name}
@@ -194,7 +194,7 @@ func (s *Controller) readSet(ctx context.Context, d *draft, name, volume string)
 		return kube.ReadError(err, ref, listHint)
 	}
 	if d.set.DeletionTimestamp != nil {
-		return fmt.Errorf("%s is being deleted; resize a claim that it leaves with pvc/NAME", ref)
+		return fmt.Errorf("%s is being deleted; resize a PVC that it leaves with pvc/NAME", ref)
 	}
 	return s.readTemplate(ctx, d, volume)
 }
@@ -222,9 +222,80 @@ func chooseTemplate(set *appsv1.StatefulSet, volume string) (*claim, error) {
 	}
 	switch {
 	case len(templates) == 0:
-		return nil, fmt.Errorf("sts/%s has no claim template; resize a claim that its pods mount with pvc/NAME", set.Name)
+		return nil, fmt.Errorf("sts/%s has no claim template; resize a PVC that its pods mount with pvc/NAME", set.Name)
 	case volume == "":
 		return nil, fmt.Errorf("sts/%s has several volumes; choose one of: %s", set.Name, strings.Join(choices, ", "))
 	}
 	return nil, fmt.Errorf("sts/%s has no volume %q; choose one of: %s", set.Name, volume, strings.Join(choices, ", "))
+}
+
+func (d *draft) nothingToDo() string {
+	if d.plan.Remains == "" {
+		return fmt.Sprintf("%s already satisfies %s: nothing to do.", d.request.Target, d.plan.Goal)
+	}
+	return fmt.Sprintf("%s: nothing to do for the PVCs that ballast can bring to %s. %s.", d.request.Target, d.plan.Goal, d.plan.Remains)
+}
+
+func (s *Controller) describe(ctx context.Context, d *draft) {
+	p, target := d.plan, d.request.Target
+	d.shown.Title = fmt.Sprintf("Resize %s to %s", target, p.Goal)
+	if p.Volume != "" {
+		d.shown.Title = fmt.Sprintf("Resize volume %s of %s to %s", p.Volume, target, p.Goal)
+	}
+	s.describeClaims(ctx, d)
+	if d.request.Size.Relative() {
+		d.shown.NeedsPerson = repeats(p, d.claims, d.journals, time.Now())
+	}
+	// A set that is left alone still agrees with its source.
+	if source := sourceOf(d.target); source != "" && !p.Forced && p.Restore == nil && (p.Recreate || d.editsTarget || p.Claim != "") {
+		d.warn("%s still holds the old value: change it there too, or its next sync will fail or undo this.", source)
+	}
+	d.describeSteps()
+	d.shown.Steps = append(d.shown.Steps, d.remains...)
+}
+
+func (s *Controller) describeClaims(ctx context.Context, d *draft) {
+	p, target := d.plan, d.request.Target
+	mounted := s.mountedClaims(ctx, target.Namespace)
+	d.shown.Table = [][]string{{"CLAIM", "FROM", "TO", ""}}
+	for _, c := range d.claims {
+		d.shown.Table = append(d.shown.Table, planRow(c, p.Goal, mounted == nil || mounted[c.Name]))
+		if isBound(c) && p.Goal.changesRequest(c) {
+			d.warn("Growth cannot be undone: a volume never shrinks.")
+		}
+		if isLargeGrowth(c, p.Goal) && d.shown.TypedName == "" {
+			d.shown.TypedName = target.Name
+			d.warn("%s is more than %d times the present %s.", &p.Goal.Size, state.TypedAbove, capacityOf(c))
+		}
+	}
+}
+
+func (d *draft) describeSteps() {
+	p := d.plan
+	switch {
+	case p.watches():
+		d.say("Watch the operator change the PVCs.")
+	case p.Claim != "":
+		d.say("Change the PVC, and wait for its driver. No pod restarts.")
+	case len(d.claims) > 0:
+		d.say("Change the PVCs, %s. No pod restarts.", p.pace())
+	}
+	if p.Recreate && p.Restore == nil {
+		d.say("Save sts/%s, delete it without its pods or PVCs, and create it with the new template. That step cannot be cancelled.", p.Set)
+	}
+}
+
+// mountedClaims is nil when pods cannot be read.
+func (s *Controller) mountedClaims(ctx context.Context, namespace string) map[string]bool {
+	pods, err := s.Client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil
+	}
+	mounted := map[string]bool{}
+	for i := range pods.Items {
+		for _, name := range claimNames(&pods.Items[i]) {
+			mounted[name] = mounted[name] || mounts(&pods.Items[i], name)
+		}
+	}
+	return mounted
 }

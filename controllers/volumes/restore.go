@@ -23,7 +23,7 @@ type restorePlan struct {
 	AsSaved bool `json:"asSaved,omitempty"`
 }
 
-// draftRestore plans to create a missing StatefulSet from its saved copy, if it has left pods or claims.
+// draftRestore plans to create a missing StatefulSet from its saved copy, if it has left pods or PVCs.
 func (s *Controller) draftRestore(ctx context.Context, d *draft) (err error) {
 	target := d.request.Target
 	r := &recreation{client: s.Client, set: state.Name{Namespace: target.Namespace, Name: target.Name}}
@@ -39,18 +39,18 @@ func (s *Controller) draftRestore(ctx context.Context, d *draft) (err error) {
 		// A set that was deleted on purpose took its ControllerRevision with it, so it fails here.
 		err = errors.Join(r.verify(ctx, d.set), keepsPods(d.set, orphans))
 	}
-	still, adoption := "", "None of its pods is left, so it starts new ones on the claims."
+	still, adoption := "", "None of its pods is left, so it starts new ones on the PVCs."
 	if len(orphans) > 0 {
 		still, adoption = ", though "+state.JoinMax(orphans, 3)+" still run", "It adopts "+state.JoinMax(orphans, 3)+"."
 	}
 	if err != nil {
-		return fmt.Errorf("%s not found%s, and ballast cannot bring it back: %w; apply its own manifest, with the size that its claims have, then run this command again", target, still, err)
+		return fmt.Errorf("%s not found%s, and ballast cannot bring it back: %w; apply its own manifest, with the size that its PVCs have, then run this command again", target, still, err)
 	}
 	if err := s.readTemplate(ctx, d, d.request.Volume); err != nil {
 		return err
 	}
 	if len(orphans) == 0 && len(d.claims) == 0 {
-		return state.Refuse("%s not found, and it has left no pods or claims; remove its saved copy with %s", target, r.deleteSavedHint())
+		return state.Refuse("%s not found, and it has left no pods or PVCs; remove its saved copy with %s", target, r.deleteSavedHint())
 	}
 	d.target = d.set
 	d.draftTemplate(managerOf(d.set.StatefulSet))
@@ -92,7 +92,7 @@ func (s *Controller) orphansOf(ctx context.Context, set state.Name) ([]string, e
 }
 
 // keepsPods stands in for the lost journal's checksum: with fewer replicas, a set deletes pods and may
-// delete claims.
+// delete PVCs.
 func keepsPods(set manifest, pods []string) error {
 	for _, pod := range pods {
 		if !wantsPod(set.StatefulSet, pod) {

@@ -14,7 +14,7 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// review says what a journal would do to the claims as they are now.
+// review says what a journal would do to the PVCs as they are now.
 func (s *Controller) review(ctx context.Context, journal *runner.Journal) (state.Plan, error) {
 	p, readable := planOf(journal)
 	if !readable {
@@ -121,6 +121,6 @@ func asksFor(journal *runner.Journal, p plan, claims []*claim) bool {
 	case !asked.Relative():
 		return g.Size.Cmp(asked.From(g.Size)) == 0
 	}
-	// Claims never shrink, so the size that was added to is at most the present one.
+	// PVCs never shrink, so the size that was added to is at most the present one.
 	return len(claims) == 0 || g.Size.Cmp(asked.From(baseSize(claims, nil))) <= 0
 }

@@ -17,13 +17,13 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// lister keeps one row for each claim.
+// lister keeps one row for each PVC.
 type lister struct {
 	*Controller
 	claims   *kube.Informer[*claim]
 	sets     *kube.Informer[*appsv1.StatefulSet]
 	clusters *kube.Informer[*unstructured.Unstructured]
-	// The first two are keyed by stem, the third by claim.
+	// The first two are keyed by stem, the third by PVC.
 	claimsByStem *kube.Groups[state.Name, *claim]
 	setsByStem   *kube.Groups[state.Name, *appsv1.StatefulSet]
 	podsByClaim  *kube.Groups[state.Name, *corev1.Pod]
@@ -116,7 +116,7 @@ func (l *lister) publish(_ context.Context, name state.Name) (again time.Duratio
 		volumes.Replace(name.String())
 		return 0, nil
 	}
-	// Shown any sooner, a claim would seem to belong to nothing, and a key would resize it alone.
+	// Shown any sooner, a PVC would seem to belong to nothing, and a key would resize it alone.
 	if l.sets.State(name.Namespace) == state.Syncing || l.clusters.State(name.Namespace) == state.Syncing {
 		return 0, nil
 	}
@@ -185,7 +185,7 @@ func (l *lister) rowOf(c *claim, now time.Time) (row state.Volume, changesAt tim
 	return row, s.changesAt
 }
 
-// addOwners fills in the claim's StatefulSet and TidbCluster, and finds what change is desired.
+// addOwners fills in the PVC's StatefulSet and TidbCluster, and finds what change is desired.
 func (l *lister) addOwners(c *claim, row *state.Volume) (w *desiredChange, invalid error) {
 	var stem state.Name
 	if stems := stemsOfClaim(c); len(stems) > 0 {

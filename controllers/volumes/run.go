@@ -24,7 +24,7 @@ const (
 	stepRecreate runner.StepName = "re-creating the StatefulSet"
 	stepFinish   runner.StepName = "finishing"
 
-	// bindTimeout is how long a claim that a scale-up has just made is waited for.
+	// bindTimeout is how long a PVC that a scale-up has just made is waited for.
 	bindTimeout = 10 * time.Second
 )
 
@@ -49,7 +49,7 @@ type job struct {
 	leaders *evictor
 
 	edited bool
-	// total counts the claims, and notes says of some why they are not finished.
+	// total counts the PVCs, and notes says of some why they are not finished.
 	total int
 	notes map[string]string
 	// movedAt is the time of the last progress.
@@ -83,7 +83,7 @@ func (s *Controller) resize(ctx context.Context, run *runner.Run, p plan) (outco
 		if err := j.recreate(ctx); err != nil {
 			return outcome, err
 		}
-		// A scale-up meanwhile has made its claims from the old template.
+		// A scale-up meanwhile has made its PVCs from the old template.
 		if err := j.growAll(ctx); err != nil {
 			return outcome, err
 		}
@@ -110,7 +110,7 @@ func (j *job) changeClaims(ctx context.Context) error {
 }
 
 func (j *job) cancelled() error {
-	return fmt.Errorf("%w; claims that were asked to change will still do so", runner.ErrCancelled)
+	return fmt.Errorf("%w; PVCs that were asked to change will still do so", runner.ErrCancelled)
 }
 
 func (j *job) reach(ctx context.Context, step runner.StepName, critical bool) error {
@@ -152,7 +152,7 @@ func (j *job) readClaim(ctx context.Context, name string) (*claim, error) {
 	return c, nil
 }
 
-// growAll keeps the first few unfinished claims moving until none is left.
+// growAll keeps the first few unfinished PVCs moving until none is left.
 func (j *job) growAll(ctx context.Context) error {
 	claims, err := j.listClaims(ctx)
 	if err != nil {
@@ -189,9 +189,9 @@ func (j *job) growAll(ctx context.Context) error {
 	return nil
 }
 
-// advanceFirst moves the first few claims on, and gives those that are left. It is Waiting until one has finished.
+// advanceFirst moves the first few PVCs on, and gives those that are left. It is Waiting until one has finished.
 func (j *job) advanceFirst(ctx context.Context, names []string) (left []string, waiting error) {
-	// Once the template is new, stopping would mislead unless a claim is really stuck.
+	// Once the template is new, stopping would mislead unless a PVC is really stuck.
 	if j.run.CancelAsked() && (!j.deleteBegun() || time.Since(j.movedAt) > 5*time.Second) {
 		return names, j.cancelled()
 	}
@@ -211,7 +211,7 @@ func (j *job) advanceFirst(ctx context.Context, names []string) (left []string, 
 }
 
 func (j *job) report(done int) {
-	j.run.Progress(state.Progress{Done: int64(done), Total: int64(j.total), Unit: "claims"})
+	j.run.Progress(state.Progress{Done: int64(done), Total: int64(j.total), Unit: "PVCs"})
 }
 
 func (j *job) advance(ctx context.Context, name string) (now claimStatus, err error) {
@@ -259,7 +259,7 @@ func (j *job) advance(ctx context.Context, name string) (now claimStatus, err er
 	return now, err
 }
 
-// result reads the claims back. One that was passed over may have finished since. The resize fails
+// result reads the PVCs back. One that was passed over may have finished since. The resize fails
 // if any will not reach the goal unless someone acts.
 func (j *job) result(ctx context.Context) (state.Outcome, error) {
 	claims, err := j.listClaims(ctx)
@@ -288,11 +288,11 @@ func (j *job) result(ctx context.Context) (state.Outcome, error) {
 }
 
 func (j *job) summary() string {
-	finished, count := j.total, state.Count(j.total, "claim")
+	finished, count := j.total, state.Count(j.total, "PVC")
 	for name := range j.notes {
 		if j.plan.covers(name) {
 			finished--
-			count = fmt.Sprintf("%d of %s", finished, state.Count(j.total, "claim"))
+			count = fmt.Sprintf("%d of %s", finished, state.Count(j.total, "PVC"))
 		}
 	}
 	text := fmt.Sprintf("%s: %s at %s", j.target, count, j.plan.Goal)

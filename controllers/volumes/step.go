@@ -19,9 +19,9 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-// Grow takes one short step towards giving the claims a size, one claim at a time, and never
-// shrinks one. Call it again with fresh claims, under the workload's lock, for as long as it is
-// worker.Waiting. It passes over claims that are unbound or that finish at their next mount.
+// Grow takes one short step towards giving the PVCs a size, one PVC at a time, and never
+// shrinks one. Call it again with fresh PVCs, under the workload's lock, for as long as it is
+// worker.Waiting. It passes over PVCs that are unbound or that finish at their next mount.
 func (s *Controller) Grow(ctx context.Context, claims []*corev1.PersistentVolumeClaim, size resource.Quantity) error {
 	steps := s.newStepper(goal{Size: size})
 	for _, c := range claims {
@@ -37,13 +37,13 @@ func (s *Controller) Grow(ctx context.Context, claims []*corev1.PersistentVolume
 	return nil
 }
 
-// stepper moves claims towards one goal. Each step works from the claim alone, so any process can
+// stepper moves PVCs towards one goal. Each step works from the PVC alone, so any process can
 // take the next.
 type stepper struct {
 	client *kube.Client
 	goal   goal
 	cloud  *cloud
-	// mounters remembers which pod was last seen to mount each claim.
+	// mounters remembers which pod was last seen to mount each PVC.
 	mounters map[string]string
 }
 
@@ -83,7 +83,7 @@ func sendPatch(ctx context.Context, client *kube.Client, c *claim, patch claimPa
 	return client.CoreV1().PersistentVolumeClaims(c.Namespace).Patch(ctx, c.Name, types.MergePatchType, body, options)
 }
 
-// write changes a claim only if it is still as it was judged.
+// write changes a PVC only if it is still as it was judged.
 func (s *stepper) write(ctx context.Context, c *claim, patch claimPatch) (*claim, error) {
 	patch.Metadata.ResourceVersion = c.ResourceVersion
 	return sendPatch(ctx, s.client, c, patch, metav1.PatchOptions{})
@@ -149,7 +149,7 @@ func (s *stepper) changeClass(ctx context.Context, c *claim) (*claim, error) {
 	return sendPatch(ctx, s.client, c, annotate(annotations{cloudWait: orRemove(wait), cloudError: orRemove(problem)}), metav1.PatchOptions{})
 }
 
-// observe reads pods only when it matters whether one mounts the claim.
+// observe reads pods only when it matters whether one mounts the PVC.
 func (s *stepper) observe(ctx context.Context, c *claim) (claimStatus, error) {
 	var pod string
 	if awaitsNode(c) {

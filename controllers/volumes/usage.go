@@ -33,7 +33,7 @@ type nodeFigures struct {
 	claims map[state.Name]diskUsage
 }
 
-// usage asks the kubelets of the nodes that mount claims how full those are. It needs a
+// usage asks the kubelets of the nodes that mount PVCs how full those are. It needs a
 // cluster-wide permission, so without an answer there are simply no figures.
 type usage struct {
 	*Controller
@@ -68,7 +68,7 @@ func (u *usage) suspended() bool {
 	return time.Now().Before(u.suspendedUntil)
 }
 
-// of gives a claim's figures, and has its node asked from now on.
+// of gives a PVC's figures, and has its node asked from now on.
 func (u *usage) of(node string, claim state.Name) (used, total int64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -123,7 +123,7 @@ func (u *usage) expire() (left int) {
 	return len(u.figures)
 }
 
-// replace needs mu. With nil claims it drops the node's figures.
+// replace needs mu. With nil PVCs it drops the node's figures.
 func (u *usage) replace(node string, claims map[state.Name]diskUsage) {
 	for _, affected := range []map[state.Name]diskUsage{u.figures[node].claims, claims} {
 		for name := range affected {

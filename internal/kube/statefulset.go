@@ -38,7 +38,7 @@ func SplitOrdinal(name string) (stem string, ordinal int) {
 func (c *Client) ClaimsOf(ctx context.Context, set state.Name, template string) (claims []*corev1.PersistentVolumeClaim, err error) {
 	all, err := c.CoreV1().PersistentVolumeClaims(set.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("cannot list the claims of sts/%s: %w", set.Name, err)
+		return nil, fmt.Errorf("cannot list the PVCs of sts/%s: %w", set.Name, err)
 	}
 	for i, claim := range all.Items {
 		if stem, ordinal := SplitOrdinal(claim.Name); ordinal >= 0 && stem == template+"-"+set.Name && claim.DeletionTimestamp == nil {

@@ -35,7 +35,7 @@ func needExpansion(t testing.TB, client kubernetes.Interface) {
 	t.Skip("the cluster's default storage class does not allow expansion")
 }
 
-// podsAndClaims changes if a container restarts, or a pod or claim is replaced or being deleted.
+// podsAndClaims changes if a container restarts, or a pod or PVC is replaced or being deleted.
 func podsAndClaims(t testing.TB, client kubernetes.Interface, namespace string) string {
 	pods, err := client.CoreV1().Pods(namespace).List(t.Context(), metav1.ListOptions{})
 	if err != nil {
@@ -64,7 +64,7 @@ func wantVolumes(t testing.TB, user *harness.User, count int, size string) {
 		}
 	}
 	if len(rows) != count {
-		t.Errorf("got %d claims, want %d", len(rows), count)
+		t.Errorf("got %d PVCs, want %d", len(rows), count)
 	}
 }
 
@@ -137,7 +137,7 @@ func TestLeadersAreEvictedThroughAPortForward(t *testing.T) {
 	}
 }
 
-// BenchmarkResize sets the whole command against the driver's own time, which runs for each claim
+// BenchmarkResize sets the whole command against the driver's own time, which runs for each PVC
 // from its new request to its new capacity.
 func BenchmarkResize(b *testing.B) {
 	const pods = 5
@@ -173,7 +173,7 @@ func BenchmarkResize(b *testing.B) {
 		for range pods {
 			took, watching := <-grew
 			if !watching {
-				b.Fatal("the watch on the claims ended")
+				b.Fatal("the watch on the PVCs ended")
 			}
 			inDriver += took
 		}

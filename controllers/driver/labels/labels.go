@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -93,4 +94,102 @@ func (d Driver) Observe(_ context.Context, _ state.Name, pods []*corev1.Pod) (to
 		topology.Members = append(topology.Members, member)
 	}
 	return topology, nil
+}
+
+const (
+	// KubeBlocksRole is also the label that ballast writes.
+	KubeBlocksRole = "kubeblocks.io/role"
+	instanceLabel  = "workloads.kubeblocks.io/instance"
+	crunchyPrefix  = "postgres-operator.crunchydata.com/"
+)
+
+// convention is one operator's way to label roles.
+type convention struct {
+	state.RoleLabel
+	// applies is the second sign that a label too common to trust needs.
+	applies func(labels map[string]string) bool
+	// names translates values that are not a role's name; "" is for peers without the label.
+	names map[string]string
+	// fixed labels are set once and say nothing of the live role.
+	fixed bool
+}
+
+func labelled(label, groupBy string, primary ...string) state.RoleLabel {
+	return state.RoleLabel{Label: label, GroupBy: groupBy, Primary: primary}
+}
+
+func has(key string, values ...string) func(map[string]string) bool {
+	return func(labels map[string]string) bool {
+		return labels[key] != "" && (len(values) == 0 || slices.Contains(values, labels[key]))
+	}
+}
+
+var builtIn = []convention{
+	{RoleLabel: labelled(KubeBlocksRole, instanceLabel, "leader", "primary", "master")},
+	{RoleLabel: labelled("cnpg.io/instanceRole", "cnpg.io/cluster", "primary")},
+	{RoleLabel: labelled("role", "cnpg.io/cluster", "primary"), applies: has("cnpg.io/cluster")},
+	{RoleLabel: labelled("spilo-role", "cluster-name", "master", "primary")},
+	{RoleLabel: labelled("role", "cluster-name", "primary", "master"), applies: has("cluster-name")},
+	{RoleLabel: labelled(crunchyPrefix+"role", crunchyPrefix+"cluster", "master"), applies: has(crunchyPrefix+"role", "master", "replica")},
+	{RoleLabel: labelled("redis-role", "app", "master")},
+	{RoleLabel: labelled("redisfailovers-role", "redisfailovers.databases.spotahome.com/name", "master")},
+	{RoleLabel: labelled("mysql.percona.com/primary", "app.kubernetes.io/instance", "true"), names: map[string]string{"true": "primary", "": "replica"}},
+	{RoleLabel: labelled("moco.cybozu.com/role", "app.kubernetes.io/instance", "primary")},
+	{RoleLabel: labelled("vault-sealed", "app.kubernetes.io/instance"), applies: has("vault-sealed", "true"), names: map[string]string{"true": "sealed"}},
+	{RoleLabel: labelled("vault-active", "app.kubernetes.io/instance", "true"), names: map[string]string{"true": "active", "false": "standby"}},
+	{RoleLabel: labelled("isMaster", "app.kubernetes.io/instance", "true"), names: map[string]string{"true": "master", "": "replica"}},
+	{RoleLabel: labelled("role", "app", "master"), applies: func(labels map[string]string) bool {
+		return labels["app.kubernetes.io/name"] == "dragonfly" || labels["app.kubernetes.io/part-of"] == "dragonfly"
+	}},
+	{RoleLabel: labelled("app.kubernetes.io/component", "app.kubernetes.io/instance", "master", "primary"), fixed: true, applies: func(labels map[string]string) bool {
+		return has("app.kubernetes.io/name", "redis", "valkey", "postgresql")(labels) &&
+			has("app.kubernetes.io/component", "master", "replica", "primary", "read")(labels)
+	}},
+}
+
+func (d Driver) conventionOf(pod *corev1.Pod) *convention {
+	for i := range d.conventions {
+		if c := &d.conventions[i]; pod.Labels[c.Label] != "" && (c.applies == nil || c.applies(pod.Labels)) {
+			return c
+		}
+	}
+	return nil
+}
+
+func (c *convention) read(pod *corev1.Pod) (role string, primary bool) {
+	value := pod.Labels[c.Label]
+	primary = slices.ContainsFunc(c.Primary, func(p string) bool { return strings.EqualFold(p, value) })
+	return cmp.Or(c.names[value], value), primary
+}
+
+// WorkloadOf names the stateful workload that a pod belongs to, or is empty.
+func (d Driver) WorkloadOf(pod *corev1.Pod) string {
+	labels, c := pod.Labels, d.conventionOf(pod)
+	// Crunchy gives each member a StatefulSet of its own.
+	if labels[crunchyPrefix+"instance"] != "" || c != nil && c.Label == crunchyPrefix+"role" {
+		if cluster := labels[crunchyPrefix+"cluster"]; cluster != "" {
+			return cluster
+		}
+	}
+	ownConvention := c != nil && !slices.ContainsFunc(builtIn, func(b convention) bool { return b.Label == c.Label && b.GroupBy == c.GroupBy })
+	if ownConvention && labels[c.GroupBy] != "" {
+		return labels[c.GroupBy]
+	}
+	owner := metav1.GetControllerOfNoCopy(pod)
+	switch {
+	case owner != nil && (owner.Kind == "StatefulSet" || owner.Kind == "InstanceSet" || owner.Kind == "ReplicatedStateMachine"):
+		return owner.Name
+	case labels[instanceLabel] != "":
+		return labels[instanceLabel]
+	case labels["cnpg.io/podRole"] == "instance":
+		return labels["cnpg.io/cluster"]
+	case c == nil:
+		return ""
+	case labels[c.GroupBy] != "":
+		return labels[c.GroupBy]
+	case owner != nil:
+		return owner.Name
+	}
+	stem, _ := kube.SplitOrdinal(pod.Name)
+	return stem
 }

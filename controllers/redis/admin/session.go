@@ -6,6 +6,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
 	"github.com/ballast-ops/ballast/controllers/redis/planner"
+	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
@@ -135,4 +137,52 @@ func (s *Session) do(ctx context.Context, m *topology.Member, args ...any) error
 func (s *Session) await(ctx context.Context, ready func(*topology.Cluster) error) error {
 	_, err := s.Nodes.Await(ctx, stepTimeout, ready)
 	return err
+}
+
+// Meter turns the counts of one move into a rate and the time left.
+type Meter struct {
+	since time.Time
+	slots int
+}
+
+// Read describes the move as it stands.
+func (m *Meter) Read(p mover.Progress, now time.Time) state.Progress {
+	if m.since.IsZero() {
+		m.since, m.slots = now, p.Slots
+	}
+	progress := state.Progress{Done: int64(p.Slots), Total: int64(p.TotalSlots), Unit: "slots", Detail: string(p.Method)}
+	if p.Waiting != "" {
+		progress.Detail = "waiting: " + p.Waiting
+	} else if elapsed := now.Sub(m.since); p.Slots > m.slots && elapsed > 0 {
+		progress.Detail = fmt.Sprintf("%s keys/s, %s", state.KeyCount(int64(float64(p.Keys)/elapsed.Seconds())), p.Method)
+		progress.Left = elapsed * time.Duration(p.TotalSlots-p.Slots) / time.Duration(p.Slots-m.slots)
+	}
+	return progress
+}
+
+// AddPassword has servers accept a new password beside the old one, and then use
+// it toward their masters. Either may be empty, which means none.
+func (s *Session) AddPassword(ctx context.Context, servers []*topology.Member, old, fresh string) error {
+	// The hash keeps the password out of any error that repeats the command.
+	rule := fmt.Sprintf("#%x", sha256.Sum256([]byte(fresh)))
+	if fresh == "" {
+		rule = "nopass"
+	}
+	for _, m := range servers {
+		if old == "" {
+			break // They accept any password already, and adding one would end that.
+		}
+		if err := s.do(ctx, m, "acl", "setuser", "default", rule); err != nil {
+			return err
+		}
+	}
+	for _, m := range servers {
+		if err := s.do(ctx, m, "config", "set", "masteruser", "default"); err != nil {
+			return err
+		}
+		if err := s.do(ctx, m, "config", "set", "masterauth", fresh); err != nil {
+			return err
+		}
+	}
+	return nil
 }

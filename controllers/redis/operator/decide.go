@@ -165,7 +165,7 @@ func (s observed) reshape(v nextAction) nextAction {
 		Shards: int(s.size()), Replicas: 1, Leaving: s.leaving, WasFormed: s.Status.ClusterSize > 0,
 		// Once the size is reached, weights that someone has set are left alone.
 		Even: v.phase == phaseCreating || v.phase == phaseAdding || v.phase == phaseDeleting,
-		// With no claims, nothing that a lost pod held can ever come back.
+		// With no PVCs, nothing that a lost pod held can ever come back.
 		Rules: admin.Rules{AllPods: true, AcceptLoss: s.Spec.Storage == nil, OpenFor: abandonedAfter},
 	})
 	if v = v.following(decision); v.acts() || v.waiting || v.phase == phaseFailed {
@@ -235,7 +235,7 @@ func (s observed) restart(pod *corev1.Pod, why string) *write {
 // replaceBroken lets a corrected spec reach a pod that an earlier one broke.
 func (s observed) replaceBroken(v nextAction) nextAction {
 	for _, pod := range s.outdated() {
-		// With no claim, deleting a pod that has run would drop what its next start could load.
+		// With no PVC, deleting a pod that has run would drop what its next start could load.
 		if m := s.cluster.Named(pod.Name); m != nil && errors.Is(m.Err, pods.ErrNotRunning) && (s.Spec.Storage != nil || len(s.cluster.Uncovered()) == 0 || len(s.cluster.Members) == 0) {
 			return v.doing(s.restart(pod, "which does not run, with the new spec"))
 		}
@@ -267,7 +267,7 @@ func (s observed) roll(v nextAction) nextAction {
 	}
 	w := s.restart(outdated[slices.Index(names, name)], "a replica, with the new spec")
 	if m := s.cluster.Named(name); s.Spec.Storage != nil && strings.HasPrefix(m.NodesFile, "/node-conf/") {
-		// It would come back with its keys and no identity, and claim their slots.
+		// It would come back with its keys and no identity, and PVC their slots.
 		return v.taking(admin.NewStep(admin.StepRestart, name, w.text+", emptied as its nodes.conf is not on its volume", func(ctx context.Context, session *admin.Session) error {
 			if err := session.Empty(ctx, s.cluster, m); err != nil {
 				return err

@@ -69,7 +69,7 @@ func describeEdit(plan *state.Plan, r *redisResource, objects *owned, sizeNow in
 			addStep(plan, "Add %d pods, join them as masters and replicas, and even out the slots.", 2*(r.size()-sizeNow))
 		} else {
 			plan.TypedName = r.Name
-			addStep(plan, "Move masters into the pods that stay, drain the other shards, and remove %d pods. No claim is deleted.", 2*(sizeNow-r.size()))
+			addStep(plan, "Move masters into the pods that stay, drain the other shards, and remove %d pods. No PVC is deleted.", 2*(sizeNow-r.size()))
 		}
 	}
 	newPassword := objects.current() != objects.wanted
@@ -86,7 +86,7 @@ func describeEdit(plan *state.Plan, r *redisResource, objects *owned, sizeNow in
 		plan.Warnings = append(plan.Warnings, "The password changes. Each pod accepts the old one too, until it restarts.")
 	}
 	if len(objects.tooSmall(r)) > 0 {
-		addStep(plan, "Grow every claim to %s, and then replace the StatefulSets with no pod restarting.", r.storageSize())
+		addStep(plan, "Grow every PVC to %s, and then replace the StatefulSets with no pod restarting.", r.storageSize())
 	}
 	addStep(plan, "Go on until it matches its spec and every server answers.")
 }

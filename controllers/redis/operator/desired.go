@@ -78,7 +78,7 @@ func quoted(text string) string {
 func (r *redisResource) config(role, password string) []byte {
 	var lines []string
 	if !r.usesOpstree() {
-		// Even with no claim, a container that restarts must not come back as an empty master.
+		// Even with no PVC, a container that restarts must not come back as an empty master.
 		lines = append(lines, "dir /data", "appendonly yes", "protected-mode no")
 		if r.isCluster() {
 			lines = append(lines, "cluster-enabled yes", "cluster-config-file /data/nodes.conf", "cluster-node-timeout 5000", "cluster-allow-replica-migration no")

@@ -39,7 +39,7 @@ func (o *owned) tooSmall(r *redisResource) []*appsv1.StatefulSet {
 	return sets
 }
 
-// growStorage grows the claims of one StatefulSet, and then deletes it without its
+// growStorage grows the PVCs of one StatefulSet, and then deletes it without its
 // pods. The next reconcile makes it again from the spec, so no copy has to be saved.
 func (o *Operator) growStorage(r *redisResource, objects *owned, v nextAction) nextAction {
 	sets := objects.tooSmall(r)
@@ -48,7 +48,7 @@ func (o *Operator) growStorage(r *redisResource, objects *owned, v nextAction) n
 	}
 	set := sets[0]
 	v.phase = phaseUpdating
-	return v.doing(&write{object: "statefulset/" + set.Name, text: fmt.Sprintf("Grow the claims of %s to %s", set.Name, r.storageSize()), run: func(ctx context.Context) error {
+	return v.doing(&write{object: "statefulset/" + set.Name, text: fmt.Sprintf("Grow the PVCs of %s to %s", set.Name, r.storageSize()), run: func(ctx context.Context) error {
 		claims, err := o.Client.ClaimsOf(ctx, kube.NameOf(set), set.Spec.VolumeClaimTemplates[0].Name)
 		if err != nil {
 			return err
@@ -109,7 +109,7 @@ func (o *Operator) ProposeStorage(ctx context.Context, live *unstructured.Unstru
 	}
 	g := growth{Version: growthVersion, Asked: size.String(), To: size.From(*r.storageSize())}
 	if g.To.Cmp(*r.storageSize()) < 0 {
-		// A request that no claim has followed, such as one over quota, may be taken back.
+		// A request that no PVC has followed, such as one over quota, may be taken back.
 		objects, err := readOwned(ctx, o.Client, r)
 		if err != nil {
 			return nil, err
@@ -151,7 +151,7 @@ func largestRequest(objects *owned, claims []*corev1.PersistentVolumeClaim) (lar
 	return largest
 }
 
-// growingClaims returns the claims of the StatefulSets that ask for less than the spec.
+// growingClaims returns the PVCs of the StatefulSets that ask for less than the spec.
 func (o *Operator) growingClaims(ctx context.Context, r *redisResource, objects *owned) (all []*corev1.PersistentVolumeClaim, err error) {
 	for _, set := range objects.tooSmall(r) {
 		claims, err := o.Client.ClaimsOf(ctx, kube.NameOf(set), set.Spec.VolumeClaimTemplates[0].Name)
@@ -163,7 +163,7 @@ func (o *Operator) growingClaims(ctx context.Context, r *redisResource, objects 
 	return all, nil
 }
 
-// checkGrowth refuses a larger size for claims whose class is known not to expand.
+// checkGrowth refuses a larger size for PVCs whose class is known not to expand.
 func (o *Operator) checkGrowth(ctx context.Context, r *redisResource, claims []*corev1.PersistentVolumeClaim) error {
 	for _, name := range lo.Compact(lo.UniqMap(claims, func(c *corev1.PersistentVolumeClaim, _ int) string { return ptr.Deref(c.Spec.StorageClassName, "") })) {
 		if class, err := o.Client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{}); err == nil && !ptr.Deref(class.AllowVolumeExpansion, false) {
@@ -173,7 +173,7 @@ func (o *Operator) checkGrowth(ctx context.Context, r *redisResource, claims []*
 	return nil
 }
 
-// describeGrowth adds to a plan what a size does to each claim.
+// describeGrowth adds to a plan what a size does to each PVC.
 func describeGrowth(plan *state.Plan, claims []*corev1.PersistentVolumeClaim, size *resource.Quantity) {
 	plan.Table = [][]string{{"CLAIM", "FROM", "TO", ""}}
 	var smallest *resource.Quantity

@@ -117,7 +117,7 @@ func (o *owned) podsOf(r *redisResource, role string) (count int32) {
 			count = max(count, int32(ordinal)+1)
 		}
 	}
-	if r.isCluster() { // Its pods may have gone with it, leaving their shards on the claims.
+	if r.isCluster() { // Its pods may have gone with it, leaving their shards on the PVCs.
 		count = max(count, r.Status.ClusterSize)
 	}
 	return count

@@ -196,7 +196,7 @@ func TestOperatorScalesAndResizes(t *testing.T) {
 		}
 	}
 	o.user.Must("scale", "redis/carts", "--shards", "4", "--yes")
-	if row := o.row(viewer, "carts", "has grown over its old claims", even(4)); row.Keys != operatedKeys {
+	if row := o.row(viewer, "carts", "has grown over its old PVCs", even(4)); row.Keys != operatedKeys {
 		t.Fatalf("it holds %d keys", row.Keys)
 	}
 	o.checkKeys()
@@ -216,7 +216,7 @@ func TestOperatorScalesAndResizes(t *testing.T) {
 	set, err := sandboxtest.Client(t).AppsV1().StatefulSets(o.namespace).Get(t.Context(), "carts-slave", metav1.GetOptions{})
 	o.must(err)
 	if size := set.Spec.VolumeClaimTemplates[0].Spec.Resources.Requests.Storage().String(); size != "2Gi" || len(claims.Items) != 8 {
-		t.Errorf("the template has %s, and there are %d claims", size, len(claims.Items))
+		t.Errorf("the template has %s, and there are %d PVCs", size, len(claims.Items))
 	}
 	if !slices.EqualFunc(before, o.pods(), func(a, b corev1.Pod) bool { return a.UID == b.UID }) {
 		t.Error("a pod was restarted")

@@ -79,7 +79,7 @@ func TestScaleAndSwitchOverUnderWrites(t *testing.T) {
 	client.Cmdable = carts.Client(t)
 	audit := s.checkLedger(ledger)
 	user.Must("scale", "sts/carts", "--shards", "4", "--yes")
-	if row := s.row(viewer, "carts", "has grown over its old claims", even(4)); row.Keys != int64(5000+audit.Present) {
+	if row := s.row(viewer, "carts", "has grown over its old PVCs", even(4)); row.Keys != int64(5000+audit.Present) {
 		t.Errorf("it holds %d keys, not %d", row.Keys, 5000+audit.Present)
 	}
 	s.must(carts.CheckKeys(t.Context()))

@@ -178,7 +178,7 @@ func TestAnEvictionIsAlwaysUndone(t *testing.T) {
 		s.Expect(0, "20 leaders had not left when the timeout ran out", tikvArgs("--evict-leaders")...)
 		s.equal("PD", p.state(), undone+", evict 2, restore 2")
 	})
-	t.Run("kill after the last claim", func(t *testing.T) {
+	t.Run("kill after the last PVC", func(t *testing.T) {
 		s, p := stuck(t)
 		p.edit(func() { p.stuck = false })
 		s.killAfter("PATCH-persistentvolumeclaims-4", tikvArgs("--evict-leaders")...)

@@ -74,7 +74,7 @@ func (s *scene) awaitNoSet(name string) {
 	}, true)
 }
 
-// isWhole checks the end of every resize: same pods and claims, all owned by the new StatefulSet.
+// isWhole checks the end of every resize: same pods and PVCs, all owned by the new StatefulSet.
 func (s *scene) isWhole(before []string, ownsClaims bool) {
 	s.t.Helper()
 	s.equal("template", s.templates("db"), "[20Gi]")
@@ -90,7 +90,7 @@ func (s *scene) isWhole(before []string, ownsClaims bool) {
 		}
 		return owned
 	}, true)
-	s.equal("pods and claims", s.identities(), before)
+	s.equal("pods and PVCs", s.identities(), before)
 	s.hasNoCopy()
 }
 
@@ -168,7 +168,7 @@ func TestTheRecreationCannotBeCancelledOrOvertaken(t *testing.T) {
 	s.killAfter("DELETE-statefulsets-1", resizeArgs...)
 	s.awaitNoSet("db")
 	name := s.lastOperation().Name
-	s.equal("the workload of a claim whose StatefulSet is away", s.rows()["data-db-0"].Workload, "db")
+	s.equal("the workload of a PVC whose StatefulSet is away", s.rows()["data-db-0"].Workload, "db")
 	s.refuses("ballast resume "+name, "sts/db", "--size", "30Gi")
 	s.refuses("ballast resume "+name, "pvc/data-db-0", "--size", "30Gi")
 	s.says(s.colleague().Must("cancel", name, "--yes"), "cannot be cancelled", "reached its end")
@@ -263,7 +263,7 @@ func TestAnEditDuringTheResizeIsKept(t *testing.T) {
 	process, _ := s.interrupt("POST-secrets-1", func(*harness.Process) { s.patchSet("db", `{"spec":{"replicas":2}}`) }, resizeArgs...)
 	s.ends(process, 0)
 	s.equal("replicas", *s.set("db").Spec.Replicas, 2)
-	s.eventually("sizes, with the claim made from the old template", s.sizes, "20Gi/20Gi 20Gi/20Gi")
+	s.eventually("sizes, with the PVC made from the old template", s.sizes, "20Gi/20Gi 20Gi/20Gi")
 }
 
 func TestOfTwoResizesOneWorksAndTheOtherNamesIt(t *testing.T) {

@@ -144,7 +144,7 @@ func (s *scene) patchClaim(name, patch string, subresource ...string) {
 	s.must(s.client.CoreV1().PersistentVolumeClaims(s.Namespace).Patch(s.t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresource...))
 }
 
-// sizes gives REQUEST/CAPACITY of every claim, by name.
+// sizes gives REQUEST/CAPACITY of every PVC, by name.
 func (s *scene) sizes() any {
 	var sizes []string
 	for _, claim := range s.claims() {
@@ -160,7 +160,7 @@ func (s *scene) pods() []corev1.Pod {
 	return list.Items
 }
 
-// identities changes if any pod or claim is replaced, restarted or being deleted.
+// identities changes if any pod or PVC is replaced, restarted or being deleted.
 func (s *scene) identities() (all []string) {
 	for _, pod := range s.pods() {
 		all = append(all, fmt.Sprint(pod.Name, pod.UID, pod.DeletionTimestamp, pod.Status.ContainerStatuses[0].RestartCount))
@@ -236,7 +236,7 @@ func (s *scene) class(name, provisioner string, parameters map[string]string) st
 	return name
 }
 
-// disk makes the PersistentVolume that a claim of that name will bind to.
+// disk makes the PersistentVolume that a PVC of that name will bind to.
 func (s *scene) disk(claim, class, size string, source corev1.PersistentVolumeSource) {
 	s.t.Helper()
 	s.must(s.client.CoreV1().PersistentVolumes().Create(s.t.Context(), &corev1.PersistentVolume{
@@ -262,14 +262,14 @@ func (s *scene) stalledDatabase(replicas int32) {
 	s.database(replicas, class, nil)
 }
 
-// deliver plays the driver, once the claim asks for the size.
+// deliver plays the driver, once the PVC asks for the size.
 func (s *scene) deliver(claim, size string) {
 	s.t.Helper()
 	s.eventually("the request of "+claim, func() any { return s.claim(claim).Spec.Resources.Requests.Storage() }, size)
 	s.patchClaim(claim, fmt.Sprintf(`{"status":{"capacity":{"storage":%q}}}`, size), "status")
 }
 
-// bareClaim makes a claim of no StatefulSet.
+// bareClaim makes a PVC of no StatefulSet.
 func (s *scene) bareClaim(name, class, size string) {
 	s.t.Helper()
 	s.must(s.client.CoreV1().PersistentVolumeClaims(s.Namespace).Create(s.t.Context(), &corev1.PersistentVolumeClaim{

@@ -55,7 +55,7 @@ func TestUnderGitOpsCheckLeadsToTheSafeOrder(t *testing.T) {
 	s.says(s.Must(fix(0, "warning    sts/db")...), "1. Suspend the sync", "2. In Git, set spec.resources.requests.storage: 20Gi in volumeClaimTemplates[data]", "3. Run `ballast "+last+"`")
 	s.equal("the StatefulSet after every fix", s.set("db").UID, old.UID)
 
-	s.Expect(0, "can delete the pods and claims", append(strings.Fields(last), "--yes")...)
+	s.Expect(0, "can delete the pods and PVCs", append(strings.Fields(last), "--yes")...)
 	s.isWhole(before, true)
 	s.equal("findings", harness.Checks(s.User), "")
 }

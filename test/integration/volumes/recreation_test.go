@@ -195,7 +195,7 @@ func TestAContinuedPlanSaysWhatIsLeftOfTheRecreation(t *testing.T) {
 		patch, flag, killedAfter, want string
 		deletes                        bool
 	}{
-		"forced":  {underFlux, "--recreate", "PATCH-persistentvolumeclaims-1", "can delete the pods and claims", true},
+		"forced":  {underFlux, "--recreate", "PATCH-persistentvolumeclaims-1", "can delete the pods and PVCs", true},
 		"managed": {underFlux, "--yes", "PATCH-persistentvolumeclaims-1", "its template is left alone", false},
 		"deleted": {"{}", "--yes", "DELETE-statefulsets-1", "Create it again from secret/ballast-saved-db", false},
 	} {

@@ -32,7 +32,7 @@ func TestResizeKeepsEverythingButTheSize(t *testing.T) {
 	result := s.Must("resize", "sts/db", "--size", "20Gi", "--yes")
 	s.equal("sizes", s.sizes(), "20Gi/20Gi 20Gi/20Gi")
 	s.equal("template", s.templates("db"), "[20Gi]")
-	s.equal("pods and claims", s.identities(), before)
+	s.equal("pods and PVCs", s.identities(), before)
 	next := s.set("db")
 	next.Spec.VolumeClaimTemplates[0].Spec.Resources = old.Spec.VolumeClaimTemplates[0].Spec.Resources
 	if !equality.Semantic.DeepEqual(next.Spec, old.Spec) || next.UID == old.UID {
@@ -68,7 +68,7 @@ func TestClaimsChangeOnePodAtATime(t *testing.T) {
 	s.equal("the operation of a waiting resize", s.lastOperation().State, state.Running)
 	s.deliver("data-db-1", "20Gi")
 	s.deliver("data-db-2", "20Gi")
-	s.ends(resize, 0, "3 claims at 20Gi")
+	s.ends(resize, 0, "3 PVCs at 20Gi")
 
 	resize = s.Start("resize", "sts/db", "--size", "30Gi", "--parallel", "2", "--yes")
 	s.eventually("phases", s.phases, "Modifying Modifying Preparing")
@@ -83,7 +83,7 @@ func TestClaimsLeftByAScaleDownGrowToo(t *testing.T) {
 	s.database(3, "", nil)
 	s.patchSet("db", `{"spec":{"replicas":1}}`)
 	s.eventually("pods", func() any { return s.set("db").Status.Replicas }, 1)
-	s.says(s.Must("resize", "sts/db", "--size", "+5Gi", "--yes"), "1 of 3 claims at 15Gi", "data-db-2: FileSystemResizePending: finishes at its next mount")
+	s.says(s.Must("resize", "sts/db", "--size", "+5Gi", "--yes"), "1 of 3 PVCs at 15Gi", "data-db-2: FileSystemResizePending: finishes at its next mount")
 	s.equal("phases", s.phases(), "Modified Modifying Modifying")
 	s.patchSet("db", `{"spec":{"replicas":4}}`)
 	s.eventually("sizes", s.sizes, "15Gi/15Gi 15Gi/15Gi 15Gi/15Gi 15Gi/15Gi")
@@ -98,7 +98,7 @@ func TestUnhealthyPodsAndUnboundClaimsHoldNothingUp(t *testing.T) {
 	s.bareClaim("data-db-1", "no-such-class", "10Gi")
 	s.patchSet("db", `{"spec":{"replicas":3}}`)
 	s.eventually("ready pods", func() any { status := s.set("db").Status; return fmt.Sprint(status.Replicas, status.ReadyReplicas) }, "3 1")
-	s.says(s.Expect(1, "2 of 3 claims at 20Gi, and the template", resizeArgs...), "data-db-1: waiting to bind")
+	s.says(s.Expect(1, "2 of 3 PVCs at 20Gi, and the template", resizeArgs...), "data-db-1: waiting to bind")
 	s.refuses("pvc/data-db-1 cannot change: waiting to bind", "sts/db", "--size", "20Gi")
 	s.equal("sizes", s.sizes(), "20Gi/20Gi 10Gi/0 20Gi/20Gi")
 	s.equal("phases", s.phases(), "Modified Pending Modified")
@@ -113,13 +113,13 @@ func TestAFileSystemThatNeedsARestartIsNoSuccessUntilItHasGrown(t *testing.T) {
 	resize.WaitFor("waiting for the driver")
 	s.patchClaim("data-db-0", `{"status":{"conditions":[{"type":"FileSystemResizePending","status":"True","lastTransitionTime":"2020-01-01T00:00:00Z"}]}}`, "status")
 	s.deliver("data-db-1", "20Gi")
-	s.ends(resize, 1, "1 of 2 claims at 20Gi", "data-db-0: needs a pod restart")
+	s.ends(resize, 1, "1 of 2 PVCs at 20Gi", "data-db-0: needs a pod restart")
 
 	resize = s.Start(append(resizeArgs, "--size", "30Gi")...)
 	resize.WaitFor("data-db-1: waiting for the driver")
 	s.deliver("data-db-0", "30Gi")
 	s.deliver("data-db-1", "30Gi")
-	s.ends(resize, 0, "sts/db: 2 claims at 30Gi")
+	s.ends(resize, 0, "sts/db: 2 PVCs at 30Gi")
 }
 
 func TestAClaimAloneLeavesItsTemplate(t *testing.T) {

@@ -37,7 +37,7 @@ func TestBesideTheOperatorClaimsLeftByAScaleInAreNotWaitedFor(t *testing.T) {
 	resize.WaitFor("waiting for the TiDB operator")
 	s.operatorGrows("tikv-basic-tikv-0", "20Gi")
 	s.patchSet("basic-tikv", `{"spec":{"replicas":1}}`)
-	s.ends(resize, 0, "1 of 2 claims at 20Gi", "tikv-basic-tikv-1: left by a scale-in", "Not changed: tikv-basic-tikv-2")
+	s.ends(resize, 0, "1 of 2 PVCs at 20Gi", "tikv-basic-tikv-1: left by a scale-in", "Not changed: tikv-basic-tikv-2")
 	s.Expect(0, "nothing to do", tikvArgs()...)
 }
 

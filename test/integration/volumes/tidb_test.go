@@ -77,7 +77,7 @@ func (s *scene) member(cluster *unstructured.Unstructured, member string, replic
 	})
 }
 
-// tidb makes tc/basic. Its claims sort as tikv-basic-tikv-0 and -1, then tikv-wal-basic-tikv-0 and -1.
+// tidb makes tc/basic. Its PVCs sort as tikv-basic-tikv-0 and -1, then tikv-wal-basic-tikv-0 and -1.
 func (s *scene) tidb() *unstructured.Unstructured {
 	s.t.Helper()
 	cluster := s.createCluster(basicCluster)
@@ -131,7 +131,7 @@ func TestWithNoOperatorBallastDoesItAll(t *testing.T) {
 	s.equal("sizes", s.sizes(), "10Gi/10Gi 10Gi/10Gi 5Gi/5Gi 5Gi/5Gi")
 	s.equal("templates", s.templates("basic-tikv"), "[10Gi 5Gi]")
 	s.equal("owned by the TidbCluster", metav1.IsControlledBy(s.set("basic-tikv"), cluster), true)
-	s.equal("pods and claims", s.identities(), before)
+	s.equal("pods and PVCs", s.identities(), before)
 	s.Expect(0, "ballast resize tc/basic -n "+s.Namespace+" --member tikv", "resize", "sts/basic-tikv", "--volume", "tikv", "--size", "20Gi", "--dry-run")
 
 	s.patchCluster(`{"spec":{"tikv":{"limits":{"storage":"10Gi"}}}}`)
@@ -145,13 +145,13 @@ func TestBesideTheOperatorOnlyTheResourceIsEdited(t *testing.T) {
 	s.tidb()
 	s.operatorRuns()
 	resize := s.Start(tikvArgs("--manage", "volumes")...)
-	resize.WaitFor("0/2 claims  tikv-basic-tikv-0: waiting for the TiDB operator")
+	resize.WaitFor("0/2 PVCs  tikv-basic-tikv-0: waiting for the TiDB operator")
 	s.equal("spec", s.tikvSpec(), "20Gi 2Gi")
 	s.operatorGrows("tikv-basic-tikv-0", "20Gi")
-	resize.WaitFor("1/2 claims")
+	resize.WaitFor("1/2 PVCs")
 	s.operatorGrows("tikv-basic-tikv-1", "20Gi")
-	s.ends(resize, 0, "2 claims at 20Gi")
-	s.equal("wrote to claims or the StatefulSet", s.wroteTo("persistentvolumeclaims") || s.wroteTo("statefulsets"), false)
+	s.ends(resize, 0, "2 PVCs at 20Gi")
+	s.equal("wrote to PVCs or the StatefulSet", s.wroteTo("persistentvolumeclaims") || s.wroteTo("statefulsets"), false)
 
 	s.patchCluster(`{"spec":{"enablePVCReplace":true}}`)
 	s.refuses("would replace the disks", tikvArgs("--size", "30Gi")[1:]...)
@@ -201,7 +201,7 @@ func TestManageFollowsOthersEdits(t *testing.T) {
 	s.eventually("phases", s.phases, "Pending Pending Modified Modified")
 	s.hasReason("tikv-basic-tikv-0", "cool-down until")
 	s.equal("sizes", s.sizes(), "20Gi/20Gi 20Gi/20Gi 3Gi/3Gi 3Gi/3Gi")
-	s.equal("pods and claims", s.identities(), before)
+	s.equal("pods and PVCs", s.identities(), before)
 }
 
 func TestManageLeavesAShrinkAlone(t *testing.T) {
