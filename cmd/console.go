@@ -24,7 +24,7 @@ type console struct{ selectRow, welcome string }
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 func needTerminal(namespaces ...string) error {
-	instead := fmt.Sprintf("run %s, %s or --no-ui", state.Ballast("get").In(namespaces...).Hint(), state.Ballast("check").In(namespaces...).Hint())
+	instead := fmt.Sprintf("run %s, %s or --no-ui", state.Ballast("get").InScope(namespaces).Hint(), state.Ballast("check").InScope(namespaces).Hint())
 	if !isTerminal(os.Stdin) || !isTerminal(os.Stdout) {
 		return state.Refuse("the console needs a terminal: use `ssh -t`, or %s", instead)
 	}

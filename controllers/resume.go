@@ -130,8 +130,8 @@ func (e *Engine) proposeContinue(ctx context.Context, journal *runner.Journal) (
 func cannotContinue(journal *runner.Journal, err error) error {
 	switch name := journal.Name; {
 	case journal.Critical && errors.Is(err, runner.ErrJournalEdited):
-		return fmt.Errorf("cannot continue %s: %w; run %s, and `ballast check` then shows the way back",
-			name.Name, err, state.Kubectl("delete configmap").With("ballast-"+name.Name).In(name.Namespace).Hint())
+		return fmt.Errorf("cannot continue %s: %w; run %s, and %s then shows the way back",
+			name.Name, err, state.Kubectl("delete configmap").With("ballast-"+name.Name).In(name.Namespace).Hint(), state.Ballast("check").In(name.Namespace).Hint())
 	case errors.Is(err, runner.ErrJournalEdited), errors.Is(err, runner.ErrTargetReplaced):
 		return fmt.Errorf("cannot continue %s: %w; drop it with %s, then run the command again", name.Name, err, journal.Hint("cancel"))
 	}

@@ -43,6 +43,7 @@ func fillNight(store *state.Store, name string) {
 		}
 	}
 	store.Redis.Put(cluster)
+	store.Databases.Put(state.Database{ID: cluster.ID, Namespace: cluster.Namespace, Parts: cluster.Workloads()})
 	store.Chaos.Put(state.Experiment{
 		UID: "e", Namespace: "shop", Kind: "PodChaos", Name: name + "-x7k2", Action: "pod-failure", State: state.ChaosActive, InForce: true,
 		Created: threeAM.Add(-time.Minute), Deadline: threeAM.Add(75 * time.Second), Touches: workload,

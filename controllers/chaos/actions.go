@@ -97,8 +97,9 @@ func recoverFlags(flags *pflag.FlagSet) action.Parser {
 	flags.BoolVar(&request.All, "all", false, "every fault in the namespaces")
 	flags.BoolVar(&request.Delete, "delete", false, "then delete the experiment too")
 	return func(in *action.Invocation) (_ state.Request, err error) {
+		list := state.Ballast("get chaos").InScope(in.Namespaces).Hint()
 		if request.All == (len(in.Args) == 1) {
-			return nil, errors.New("name one experiment, such as podchaos/NAME, or pass --all; `ballast get chaos` lists them")
+			return nil, fmt.Errorf("name one experiment, such as podchaos/NAME, or pass --all; %s lists them", list)
 		}
 		if request.All {
 			return request, nil
@@ -106,7 +107,7 @@ func recoverFlags(flags *pflag.FlagSet) action.Parser {
 		in.Kinds = append(state.ChaosKinds(), state.KindWorkflow) // completion offers only the common ones
 		request.Target, err = in.Target()
 		if err != nil && !strings.Contains(in.Args[0], "chaos/") {
-			err = fmt.Errorf("%q is not an experiment: write KIND/NAME, such as podchaos/NAME or schedule/NAME, as `ballast get chaos` lists them", in.Args[0])
+			err = fmt.Errorf("%q is not an experiment: write KIND/NAME, such as podchaos/NAME or schedule/NAME, as %s lists them", in.Args[0], list)
 		}
 		return request, err
 	}

@@ -191,7 +191,7 @@ func (c *Recoverer) enqueue(ctx context.Context, request RecoverRequest, orders 
 	})
 	err := r.deliverAll(ctx, orders)
 	if request.All {
-		r.note("That covers what the mirror knew of: run `ballast recover --all` again for the rest.")
+		r.note("That covers what the mirror knew of: run %s again for the rest.", request.Command().InScope(c.Store.Status().Namespaces).Hint())
 	}
 	return r.outcome("The link is back, and the recover is done."), err
 }
@@ -245,7 +245,7 @@ func (c *Recoverer) SendQueued(ctx context.Context) (outcomes []string) {
 		case outcome := <-ended:
 			outcomes = append(outcomes, outcome)
 		case <-ctx.Done():
-			return append(outcomes, state.Count(len(orders)-len(outcomes), "queued recover")+" still under way; `ballast get chaos` shows the result")
+			return append(outcomes, state.Count(len(orders)-len(outcomes), "queued recover")+" still under way; `ballast get chaos -A` shows the result")
 		}
 	}
 	return outcomes

@@ -93,7 +93,7 @@ func (c *reconciler) cleanUpDeleted(ctx context.Context, ref state.Ref, t *track
 	placed := slices.Collect(maps.Values(t.placed))
 	t.mu.Unlock()
 	if err := c.recoverer.newRecovery(func(state.Progress) {}).sweep(ctx, placed); err != nil {
-		c.Log.Warn("a deleted experiment may have left a fault; run `ballast recover --all`", "namespace", ref.Namespace, "object", ref.String(), "error", err)
+		c.Log.Warn("a deleted experiment may have left a fault; run "+RecoverRequest{All: true}.Command().In(ref.Namespace).Hint(), "namespace", ref.Namespace, "object", ref.String(), "error", err)
 	}
 }
 

@@ -72,7 +72,7 @@ func (a *resources) storeAll(ctx context.Context, drafts []*draft) ([]*object, e
 			if o, readErr := a.get(cleanUp, d.ref()); readErr == nil && o.Annotations[askedByAnnotation] == kube.Person() {
 				created = append(created, o)
 			} else if !apierrors.IsNotFound(readErr) {
-				err = fmt.Errorf("%w; it may have been created, so look with `ballast get chaos`", err)
+				err = fmt.Errorf("%w; it may have been created, so look with %s", err, state.Ballast("get chaos").In(d.ref().Namespace).Hint())
 			}
 		}
 		for _, o := range created {
@@ -206,7 +206,7 @@ func (c *Applier) follow(ctx context.Context, objects []*object, detach bool, re
 				return " left in place, for another reconciler to end", nil
 			} else if time.Since(started) > watcherTimeout {
 				if slices.ContainsFunc(rows, func(row state.Experiment) bool { return row.Cron != "" }) {
-					return " stored. Warning: no other reconciler is there, so " + state.ByNumber(len(objects), "it has", "a Schedule has") + " no runs until `ballast --no-ui` starts", nil
+					return " stored. Warning: no other reconciler is there, so " + state.ByNumber(len(objects), "it has", "a Schedule has") + " no runs until " + state.Ballast("--no-ui").In(objects[0].Namespace).Hint() + " starts", nil
 				}
 				if len(objects) > 1 {
 					return fmt.Sprintf(" left in place until their deadlines, with no other reconciler to close their records; `%s` ends them and does that", recoverCommands(objects)), nil

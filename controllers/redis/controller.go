@@ -95,7 +95,7 @@ func (s *Controller) resource(ctx context.Context, target state.Ref) (*unstructu
 		return nil, kube.ReadError(err, target, state.Ballast("get redis"))
 	}
 	if resource == nil {
-		return nil, fmt.Errorf("there is no Redis resource %q in namespace %q; `ballast get redis -o wide` shows the target of each Redis, such as sts/NAME", target.Name, target.Namespace)
+		return nil, fmt.Errorf("there is no Redis resource %q in namespace %q; %s shows the target of each Redis, such as sts/NAME", target.Name, target.Namespace, listHint(target))
 	}
 	return resource, nil
 }

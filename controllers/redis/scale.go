@@ -124,7 +124,7 @@ func (t *Target) planScale(ctx context.Context, set *appsv1.StatefulSet, shards 
 	case t.installation.Operator != "":
 		return plan, fmt.Errorf("cannot scale %s: the %s operator runs it and would undo that; change its size there", t.Ref, t.installation.Operator)
 	case len(t.location.Workloads) > 1:
-		return plan, fmt.Errorf("cannot scale %s: the cluster spans %s; add pods to those, then run `ballast repair` and `ballast rebalance`", t.Ref, strings.Join(t.location.Workloads, ", "))
+		return plan, fmt.Errorf("cannot scale %s: the cluster spans %s; add pods to those, then run %s and %s", t.Ref, strings.Join(t.location.Workloads, ", "), repairHint(t.Ref), state.Ballast("rebalance").On(t.Ref).Hint())
 	case len(owners) == 0 && len(t.Cluster.Missing()) == 0:
 		plan.Replicas = max(0, kube.Replicas(set)/shards-1)
 		return plan, nil

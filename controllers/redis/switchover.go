@@ -69,7 +69,7 @@ func (t *Target) proposeHandOver(ctx context.Context, request state.Request, vac
 	}
 	decision := stored.decide(t.Cluster)
 	if decision.Wait != nil {
-		return nil, fmt.Errorf("cannot switch over in %s: %w; `ballast get redis -o wide` shows its state, and %s what can be fixed", t.Name, decision.Wait, repairHint(t.Ref))
+		return nil, fmt.Errorf("cannot switch over in %s: %w; %s shows its state, and %s what can be fixed", t.Name, decision.Wait, listHint(t.Ref), repairHint(t.Ref))
 	}
 	plan := state.Plan{Title: "Switch over in " + t.Name, Steps: decision.Sentences()}
 	plan.Steps = append(plan.Steps, "Writes to a shard wait while its replica catches up, and none is lost. No pod restarts.")

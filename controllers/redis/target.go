@@ -67,7 +67,7 @@ func (s *Controller) Open(ctx context.Context, ref state.Ref) (*Target, error) {
 	}
 	family, nodes, err := s.Finder.Family(ctx, ref.Namespace, workload)
 	if errors.Is(err, pods.ErrNoRedis) {
-		return nil, fmt.Errorf("%s %w; `ballast get redis` lists those that do", ref, err)
+		return nil, fmt.Errorf("%s %w; %s lists those that do", ref, err, listHint(ref))
 	} else if err != nil {
 		return nil, err
 	}
@@ -141,4 +141,8 @@ func whyNoMembers(ref state.Ref, cluster *topology.Cluster) error {
 		hint = "; name a Secret with the password in the pod annotation " + pods.LoginAnnotation
 	}
 	return fmt.Errorf("%w%s", cluster.Serving(), hint)
+}
+
+func listHint(near state.Ref) string {
+	return state.Ballast("get redis -o wide").In(near.Namespace).Hint()
 }

@@ -87,7 +87,7 @@ func (m *Runner) drive(ctx context.Context, journal *Journal, locks Locks, repor
 		return outcome, err
 	}
 	if errors.Is(err, errNoJournal) {
-		return outcome, fmt.Errorf("the journal of %s was deleted while it ran, so it cannot be resumed; `ballast check` shows what is left to do", journal.Name.Name)
+		return outcome, fmt.Errorf("the journal of %s was deleted while it ran, so it cannot be resumed; %s shows what is left to do", journal.Name.Name, state.Ballast("check").In(journal.Name.Namespace).Hint())
 	}
 	if ctx.Err() != nil {
 		err = stopReason(ctx, err)

@@ -104,7 +104,7 @@ func decodeJournal(name state.Name, text []byte) (*Journal, error) {
 		err = fmt.Errorf("its version, workloads or target are wrong")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the journal of operation %s is damaged: %w; delete the ConfigMap or file, then run `ballast check`, which names what the operation left", name.Name, err)
+		return nil, fmt.Errorf("the journal of operation %s is damaged: %w; delete the ConfigMap or file, then run %s, which names what the operation left", name.Name, err, state.Ballast("check").In(name.Namespace).Hint())
 	}
 	return journal, nil
 }

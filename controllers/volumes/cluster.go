@@ -72,7 +72,7 @@ func (s *Controller) draftCluster(ctx context.Context, d *draft, follows bool) e
 	}
 	set := cluster.StatefulSet(volume.Member)
 	if err := s.readSet(ctx, d, set, volume.Name); errors.Is(err, errSetMissing) {
-		return fmt.Errorf("sts/%s of %s not found: `ballast check` says if its pods have lost it. ballast does not resize an Advanced StatefulSet; edit the TidbCluster for that", set, request.Target)
+		return fmt.Errorf("sts/%s of %s not found: %s says if its pods have lost it. ballast does not resize an Advanced StatefulSet; edit the TidbCluster for that", set, request.Target, state.Ballast("check").In(request.Target.Namespace).Hint())
 	} else if err != nil {
 		return err
 	}

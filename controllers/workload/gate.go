@@ -42,7 +42,7 @@ func (w *Workload) Gate(change Change) error {
 		}
 	case Drill:
 		refusal = cmp.Or(w.Migrating,
-			explain(w.Healthy(), "so it cannot afford to lose its primary; `ballast get roles` shows each pod"), w.checkElection(),
+			explain(w.Healthy(), "so it cannot afford to lose its primary; "+state.Ballast("get roles").In(w.Namespace).Hint()+" shows each pod"), w.checkElection(),
 			explain(w.checkSuccessors(hit, change.Members), "so a drill would only be an outage; add one first"))
 	case Switchover:
 		refusal = cmp.Or(w.Unavailable, w.Migrating, w.Disagreement, w.checkSuccessors(hit, change.Members))

@@ -35,10 +35,15 @@ func (c Command) On(target Ref) Command {
 	return c
 }
 
-// In sets the namespace, or several for a command that takes several.
-func (c Command) In(namespaces ...string) Command {
-	c.Target.Namespace = strings.Join(namespaces, ",")
+// In sets the namespace.
+func (c Command) In(namespace string) Command {
+	c.Target.Namespace = namespace
 	return c
+}
+
+// InScope is In for the namespaces that a process watches, where none means all.
+func (c Command) InScope(namespaces []string) Command {
+	return c.In(strings.Join(namespaces, ",")).WithIf(len(namespaces) == 0, "-A")
 }
 
 // With adds arguments as they are. Pass what needs quotes through ShellWord.

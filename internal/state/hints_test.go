@@ -10,7 +10,8 @@ func TestASuggestedCommandCarriesItsContextAndNamespace(t *testing.T) {
 	for line, want := range map[string]string{
 		Ballast("repair").On(db).Line():                                                                          "ballast repair sts/db -n other --context prod",
 		Ballast("scale").On(db).With("--shards 3").Line():                                                        "ballast scale sts/db -n other --shards 3 --context prod",
-		Ballast("get chaos").In("a", "b").Line():                                                                 "ballast get chaos -n a,b --context prod",
+		Ballast("get chaos").InScope([]string{"a", "b"}).Line():                                                  "ballast get chaos -n a,b --context prod",
+		Ballast("check").InScope(nil).Line():                                                                     "ballast check -A --context prod",
 		Ballast("repair").On(Ref{Kind: KindAddress, Name: "redis://10.0.0.1:6379"}).Line():                       "ballast repair redis://10.0.0.1:6379",
 		Kubectl("exec").On(Ref{Kind: KindPod, Namespace: "shop", Name: "db-0"}).With("-- redis-cli -n 1").Line(): "kubectl exec pod/db-0 -n shop --context prod -- redis-cli -n 1",
 	} {

@@ -46,7 +46,7 @@ func ledByTheFirst(t *testing.T) *stage {
 func TestADrillTimesAnElection(t *testing.T) {
 	t.Parallel()
 	s := ledByTheFirst(t)
-	s.Expect(2, "for Redis only", "drill", "sts/db", "--writes", "--yes")
+	s.Expect(2, "--writes needs a database that ballast connects to", "drill", "sts/db", "--writes", "--yes")
 	drill := s.Start("drill", "pod/db-2", "--yes", "-o", "json")
 	harness.Becomes(t, "true", s.paused)
 	s.Expect(1, "during  drill/", "check")
@@ -150,7 +150,7 @@ func TestADrillNeedsRolesAndAStandby(t *testing.T) {
 		set.Spec.Template.Labels["spilo-role"] = "master"
 	}})
 	s.Expect(2, "no role that ballast can read", "drill", "sts/plain", "--yes")
-	s.Expect(2, "no replica to take over", "drill", "sts/alone", "--yes")
+	s.Expect(2, "no replica that could take over", "drill", "sts/alone", "--yes")
 	s.Expect(2, "not found", "drill", "sts/absent", "--yes")
 	s.Expect(2, "--chaos-image", "drill", "sts/alone", "--fault", "partition", "--yes")
 }

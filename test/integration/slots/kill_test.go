@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/redistest"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
@@ -94,12 +96,9 @@ func killRun(t *testing.T, seed uint64, flavor redistest.Flavor, method string, 
 	}
 	cluster.CheckKeys()
 	sandboxtest.Eventually(t, "masters and replicas each hold every key once", func() error {
-		total := 0
-		for _, s := range cluster.Servers {
-			total += s.Keys()
-		}
-		if total != 2*(keys+audit.Present) {
-			return fmt.Errorf("they hold %d, not twice %d", total, keys+audit.Present)
+		held := lo.Map(cluster.Servers, func(s *redistest.Server, _ int) int { return s.Keys() })
+		if lo.Sum(held) != 2*(keys+audit.Present) {
+			return fmt.Errorf("they hold %v, which is not twice %d", held, keys+audit.Present)
 		}
 		return nil
 	})
