@@ -96,7 +96,12 @@ func killRun(t *testing.T, seed uint64, flavor redistest.Flavor, method string, 
 	}
 	cluster.CheckKeys()
 	sandboxtest.Eventually(t, "masters and replicas each hold every key once", func() error {
-		held := lo.Map(cluster.Servers, func(s *redistest.Server, _ int) int { return s.Keys() })
+		held := lo.Map(cluster.Servers, func(s *redistest.Server, _ int) int {
+			if inWindow { // A write in the window makes a second value, which is kept under another name.
+				return s.Keys() - len(s.Client.Keys(t.Context(), "ballast:conflict:*").Val())
+			}
+			return s.Keys()
+		})
 		if lo.Sum(held) != 2*(keys+audit.Present) {
 			return fmt.Errorf("they hold %v, which is not twice %d", held, keys+audit.Present)
 		}
