@@ -15,6 +15,7 @@ import (
 
 	"github.com/ballast-ops/ballast/internal/config"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 const logLimit = 4 << 20
@@ -104,12 +105,8 @@ func (s *nonBlockingWriter) Write(line []byte) (int, error) {
 	default:
 		return len(line), nil
 	}
-	if !s.stalled.Load() {
-		select {
-		case <-next.written:
-		case <-time.After(stallAfter):
-			s.stalled.Store(true)
-		}
+	if !s.stalled.Load() && !worker.ClosedWithin(next.written, stallAfter) {
+		s.stalled.Store(true)
 	}
 	return len(line), nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // meter prints progress on a goroutine of its own, so that a blocked terminal stalls no work.
@@ -18,12 +19,12 @@ type meter struct {
 	hints   state.Hints
 	latest  atomic.Pointer[state.Progress]
 	done    chan struct{}
-	stopped chan struct{}
+	stopped <-chan struct{}
 }
 
 func startMeter(out *os.File, hints state.Hints) *meter {
-	m := &meter{out: out, hints: hints, done: make(chan struct{}), stopped: make(chan struct{})}
-	go m.run()
+	m := &meter{out: out, hints: hints, done: make(chan struct{})}
+	m.stopped = worker.WhenDone(m.run)
 	return m
 }
 
@@ -34,15 +35,11 @@ func (m *meter) report(progress state.Progress) {
 
 func (m *meter) stop() {
 	close(m.done)
-	select {
-	case <-m.stopped:
-	case <-time.After(time.Second):
-	}
+	worker.ClosedWithin(m.stopped, time.Second)
 }
 
 // run redraws one line on a terminal. Elsewhere it adds a line when more than a countdown has changed.
 func (m *meter) run() {
-	defer close(m.stopped)
 	inPlace, every := isTerminal(m.out) && os.Getenv("TERM") != "dumb", 500*time.Millisecond
 	if inPlace {
 		every = 100 * time.Millisecond

@@ -42,21 +42,8 @@ func splitKeys(msg tea.KeyMsg) []keyPress {
 
 // scrollBy gives the rows that a moving action moves by.
 func scrollBy(action string, page int) (rows int, moves bool) {
-	switch action {
-	case "up":
-		return -1, true
-	case "down":
-		return 1, true
-	case "page-up":
-		return -page, true
-	case "page-down":
-		return page, true
-	case "top":
-		return math.MinInt32, true
-	case "bottom":
-		return math.MaxInt32, true
-	}
-	return 0, false
+	rows, moves = map[string]int{"up": -1, "down": 1, "page-up": -page, "page-down": page, "top": math.MinInt32, "bottom": math.MaxInt32}[action]
+	return rows, moves
 }
 
 func (m *model) press(key keyPress) tea.Cmd {

@@ -56,10 +56,7 @@ func (w *work) change(edit func()) {
 	w.mu.Lock()
 	edit()
 	w.mu.Unlock()
-	select {
-	case w.changed <- struct{}{}:
-	default:
-	}
+	worker.Wake(w.changed)
 }
 
 func (w *work) start(session *Session, command state.Command, fault bool, proposal *state.Proposal) {
@@ -138,12 +135,7 @@ func (w *work) stop() (results []string) {
 		stopping.Go(session.Engine.Stop)
 	}
 	w.mu.Unlock()
-	stopped := make(chan struct{})
-	go func() { stopping.Wait(); w.running.Wait(); close(stopped) }()
-	select {
-	case <-stopped:
-	case <-time.After(stopLimit):
-	}
+	worker.ClosedWithin(worker.WhenDone(func() { stopping.Wait(); w.running.Wait() }), stopLimit)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, t := range w.tasks {

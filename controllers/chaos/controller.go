@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net"
@@ -103,7 +104,7 @@ func (i informers) notify(queue *worker.Queue[state.Ref]) (addAll func()) {
 	}
 	for kind, informer := range i.byKind {
 		informer.OnChange(func(before, after *unstructured.Unstructured) {
-			changed := kube.Either(before, after)
+			changed := cmp.Or(after, before)
 			queue.Add(state.Ref{Kind: kind, Namespace: changed.GetNamespace(), Name: changed.GetName()})
 			if owner := metav1.GetControllerOf(changed); owner != nil && owner.Kind == spec.KindSchedule {
 				queue.Add(state.Ref{Kind: "schedule", Namespace: changed.GetNamespace(), Name: owner.Name})

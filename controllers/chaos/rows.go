@@ -18,13 +18,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
-const (
-	// recordsOnTimeline keeps one wide experiment from pushing all else off it.
-	recordsOnTimeline = 10
-	// noteGaveUp on a record is also what makes apply fail.
-	noteGaveUp      = "gave up"
-	noteUnconfirmed = "never seen to take effect"
-)
+// recordsOnTimeline keeps one wide experiment from pushing all else off it.
+const recordsOnTimeline = 10
 
 // lister keeps a row for each experiment and Schedule.
 type lister struct {
@@ -38,7 +33,7 @@ func (l *lister) start() {
 	l.pods.OnChange(func(before, after *corev1.Pod) {
 		// A row notes a target that is gone, replaced, still Ready while paused, or slow to start again.
 		if before != nil && (after == nil || len(faultsOn(before)) > 0) || before == nil && l.pods.Live(after.Namespace) {
-			for _, row := range l.Store.Chaos.Of(l.groupOf(kube.Either(before, after))) {
+			for _, row := range l.Store.Chaos.Of(l.groupOf(cmp.Or(after, before))) {
 				rows.AddAfter(row.Ref(), 200*time.Millisecond)
 			}
 		}
@@ -96,14 +91,16 @@ func rowOf(o *object, now time.Time) state.Experiment {
 		for j, event := range events {
 			events[j].Type, events[j].Operation, events[j].Message = clip(event.Type), clip(event.Operation), clip(event.Message)
 		}
-		row.Records[i] = state.Record{ID: clip(r.ID), Phase: clip(r.Phase), InjectedCount: r.InjectedCount, RecoveredCount: r.RecoveredCount, Events: events}
-		if o.targets.Records[r.key()].GaveUp != "" {
-			row.Records[i].Note = noteGaveUp
-		} else if o.targets.Records[r.key()].Unconfirmed {
-			row.Records[i].Note = noteUnconfirmed
-		} else if lost := o.targets.Records[r.key()].Lost; lost != "" {
-			row.Records[i].Note, row.Records[i].EndedEarly = clip(lost), true
+		record := state.Record{ID: clip(r.ID), Phase: clip(r.Phase), InjectedCount: r.InjectedCount, RecoveredCount: r.RecoveredCount, Events: events}
+		switch target := o.targets.Records[r.key()]; {
+		case target.GaveUp != "":
+			record.Note, record.GaveUp = "gave up", true
+		case target.Unconfirmed:
+			record.Note, record.Unconfirmed = "never seen to take effect", true
+		case target.Lost != "":
+			record.Note, record.EndedEarly = clip(target.Lost), true
 		}
+		row.Records[i] = record
 	}
 	row.State, row.Reason = summarise(o, now)
 	row.Reason = clip(row.Reason)
@@ -193,7 +190,7 @@ func (l *lister) addTargets(o *object, row *state.Experiment) {
 		if !o.chosenByUs() && r.Phase != state.Injected && i < len(old.Records) && old.Records[i].EndedEarly && old.Records[i].InjectedCount == r.InjectedCount {
 			row.Records[i].Note, row.Records[i].EndedEarly = old.Records[i].Note, true
 		}
-		if !begun || row.Records[i].Note == noteGaveUp || row.Records[i].EndedEarly || o.oneShot() || !o.hitsPods() || !l.pods.Live(target.Namespace) {
+		if !begun || row.Records[i].GaveUp || row.Records[i].EndedEarly || o.oneShot() || !o.hitsPods() || !l.pods.Live(target.Namespace) {
 			continue
 		}
 		if !found {
@@ -203,7 +200,7 @@ func (l *lister) addTargets(o *object, row *state.Experiment) {
 		case loss != "":
 			row.Records[i].Note, row.Records[i].EndedEarly = loss, r.Phase == state.Injected
 		case o.action() == spec.PodFailure:
-			row.Records[i].Note = noteOnPause(pod)
+			row.Records[i].Note, row.Records[i].Restored = noteOnPause(pod)
 			if _, restarting := fault.RestartingOf(pod); restarting && row.State == state.ChaosRecovering {
 				row.Reason = cmp.Or(row.Reason, pod.Name+": "+row.Records[i].Note)
 			}
@@ -216,22 +213,22 @@ func (l *lister) addTargets(o *object, row *state.Experiment) {
 	}
 }
 
-func noteOnPause(pod *corev1.Pod) string {
+func noteOnPause(pod *corev1.Pod) (_ string, restored bool) {
 	_, paused := fault.PauseOf(pod)
 	note, restarting := fault.RestartingOf(pod)
 	switch status := clip(kube.PodStatus(pod)); {
 	case paused && kube.PodReady(pod):
-		return "paused, yet still Ready"
+		return "paused, yet still Ready", false
 	case paused:
-		return ""
+		return "", false
 	case restarting && note.Crash(pod) != "":
-		return clip(note.Crash(pod)) + "; now " + status
+		return clip(note.Crash(pod)) + "; now " + status, false
 	case status != string(corev1.PodRunning):
-		return "not started again: " + status
+		return "not started again: " + status, false
 	case restarting && !kube.PodReady(pod):
-		return "starting again"
+		return "starting again", false
 	}
-	return state.NoteRestored
+	return "images restored", true
 }
 
 func (l *lister) recordEvents(o *object, row state.Experiment) {

@@ -237,7 +237,7 @@ func assess(rows []state.Experiment) (progress state.Progress, stalled, failed e
 		if row.State == state.ChaosStuck || (row.State == state.ChaosRecovering || row.State == state.ChaosActive) && row.Reason != "" {
 			words[len(words)-1] += ": " + row.Reason
 		}
-		if slices.ContainsFunc(row.Records, func(r state.Record) bool { return r.Note == noteGaveUp }) {
+		if slices.ContainsFunc(row.Records, func(r state.Record) bool { return r.GaveUp }) {
 			failed = fmt.Errorf("%s failed on %s", row.Action, row.Reason)
 		} else if row.State == state.ChaosStuck || row.State == state.ChaosWaiting {
 			stalled = errors.New(row.Reason)
@@ -256,7 +256,7 @@ func ending(rows []state.Experiment) (string, error) {
 	for _, row := range rows {
 		var missed []string
 		for _, r := range row.Records {
-			if r.InjectedCount == 0 || r.Note == noteUnconfirmed {
+			if r.InjectedCount == 0 || r.Unconfirmed {
 				missed = append(missed, r.ID)
 			} else if r.EndedEarly {
 				lost = append(lost, r.ID)

@@ -32,7 +32,7 @@ func (r *report) experiment(e state.Experiment) {
 }
 
 func mayBeDown(record state.Record) bool {
-	return record.Phase != state.NotInjected && record.Note != state.NoteRestored
+	return record.Phase != state.NotInjected && !record.Restored
 }
 
 func (r *report) pausedPod(pod *corev1.Pod, name string, note fault.Paused, owned bool) {

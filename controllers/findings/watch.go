@@ -3,6 +3,7 @@
 package findings
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -72,12 +73,12 @@ func Watch(cache *kube.Cache, store *state.Store, workers *worker.Group, workloa
 		}
 	})
 	w.sets.OnChange(func(before, after *appsv1.StatefulSet) {
-		w.touch([]state.Name{kube.NameOf(kube.Either(before, after))})
+		w.touch([]state.Name{kube.NameOf(cmp.Or(after, before))})
 	})
 	w.pods.OnChange(func(before, after *corev1.Pod) {
 		w.touch(slices.Concat(missingSetOf(before), missingSetOf(after)))
 		if isPaused(before) || isPaused(after) {
-			w.queue.Add(subject{kind: aboutPod, name: kube.NameOf(kube.Either(before, after))})
+			w.queue.Add(subject{kind: aboutPod, name: kube.NameOf(cmp.Or(after, before))})
 		}
 	})
 	w.store.Chaos.OnChange(func(before, after *state.Experiment) {

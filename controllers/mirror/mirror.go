@@ -104,10 +104,7 @@ func (m *Mirror) enqueue(c change) {
 	}
 	m.pending = append(m.pending, c)
 	m.mu.Unlock()
-	select {
-	case m.wake <- struct{}{}:
-	default:
-	}
+	worker.Wake(m.wake)
 }
 
 // flush leaves a store alone that has failed within rest.

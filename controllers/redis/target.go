@@ -96,7 +96,7 @@ func (s *Controller) workloadOf(ctx context.Context, ref state.Ref, all []*corev
 	if workload := pods.WorkloadCalled(all, ref.Name); workload != "" {
 		return workload, "", nil
 	}
-	return "", "", state.Refuse("%s has no pods in namespace %q: check the name and -n; %s lists what is there", ref, ref.Namespace, hint.Hint())
+	return "", "", state.Refuse("%s has no pods in namespace %q: check the name and -n; %s lists what is there", ref, ref.Namespace, listHint(ref))
 }
 
 func (s *Controller) configOf(ref state.Ref, at location) (pool.Config, error) {

@@ -105,9 +105,9 @@ func (s *Controller) Watch() {
 			s.queue(s.Labels.GroupOf(after))
 		}
 	})
-	s.sets.OnChange(func(before, after *appsv1.StatefulSet) { s.queue(kube.NameOf(kube.Either(before, after))) })
+	s.sets.OnChange(func(before, after *appsv1.StatefulSet) { s.queue(kube.NameOf(cmp.Or(after, before))) })
 	for _, informer := range s.parents {
-		informer.OnChange(func(before, after *unstructured.Unstructured) { s.queue(kube.NameOf(kube.Either(before, after))) })
+		informer.OnChange(func(before, after *unstructured.Unstructured) { s.queue(kube.NameOf(cmp.Or(after, before))) })
 		informer.OnState(s.reconcileAll)
 	}
 	s.Store.Databases.OnChange(func(before, after *state.Database) {
@@ -195,7 +195,7 @@ func (s *Controller) watchEvents() {
 			}
 			return []state.Name{reporter(event)}
 		}))
-		informer.OnChange(func(before, after *corev1.Event) { queueReporter(kube.Either(before, after)) })
+		informer.OnChange(func(before, after *corev1.Event) { queueReporter(cmp.Or(after, before)) })
 		informer.OnState(func() {
 			s.reconcileAll()
 			for _, event := range informer.List("") {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -67,15 +68,12 @@ func (st *roleHistory) advance(rows []state.Role, now time.Time) (events []state
 		if !leads(old) || at >= 0 && (leads(rows[at]) || rows[at].Source != old.Source && rows[at].FromDatabase) {
 			continue
 		}
-		why := "deleted"
+		why, steppedDown := "deleted", at >= 0 && rows[at].Serving()
 		if at >= 0 {
-			why = rows[at].Status
-			if rows[at].Serving() {
-				why = "stepped down"
-			}
+			why = lo.Ternary(steppedDown, "stepped down", rows[at].Status)
 		}
 		st.losses = append(st.losses, loss{old.Pod, now})
-		events = append(events, state.Event{Time: now, Object: "pod/" + old.Pod, Text: fmt.Sprintf("primary lost: %s (%s)", old.Pod, why), Alarming: why != "stepped down"})
+		events = append(events, state.Event{Time: now, Object: "pod/" + old.Pod, Text: fmt.Sprintf("primary lost: %s (%s)", old.Pod, why), Alarming: !steppedDown})
 	}
 	st.elects = st.elects || slices.ContainsFunc(rows, func(row state.Role) bool { return row.Elects })
 	unlabelled := !slices.ContainsFunc(rows, func(row state.Role) bool { return row.Source != "" })

@@ -202,8 +202,7 @@ func (m *Runner) enter(ctx context.Context, run *Run) (outcome state.Outcome, er
 	defer stop()
 	// The heartbeat goes on while the handler makes for a safe point.
 	beat, endBeat := run.WithGrace(ctx)
-	beating := make(chan struct{})
-	go func() { defer close(beating); run.heartbeat(beat) }()
+	beating := worker.WhenDone(func() { run.heartbeat(beat) })
 	defer func() { endBeat(); <-beating }()
 	returned := false
 	kind := run.Journal().Kind

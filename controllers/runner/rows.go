@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,10 +60,10 @@ func (m *Runner) Watch(resumes Resumes) {
 			rows.Add(journalName(stored))
 		}
 	}
-	l.journals.OnChange(func(before, after *corev1.ConfigMap) { rows.Add(journalName(kube.Either(before, after))) })
+	l.journals.OnChange(func(before, after *corev1.ConfigMap) { rows.Add(journalName(cmp.Or(after, before))) })
 	l.journals.OnState(func() { refreshAll("") })
 	m.Cache.Locks().OnState(func() { refreshAll("") })
-	m.Cache.Locks().OnChange(func(before, after *coordinationv1.Lease) { refreshAll(kube.Either(before, after).Namespace) })
+	m.Cache.Locks().OnChange(func(before, after *coordinationv1.Lease) { refreshAll(cmp.Or(after, before).Namespace) })
 }
 
 func (m *Runner) informer() *kube.Informer[*corev1.ConfigMap] {
@@ -80,7 +81,7 @@ func (m *Runner) OnJournal(handle func(state.Name, *Journal)) {
 		if after != nil {
 			journal, _ = fromConfigMap(after) // its row reports the damage
 		}
-		handle(journalName(kube.Either(before, after)), journal)
+		handle(journalName(cmp.Or(after, before)), journal)
 	})
 }
 

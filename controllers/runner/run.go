@@ -155,14 +155,7 @@ func (r *Run) WithGrace(stop context.Context) (context.Context, context.CancelFu
 func (r *Run) Cancelled() <-chan struct{} { return r.cancelled }
 
 // CancelAsked reports whether Cancelled is closed.
-func (r *Run) CancelAsked() bool {
-	select {
-	case <-r.cancelled:
-		return true
-	default:
-		return false
-	}
-}
+func (r *Run) CancelAsked() bool { return worker.IsClosed(r.cancelled) }
 
 func (r *Run) noteCancel(by string) {
 	if by != "" {

@@ -229,7 +229,8 @@ func (j *job) awaitOperator(ctx context.Context, c *claim) (claimStatus, error) 
 	if err != nil && !apierrors.IsNotFound(err) {
 		return claimStatus{}, fmt.Errorf("cannot read sts/%s: %w", j.plan.Set, err)
 	}
-	if err == nil && !wantsPod(set, c.Name) {
+	j.scaledIn[c.Name] = err == nil && !wantsPod(set, c.Name)
+	if j.scaledIn[c.Name] {
 		return claimStatus{reason: leftByScaleIn, deferred: true}, nil
 	}
 	cluster, err := j.readCluster(ctx, j.target)

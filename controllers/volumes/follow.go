@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -55,7 +56,7 @@ func startFollower(s *Controller, l *lister) {
 	}
 	everything()
 	s.Policy.OnChange(everything)
-	l.clusters.OnChange(func(before, after *unstructured.Unstructured) { f.queue.Add(kube.NameOf(kube.Either(before, after))) })
+	l.clusters.OnChange(func(before, after *unstructured.Unstructured) { f.queue.Add(kube.NameOf(cmp.Or(after, before))) })
 	s.Store.Volumes.OnChange(func(_, after *state.Volume) {
 		if after != nil && after.TidbCluster != "" {
 			f.queue.Add(state.Name{Namespace: after.Namespace, Name: after.TidbCluster})

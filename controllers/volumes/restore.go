@@ -33,7 +33,7 @@ func (s *Controller) draftRestore(ctx context.Context, d *draft) (err error) {
 	}
 	d.set, err = r.load(ctx)
 	if len(orphans) == 0 && (errors.Is(err, errNoCopy) || errors.Is(err, errForeignCopy) || apierrors.IsForbidden(err)) {
-		return state.Refuse("%s not found in namespace %q: check the name and -n; %s lists what is there", target, target.Namespace, listHint.Hint())
+		return state.Refuse("%s not found in namespace %q: check the name and -n; %s lists what is there", target, target.Namespace, listHint.In(target.Namespace).Hint())
 	}
 	if err == nil {
 		// A set that was deleted on purpose took its ControllerRevision with it, so it fails here.

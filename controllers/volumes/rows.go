@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -67,14 +68,14 @@ func newLister(s *Controller) *lister {
 }
 
 func (l *lister) start() {
-	l.claims.OnChange(func(before, after *claim) { l.rows.Add(kube.NameOf(kube.Either(before, after))) })
+	l.claims.OnChange(func(before, after *claim) { l.rows.Add(kube.NameOf(cmp.Or(after, before))) })
 	l.sets.OnChange(func(before, after *appsv1.StatefulSet) {
 		if before == nil || after == nil || managerName(before) != managerName(after) {
-			l.refreshStems(stemsOfSet(kube.Either(before, after))...)
+			l.refreshStems(stemsOfSet(cmp.Or(after, before))...)
 		}
 	})
 	l.Cache.Pods().OnChange(func(before, after *corev1.Pod) {
-		for _, name := range claimsOfPod(kube.Either(before, after)) {
+		for _, name := range claimsOfPod(cmp.Or(after, before)) {
 			l.rows.Add(name)
 		}
 	})

@@ -52,12 +52,14 @@ type job struct {
 	// total counts the PVCs, and notes says of some why they are not finished.
 	total int
 	notes map[string]string
+	// scaledIn marks the PVCs that the TiDB operator passes over, since they have no pod.
+	scaledIn map[string]bool
 	// movedAt is the time of the last progress.
 	movedAt time.Time
 }
 
 func (s *Controller) resize(ctx context.Context, run *runner.Run, p plan) (outcome state.Outcome, err error) {
-	j := &job{Controller: s, run: run, plan: p, target: run.Journal().Target, steps: s.newStepper(p.Goal), notes: map[string]string{}, movedAt: time.Now()}
+	j := &job{Controller: s, run: run, plan: p, target: run.Journal().Target, steps: s.newStepper(p.Goal), notes: map[string]string{}, scaledIn: map[string]bool{}, movedAt: time.Now()}
 	if err := run.Checkpoint(&j.saved); err != nil {
 		return outcome, runner.Unfinished(err)
 	}
@@ -268,7 +270,7 @@ func (j *job) result(ctx context.Context) (state.Outcome, error) {
 	}
 	var short []string
 	for _, c := range claims {
-		if note, noted := j.notes[c.Name]; !noted || note == leftByScaleIn {
+		if _, noted := j.notes[c.Name]; !noted || j.scaledIn[c.Name] {
 			continue
 		}
 		now, err := j.steps.observe(ctx, c)

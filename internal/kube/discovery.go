@@ -96,10 +96,7 @@ func (d *discovery) await(ctx context.Context) {
 
 // Rediscover looks for new CRDs now rather than at the next round.
 func (c *Cache) Rediscover() {
-	select {
-	case c.discovery.refresh <- struct{}{}:
-	default:
-	}
+	worker.Wake(c.discovery.refresh)
 }
 
 func (d *discovery) rounds(ctx context.Context) {

@@ -54,11 +54,11 @@ func Briefly(err error) string {
 	return state.Sanitize(strings.TrimPrefix(err.Error(), "failed to list <unspecified>: "))
 }
 
-// ReadError words the failure to read a request's target. hint is a command that lists the choices.
+// ReadError words the failure to read a request's target. list is a command that lists the choices.
 func ReadError(err error, target state.Ref, list state.Command) error {
 	switch {
 	case apierrors.IsNotFound(err):
-		return state.Refuse("%s not found in namespace %q: check the name and -n; %s lists what is there", target, target.Namespace, list.Hint())
+		return state.Refuse("%s not found in namespace %q: check the name and -n; %s lists what is there", target, target.Namespace, list.In(target.Namespace).Hint())
 	case apierrors.IsForbidden(err):
 		return state.Refuse("cannot read %s: %w; ask for that permission", target, err)
 	}

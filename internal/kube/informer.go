@@ -215,15 +215,6 @@ func (i *Informer[T]) notify(before, after T) {
 	}
 }
 
-// Either gives whichever side of a change exists, the newer first.
-func Either[T Object](before, after T) T {
-	var none T
-	if after != none {
-		return after
-	}
-	return before
-}
-
 // NameOf gives an object's namespaced name.
 func NameOf(object metav1.Object) state.Name {
 	return state.Name{Namespace: object.GetNamespace(), Name: object.GetName()}

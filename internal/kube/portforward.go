@@ -15,6 +15,8 @@ import (
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // DialPod connects to a port of a pod through the API server, with no local listener.
@@ -98,21 +100,16 @@ const errorWait = 200 * time.Millisecond
 func bridge(tunnel httpstream.Connection, errorStream, data httpstream.Stream) net.Conn {
 	near, far := net.Pipe()
 	conn := &forwardedConn{Conn: near}
-	errorRead := make(chan struct{})
-	go func() {
-		defer close(errorRead)
+	errorRead := worker.WhenDone(func() {
 		if text, _ := io.ReadAll(io.LimitReader(errorStream, 1024)); len(text) > 0 {
 			failure := fmt.Errorf("port-forward: %s", text)
 			conn.failure.Store(&failure)
 			_ = far.Close()
 		}
-	}()
+	})
 	go func() {
 		_, _ = io.Copy(far, data)
-		select {
-		case <-errorRead:
-		case <-time.After(errorWait):
-		}
+		worker.ClosedWithin(errorRead, errorWait)
 		_ = far.Close()
 		// A stream that nobody reads would keep the tunnel from closing.
 		_, _ = io.Copy(io.Discard, data)

@@ -36,9 +36,6 @@ const (
 // KindWorkflow is Chaos Mesh's Workflow as it is written in a target. ballast can only abort one.
 const KindWorkflow = "workflow"
 
-// NoteRestored is the note on a record whose pod runs its own images, though the record says otherwise.
-const NoteRestored = "images restored"
-
 // ChaosKinds lists Chaos Mesh's kinds of experiment, and Schedule, as they are written in a target.
 func ChaosKinds() []string {
 	return []string{
@@ -85,6 +82,8 @@ type Record struct {
 	Note string `json:"note,omitempty"`
 	// EndedEarly is true where the pod went while it had the fault. Phase does not show that.
 	EndedEarly bool `json:"endedEarly,omitempty"`
+	// GaveUp and Unconfirmed make apply fail. Restored means that the pod has its own images, whatever Phase says.
+	GaveUp, Unconfirmed, Restored bool `json:"-"`
 }
 
 // RecordEvent is one attempt to apply or recover a record.

@@ -18,10 +18,9 @@ const (
 	ViewVolumes  View = "volumes"
 	ViewRedis    View = "redis"
 	ViewTimeline View = "timeline"
+	// ViewNone is for an engine that nobody is looking at.
+	ViewNone View = "none"
 )
-
-// ViewNone is for an engine that nobody is looking at.
-const ViewNone View = "none"
 
 // Views lists the screens in the order of their tabs.
 func Views() []View {

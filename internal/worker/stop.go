@@ -60,28 +60,13 @@ func (g *Group) Stop(timeout time.Duration) {
 	g.mu.Unlock()
 	g.cancel(nil)
 
-	began, ended := time.Now(), whenDone(&g.running)
-	inTime := closedWithin(ended, timeout)
+	began, ended := time.Now(), WhenDone(g.running.Wait)
+	inTime := ClosedWithin(ended, timeout)
 	for !inTime && g.hasWriters() && time.Since(began) < writerTimeout {
-		inTime = closedWithin(ended, 100*time.Millisecond)
+		inTime = ClosedWithin(ended, 100*time.Millisecond)
 	}
 	g.endSupport()
-	if !closedWithin(whenDone(&g.supporting), supportTimeout) || !inTime {
+	if !ClosedWithin(WhenDone(g.supporting.Wait), supportTimeout) || !inTime {
 		g.log.Warn("some work did not stop in time")
-	}
-}
-
-func whenDone(goroutines *sync.WaitGroup) <-chan struct{} {
-	done := make(chan struct{})
-	go func() { goroutines.Wait(); close(done) }()
-	return done
-}
-
-func closedWithin(done <-chan struct{}, timeout time.Duration) bool {
-	select {
-	case <-done:
-		return true
-	case <-time.After(timeout):
-		return false
 	}
 }

@@ -203,14 +203,7 @@ func (r *run) fence() error {
 	return nil
 }
 
-func (r *run) stopping() bool {
-	select {
-	case <-r.Stop:
-		return true
-	default:
-		return false
-	}
-}
+func (r *run) stopping() bool { return worker.IsClosed(r.Stop) }
 
 func (r *run) note(format string, args ...any) {
 	r.mu.Lock()

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // Process is a started program.
@@ -62,14 +64,7 @@ func (p *Process) Wait(ctx context.Context) bool {
 }
 
 // Exited reports whether the program has ended.
-func (p *Process) Exited() bool {
-	select {
-	case <-p.done:
-		return true
-	default:
-		return false
-	}
-}
+func (p *Process) Exited() bool { return worker.IsClosed(p.done) }
 
 // ExitCode waits for the program's end. It is -1 after a signal.
 func (p *Process) ExitCode() int {
