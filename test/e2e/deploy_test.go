@@ -85,7 +85,7 @@ func (d *deployed) log() string {
 // wantNothingDenied finds a missing right that was only worked around.
 func (d *deployed) wantNothingDenied() {
 	if denied := regexp.MustCompile(`(?m)^.*(is forbidden|: forbidden).*$`).FindAllString(d.log(), 3); denied != nil {
-		d.t.Errorf("the role lacks a right:\n%s", strings.Join(denied, "\n"))
+		d.t.Errorf("the role lacks a permission:\n%s", strings.Join(denied, "\n"))
 	}
 }
 
@@ -112,7 +112,7 @@ func TestTheClusterRoleIsEnough(t *testing.T) {
 	awaitCheck(t, d.account)
 	d.account.Expect(0, "db-0", "get", "roles", "-A")
 	if d.can("delete", "customresourcedefinitions", r.Namespace) || d.can("delete", "persistentvolumeclaims", r.Namespace) || d.can("list", "secrets", r.Namespace) {
-		t.Error("the role has a right that the manual says it lacks")
+		t.Error("the role has a permission that the manual says it lacks")
 	}
 	d.wantNothingDenied()
 	d.kubectl("-n", d.home, "scale", "deployment/ballast-"+d.home, "--replicas=0")

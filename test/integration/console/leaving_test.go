@@ -85,7 +85,7 @@ func TestOverASlowSSHLinkThatDrops(t *testing.T) {
 		}
 	}
 	screen.Type("\r")
-	screen.See(`resize sts/db .*/4 claims`)
+	screen.See(`resize sts/db .*/4 PVCs`)
 	pauseFirstPod(screen, "10m")
 
 	leavesNothing(t, user, bastion.Cut)

@@ -69,7 +69,7 @@ func TestAFailureInTheConsoleSuggestsACompleteCommand(t *testing.T) {
 	s := parallelScene(t)
 	s.stalledDatabase(2)
 	terminal := s.resizeInConsole()
-	terminal.See(`0/2 claims`)
+	terminal.See(`0/2 PVCs`)
 	terminal.Type("q")
 	terminal.Confirm()
 	s.ends(terminal.Process, 0, fmt.Sprintf("`ballast resume %s -n %s --context ballast-demo`", s.lastOperation().Name, s.Namespace))

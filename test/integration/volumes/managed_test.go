@@ -96,7 +96,7 @@ func TestTheConsoleShowsTheWholeSafeOrder(t *testing.T) {
 	s := parallelScene(t)
 	s.database(2, "", nil)
 	s.patchSet("db", underFlux)
-	s.resizeInConsole().See(`Result`, `2 claims at 20Gi`, `--recreate`, `fetched[\s│]+that[\s│]+commit`)
+	s.resizeInConsole().See(`Result`, `2 PVCs at 20Gi`, `--recreate`, `fetched[\s│]+that[\s│]+commit`)
 }
 
 func TestCommandsInRowsAndLogsCarryTheirContext(t *testing.T) {
