@@ -38,8 +38,8 @@ func healthy() *scene {
 	s.Redis = []state.RedisCluster{{
 		Namespace: "shop", State: state.RedisOK, Mode: state.RedisClusterMode, Target: state.Ref{Kind: "sts", Namespace: "shop", Name: "db"},
 		Nodes: []state.RedisNode{
-			{ID: "a", Role: state.RedisMaster, Slots: 8192, Host: "one"}, {MasterID: "a", Role: state.RedisReplica, Host: "two"},
-			{ID: "b", Role: state.RedisMaster, Slots: 8192, Host: "two"}, {MasterID: "b", Role: state.RedisReplica, Host: "one"},
+			{ID: "a", Role: state.RedisMaster, Slots: 8192, Host: "one"}, {MasterID: "a", Role: state.RedisReplica, InSync: true, Host: "two"},
+			{ID: "b", Role: state.RedisMaster, Slots: 8192, Host: "two"}, {MasterID: "b", Role: state.RedisReplica, InSync: true, Host: "one"},
 		},
 	}}
 	return s
@@ -91,6 +91,7 @@ func TestEachFindingIsRaisedByItsCauseAndClearsWithoutIt(t *testing.T) {
 		"stale-addresses":       {state.Problem, "repair sts/db", func(s *scene) { s.Redis[0].StaleAddresses = pods }},
 		"not-joined":            {state.Problem, "repair sts/db", func(s *scene) { s.Redis[0].NotJoined = pods }},
 		"no-replica":            {state.Problem, "repair sts/db", func(s *scene) { s.Redis[0].WithoutReplica = pods }},
+		"replica-not-in-sync":   {state.Problem, "logs --tail=50 db-1 -n shop", func(s *scene) { s.Redis[0].Nodes[1].Pod, s.Redis[0].Nodes[1].InSync = "db-1", false }},
 		"dead-entries":          {state.Warning, "repair sts/db", func(s *scene) { s.Redis[0].DeadEntries = pods }},
 		"imbalance":             {state.Warning, "rebalance sts/db", func(s *scene) { s.Redis[0].Nodes[0].Slots = 12000 }},
 		"same-host":             {state.Warning, "anti-affinity", func(s *scene) { s.Redis[0].Nodes[1].Host = "one" }},

@@ -137,7 +137,7 @@ func (d *drill) readWorkload(ctx context.Context) (*workload.Workload, error) {
 
 // prepare asks the gate again, since the plan's question may have been open for long.
 func (d *drill) prepare(ctx context.Context) error {
-	w, err := d.readWorkload(ctx)
+	w, err := readAgreed(ctx, func() (*workload.Workload, error) { return d.readWorkload(ctx) })
 	if err != nil {
 		return fmt.Errorf("nothing was done: %w", err)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -79,4 +80,16 @@ func (d *drill) primaryIsBack(ctx context.Context) error {
 		err = d.injector.CheckRestarted(ctx, d.injection.Target)
 	}
 	return err
+}
+
+// readAgreed gives members that merely lag behind 3 s to agree.
+func readAgreed(ctx context.Context, read func() (*workload.Workload, error)) (w *workload.Workload, err error) {
+	began := time.Now()
+	err = worker.Every(readEvery).Poll(ctx, func() (err error) {
+		if w, err = read(); err == nil && w.Disagreement != nil && time.Since(began) < 3*time.Second {
+			return worker.Waiting("%w", w.Disagreement)
+		}
+		return err
+	})
+	return w, err
 }

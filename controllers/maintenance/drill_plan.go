@@ -71,7 +71,7 @@ func (s *Controller) Propose(ctx context.Context, request DrillRequest) (*runner
 	case request.Fault == partition && s.Injector.HelperImage == "":
 		return nil, fault.ErrNoHelperImage
 	}
-	w, err := s.Workloads.Find(ctx, request.Target)
+	w, err := readAgreed(ctx, func() (*workload.Workload, error) { return s.Workloads.Find(ctx, request.Target) })
 	if err != nil {
 		return nil, err
 	}

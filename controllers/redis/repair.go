@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
 	"github.com/ballast-ops/ballast/controllers/redis/mover"
@@ -68,6 +70,9 @@ func (s *Controller) ProposeRepair(ctx context.Context, request RepairRequest) (
 		}
 		if silent := target.Cluster.Unreachable; len(silent) > 0 {
 			return runner.Nothing(fmt.Sprintf("%s needs no repair, but %s does not answer: %v", target.Name, silent[0].Name, silent[0].Err)), nil
+		}
+		if m, found := lo.Find(target.Cluster.Members, func(m *topology.Member) bool { return !m.IsMaster() && !m.InSync() }); found {
+			return runner.Nothing(fmt.Sprintf("%s needs no repair, but the replica %s is not in sync; its log says why", target.Name, m.Name)), nil
 		}
 		return runner.Nothing(target.Name + " needs no repair" + joinHint(target.Ref, target.Cluster)), nil
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -97,12 +98,7 @@ func operatorOf(set *appsv1.StatefulSet) *manager {
 	return nil
 }
 
-func managerName(set *appsv1.StatefulSet) string {
-	if by := managerOf(set); by != nil {
-		return by.name
-	}
-	return ""
-}
+func managerName(set *appsv1.StatefulSet) string { return lo.FromPtr(managerOf(set)).name }
 
 func ownerOf(set *appsv1.StatefulSet) *manager {
 	owner := cmp.Or(metav1.GetControllerOf(set), &set.OwnerReferences[0])

@@ -42,7 +42,7 @@ func (w *Workload) Gate(change Change) error {
 		}
 	case Drill:
 		refusal = cmp.Or(w.Migrating,
-			explain(w.Healthy(), "so it cannot afford to lose its primary; "+state.Ballast("get roles").In(w.Namespace).Hint()+" shows each pod"), w.checkElection(),
+			explain(w.Healthy(), "and a drill needs full health; "+state.Ballast("get roles").In(w.Namespace).Hint()+" shows each pod"), w.checkElection(),
 			explain(w.checkSuccessors(hit, change.Members), "so a drill would only be an outage; add one first"))
 	case Switchover:
 		refusal = cmp.Or(w.Unavailable, w.Migrating, w.Disagreement, w.checkSuccessors(hit, change.Members))
@@ -66,7 +66,7 @@ func explain(err error, consequence string) error {
 
 // Healthy says why the database is not in full health, or is nil. What was not read is not healthy.
 func (w *Workload) Healthy() error {
-	if err := cmp.Or(w.checkMembers(nil), w.Unavailable, w.Unchecked); err != nil {
+	if err := cmp.Or(w.checkMembers(nil), w.Unavailable, w.Disagreement, w.Unchecked); err != nil {
 		return err
 	}
 	if primaries := len(w.Primaries()); primaries != 1 && !w.Sharded {
@@ -127,7 +127,7 @@ func (w *Workload) Impact(hit []string) (warnings []string) {
 		warn("%s would lose its majority: %d of %d pods stay ready.", w.Name, left, members)
 	}
 	for _, m := range w.where(func(m Member) bool { return slices.Contains(hit, m.Name) }) {
-		if w.Sharded && m.Primary && m.Down == "" && !slices.ContainsFunc(w.ReplicasOf(m.Name), stays) {
+		if _, lacking := w.Successor(m.Name, hit); w.Sharded && m.Primary && m.Down == "" && lacking != nil {
 			warn("%s has no replica left to take over, so its %s would be down.", m.Name, m.Share)
 		}
 		if m.RestartLoss != "" {

@@ -62,6 +62,7 @@ func TestGate(t *testing.T) {
 		"a drill on what was not read":           {replicated(), unchecked, on(Drill, "db-0"), "db-2 was not read"},
 		"a drill with two primaries":             {replicated(), func(w *Workload) { w.Members[1].Primary = true }, on(Drill, "db-0"), "it has 2 primaries"},
 		"a drill with no replica":                {replicated(), func(w *Workload) { w.Members, w.Desired = w.Members[:1], 1 }, on(Drill, "db-0"), "no replica that could take over"},
+		"a drill while members disagree":         {sharded(), func(w *Workload) { w.Disagreement = errors.New("views differ") }, on(Drill, "db-0"), "views differ"},
 		"a drill in a move":                      {sharded(), migrating, on(Drill, "db-0"), "slots are open"},
 		"a drill on two shards":                  {sharded(), func(w *Workload) { w.Members[2].Primary = false }, on(Drill, "db-0"), "needs three shards"},
 		"a switchover with one replica down":     {replicated(), down(1), on(Switchover, "db-0"), ""},
@@ -94,6 +95,8 @@ func TestTheSuccessorLagsLeastAndStays(t *testing.T) {
 }
 
 func TestImpact(t *testing.T) {
+	unlinked := sharded()
+	unlinked.Members[3].OutOfSync = true
 	for _, c := range []struct {
 		workload  *Workload
 		hit, want []string
@@ -102,6 +105,7 @@ func TestImpact(t *testing.T) {
 		{replicated(), []string{"db-1", "db-2"}, []string{"db would lose its majority: 1 of 3 pods stay ready."}},
 		{sharded(), []string{"db-3", "db-4", "db-5"}, nil},
 		{sharded(), []string{"db-0", "db-3"}, []string{"db-0 has no replica left to take over, so its 5461 slots would be down."}},
+		{unlinked, []string{"db-0"}, []string{"db-0 has no replica left to take over, so its 5461 slots would be down."}},
 		{sharded(), []string{"db-0", "db-1"}, []string{"db would lose its majority: 1 of 3 masters stay, too few to elect a replica."}},
 	} {
 		if got := c.workload.Impact(c.hit); !slices.Equal(got, c.want) {

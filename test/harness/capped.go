@@ -16,13 +16,7 @@ func capped(command *exec.Cmd) *exec.Cmd {
 // RunCapped is Run with caps on CPU time and memory.
 func (u *User) RunCapped(args ...string) Result {
 	u.t.Helper()
-	p := &Process{t: u.t, command: capped(u.command(args))}
-	p.command.Stdout, p.command.Stderr = &p.stdout, &p.stderr
-	if err := p.command.Start(); err != nil {
-		u.t.Fatal(err)
-	}
-	p.supervise()
-	return p.Wait()
+	return u.start(capped(u.command(args))).Wait()
 }
 
 // OpenCapped is Open with the same caps.

@@ -118,7 +118,12 @@ func (b *lockedBuffer) String() string {
 // Start begins a command with no terminal.
 func (u *User) Start(args ...string) *Process {
 	u.t.Helper()
-	p := &Process{t: u.t, command: u.command(args)}
+	return u.start(u.command(args))
+}
+
+func (u *User) start(command *exec.Cmd) *Process {
+	u.t.Helper()
+	p := &Process{t: u.t, command: command}
 	p.command.Stdin, p.command.Stdout, p.command.Stderr = strings.NewReader(u.Stdin), &p.stdout, &p.stderr
 	if err := p.command.Start(); err != nil {
 		u.t.Fatal(err)

@@ -208,9 +208,4 @@ func clusterNodes(cluster *topology.Cluster) []state.RedisNode {
 }
 
 // roleless puts nodes with no role last, and leaves the others in order of name.
-func roleless(node state.RedisNode) int {
-	if node.Role == "" {
-		return 1
-	}
-	return 0
-}
+func roleless(node state.RedisNode) int { return lo.Ternary(node.Role == "", 1, 0) }

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -36,7 +38,11 @@ func addFindings(a workload.Subject, c state.RedisCluster) {
 	if len(c.StaleAddresses) > 0 && !c.Busy {
 		a.Add(state.Problem, "stale-addresses", repair, "the cluster is %s and still looks for %s at old addresses", c.State, state.JoinMax(c.StaleAddresses, 3))
 	} else if uncovered := state.CountSlots(c.Uncovered); uncovered > 0 && (!c.Busy || c.State != state.RedisUnformed && uncovered < state.RedisSlots) {
-		a.Add(state.Problem, "uncovered-slots", repair, "%s have no master that answers", state.Count(uncovered, "slot"))
+		a.Add(state.Problem, "uncovered-slots", repair, "no master answers for %s", state.Count(uncovered, "slot"))
+	}
+	if unlinked := unlinkedReplicas(c); len(unlinked) > 0 && !c.Busy {
+		a.Add(state.Problem, "replica-not-in-sync", workload.Run(state.Kubectl("logs --tail=50").With(unlinked[0]).In(c.Namespace)),
+			"not in sync, and no other replica could take over: %s", state.JoinMax(unlinked, 3))
 	}
 	if c.Mode != state.RedisClusterMode {
 		return
@@ -91,4 +97,13 @@ func addLayoutFindings(a workload.Subject, c state.RedisCluster) {
 		a.Add(state.Warning, "same-host", workload.Advise("give its pods anti-affinity; %s shows where they run", state.Kubectl("get pods -o wide").In(c.Namespace).Hint()),
 			"a master shares its host with its replica: %s", state.JoinMax(together, 3))
 	}
+}
+
+// unlinkedReplicas names the replicas of each master that answers and has none in sync.
+func unlinkedReplicas(c state.RedisCluster) []string {
+	return lo.FilterMap(c.Nodes, func(replica state.RedisNode, _ int) (string, bool) {
+		leads := func(n state.RedisNode) bool { return isPrimary(c, n) && !n.Down && n.ID == replica.MasterID }
+		follows := func(n state.RedisNode) bool { return n.InSync && n.MasterID == replica.MasterID }
+		return replica.Pod, replica.Role == state.RedisReplica && !replica.Down && slices.ContainsFunc(c.Nodes, leads) && !slices.ContainsFunc(c.Nodes, follows)
+	})
 }

@@ -3,6 +3,7 @@ package serve
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -125,14 +126,8 @@ func readyContainers(pod *corev1.Pod) string {
 func restarts(pod *corev1.Pod) string { return fmt.Sprint(kube.PodRestarts(pod)) }
 
 func nodeStatus(node *corev1.Node) string {
-	words := []string{"NotReady"}
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
-			words[0] = "Ready"
-		}
-	}
-	if node.Spec.Unschedulable {
-		words = append(words, "SchedulingDisabled")
-	}
-	return strings.Join(words, ",")
+	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+	return lo.Ternary(ready, "Ready", "NotReady") + lo.Ternary(node.Spec.Unschedulable, ",SchedulingDisabled", "")
 }

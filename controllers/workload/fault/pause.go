@@ -87,10 +87,7 @@ func looksLikePause(image string) bool {
 }
 
 func shortKey(container string, init bool) string {
-	if init {
-		return container + "-init"
-	}
-	return container + "-normal"
+	return container + lo.Ternary(init, "-init", "-normal")
 }
 
 func meshKey(experiment, container string, init bool) string {

@@ -78,7 +78,7 @@ func (c Injector) placeRestoreJob(ctx context.Context, r restoreJob, swap *podPa
 	}
 	err = c.restoreJobRuns(ctx, job)
 	if worker.IsWaiting(err) && time.Since(madeAt(timer)) > restoreJobTimeout {
-		err = worker.Terminalf("still %v after %s", err, restoreJobTimeout) //nolint:errorlint // it must no longer count as pending
+		err = worker.Terminalf("still %v after %s", err, restoreJobTimeout) // not %w, since it is no longer waiting
 	}
 	return timer, err
 }
@@ -231,7 +231,7 @@ func (c Injector) allowWithoutJob(ctx context.Context, pod *corev1.Pod, why erro
 	if answered, err := c.askNoUI(ctx, pod); answered || kube.IsTransient(err) || ctx.Err() != nil {
 		return err
 	}
-	//nolint:errorlint // the caller must not take why's kind for that of this error
+	// The caller must not take why's kind for that of this error.
 	return worker.Terminalf("%w, since no restore Job can run: %v. Fix that, run %s, or pass --accept-stuck-pause",
 		ErrNothingEndsIt, why, state.Ballast("--no-ui").In(pod.Namespace).Hint())
 }

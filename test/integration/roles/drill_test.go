@@ -174,6 +174,30 @@ func TestADrillOfARedisShardCountsWrites(t *testing.T) {
 	harness.Becomes(t, "0", func() string { return fmt.Sprint(s.Run("check").Code) })
 }
 
+func TestAMasterThatNoReplicaCouldReplaceIsNotCalledHealthy(t *testing.T) {
+	t.Parallel()
+	sandboxtest.NeedRedis(t)
+	s := newStage(t)
+	cluster := sandboxtest.RedisCluster(t, s.client, s.Namespace, "carts", sandboxtest.RedisSpec{Slots: []int{5461, 5461, 5462}, Replicas: 1})
+	do := func(ordinal int, args ...any) any {
+		return harness.OK(cluster.Node(t, ordinal).Do(t.Context(), args...).Result())(t)
+	}
+
+	do(3, "config", "set", "masterauth", "wrong")
+	do(1, "client", "kill", "type", "replica")
+	harness.Becomes(t, "replica-not-in-sync sts/carts", s.checks)
+	s.Expect(0, "the replica carts-3 is not in sync", "repair", "sts/carts", "--yes")
+	s.Expect(2, "carts-3 is not in sync", "drill", "pod/carts-1", "--yes")
+	do(3, "config", "set", "masterauth", "")
+	harness.Becomes(t, "", s.checks)
+
+	// A replica that the masters have forgotten gets no vote.
+	for _, ordinal := range []int{0, 1, 2, 4, 5} {
+		do(ordinal, "cluster", "forget", do(3, "cluster", "myid"))
+	}
+	s.Expect(2, "disagree", "drill", "pod/carts-1", "--yes")
+}
+
 func TestAKilledDrillEndsWithoutItsBallast(t *testing.T) {
 	for name, flag := range map[string]string{"by its Job": "--yes", "by --no-ui": "--kubectl-image="} {
 		t.Run(name, func(t *testing.T) {
