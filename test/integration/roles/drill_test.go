@@ -183,12 +183,13 @@ func TestAMasterThatNoReplicaCouldReplaceIsNotCalledHealthy(t *testing.T) {
 		return harness.OK(cluster.Node(t, ordinal).Do(t.Context(), args...).Result())(t)
 	}
 
+	password := cluster.Node(t, 3).ConfigGet(t.Context(), "masterauth").Val()["masterauth"]
 	do(3, "config", "set", "masterauth", "wrong")
 	do(1, "client", "kill", "type", "replica")
 	harness.Becomes(t, "replica-not-in-sync sts/carts", s.checks)
 	s.Expect(0, "the replica carts-3 is not in sync", "repair", "sts/carts", "--yes")
 	s.Expect(2, "carts-3 is not in sync", "drill", "pod/carts-1", "--yes")
-	do(3, "config", "set", "masterauth", "")
+	do(3, "config", "set", "masterauth", password)
 	harness.Becomes(t, "", s.checks)
 
 	// A replica that the masters have forgotten gets no vote.
