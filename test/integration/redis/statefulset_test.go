@@ -88,7 +88,8 @@ func TestScaleAndSwitchOverUnderWrites(t *testing.T) {
 func TestRepairAndHeal(t *testing.T) {
 	s := newScene(t)
 	carts, viewer, user := s.cluster("carts", threeShards), s.viewer(), s.user()
-	user.Expect(0, "needs no repair", "repair", "sts/carts", "--yes")
+	// The nodes of a new cluster may disagree for a moment.
+	harness.Becomes(t, "carts needs no repair\n", func() string { return user.Run("repair", "sts/carts", "--yes").Output() })
 
 	source, target := carts.Node(t, 0), carts.Node(t, 1)
 	s.must(target.Do(t.Context(), "cluster", "setslot", 7, "importing", source.ClusterMyID(t.Context()).Val()).Err())
