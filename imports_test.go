@@ -23,7 +23,7 @@ var layers = [][]string{
 	{"keymap", "themes"},
 	{"controllers"},
 	{
-		"controllers/chaos", "controllers/crds", "controllers/findings", "controllers/maintenance",
+		"controllers/chaos", "controllers/crds", "controllers/findings", "controllers/health", "controllers/maintenance",
 		"controllers/redis", "controllers/roles", "controllers/volumes",
 	},
 	{"controllers/driver"},

@@ -117,6 +117,7 @@ func (a *app) resolve(context, namespaces string, all bool) (clusterConfig, erro
 	if err != nil {
 		return clusterConfig{}, err
 	}
+	target.LinkTimeout = options.LinkTimeout
 	if options.RedisDial == "auto" {
 		options.RedisDial = "port-forward"
 		if target.RedisDial == "direct" || len(target.Contexts) == 0 && kube.InCluster() {

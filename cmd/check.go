@@ -1,74 +1,178 @@
 package cmd
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/ballast-ops/ballast/internal/config"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/views"
 )
+
+// checked is what `check -o json` prints.
+type checked struct {
+	document
+	Summary state.Tally `json:"summary"`
+	// Workloads has each database's answers.
+	Workloads []state.Workload `json:"workloads"`
+	// Skipped names the checks that need a cluster-wide permission, and had no data.
+	Skipped []string `json:"skipped,omitempty"`
+
+	findings []state.Finding
+	// misspelt is true where a namespace does not exist.
+	misspelt bool
+}
 
 func (a *app) checkCommand() *cobra.Command {
 	var output string
 	command := &cobra.Command{
-		Use:   "check",
-		Short: "List what is wrong, with the command that fixes each",
-		Long: `Exits 1 if there is a problem, if pods could not be read at all, or if a namespace does not exist.
-A warning is no problem.
-Whatever could not be read is listed as unchecked. Offline, it judges the mirror and says how old that is.`,
-		Example: "  ballast check -A\n  ballast check -o json",
-		Args:    cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
+		Use:   "check [TARGET]",
+		Short: "Ask each database how it is, and list what is wrong with the command that fixes it",
+		Long: `Exits 0 if everything was read live and no problem was seen. A warning is no problem.
+Exits 1 on a problem, or if a namespace does not exist.
+Exits 3 if no problem was seen, but something could not be read: offline, forbidden or unreachable.
+A workload that no driver knows is counted as "readiness only", and leaves the exit code alone.
+TARGET is sts/NAME, pod/NAME, redis/NAME, cluster/NAME, or a workload's name as ballast prints it.`,
+		Example:           "  ballast check -A\n  ballast check sts/orders-db -o json",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completeTarget(state.DatabaseKinds()),
+		RunE: func(command *cobra.Command, args []string) error {
 			p, err := a.resolveCluster()
 			if err != nil {
 				return err
 			}
-			engine, err := a.read(command.Context(), p)
+			result, finish, err := a.check(command.Context(), p, args)
 			if err != nil {
 				return err
 			}
-			defer finishReading(engine)
-			store := engine.Store()
-			status := store.Status()
-			if err := unlistable("findings", status, "pods"); state.IsRefusal(err) && store.Workloads.Len() == 0 {
-				return err
-			}
-			findings := append(store.Findings.All(), status.Unchecked()...)
-			for i := range findings {
-				findings[i].Fix = p.hints.Line(findings[i].Fix)
-			}
+			defer finish()
 			if output == "table" {
-				printFindings(findings, store.Workloads.Len(), p.hints)
-			} else if err := encode(newDocument(findings, status), output, false, p.hints); err != nil {
+				result.print(p.hints, len(args) > 0)
+			} else if err := encode(result, output, false, p.hints); err != nil {
 				return err
 			}
-			blind := store.Workloads.Len() == 0 && len(status.Notable("pods")) > 0
-			misspelt := slices.ContainsFunc(status.Sources, func(s state.Source) bool { return s.State == state.NoNamespace })
-			if blind || misspelt || slices.ContainsFunc(findings, func(f state.Finding) bool { return f.Severity == state.Problem }) {
-				return errReported
-			}
-			return nil
+			return result.exit()
 		},
 	}
 	command.Flags().VarP(config.Choice(&output, "table", "json", "yaml"), "output", "o", "table, json or yaml")
 	return command
 }
 
-func printFindings(findings []state.Finding, workloads int, hints state.Hints) {
-	counts := map[state.Severity]int{}
-	for _, f := range findings {
-		counts[f.Severity]++
+// check reads one cluster. The caller prints the result before it calls finish, which stores the mirror.
+func (a *app) check(ctx context.Context, p clusterConfig, args []string) (result checked, finish func(), err error) {
+	var target state.Ref
+	if len(args) > 0 {
+		namespace, err := state.OnlyNamespace(p.scope.Namespaces)
+		if err == nil {
+			target, err = state.ParseRef(args[0], namespace, state.DatabaseKinds()...)
+		}
+		if err != nil {
+			return result, nil, err
+		}
+	}
+	engine, err := a.read(ctx, p, state.ReadProcess)
+	if errors.As(err, new(notRead)) {
+		return unread(err), func() {}, nil
+	} else if err != nil {
+		return result, nil, err
+	}
+	if result, err = judge(engine.Store(), target); err != nil {
+		engine.Stop()
+		return result, nil, err
+	}
+	for i := range result.findings {
+		result.findings[i].Fix = p.hints.Line(result.findings[i].Fix)
+	}
+	return result, func() { finishReading(engine) }, nil
+}
+
+// unread is the result for a cluster of which nothing is known.
+func unread(why error) checked {
+	findings := []state.Finding{{Severity: state.Unchecked, Check: "offline", Object: "link", Evidence: state.ErrorText(why), Fix: "mend that, then check again"}}
+	return checked{document: document{Stale: true, AsOf: time.Now().UTC(), Items: findings}, Summary: state.Tally{Unchecked: 1}, Workloads: []state.Workload{}, findings: findings}
+}
+
+func judge(store *state.Store, target state.Ref) (checked, error) {
+	status := store.Status()
+	result := checked{Workloads: store.Workloads.All(), findings: store.Findings.All()}
+	if target.Name != "" {
+		related, found := store.Find(target)
+		if !found && len(status.UnsyncedSources("pods", "statefulsets")) == 0 {
+			return result, state.Refuse("%s not found in namespace %q: check the name and -n; %s lists what is there", target, target.Namespace, state.Ballast("get roles").In(target.Namespace).Hint())
+		}
+		result.Workloads, result.findings = lo.Ternary(found, []state.Workload{related.Workload}, nil), related.Findings
+	}
+	result.findings = slices.Concat([]state.Finding{}, result.findings, status.Unchecked())
+	if pending := store.Databases.Count(state.ClassPending); pending > 0 && len(status.UnsyncedSources("pods")) == 0 {
+		result.findings = append(result.findings, state.Finding{
+			Severity: state.Unchecked, Check: "database-unread", Object: "databases", Fix: "check again, or raise --link-timeout",
+			Evidence: fmt.Sprintf("the link failed while %s asked", state.ByNumber(pending, "one was being", "several were being")),
+		})
+	}
+	result.document, result.Workloads = newDocument(result.findings, status), append([]state.Workload{}, result.Workloads...)
+	counts := lo.CountValuesBy(result.findings, func(f state.Finding) state.Severity { return f.Severity })
+	result.Summary = state.Tally{
+		Total: len(result.Workloads), Problems: counts[state.Problem], Warnings: counts[state.Warning], Unchecked: counts[state.Unchecked],
+		ReadinessOnly: lo.CountBy(result.Workloads, state.Workload.ReadinessOnly),
+	}
+	result.misspelt = slices.ContainsFunc(status.Sources, func(s state.Source) bool { return s.State == state.NoNamespace })
+	parts := lo.FlatMap(result.Workloads, func(w state.Workload, _ int) []state.Name { return w.Workloads() })
+	if slices.ContainsFunc(store.Volumes.OfAll(parts), func(v state.Volume) bool { return v.Pod != "" && v.TotalBytes == 0 }) {
+		result.Skipped = append(result.Skipped, "volume-nearly-full")
+	}
+	if slices.ContainsFunc(result.Workloads, func(w state.Workload) bool {
+		return w.Survives.Zone.Answer == state.Unknown && w.Survives.Node.Answer != state.Unknown
+	}) {
+		result.Skipped = append(result.Skipped, "same-zone")
+	}
+	return result, nil
+}
+
+func (c checked) exit() error {
+	switch {
+	case c.Summary.Problems > 0 || c.misspelt:
+		return errReported
+	case c.Summary.Unchecked > 0:
+		return errUnchecked
+	}
+	return nil
+}
+
+var whySkipped = map[string]string{"volume-nearly-full": "how full the volumes are (no figures from the kubelet)", "same-zone": "zones (the nodes have none, or may not be listed)"}
+
+func (c checked) print(hints state.Hints, withAnswers bool) {
+	for _, f := range c.findings {
 		if f.Namespace != "" {
 			f.Object += " in " + f.Namespace
 		}
 		fmt.Printf("%-9s  %s\n", f.Severity, hints.Text(f.Summary()))
-		if f.Fault != "" {
-			fmt.Printf("%9s  %s\n", "during", f.Fault)
+		if f.Detail != "" {
+			fmt.Printf("%9s  %s\n", "detail", f.Detail)
+		}
+		if during := f.During(); during != "" {
+			fmt.Printf("%9s  %s\n", "during", during)
 		}
 		fmt.Printf("%9s  %s\n\n", "fix", hints.Text(f.Fix))
 	}
-	fmt.Printf("%s checked: %s, %s, %d unchecked\n", state.Count(workloads, "workload"),
-		state.Count(counts[state.Problem], "problem"), state.Count(counts[state.Warning], "warning"), counts[state.Unchecked])
+	for _, w := range c.Workloads {
+		if withAnswers && w.Driver != "" {
+			fmt.Printf("%s takes writes: %s\n", w.Target, w.Writable)
+			for _, loss := range views.Losses(w.Survives) {
+				fmt.Printf("  survives losing %s %s: %s\n", lo.Ternary(loss.Name == "primary", "its", "a"), loss.Name, loss.Verdict)
+			}
+		}
+	}
+	if len(c.Skipped) > 0 {
+		fmt.Printf("Not known: %s.\n", strings.Join(lo.Map(c.Skipped, func(check string, _ int) string { return whySkipped[check] }), "; "))
+	}
+	s := c.Summary
+	fmt.Printf("%s checked: %s, %s, %d unchecked%s\n", state.Count(s.Total, "workload"), state.Count(s.Problems, "problem"), state.Count(s.Warnings, "warning"),
+		s.Unchecked, lo.Ternary(s.ReadinessOnly > 0, fmt.Sprintf(", %d readiness only", s.ReadinessOnly), ""))
 }

@@ -89,17 +89,17 @@ func (a *app) completeTarget(kinds []string) cobra.CompletionFunc {
 			return offer("", typed, nil)
 		case slices.Contains(kinds, state.KindOperation):
 			return offer("", typed, a.ask(command, a.unfinishedOperations))
-		case hasKind && slices.Contains(kinds, kind):
+		case hasKind && slices.Contains(kinds, kind) && kind != state.KindWorkload:
 			return offer(kind+"/", typed, a.ask(command, func(ctx context.Context, p clusterConfig) []string { return namesOf(ctx, p, kind) }))
 		}
-		prefixes := lo.Map(kinds, func(kind string, _ int) string { return kind + "/" })
+		prefixes := lo.Map(lo.Without(kinds, state.KindWorkload), func(kind string, _ int) string { return kind + "/" })
 		words, directive := offer("", typed, prefixes)
 		return words, directive | cobra.ShellCompDirectiveNoSpace
 	}
 }
 
 func (a *app) unfinishedOperations(ctx context.Context, p clusterConfig) (names []string) {
-	engine, err := a.read(ctx, p, "operations")
+	engine, err := a.read(ctx, p, state.ReadProcess, "operations")
 	if err != nil {
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/ballast-ops/ballast/controllers"
@@ -46,7 +47,11 @@ func (a *app) getCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			engine, err := a.read(command.Context(), p, args[0])
+			process, lists := lo.Ternary(g.watch, state.WatchProcess, state.ReadProcess), args
+			if g.watch && args[0] == "timeline" {
+				lists = nil // whatever changes may belong on it
+			}
+			engine, err := a.read(command.Context(), p, process, lists...)
 			if err != nil {
 				return err
 			}

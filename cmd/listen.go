@@ -9,9 +9,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/samber/lo"
 
 	"github.com/ballast-ops/ballast/controllers"
 	"github.com/ballast-ops/ballast/internal/state"
+	"github.com/ballast-ops/ballast/views"
 )
 
 // metrics reads the engine at each scrape.
@@ -40,16 +42,12 @@ func (m metrics) Collect(out chan<- prometheus.Metric) {
 	emit := func(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("ballast_"+name, help, nil, labels), kind, value)
 	}
-	flag := func(set bool) float64 {
-		if set {
-			return 1
-		}
-		return 0
-	}
 	store := m.engine.Store()
-	status := store.Status()
+	status, tally := store.Status(), store.Tally()
 	emit(prometheus.GaugeValue, "link_up", "Whether the API server answers.", flag(status.Link.State == state.Online), nil)
-	emit(prometheus.GaugeValue, "unchecked_sources", "Resources that could not be read, so that findings may be missing.", float64(len(status.UnsyncedSources())), nil)
+	emit(prometheus.GaugeValue, "unchecked_sources", "Resources and databases that could not be read, so that findings may be missing.",
+		float64(max(len(status.UnsyncedSources()), len(status.Unchecked()))+store.Findings.Count(string(state.Unchecked))+tally.Pending), nil)
+	emit(prometheus.GaugeValue, "readiness_only_workloads", "Workloads that no driver asks.", float64(tally.ReadinessOnly), nil)
 	emit(prometheus.GaugeValue, "problems", "Findings that would fail `ballast check`.", float64(store.Findings.Troubled()), nil)
 	for _, queue := range m.engine.Queues() {
 		labels := prometheus.Labels{"queue": queue.Name}
@@ -57,7 +55,7 @@ func (m metrics) Collect(out chan<- prometheus.Metric) {
 		emit(prometheus.CounterValue, "reconcile_errors_total", "Reconciles that failed.", float64(queue.Errors), labels)
 		emit(prometheus.GaugeValue, "queue_depth", "Keys waiting or being reconciled.", float64(queue.Depth), labels)
 	}
-	for _, f := range store.Findings.All() {
+	for _, f := range lo.UniqBy(append(store.Findings.All(), status.Unchecked()...), func(f state.Finding) string { return f.Key().ID }) {
 		emit(prometheus.GaugeValue, "finding", "One for each finding.", 1,
 			prometheus.Labels{"check": f.Check, "severity": string(f.Severity), "namespace": f.Namespace, "object": f.Object})
 	}
@@ -75,7 +73,44 @@ func (m metrics) Collect(out chan<- prometheus.Metric) {
 				float64(state.CountSlots(cluster.Moving)), prometheus.Labels{"namespace": cluster.Namespace, "name": cluster.Target.String()})
 		}
 	}
+	// What was last seen is not exported as if it were current.
+	if len(status.UnsyncedSources("pods")) == 0 && status.Link.State == state.Online {
+		collectDatabases(store, func(name, help string, value float64, labels prometheus.Labels) {
+			emit(prometheus.GaugeValue, name, help, value, labels)
+		})
+	}
 	m.failovers.Collect(out)
+}
+
+func flag(set bool) float64 { return lo.Ternary(set, 1.0, 0) }
+
+// collectDatabases leaves out an answer that is not known.
+func collectDatabases(store *state.Store, gauge func(name, help string, value float64, labels prometheus.Labels)) {
+	for _, w := range store.Workloads.All() {
+		labels := prometheus.Labels{"namespace": w.Namespace, "workload": w.Workloads()[0].Name}
+		with := func(more prometheus.Labels) prometheus.Labels { return lo.Assign(labels, more) }
+		known := func(v state.Verdict) bool { return v.Answer == state.Yes || v.Answer == state.No }
+		if known(w.Writable) && !w.Standby && w.Desired > 0 {
+			gauge("database_writable", "Whether the database takes writes, by its own word.", flag(w.Writable.Answer == state.Yes), with(prometheus.Labels{"driver": w.Driver}))
+		}
+		for _, loss := range views.Losses(w.Survives) {
+			if known(loss.Verdict) {
+				gauge("database_survives", "Whether it would take writes again by itself after that loss.", flag(loss.Answer == state.Yes), with(prometheus.Labels{"loss": loss.Name}))
+			}
+		}
+		for _, role := range store.Roles.OfAll(w.Workloads()) {
+			member := with(prometheus.Labels{"pod": role.Pod})
+			if role.Role != "" {
+				gauge("member_role", "One for each member's role.", 1, lo.Assign(member, prometheus.Labels{"role": role.Role, "primary": fmt.Sprint(role.Primary), "source": role.Source}))
+			}
+			if role.LagBytes != nil {
+				gauge("member_lag_bytes", "How far a replica is behind its primary.", float64(*role.LagBytes), member)
+			}
+			if role.LagEntries != nil {
+				gauge("member_lag_entries", "How many entries an etcd member has yet to apply.", float64(*role.LagEntries), member)
+			}
+		}
+	}
 }
 
 // notReady says why the process is not working on live data, or is empty.

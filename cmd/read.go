@@ -12,9 +12,14 @@ import (
 
 const readTimeout = 2 * time.Minute
 
+// notRead wraps the reason why a cluster gave no answer.
+type notRead struct{ error }
+
+func (n notRead) Unwrap() error { return n.error }
+
 // read starts an engine that only looks, and waits until it has read the lists.
-func (a *app) read(ctx context.Context, p clusterConfig, lists ...string) (*controllers.Engine, error) {
-	engine, err := a.engine(p, state.ReadProcess)
+func (a *app) read(ctx context.Context, p clusterConfig, process state.Process, lists ...string) (*controllers.Engine, error) {
+	engine, err := a.engine(p, process)
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +33,7 @@ func (a *app) read(ctx context.Context, p clusterConfig, lists ...string) (*cont
 	}
 	if err != nil {
 		engine.Stop()
-		return nil, err
+		return nil, notRead{err}
 	}
 	return engine, nil
 }

@@ -23,12 +23,16 @@ import (
 )
 
 const (
-	exitFailed  = 1
-	exitRefused = 2
+	exitFailed    = 1
+	exitRefused   = 2
+	exitUnchecked = 3
 )
 
 // errReported ends a command with exit code 1 when it has already said why.
 var errReported = errors.New("reported")
+
+// errUnchecked ends `check` with exit code 3.
+var errUnchecked = errors.New("unchecked")
 
 // Main runs the program and gives its exit code.
 func Main(args []string) int {
@@ -66,6 +70,8 @@ func Main(args []string) int {
 		return 0
 	case errors.Is(err, errReported):
 		return exitFailed
+	case errors.Is(err, errUnchecked):
+		return exitUnchecked
 	case !a.parsed:
 		err = state.Refuse("%s; see `%s --help`", strings.Join(strings.Fields(err.Error()), " "), command.CommandPath())
 	}

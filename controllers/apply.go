@@ -35,7 +35,7 @@ func applyFlags(flags *pflag.FlagSet) action.Parser {
 	var request state.ApplyRequest
 	paths := flags.StringArrayP("filename", "f", nil, "a YAML or JSON file, a folder of them, or - for standard input")
 	flags.BoolVar(&request.Detach, "detach", false, "return once the faults are in place, and leave them running")
-	flags.BoolVar(&request.AcceptLoss, "accept-loss", false, "allow a fault that restarts a Redis master with no persistence, which can lose its keys")
+	flags.BoolVar(&request.AcceptLoss, "accept-loss", false, "allow a fault that can lose writes: on a primary that no replica could replace, or that has no persistence")
 	return func(in *action.Invocation) (_ state.Request, err error) {
 		request.NamespaceGiven = in.NamespaceGiven
 		request.Namespace, err = in.Namespace()

@@ -1,12 +1,18 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
+	"github.com/ballast-ops/ballast/controllers/health"
 	"slices"
 	"time"
 
 	"github.com/ballast-ops/ballast/controllers/chaos"
+	"github.com/ballast-ops/ballast/controllers/driver/cnpg"
+	"github.com/ballast-ops/ballast/controllers/driver/etcd"
 	labeldriver "github.com/ballast-ops/ballast/controllers/driver/labels"
+	"github.com/ballast-ops/ballast/controllers/driver/patroni"
+	"github.com/ballast-ops/ballast/controllers/driver/podclient"
 	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/findings"
@@ -19,6 +25,7 @@ import (
 	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
 	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/controllers/workload/fault"
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -26,6 +33,8 @@ import (
 // nothing.
 type systems struct {
 	labels    *labeldriver.Driver
+	zones     *kube.Zones
+	health    *health.Controller
 	roles     *roles.Controller
 	chaos     *chaos.Applier
 	recoverer *chaos.Recoverer
@@ -36,17 +45,23 @@ type systems struct {
 
 func (e *Engine) newSystems(ownDir string, modifiers modifier.ByProvisioner) systems {
 	settings, all := e.settings, systems{labels: labeldriver.New(e.settings.RoleLabels)}
+	dialer := &podclient.Dialer{Client: e.client, Cache: e.cache, Mode: settings.RedisDial, Timeout: cmp.Or(settings.DatabaseTimeout, 3*time.Second)}
 	var finder *pods.Finder
 	if e.client != nil {
-		finder = pods.NewFinder(e.client, e.cache, settings.RedisDial)
+		finder, all.zones = pods.NewFinder(dialer), kube.NewZones(e.client, e.workers)
 	}
 	groups := workload.GroupPods(e.cache, all.labels.GroupOf)
 	all.roles = roles.New(roles.Config{
-		Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Runner: e.runner, Policy: e.policy, Log: e.log, Labels: all.labels, Pods: groups,
+		Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Runner: e.runner, Policy: e.policy, Log: e.log, Labels: all.labels, Pods: groups, Zones: all.zones,
 	})
 	// The first driver that knows a workload's members reads it.
-	drivers := []workload.Driver{redisdriver.Driver{Finder: finder, Runner: e.runner}, all.roles, all.labels}
+	asked, redisDriver := []workload.Driver{cnpg.New(dialer), patroni.New(dialer), etcd.New(dialer)}, &redisdriver.Driver{Finder: finder, Runner: e.runner}
+	context.AfterFunc(e.workers.SupportContext(), redisDriver.Close)
+	drivers := slices.Concat(asked, []workload.Driver{redisDriver, all.roles, all.labels})
 	workloads := &workload.Reader{Client: e.client, Cache: e.cache, GroupOf: all.labels.GroupOf, Pods: groups, Drivers: drivers}
+	all.health = health.New(health.Config{
+		Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Workloads: workloads, Drivers: asked, ReadsSecrets: !dialer.Off(),
+	})
 	injector := fault.Injector{
 		Client: e.client, PauseImage: settings.PauseImage, KubectlImage: settings.KubectlImage, HelperImage: settings.ChaosImage,
 		AcceptStuckPause: settings.AcceptStuckPause, Unattended: settings.Process.Unattended, Uptimes: &fault.Uptimes{}, Allow: workloads.AllowFault,
@@ -66,7 +81,7 @@ func (e *Engine) newSystems(ownDir string, modifiers modifier.ByProvisioner) sys
 			Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Runner: e.runner, Policy: e.policy, Confirmed: e.runner.Confirmed, Log: e.log,
 			Finder: finder, Grow: all.volumes.Grow,
 		},
-		Process: settings.Process, Mirror: e.mirror, ServesMetrics: settings.Listen != "", RedisLogin: settings.RedisLogin,
+		Process: settings.Process, Mirror: e.mirror, RedisLogin: settings.RedisLogin,
 	})
 	return all
 }
@@ -78,17 +93,18 @@ func (e *Engine) Watch(lists ...string) {
 		name  string
 		start func()
 	}{
-		{"findings", func() { findings.Watch(e.cache, e.store, e.workers, e.systems.labels.WorkloadOf) }},
+		{"findings", e.watchFindings},
 		{"timeline", e.loadTimeline},
 		{"roles", e.systems.roles.Watch},
 		{"chaos", e.systems.chaos.Watch},
 		{"operations", e.watchOperations},
 		{"volumes", e.systems.volumes.Watch},
 		{"redis", e.systems.redis.Watch},
+		{"databases", e.systems.health.WatchDatabases},
 	}
 	switch {
 	case slices.Contains(lists, "roles"):
-		lists = append(lists, "redis") // for the live roles
+		lists = append(lists, "redis", "databases") // for the live roles
 	case slices.Contains(lists, "timeline"):
 		lists = []string{"timeline", "roles", "chaos", "operations", "volumes"}
 	}
@@ -101,6 +117,16 @@ func (e *Engine) Watch(lists ...string) {
 		}
 	}
 }
+
+func (e *Engine) watchFindings() {
+	findings.Watch(findings.Config{
+		Cache: e.cache, Store: e.store, Workers: e.workers, Zones: e.systems.zones, Process: e.settings.Process, WorkloadOf: e.systems.labels.WorkloadOf,
+	})
+	e.systems.health.WatchDownPods()
+}
+
+// Focus says which workloads someone is looking at.
+func (e *Engine) Focus(workloads []state.Name) { e.systems.health.Focus(workloads) }
 
 func (e *Engine) watchOperations() {
 	settings, resumes := e.settings, runner.ResumeNone

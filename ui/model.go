@@ -70,6 +70,7 @@ func (m *model) enter(session *Session) {
 		m.unsubscribe()
 		close(m.left)
 		m.session.Engine.SetActiveView(state.ViewNone)
+		m.session.Engine.Focus(nil)
 	}
 	m.session, m.left = session, make(chan struct{})
 	m.changes, m.unsubscribe = session.Engine.Store().Subscribe()
@@ -181,6 +182,7 @@ func (m *model) snapshot() {
 	query.Height = views.ListHeight(m.view, m.screen.Height)
 	m.screen.Snapshot = store.Snapshot(*query, time.Now())
 	*query = m.screen.Snapshot.Query
+	m.session.Engine.Focus(m.screen.Snapshot.Related.Workload.Parts)
 	m.screen.Actions = m.offered()
 
 	var ended []ending

@@ -13,14 +13,17 @@ func findingLines(c canvas, findings []state.Finding, full bool) []line {
 		case state.Problem:
 			mark = bad(" problem ")
 		case state.Unchecked:
-			mark = faint(" unread  ")
+			mark = warn(" unchecked ")
 		}
 		text := finding.Summary()
-		if finding.Fault != "" && (full || finding.Severity == state.Problem) {
-			text += " (during " + finding.Fault + ")"
+		if during := finding.During(); during != "" && (full || finding.Severity == state.Problem) {
+			text += " (during " + during + ")"
 		}
 		if full {
 			lines = append(lines, c.wrap(mark, plain(text))...)
+			if finding.Detail != "" {
+				lines = append(lines, c.wrap(faint("  detail "), plain(finding.Detail))...)
+			}
 			if lead := faint("     fix "); finding.Runnable {
 				lines = append(lines, c.command(lead, c.hints.Line(finding.Fix))...)
 			} else {
@@ -48,7 +51,7 @@ func findingLines(c canvas, findings []state.Finding, full bool) []line {
 		lines = append(lines, brief...)
 	}
 	if len(lines) == 0 && full {
-		return []line{lineOf(good("Nothing is wrong."))}
+		return c.wrap(plain(""), good(`No finding. A workload marked "readiness only" was not asked how it is.`))
 	}
 	return lines
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
 )
@@ -37,8 +39,8 @@ func footer(c canvas, s *Screen) []line {
 	if filter := s.Snapshot.Query.Filter; filter != "" {
 		offered = append(offered, [2]string{"/" + filter, "(esc clears)"})
 	}
-	for _, action := range slices.Concat(s.Actions, []string{"filter", "command", "quit"}) {
-		offered = append(offered, [2]string{c.keyOf(action), action})
+	for _, action := range slices.Concat([]string{"detail", "findings"}, s.Actions, []string{"filter", "command", "quit"}) {
+		offered = append(offered, [2]string{c.keyOf(action), lo.Ternary(action == "apply", "apply fault", action)})
 	}
 	return append(lines, hints(c, offered, lineOf(accent(" "+c.keyOf("help")), faint(" help"))))
 }

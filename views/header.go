@@ -114,6 +114,8 @@ func linkMark(c canvas, status state.Status) span {
 		return warn(hollow + "mirror, " + c.age(status.AsOf()) + " old")
 	case status.Link.State == state.Connecting:
 		return warn(hollow + "connecting")
+	case status.Link.Slow:
+		return warn(hollow + "slow link")
 	case has(state.Stale):
 		return warn(hollow + "stale")
 	case has(state.Syncing):
@@ -122,16 +124,28 @@ func linkMark(c canvas, status state.Status) span {
 	return good(c.glyph("● ", "* ") + "live")
 }
 
+// findingCount never says "no problems" without saying what that leaves out.
 func findingCount(snap *state.Snapshot) span {
-	switch {
-	case snap.Problems > 0:
+	if snap.Problems > 0 {
 		return bad(state.Count(snap.Problems, "problem"))
-	case len(snap.Status.UnsyncedSources()) > 0:
-		return faint("unchecked")
-	case snap.Warnings > 0:
-		return warn(state.Count(snap.Warnings, "warning"))
 	}
-	return faint("no problems")
+	syncing := slices.ContainsFunc(snap.Status.Sources, func(s state.Source) bool { return s.State == state.Syncing || s.Catching })
+	switch {
+	case snap.Status.Link.State == state.Offline || snap.Status.Link.Slow:
+		return warn(string(state.Unchecked))
+	case syncing || snap.Pending > 0 || snap.Status.Link.State == state.Connecting:
+		return faint("checking")
+	}
+	count := faint("no problems")
+	if snap.Unchecked > 0 {
+		count = warn(fmt.Sprint(snap.Unchecked, " ", state.Unchecked))
+	} else if snap.Warnings > 0 {
+		count = warn(state.Count(snap.Warnings, "warning"))
+	}
+	if snap.ReadinessOnly > 0 {
+		count.text += fmt.Sprint(", ", snap.ReadinessOnly, " ", state.ClassReadinessOnly)
+	}
+	return count
 }
 
 func tabs(c canvas, snap *state.Snapshot, b body) line {

@@ -14,10 +14,11 @@ var workloadColumns = []listColumn[state.Workload]{
 	{title: "WORKLOAD", position: 1, shrinks: 16, cell: workloadName},
 	{title: "READY", position: 2, cell: func(_ canvas, w state.Workload) span { return ratio(w.Ready, w.Desired) }},
 	{title: "PRIMARY", position: 3, shrinks: 14, cell: workloadPrimary},
-	{title: "FAULTS", position: 4, shrinks: 11, style: bad, absent: func(w state.Workload) bool { return len(w.Faults) == 0 }, text: func(w state.Workload) string { return strings.Join(w.Faults, ",") }},
-	{title: "VOLUMES", position: 5, shrinks: 14, cell: workloadVolumes},
-	{title: "SLOTS", position: 6, shrinks: 11, style: plainOrDash, text: func(w state.Workload) string { return w.Slots }},
-	{title: "FINDINGS", position: 7, spare: 1, cell: workloadFindings},
+	{title: "WRITES", position: 4, spare: 1, cell: workloadWrites},
+	{title: "FAULTS", position: 5, shrinks: 11, spare: 2, style: bad, absent: func(w state.Workload) bool { return len(w.Faults) == 0 }, text: func(w state.Workload) string { return strings.Join(w.Faults, ",") }},
+	{title: "VOLUMES", position: 6, shrinks: 14, spare: 3, cell: workloadVolumes},
+	{title: "SLOTS", position: 7, spare: 4, style: plainOrDash, text: func(w state.Workload) string { return w.Slots }},
+	{title: "FINDINGS", position: 8, cell: workloadFindings},
 }
 
 func overviewView(c canvas, snap *state.Snapshot) body {
@@ -25,10 +26,11 @@ func overviewView(c canvas, snap *state.Snapshot) body {
 	related := snap.Related
 	if len(b.list) > 0 {
 		b.title = related.Workload.Name
-		b.detail = slices.Concat(findingLines(c, related.Findings, false), memberLines(c, related), faultLines(c, related.Chaos))
+		b.detail = slices.Concat(findingLines(c, related.Findings, false), memberLines(c, related), verdictLines(c, related.Workload),
+			faultLines(c, related.Chaos), diagnosisLines(c, related.Diagnoses, ""))
 	}
 	others := slices.DeleteFunc(slices.Clone(snap.Findings), func(f state.Finding) bool {
-		return len(b.list) > 0 && f.Namespace == related.Workload.Namespace && f.Workload == related.Workload.Name
+		return len(b.list) > 0 && slices.Contains(related.Workload.Workloads(), state.Name{Namespace: f.Namespace, Name: f.Workload})
 	})
 	if len(others) > 0 {
 		title := fmt.Sprintf("other findings (%s lists all)", c.keyOf("findings"))
@@ -56,9 +58,21 @@ func workloadPrimary(_ canvas, w state.Workload) span {
 	return faint("-")
 }
 
+func workloadWrites(_ canvas, w state.Workload) span {
+	switch {
+	case w.Driver == "" || w.Desired == 0:
+		return faint("-")
+	case w.Standby:
+		return plain("standby")
+	case w.Writable.Answer == state.Unknown:
+		return warn("?")
+	}
+	return verdictSpan(w.Writable, string(w.Writable.Answer), false)
+}
+
 func workloadVolumes(_ canvas, w state.Workload) span {
-	if w.VolumePhase != "" && w.VolumePhase != state.VolumeModified {
-		return span{string(w.VolumePhase) + " " + w.Volumes, phaseTone(w.VolumePhase)}
+	if w.Unsettled > 0 {
+		return span{fmt.Sprintf("%d %s", w.Unsettled, w.VolumePhase), phaseTone(w.VolumePhase)}
 	}
 	return plainOrDash(w.Volumes)
 }
@@ -67,8 +81,12 @@ func workloadFindings(_ canvas, w state.Workload) span {
 	switch {
 	case w.Problems > 0:
 		return bad(state.Count(w.Problems, "problem"))
+	case w.Unchecked > 0:
+		return warn(string(state.Unchecked))
 	case w.Warnings > 0:
 		return warn(state.Count(w.Warnings, "warning"))
+	case w.ReadinessOnly():
+		return faint(state.ClassReadinessOnly)
 	}
 	return faint("-")
 }
@@ -84,9 +102,9 @@ func memberLines(c canvas, related state.Related) []line {
 			slots[node.Pod] += node.Slots
 		}
 	}
-	columns := []column{{title: "POD", shrinks: 16}, {title: "ROLE"}, {title: "STATUS"}, {title: "SLOTS"}, {title: "VOLUMES", shrinks: 16}, {title: "NODE", spare: 1}}
-	if len(slots) == 0 {
-		columns[3].title = ""
+	columns := []column{
+		{title: "POD", shrinks: 16}, {title: "ROLE"}, {title: "STATUS"}, {title: "STATE"}, {title: "LAG"}, {title: "SLOTS"},
+		{title: "VOLUMES", shrinks: 16, spare: 2}, {title: "NODE", spare: 1}, {title: "ZONE", spare: 3},
 	}
 	var rows [][]span
 	for _, role := range related.Roles {
@@ -94,7 +112,15 @@ func memberLines(c canvas, related state.Related) []line {
 		if slots[role.Pod] > 0 {
 			owned.text = fmt.Sprint(slots[role.Pod])
 		}
-		rows = append(rows, []span{plain(role.Pod), roleCell(c, role), statusCell(c, role), owned, volumesOfPod(related.Volumes, role.Pod), faint(role.Node)})
+		rows = append(rows, []span{
+			plain(role.Pod), roleCell(c, role), statusCell(c, role), stateSpan(role), plain(role.Lag()), owned,
+			volumesOfPod(related.Volumes, role.Pod), faint(role.Node), faint(role.Zone),
+		})
+	}
+	for i := range columns {
+		if !slices.ContainsFunc(rows, func(row []span) bool { return row[i].text != "" }) {
+			columns[i].title = ""
+		}
 	}
 	return c.table(columns, rows, -1)
 }
@@ -106,10 +132,11 @@ func volumesOfPod(volumes []state.Volume, pod string) span {
 		if volume.Pod != pod {
 			continue
 		}
-		parts = append(parts, strings.TrimSpace(volume.Template+" "+orDash(volume.Capacity)+" "+string(volume.Phase)))
+		part := volume.Template + " " + orDash(volume.Capacity)
 		if volume.Phase != state.VolumeModified {
-			tone = phaseTone(volume.Phase)
+			part, tone = part+" "+string(volume.Phase), phaseTone(volume.Phase)
 		}
+		parts = append(parts, strings.TrimSpace(part))
 	}
 	return span{orDash(strings.Join(parts, ", ")), tone}
 }

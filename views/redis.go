@@ -35,7 +35,8 @@ func redisView(c canvas, snap *state.Snapshot) body {
 		if selected.Reason != "" {
 			b.detail = c.wrap(plain("   "), span{selected.Reason, redisState(string(selected.State)).tone})
 		}
-		b.detail = slices.Concat(b.detail, slotMap(c, selected), redisNodeLines(c, selected), findingLines(c, snap.Related.Findings, false), faultLines(c, snap.Related.Chaos))
+		b.detail = slices.Concat(b.detail, slotMap(c, selected), redisNodeLines(c, selected), sentinelLines(c, selected.Sentinels),
+			findingLines(c, snap.Related.Findings, false), faultLines(c, snap.Related.Chaos))
 	}
 	return b
 }

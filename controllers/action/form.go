@@ -93,8 +93,9 @@ func Toggle(label string, into *bool, no, yes string) Field {
 // AcceptLoss is the field for --accept-loss. It is there only where a fault on the selected workload could lose data.
 func AcceptLoss(snap *state.Snapshot, into *bool) []Field {
 	for _, database := range snap.Related.Databases {
-		if slices.ContainsFunc(database.Members, func(member state.DatabaseMember) bool { return member.Volatile }) {
-			return []Field{Toggle("Accept loss", into, "refuse a restart that can lose keys", "a master has no persistence")}
+		unsafe := func(m state.DatabaseMember) bool { return m.Volatile || m.Down || m.Unread || m.OutOfSync }
+		if slices.ContainsFunc(database.Members, unsafe) || database.NoFailover != "" || database.Unreachable {
+			return []Field{Toggle("Accept loss", into, "refuse what can lose writes", "go on, though writes may be lost")}
 		}
 	}
 	return nil

@@ -38,6 +38,8 @@ const (
 	targetsAnnotation  = "ballast.ops/targets"
 	askedByAnnotation  = "ballast.ops/asked-by"
 	manifestAnnotation = "ballast.ops/manifest"
+	// acceptLossAnnotation is --accept-loss, for whichever process injects the fault.
+	acceptLossAnnotation = "ballast.ops/accept-loss"
 	// calledOffAnnotation stops a kill that has yet to happen, which the pause annotation cannot.
 	calledOffAnnotation = "ballast.ops/called-off"
 	// watcherAnnotation names a lasting process that will see the experiment to its end.
@@ -265,7 +267,7 @@ func (o *object) injection(r record) fault.Injection {
 	pod, container, _ := strings.Cut(rest, "/")
 	chosen := o.targets.Records[r.key()]
 	return fault.Injection{
-		Owner: o.owner(), Until: o.deadline(), Slot: r.SelectorKey + container, Round: r.RecoveredCount,
+		Owner: o.owner(), Until: o.deadline(), Slot: r.SelectorKey + container, Round: r.RecoveredCount, AcceptLoss: o.Annotations[acceptLossAnnotation] == "true",
 		Target: fault.Target{Namespace: namespace, Pod: pod, UID: chosen.UID, Container: container, ContainerID: chosen.ContainerID},
 	}
 }

@@ -114,6 +114,11 @@ func (c *Applier) propose(ctx context.Context, drafts []*draft, operator meshPre
 	if err != nil {
 		return nil, err
 	}
+	for _, d := range pending {
+		if request.AcceptLoss {
+			d.meta.Annotations[acceptLossAnnotation] = "true"
+		}
+	}
 	var paused []*corev1.Pod
 	if operator == "" {
 		paused = podsOf(pending, spec.PodFailure)
@@ -155,10 +160,10 @@ func (c *Applier) checkDrafts(ctx context.Context, drafts []*draft, acceptLoss b
 	if targets, err = c.Workloads.Targets(ctx, podsOf(drafts)); err != nil {
 		return nil, nil, err
 	}
-	if _, err := targets.GateFault(podsOf(drafts, spec.PodFailure, spec.PodKill, spec.ContainerKill), !acceptLoss); err != nil {
+	if _, err := targets.GateFault(podsOf(drafts, spec.PodFailure, spec.PodKill, spec.ContainerKill), true, acceptLoss); err != nil {
 		return nil, nil, err
 	}
-	warnings, err = targets.GateFault(podsOf(drafts), false)
+	warnings, err = targets.GateFault(podsOf(drafts), false, acceptLoss)
 	return targets, warnings, err
 }
 

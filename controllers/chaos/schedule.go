@@ -161,6 +161,9 @@ func (c *reconciler) carryOut(ctx context.Context, o *object, t *tracker, schedu
 			Namespace: o.Namespace, Name: childName(o, plan.spawn), Labels: map[string]string{childLabel: o.Name},
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: APIVersion, Kind: o.Kind, Name: o.Name, UID: o.UID, Controller: new(true)}},
 		}
+		if o.Annotations[acceptLossAnnotation] == "true" {
+			meta.Annotations = map[string]string{acceptLossAnnotation: "true"}
+		}
 		child, err := encode(schedule.Type, meta, schedule.Body())
 		if err == nil {
 			_, err = c.api.resource(state.Ref{Kind: schedule.Type, Namespace: o.Namespace}).Create(ctx, child, metav1.CreateOptions{})

@@ -5,16 +5,24 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// summarise makes a workload's line, less its counts of findings. set may be nil.
-func summarise(name state.Name, set *appsv1.StatefulSet, related state.Related) state.Workload {
-	w := state.Workload{Namespace: name.Namespace, Name: name.Name, StatefulSet: set != nil, Desired: len(related.Roles)}
-	if set != nil && set.Spec.Replicas != nil {
-		w.Desired = int(*set.Spec.Replicas)
+// summarise makes the line of a database, less its counts of findings.
+func summarise(parts []state.Name, sets []*appsv1.StatefulSet, related state.Related, p placement) state.Workload {
+	name := parts[0]
+	w := state.Workload{Namespace: name.Namespace, Name: name.Name, Parts: parts, Target: state.Ref{Kind: state.KindWorkload, Namespace: name.Namespace, Name: name.Name}}
+	for _, part := range parts {
+		if set, found := lo.Find(sets, func(set *appsv1.StatefulSet) bool { return set.Name == part.Name }); found {
+			w.Desired += kube.Replicas(set)
+			w.Target.Kind = lo.Ternary(part == name, state.KindStatefulSet, w.Target.Kind)
+		} else {
+			w.Desired += lo.CountBy(related.Roles, func(role state.Role) bool { return role.Workload == part.Name })
+		}
 	}
 	for _, role := range related.Roles {
 		w.HasRoles = w.HasRoles || role.Elects
@@ -38,11 +46,28 @@ func summarise(name state.Name, set *appsv1.StatefulSet, related state.Related) 
 		}
 	}
 	w.Volumes, w.VolumePhase = summariseVolumes(related.Volumes)
+	w.Unsettled = lo.CountBy(related.Volumes, func(v state.Volume) bool { return v.Phase == w.VolumePhase && v.Phase != state.VolumeModified })
 	w.Resizing = w.Resizing || slices.ContainsFunc(related.Volumes, func(v state.Volume) bool { return v.Phase == state.VolumePreparing })
-	for _, database := range related.Databases {
-		w.Slots = database.Summary
+	if len(related.Databases) > 0 {
+		addDatabase(&w, related.Databases[0], related.Roles, p)
 	}
 	return w
+}
+
+func addDatabase(w *state.Workload, d state.Database, roles []state.Role, p placement) {
+	w.Name, w.Target, w.Driver = cmp.Or(d.Name, w.Name), cmp.Or(d.Target, w.Target), cmp.Or(d.Driver, "unknown")
+	w.Slots, w.Standby, w.Desired = d.Slots, d.Standby, cmp.Or(d.Desired, w.Desired)
+	// The pods of a Deployment have no rows.
+	if len(roles) == 0 && w.Desired == 0 {
+		for _, m := range d.Members {
+			w.Desired, w.Ready = w.Desired+1, w.Ready+lo.Ternary(m.Down, 0, 1)
+			if m.Primary && !m.Down {
+				w.Primaries = append(w.Primaries, m.Pod)
+			}
+		}
+	}
+	w.Writable = writable(d, roles)
+	w.Survives = p.survival(d, roles, w.Writable)
 }
 
 func summariseVolumes(volumes []state.Volume) (sizes string, phase state.VolumePhase) {

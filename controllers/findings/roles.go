@@ -15,15 +15,8 @@ const (
 	flapChanges = 4
 )
 
-func refOf(w state.Workload) state.Ref {
-	if w.StatefulSet {
-		return state.Ref{Kind: state.KindStatefulSet, Namespace: w.Namespace, Name: w.Name}
-	}
-	return state.Ref{Kind: "workload", Namespace: w.Namespace, Name: w.Name}
-}
-
-func (r *report) roles(w state.Workload, related state.Related, events []state.Event) {
-	a := r.about(refOf(w), w.Workloads())
+func (r *report) roles(w state.Workload, related state.Related, changes []state.Event) {
+	a := r.about(w.Target, w.Workloads())
 	var labelled, down []string
 	for _, role := range related.Roles {
 		pod := r.about(state.Ref{Kind: state.KindPod, Namespace: role.Namespace, Name: role.Pod}, w.Workloads())
@@ -35,7 +28,9 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 		}
 		if role.Disagreement != "" {
 			f := lookAt(w, []string{role.Pod})
-			if role.Reported != "" && role.Reported != role.LabelRole && len(w.Primaries) <= 1 && !role.FromDatabase {
+			if role.FromDatabase && w.Target.Kind == state.KindRedis {
+				f = workload.Fix{Command: state.Ballast("--no-ui --manage redis").In(role.Namespace), Action: "manage"}
+			} else if role.Reported != "" && role.Reported != role.LabelRole && len(w.Primaries) <= 1 && !role.FromDatabase {
 				f = workload.Fix{Command: state.Ballast("--no-ui --manage roles").In(role.Namespace), Action: "manage"}
 			}
 			pod.Add(state.Problem, "role-disagreement", f, "%s", role.Disagreement)
@@ -45,23 +40,27 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 		}
 	}
 	look := lookAt(w, slices.Concat(labelled, down))
-	if slices.ContainsFunc(related.Roles, func(role state.Role) bool { return role.Elects }) && w.Desired > 0 {
+	refuses := slices.ContainsFunc(related.Databases, func(d state.Database) bool {
+		return slices.ContainsFunc(d.Members, func(m state.DatabaseMember) bool { return m.Refuses != "" && !m.Down })
+	})
+	if w.HasRoles && w.Desired > 0 {
 		switch {
+		case refuses && len(labelled) == 1: // that is the cause, and has its own finding
 		case len(w.Primaries) == 0 && len(labelled) > 0:
-			a.Add(state.Problem, "no-primary", look, "no primary: %s is not ready, and none has taken over", state.JoinMax(labelled, 3))
+			a.Add(state.Problem, "no-primary", look, "no primary: %s does not serve, and none has taken over", state.JoinMax(labelled, 3))
 		case len(w.Primaries) == 0:
 			a.Add(state.Problem, "no-primary", look, "no primary among %s", state.Count(len(related.Roles), "pod"))
-		case len(labelled) > 1:
+		case len(labelled) > 1 && !related.Roles[0].SeveralPrimaries:
 			a.Add(state.Problem, "two-primaries", lookAt(w, labelled), "%d pods claim to be primary: %s", len(labelled), state.JoinMax(labelled, 4))
 		}
 	}
 	if w.Desired > 0 && w.Ready*2 <= w.Desired && w.Ready < w.Desired {
 		a.Add(state.Problem, "majority-not-ready", lookAt(w, down), "only %d of %d pods are ready", w.Ready, w.Desired)
 	}
-	changes := lo.CountBy(events, func(event state.Event) bool { return event.NewPrimary && !r.past(event.Time.Add(flapWindow)) })
-	// Each shard may well change once, as when a node is drained.
-	if changes >= flapChanges*max(1, len(w.Primaries)) {
-		a.Add(state.Problem, "flapping", workload.Run(state.Ballast("get timeline --since 10m").In(w.Namespace)), "its primary changed %d times in %s", changes, state.FormatDuration(flapWindow))
+	recent := lo.CountBy(changes, func(event state.Event) bool { return !r.past(event.Time.Add(flapWindow)) })
+	// Each shard may well change once, as when a node is lost.
+	if recent >= flapChanges*max(1, len(w.Primaries)) {
+		a.Add(state.Problem, "flapping", workload.Run(state.Ballast("get timeline --since 10m").In(w.Namespace)), "its primary changed %d times in %s, outside planned work", recent, state.FormatDuration(flapWindow))
 	}
 }
 
@@ -69,8 +68,24 @@ func (r *report) roles(w state.Workload, related state.Related, events []state.E
 func lookAt(w state.Workload, suspects []string) workload.Fix {
 	if len(suspects) > 0 {
 		return workload.Run(state.Kubectl("describe pod").With(suspects[0]).In(w.Namespace))
-	} else if w.StatefulSet {
-		return workload.Run(state.Kubectl("describe").On(refOf(w)))
 	}
-	return workload.Run(state.Ballast("get roles -o wide").In(w.Namespace))
+	return describeWorkload(w)
+}
+
+// unplannedChanges picks the changes of primary that nobody asked for. It leaves out those that only
+// this host's mirror knows of, so that the answer does not depend on whose machine gives it.
+func unplannedChanges(timeline []state.Event, operations []state.Operation, witnessed func(state.Event) bool) []state.Event {
+	const aftermath = 2 * time.Minute
+	return lo.Filter(timeline, func(event state.Event, _ int) bool {
+		if !event.NewPrimary || event.Planned || !event.Shared && !witnessed(event) {
+			return false
+		}
+		inOperation := slices.ContainsFunc(operations, func(op state.Operation) bool {
+			return op.Kind != state.OperationResize && event.Time.After(op.Started) && (op.State == state.Running || event.Time.Before(op.Updated.Add(5*time.Second)))
+		})
+		afterFault := slices.ContainsFunc(timeline, func(other state.Event) bool {
+			return other.System == state.SystemChaos && !other.Time.After(event.Time) && event.Time.Sub(other.Time) < aftermath
+		})
+		return !inOperation && !afterFault
+	})
 }

@@ -28,10 +28,11 @@ func (r *report) volumes(w state.Workload, volumes []state.Volume) {
 	for _, v := range volumes {
 		r.volume(v)
 	}
-	byTemplate := lo.GroupBy(volumes, func(v state.Volume) string { return v.Template })
-	delete(byTemplate, "")
-	for _, template := range slices.Sorted(maps.Keys(byTemplate)) {
-		r.template(w, template, byTemplate[template])
+	byTemplate := lo.GroupBy(volumes, func(v state.Volume) string { return v.Workload + "/" + v.Template })
+	for _, key := range slices.Sorted(maps.Keys(byTemplate)) {
+		if template := byTemplate[key][0].Template; template != "" {
+			r.template(w, template, byTemplate[key])
+		}
 	}
 }
 
@@ -70,10 +71,11 @@ func (r *report) template(w state.Workload, template string, volumes []state.Vol
 	if bytesOf(most.TemplateSize) > bytesOf(size) {
 		size = most.TemplateSize
 	}
-	a, even := r.about(refOf(w), w.Workloads()), resize(refOf(w), size, most)
+	set := state.Ref{Kind: state.KindStatefulSet, Namespace: w.Namespace, Name: most.Workload}
+	a, even := r.about(set, w.Workloads()), resize(set, size, most)
 	// One object can have one finding of a kind, so a second template waits for the first to be fixed.
 	found := func(check string) bool {
-		return slices.ContainsFunc(r.findings, func(f state.Finding) bool { return f.Check == check })
+		return slices.ContainsFunc(r.findings, func(f state.Finding) bool { return f.Check == check && f.Object == set.String() })
 	}
 	switch {
 	case bySize(least, most) != 0 && !found("uneven-volumes"):

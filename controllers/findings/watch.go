@@ -26,7 +26,6 @@ const (
 	aboutWorkload subjectKind = iota
 	aboutExperiment
 	aboutOperation
-	aboutDatabase
 	aboutPod
 )
 
@@ -47,12 +46,29 @@ type watcher struct {
 	// orphaned is keyed by the StatefulSet that the pods have lost.
 	orphaned   *kube.Groups[state.Name, *corev1.Pod]
 	workloadOf func(*corev1.Pod) string
+	zones      *kube.Zones
 	queue      *worker.Queue[subject]
+	// recorder is nil in a process that looks only once.
+	recorder *recorder
+}
+
+// Config is what the findings are made from.
+type Config struct {
+	Cache      *kube.Cache
+	Store      *state.Store
+	Workers    *worker.Group
+	Zones      *kube.Zones
+	Process    state.Process
+	WorkloadOf func(*corev1.Pod) string
 }
 
 // Watch keeps the findings and the Overview up to date. It must start ahead of the systems.
-func Watch(cache *kube.Cache, store *state.Store, workers *worker.Group, workloadOf func(*corev1.Pod) string) {
-	w := &watcher{store: store, pods: cache.Pods(), sets: cache.StatefulSets(), workloadOf: workloadOf}
+func Watch(config Config) {
+	cache := config.Cache
+	w := &watcher{store: config.Store, pods: cache.Pods(), sets: cache.StatefulSets(), zones: config.Zones, workloadOf: config.WorkloadOf}
+	if config.Process.Records {
+		w.recorder = newRecorder(w.store)
+	}
 	w.paused = kube.GroupBy(w.pods, func(pod *corev1.Pod) []bool {
 		if isPaused(pod) {
 			return []bool{true}
@@ -60,12 +76,13 @@ func Watch(cache *kube.Cache, store *state.Store, workers *worker.Group, workloa
 		return nil
 	})
 	w.claims, w.orphaned = cache.Claims(), kube.GroupBy(w.pods, missingSetOf)
-	w.queue = worker.NewQueue(workers, "findings", 1, w.examine)
+	w.queue = worker.NewQueue(config.Workers, "findings", 1, w.examine)
 	follow(w, w.store.Roles, aboutWorkload)
 	follow(w, w.store.Volumes, aboutWorkload)
 	follow(w, w.store.Findings, aboutWorkload)
 	follow(w, w.store.Chaos, aboutExperiment)
-	follow(w, w.store.Databases, aboutDatabase)
+	follow(w, w.store.Databases, aboutWorkload)
+	follow(w, w.store.Diagnoses, aboutWorkload)
 	follow(w, w.store.Operations, aboutOperation)
 	w.store.Timeline.OnChange(func(_, after *state.Event) {
 		if after != nil && after.NewPrimary {
@@ -92,11 +109,13 @@ func Watch(cache *kube.Cache, store *state.Store, workers *worker.Group, workloa
 		}
 	})
 	// Nothing is called missing until the list that would hold it is complete.
-	w.pods.OnState(func() {
+	touchAll := func() {
 		for _, row := range w.store.Workloads.All() {
 			w.touch(row.Workloads())
 		}
-	})
+	}
+	w.pods.OnState(touchAll)
+	w.sets.OnState(touchAll)
 	recheckOrphans := func() {
 		for _, pod := range w.pods.View().List("") {
 			w.touch(missingSetOf(pod))
@@ -160,11 +179,6 @@ func (w *watcher) examine(_ context.Context, s subject) (time.Duration, error) {
 		if row, found := w.store.Operations.Get(s.id); found {
 			r.operation(row)
 		}
-	case aboutDatabase:
-		if row, found := w.store.Databases.Get(s.id); found {
-			r.findings = slices.Clone(row.Findings)
-			r.during(w.faultOn(row.Parts...))
-		}
 	case aboutPod:
 		if pod, found := w.pods.View().Get(s.name.Namespace, s.name.Name); found {
 			if note, paused := fault.PauseOf(pod); paused {
@@ -172,8 +186,26 @@ func (w *watcher) examine(_ context.Context, s subject) (time.Duration, error) {
 			}
 		}
 	}
-	w.store.Findings.Replace(fmt.Sprint(s.kind, "/", s.name, s.id), r.findings...)
+	w.publish(fmt.Sprint(s.kind, "/", s.name, s.id), r)
 	return r.recheck, nil
+}
+
+func (w *watcher) publish(set string, r *report) {
+	w.store.Findings.Replace(set, r.findings...)
+	if w.observing() {
+		w.recorder.findings(set, r.findings, r.now)
+	}
+}
+
+// observing is false while rows may be old, since their changes are then not happening now.
+func (w *watcher) observing() bool {
+	if w.recorder == nil {
+		return false
+	}
+	status := w.store.Status()
+	return status.Link.State == state.Online && !slices.ContainsFunc(status.UnsyncedSources("pods", "statefulsets", state.SourceRedis), func(source state.Source) bool {
+		return source.State == state.Stale || source.State == state.Syncing
+	})
 }
 
 // knowsPods is false until they have been listed, in this run or an earlier one.
@@ -187,28 +219,49 @@ func (w *watcher) knowsPods(namespace string) bool {
 	})
 }
 
+// examineWorkload judges the whole database that a workload is part of, under the name of its first part.
 func (w *watcher) examineWorkload(r *report, name state.Name) time.Duration {
-	related := w.store.Related(name)
-	set, _ := w.sets.View().Get(name.Namespace, name.Name)
-	row := summarise(name, set, related)
-	if w.knowsPods(name.Namespace) {
-		r.roles(row, related, w.store.Timeline.Of(name))
+	parts := w.store.PartsOf(name)
+	if parts[0] != name {
+		w.publish("workload/"+name.String(), r)
+		w.store.Workloads.Delete(name.String())
+		w.touch(parts[:1])
+		return 0
 	}
-	r.during(w.faultOn(name))
+	related, p := w.store.Related(name), placement{w.zones.Of, w.zones.Count()}
+	sets := lo.FilterMap(parts, func(part state.Name, _ int) (*appsv1.StatefulSet, bool) {
+		return w.sets.View().Get(part.Namespace, part.Name)
+	})
+	row := summarise(parts, sets, related, p)
+	row.Planned = r.plannedWork(related, sets)
+	if w.knowsPods(name.Namespace) {
+		r.roles(row, related, unplannedChanges(w.store.Timeline.OfAll(parts), related.Operations, w.store.Witnessed))
+		r.members(row, related, sets)
+	}
+	for _, database := range related.Databases {
+		r.findings = append(r.findings, database.Findings...)
+		r.placement(row, database, p)
+	}
+	r.amid(row)
+	r.during(w.faultOn(parts...))
 	// A database's reconciler may grow PVCs with no operation to show for it.
 	judged := row
 	judged.Resizing = row.Resizing || slices.ContainsFunc(related.Databases, func(d state.Database) bool { return d.Busy })
 	r.volumes(judged, related.Volumes)
-	if set == nil {
-		w.orphans(r, name, related)
+	for _, part := range parts {
+		if !slices.ContainsFunc(sets, func(set *appsv1.StatefulSet) bool { return set.Name == part.Name }) {
+			w.orphans(r, part, related)
+		}
 	}
-	w.store.Findings.Replace("workload/"+name.String(), r.findings...)
-	for _, database := range related.Databases {
-		w.queue.Add(subject{kind: aboutDatabase, id: database.ID}) // the fault that its findings name may have changed
+	w.publish("workload/"+name.String(), r)
+	if w.observing() {
+		w.recorder.writes(related.Workload, row, r.now)
+	} else if w.recorder != nil {
+		w.recorder.blind(name)
 	}
-	counts := lo.CountValuesBy(w.store.Findings.Of(name), func(f state.Finding) state.Severity { return f.Severity })
-	row.Problems, row.Warnings = counts[state.Problem], counts[state.Warning]
-	if set == nil && len(related.Roles)+len(related.Volumes)+len(related.Databases) == 0 {
+	counts := lo.CountValuesBy(w.store.Findings.OfAll(parts), func(f state.Finding) state.Severity { return f.Severity })
+	row.Problems, row.Warnings, row.Unchecked = counts[state.Problem], counts[state.Warning], counts[state.Unchecked]
+	if len(sets)+len(related.Roles)+len(related.Volumes)+len(related.Databases) == 0 {
 		w.store.Workloads.Delete(name.String())
 	} else {
 		w.store.Workloads.Put(row)

@@ -37,13 +37,14 @@ var DrillAction = action.Action{
 	Name: "drill",
 	Key:  &action.Key{Default: "D", Help: "fail the primary and time the failover", Rank: 30, Form: drillForm},
 	Subcommand: &action.Subcommand{
-		Usage: "sts/NAME|pod/NAME",
+		Usage: "TARGET",
 		Short: "Fail the primary, time the failover, and recover",
 		Long: `Checks that the workload is healthy, fails its primary, times the election of a new one and
 the return to full health, and ends the fault. In a Redis Cluster, a pod names its shard.
-Exits 1 unless another pod took over in time. A drill needs no CRD.`,
+Exits 1 unless another pod took over in time, with all that the old primary had confirmed.
+TARGET is sts/NAME, pod/NAME, redis/NAME, cluster/NAME or a workload's name. A drill needs no CRD.`,
 		Example: "  ballast drill sts/orders-db --expect-within 30s\n  ballast drill pod/carts-0 --writes -o markdown --yes",
-		Kinds:   []string{state.KindStatefulSet, state.KindPod},
+		Kinds:   state.DatabaseKinds(),
 		Flags:   drillFlags, Reports: true,
 	},
 }
@@ -53,7 +54,7 @@ func drillFlags(flags *pflag.FlagSet) action.Parser {
 	flags.Var(config.Choice(&request.Fault, "pause", "kill", "partition"), "fault", "pause, kill or partition; a killed pod is often back before any election")
 	flags.DurationVar(&request.ExpectWithin, "expect-within", time.Minute, "how long the failover may take; the fault lasts no longer")
 	flags.BoolVar(&request.Writes, "writes", false, "for Redis, also measure what a client sees, on a key that expires")
-	flags.BoolVar(&request.AcceptLoss, "accept-loss", false, "allow a drill that restarts a Redis master with no persistence, which can lose its keys")
+	flags.BoolVar(&request.AcceptLoss, "accept-loss", false, "allow a drill that can lose writes: where no replica could take over, or the primary has no persistence")
 	return func(in *action.Invocation) (_ state.Request, err error) {
 		request.Target, err = in.Target()
 		return request, err
@@ -74,7 +75,7 @@ func drillForm(snap *state.Snapshot) (*action.Form, error) {
 		}),
 		action.Parsed("Expect within", "1m", "the fault lasts no longer", &request.ExpectWithin, parseDuration),
 	}
-	if len(snap.Related.Databases) > 0 {
+	if len(snap.Related.Redis) > 0 {
 		fields = append(fields, action.Toggle("Writes", &request.Writes, "only watch", "measure what a client sees"))
 	}
 	fields = append(fields, action.AcceptLoss(snap, &request.AcceptLoss)...)

@@ -1,6 +1,7 @@
 package maintenance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -48,8 +50,14 @@ type drill struct {
 	confirmed bool
 	// left is why the last undo did not read the fault back as ended.
 	left error
-	// failover is nil where the driver can only be observed.
-	failover workload.Failover
+	// log is nil where the driver cannot ask a member, and writes without --writes.
+	log    *failoverLog
+	writes workload.Writes
+	// stoppedAt is when the node was seen to have stopped the old primary.
+	stoppedAt time.Time
+	// restarts and gracePeriod are the old primary's, from before the fault.
+	restarts    int32
+	gracePeriod time.Duration
 }
 
 func (s *Controller) run(ctx context.Context, run *runner.Run, p plan) (state.Outcome, error) {
@@ -58,11 +66,18 @@ func (s *Controller) run(ctx context.Context, run *runner.Run, p plan) (state.Ou
 	if d.journal.Step != "" || run.CancelAsked() || time.Since(d.journal.Started) > time.Minute {
 		return d.abort(ctx, errors.New("it was interrupted"))
 	}
-	if err := d.prepare(ctx); err != nil {
+	w, err := d.prepare(ctx)
+	if err != nil {
 		return state.Outcome{}, err
 	}
-	if d.failover != nil {
-		defer d.failover.Close()
+	if d.writes != nil {
+		defer d.writes.Close()
+	}
+	if reader, asks := w.Driver.(workload.MemberReader); asks {
+		watching, stop := context.WithCancel(ctx)
+		d.log, d.report.Source = newFailoverLog(d.Primary), w.Source
+		defer d.watch(watching, reader)()
+		defer stop()
 	}
 	if err := run.Reach(ctx, runner.Step{Name: stepFault}); err != nil {
 		return state.Outcome{}, err
@@ -71,7 +86,9 @@ func (s *Controller) run(ctx context.Context, run *runner.Run, p plan) (state.Ou
 		return d.abort(ctx, err)
 	}
 	d.report.FaultEndedEarly = d.Fault != kill && d.primaryWent()
-	d.undo(ctx)
+	if d.undo(ctx); d.log != nil {
+		d.log.isolate(false, time.Now())
+	}
 	if err := run.Reach(ctx, runner.Step{Name: stepRecovering}); err != nil {
 		return d.abort(ctx, err)
 	}
@@ -79,13 +96,13 @@ func (s *Controller) run(ctx context.Context, run *runner.Run, p plan) (state.Ou
 	if errors.Is(unhealthy, errAborted) || ctx.Err() != nil {
 		return d.abort(ctx, unhealthy)
 	}
+	d.conclude(ctx)
 	if d.Writes {
-		var err error
-		if d.report.Writes, err = d.failover.CountWrites(ctx); err != nil {
+		if d.report.Writes, err = d.writes.Count(ctx, cmp.Or(d.report.NewPrimary, d.Primary)); err != nil {
 			unhealthy = errors.Join(unhealthy, fmt.Errorf("its writes could not be read back: %w", err))
 		}
 	}
-	if !d.confirmed {
+	if !d.confirmed && d.stoppedAt.IsZero() {
 		unhealthy = errors.Join(unhealthy, fmt.Errorf("the node had not stopped %s by then, so the fault may not have taken effect", d.Primary))
 	}
 	reasons := judge(&d.report, unhealthy)
@@ -93,7 +110,7 @@ func (s *Controller) run(ctx context.Context, run *runner.Run, p plan) (state.Ou
 	if d.report.Passed {
 		return outcome, nil
 	}
-	err := errors.New(reasons)
+	err = errors.New(reasons)
 	if d.mayHaveFault() {
 		err = runner.Unfinished(err)
 	}
@@ -108,7 +125,7 @@ func (s *Controller) newDrill(run *runner.Run, p plan) *drill {
 		injection: fault.Injection{
 			Owner:  fault.Owner{Kind: fault.OwnerDrill, Namespace: namespace, Name: journal.Name.Name, UID: run.Owner().UID},
 			Target: fault.Target{Namespace: namespace, Pod: p.Primary, UID: p.PrimaryUID},
-			Until:  time.Now().Add(helperTimeout + p.ExpectWithin), For: p.ExpectWithin,
+			Until:  time.Now().Add(helperTimeout + p.ExpectWithin), For: p.ExpectWithin, AcceptLoss: p.AcceptLoss,
 		},
 		report: state.DrillReport{
 			Context: s.Client.Context, Namespace: namespace, Target: journal.Target.String(), Fault: p.Fault, AskedBy: journal.AskedBy,
@@ -121,8 +138,8 @@ func (s *Controller) newDrill(run *runner.Run, p plan) *drill {
 	}
 	// The clock starts after the restore Job and the last checks, which take seconds.
 	allow := d.injector.Allow
-	d.injector.Allow = func(ctx context.Context, pod *corev1.Pod) error {
-		err := allow(ctx, pod)
+	d.injector.Allow = func(ctx context.Context, pod *corev1.Pod, acceptLoss bool) error {
+		err := allow(ctx, pod, acceptLoss)
 		if err == nil {
 			d.faultAt = time.Now()
 		}
@@ -136,28 +153,46 @@ func (d *drill) readWorkload(ctx context.Context) (*workload.Workload, error) {
 }
 
 // prepare asks the gate again, since the plan's question may have been open for long.
-func (d *drill) prepare(ctx context.Context) error {
+func (d *drill) prepare(ctx context.Context) (*workload.Workload, error) {
 	w, err := readAgreed(ctx, func() (*workload.Workload, error) { return d.readWorkload(ctx) })
 	if err != nil {
-		return fmt.Errorf("nothing was done: %w", err)
+		return nil, fmt.Errorf("nothing was done: %w", err)
 	}
 	if m, _ := w.Member(d.Primary); !m.Primary || m.Pod == nil || m.Pod.UID != d.PrimaryUID {
-		return fmt.Errorf("%s is no longer the primary, so nothing was done; run the drill again", d.Primary)
-	} else if err := w.Gate(workload.Change{Disruption: workload.Drill, Members: []string{d.Primary}}); err != nil {
-		return fmt.Errorf("nothing was done: %w", err)
+		return nil, fmt.Errorf("%s is no longer the primary, so nothing was done; run the drill again", d.Primary)
+	} else if err := w.Gate(workload.Change{Disruption: workload.Drill, Members: []string{d.Primary}, AcceptLoss: d.AcceptLoss}); err != nil {
+		return nil, fmt.Errorf("nothing was done: %w", err)
 	}
 	pod, err := d.readPrimary(ctx)
 	if err == nil && d.Fault == pause {
+		d.restarts, d.gracePeriod = kube.PodRestarts(pod), time.Duration(lo.FromPtr(pod.Spec.TerminationGracePeriodSeconds))*time.Second
 		err = d.injector.RequireRestorer(ctx, []*corev1.Pod{pod})
 	}
-	if watcher, can := w.Driver.(workload.FailoverWatcher); can && err == nil {
-		spec := workload.FailoverSpec{Namespace: w.Namespace, Primary: d.Primary, Standbys: d.Standbys}
-		if d.Writes {
-			spec.WriteKey, spec.WriteTTL = "ballast:drill:"+d.journal.Name.Name, helperTimeout+d.ExpectWithin+healthTimeout
-		}
-		d.failover, err = watcher.WatchFailover(ctx, spec)
+	if writer, can := w.Driver.(workload.Writer); err == nil && d.Writes && can {
+		shard := lo.FilterMap(append([]string{d.Primary}, d.Standbys...), func(name string, _ int) (*corev1.Pod, bool) { return d.Cache.Pods().Get(w.Namespace, name) })
+		d.writes, err = writer.StartWrites(ctx, shard, "ballast:drill:"+d.journal.Name.Name, helperTimeout+d.ExpectWithin+healthTimeout)
+	} else if err == nil && d.Writes {
+		err = errors.New("its servers cannot be asked any more, so nothing was done")
 	}
-	return err
+	return w, err
+}
+
+// conclude goes by who leads at the end: the first member to take over may not be the one that stays.
+func (d *drill) conclude(ctx context.Context) {
+	if pod, at := d.successor(ctx); pod != "" && (pod != d.report.NewPrimary || d.log != nil) {
+		// A primary that leads again once its fault has ended was never replaced.
+		if pod == d.Primary && d.Fault != kill && !d.report.FaultEndedEarly {
+			d.report.NewPrimary, d.report.FailoverSeconds = "", nil
+		} else {
+			d.report.NewPrimary, d.report.FailoverSeconds = pod, state.Seconds(at.Sub(d.faultAt))
+		}
+	}
+	if !d.confirmed && !d.stoppedAt.IsZero() {
+		d.report.ShutdownSeconds = state.Seconds(d.stoppedAt.Sub(d.faultAt))
+	}
+	if d.log != nil {
+		d.log.fillIn(&d.report, time.Now())
+	}
 }
 
 func (d *drill) readPrimary(ctx context.Context) (*corev1.Pod, error) {
@@ -202,6 +237,9 @@ func (d *drill) awaitNewPrimary(ctx context.Context) error {
 			if d.confirmed && d.faultAt.IsZero() {
 				d.faultAt = lastTry
 			}
+			if d.confirmed && d.Fault == partition && d.log != nil {
+				d.log.isolate(true, d.faultAt)
+			}
 		}
 		if d.faultAt.IsZero() && time.Since(began) > helperTimeout {
 			return errors.New("the fault did not come into place: still " + applying.Error())
@@ -230,12 +268,8 @@ func (d *drill) primaryWent() bool {
 
 // successor finds the pod that leads now: a standby, or the old primary's replacement.
 func (d *drill) successor(ctx context.Context) (name string, at time.Time) {
-	if d.failover != nil {
-		name, at = d.failover.Promoted()
-		pod, found := d.Cache.Pods().Get(d.journal.Name.Namespace, d.Primary)
-		if replaced := found && pod.UID != d.PrimaryUID && workload.WhyDown(pod) == ""; name != "" || !replaced {
-			return name, at
-		}
+	if d.log != nil {
+		return d.log.successor(d.faultAt)
 	}
 	if w, err := d.readWorkload(ctx); err == nil && w.Unavailable == nil {
 		for _, name := range append(slices.Clone(d.Standbys), d.Primary) {
@@ -280,6 +314,12 @@ func (d *drill) abort(ctx context.Context, cause error) (state.Outcome, error) {
 	} else if d.left != nil {
 		end = fmt.Sprintf("%v; %s waits for it", d.left, state.Ballast("recover --all").In(d.journal.Name.Namespace).Hint())
 	}
+	if d.log != nil && !d.faultAt.IsZero() {
+		d.log.fillIn(&d.report, time.Now())
+		if unsettled := d.log.settled(); unsettled != nil {
+			end += fmt.Sprintf("; when it was last asked, %v, so run %s", unsettled, state.Ballast("check").In(d.journal.Name.Namespace).Hint())
+		}
+	}
 	d.report.Result, d.report.Verdict = "aborted", fmt.Sprintf("aborted: %v; %s", cause, end)
 	outcome := state.Outcome{Report: &d.report}
 	switch {
@@ -293,8 +333,7 @@ func (d *drill) abort(ctx context.Context, cause error) (state.Outcome, error) {
 	return outcome, fmt.Errorf("%w; %s", runner.ErrCancelled, end)
 }
 
-// judge sets the result and the verdict, and gives the reasons for that. Lost writes are reported, but replication that is
-// asynchronous promises no better, so they fail no drill.
+// judge sets the result and the verdict, and gives the reasons for that.
 func judge(r *state.DrillReport, unhealthy error) (reasons string) {
 	switch r.NewPrimary {
 	case "":
@@ -316,7 +355,16 @@ func judge(r *state.DrillReport, unhealthy error) (reasons string) {
 		r.Verdict += "; the fault ended early, since pod " + r.OldPrimary + " was replaced or deleted"
 	}
 	if r.Writes != nil && r.Writes.Lost > 0 {
-		r.Verdict += "; " + state.Count(int(r.Writes.Lost), "acknowledged write") + " lost"
+		r.Passed, r.Verdict = false, r.Verdict+"; "+state.Count(int(r.Writes.Lost), "acknowledged write")+" lost"
+	}
+	if r.Behind > 0 || r.WroteBeside != "" {
+		r.Passed, r.Verdict = false, r.Verdict+"; "+r.Loss()
+	}
+	if two := lo.FromPtr(r.TwoPrimariesSeconds); two >= 0.5 {
+		r.Verdict += fmt.Sprintf("; there were two primaries for %.1f s", two)
+	}
+	if r.ShutdownSeconds != nil {
+		r.Verdict += fmt.Sprintf("; %s took %.0f s to shut down", r.OldPrimary, *r.ShutdownSeconds)
 	}
 	if unhealthy != nil {
 		r.Passed, r.Verdict = false, r.Verdict+"; "+strings.ReplaceAll(unhealthy.Error(), "\n", "; ")

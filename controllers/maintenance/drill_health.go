@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/driver/podclient"
 	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/controllers/workload/fault"
 	"github.com/ballast-ops/ballast/internal/kube"
@@ -23,6 +24,11 @@ func (d *drill) awaitHealth(ctx context.Context) error {
 	d.run.Progress(state.Progress{})
 	return d.poll(ctx, readEvery, func() error {
 		unhealthy := d.checkHealth(ctx)
+		// A slow shutdown cannot be cut short, and the kubelet ends it with the grace period.
+		if d.stillStopping() {
+			recovered = time.Now()
+			unhealthy = cmp.Or(unhealthy, fmt.Errorf("%s is still shutting down", d.Primary))
+		}
 		// The time spent on making sure that the pod stays up is not the workload's.
 		if unhealthy != nil && !fault.IsSettling(unhealthy) {
 			healthySince = time.Time{}
@@ -53,9 +59,9 @@ func (d *drill) checkHealth(ctx context.Context) error {
 	if settling != nil && !fault.IsSettling(settling) {
 		return settling
 	}
-	// This has its connections open already, so it goes first.
-	if d.failover != nil {
-		if err := d.failover.Settled(ctx); err != nil {
+	// This costs no request, so it goes first.
+	if d.log != nil {
+		if err := d.log.settled(); err != nil {
 			return err
 		}
 	}
@@ -64,7 +70,25 @@ func (d *drill) checkHealth(ctx context.Context) error {
 		return err
 	}
 	w.Desired = max(w.Desired, len(d.Members))
+	if m, _ := w.Member(d.Primary); d.Degraded && m.Down != "" {
+		return fmt.Errorf("%s is %s", m.Name, m.Down)
+	} else if d.Degraded {
+		return cmp.Or(w.Serving(), settling)
+	}
 	return cmp.Or(w.Healthy(), settling)
+}
+
+// stillStopping reports whether a pause that was never confirmed is still stopping the old primary.
+func (d *drill) stillStopping() bool {
+	if d.confirmed || d.Fault != pause || !d.stoppedAt.IsZero() {
+		return false
+	}
+	pod, found := d.Cache.Pods().Get(d.journal.Name.Namespace, d.Primary)
+	if !found || pod.UID != d.PrimaryUID || kube.PodRestarts(pod) > d.restarts || podclient.CheckRunning(pod, &pod.Spec.Containers[0]) != nil {
+		d.stoppedAt = time.Now()
+		return false
+	}
+	return d.log != nil && d.log.settled() != nil && time.Since(d.faultAt) < d.gracePeriod
 }
 
 // primaryIsBack reads the old primary live, since the cache may still show it as before the fault.

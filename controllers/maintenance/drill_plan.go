@@ -2,6 +2,7 @@
 package maintenance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,6 +58,9 @@ type plan struct {
 	Fault        string        `json:"fault"`
 	ExpectWithin time.Duration `json:"expectWithin"`
 	Writes       bool          `json:"writes,omitempty"`
+	AcceptLoss   bool          `json:"acceptLoss,omitempty"`
+	// Degraded is true where the database was not in full health before, so that the drill does not wait for that.
+	Degraded bool `json:"degraded,omitempty"`
 }
 
 var faultPermissions = map[string][]kube.Permission{pause: fault.PausePermissions, kill: fault.KillPermissions, partition: fault.HelperPermissions}
@@ -107,21 +111,22 @@ func choosePrimary(w *workload.Workload, target state.Ref) string {
 // aim makes the plan, and reads its primary's whole pod.
 func (s *Controller) aim(ctx context.Context, w *workload.Workload, request DrillRequest) (p plan, pod *corev1.Pod, err error) {
 	p = plan{Primary: choosePrimary(w, request.Target), Members: workload.Names(w.Members), Fault: request.Fault, ExpectWithin: request.ExpectWithin, Writes: request.Writes}
+	p.AcceptLoss, p.Degraded = request.AcceptLoss, w.Healthy() != nil
 	p.Standbys = workload.Names(w.ReplicasOf(p.Primary))
-	_, canWrite := w.Driver.(workload.FailoverWatcher)
-	if !canWrite && w.Unchecked == nil && !slices.ContainsFunc(w.Members, func(m workload.Member) bool { return m.Role != "" }) {
+	_, canWrite := w.Driver.(workload.Writer)
+	if w.Source == "" && w.Unchecked == nil && !slices.ContainsFunc(w.Members, func(m workload.Member) bool { return m.Role != "" }) {
 		return p, nil, errors.New("its pods have no role that ballast can read; add its label to role-labels in the config file, or run `ballast probe` beside it")
 	}
-	if err := w.Gate(workload.Change{Disruption: workload.Drill, Members: []string{p.Primary}, KeepData: p.Fault != partition && !request.AcceptLoss}); err != nil {
+	if err := w.Gate(workload.Change{Disruption: workload.Drill, Members: []string{p.Primary}, Restarts: p.Fault != partition, AcceptLoss: request.AcceptLoss}); err != nil {
 		return p, nil, err
 	}
 	if p.Primary == "" {
 		return p, nil, fmt.Errorf("%s is in no shard that holds data; name another pod", request.Target.Name)
 	} else if p.Writes && !canWrite {
-		return p, nil, errors.New("--writes needs a database that ballast connects to, and this one is known by its labels alone; drop it")
+		return p, nil, errors.New("--writes is for a Redis that ballast connects to; drop it")
 	}
 	for _, m := range w.Members {
-		if helpers := fault.HelpersOf(m.Pod); len(helpers) > 0 {
+		if helpers := fault.HelpersOf(cmp.Or(m.Pod, &corev1.Pod{})); len(helpers) > 0 {
 			return p, nil, fmt.Errorf("%s has a fault of %s; recover that first", m.Name, helpers[0].Owner)
 		}
 	}
@@ -145,6 +150,12 @@ func describe(p plan, w *workload.Workload, budgets []string) state.Plan {
 	if primary, _ := w.Member(p.Primary); primary.RestartNote != "" && p.Fault != partition {
 		impact = slices.Insert(impact, 0, primary.RestartNote)
 	}
+	if note := w.LabelsOnlyNote(); note != "" {
+		impact = append(impact, note)
+	}
+	if _, err := w.Successor(p.Primary, nil); cmp.Or(err, w.Healthy()) != nil {
+		impact = slices.Insert(impact, 0, fmt.Sprintf("Writes may be lost, and the outage may be long: %v.", cmp.Or(err, w.Healthy())))
+	}
 	how := map[string]string{pause: "Pause %s by swapping its images.", kill: "Delete %s at once.", partition: "Cut %s off from the network."}
 	described := state.Plan{
 		Title: fmt.Sprintf("Drill: %s the primary %s and time the failover", p.Fault, p.Primary), TypedName: p.Primary,
@@ -157,7 +168,7 @@ func describe(p plan, w *workload.Workload, budgets []string) state.Plan {
 	}
 	for _, pod := range append([]string{p.Primary}, p.Standbys...) {
 		member, _ := w.Member(pod)
-		part := "may take over"
+		part := strings.TrimPrefix(cmp.Or(member.WhyNoSuccessor(), "may take over"), pod+" ")
 		if pod == p.Primary {
 			part = strings.ToUpper(p.Fault)
 		}

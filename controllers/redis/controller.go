@@ -36,8 +36,6 @@ type Config struct {
 		KeepRedis(namespace string, rows []state.RedisCluster)
 		Redis(ctx context.Context, namespace string) ([]state.RedisCluster, time.Time)
 	}
-	// ServesMetrics is true where rows are read with no screen.
-	ServesMetrics bool
 	// RedisLogin is for a target given by address.
 	RedisLogin state.RedisLogin
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -15,15 +16,17 @@ import (
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/sentinel"
 	"github.com/ballast-ops/ballast/controllers/redis/operator"
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 )
 
 // namespaceWatch is touched only by its namespace's reconcile, but for what its lock guards.
 type namespaceWatch struct {
-	nodes    *pool.Pool
-	surveyed time.Time
+	nodes, sentinels *pool.Pool
+	surveyed         time.Time
 	// mirrorRead is true once the mirror has been asked.
 	mirrorRead bool
 	// servers and mirrored are guarded by Controller.mu.
@@ -43,10 +46,7 @@ func (s *Controller) Watch() {
 	if s.Finder == nil {
 		return
 	}
-	// With no screen and no metrics nobody looks, and the reconcilers ask for themselves.
-	if !s.Process.Unattended || s.ServesMetrics {
-		s.watchRows()
-	}
+	s.watchRows()
 	if s.Process.StaysUp {
 		s.operator.Watch()
 	}
@@ -58,7 +58,8 @@ func (s *Controller) watchRows() {
 	s.rows = rows
 	s.mu.Unlock()
 	s.Cache.Pods().OnChange(func(before, after *corev1.Pod) {
-		if pod := cmp.Or(after, before); pods.Server(pod) != nil {
+		if pod := cmp.Or(after, before); pods.Server(pod) != nil || pods.Sentinel(pod) != nil {
+			s.expect(pod.Namespace)
 			rows.Add(pod.Namespace)
 		}
 	})
@@ -80,11 +81,22 @@ func (s *Controller) watchRows() {
 		defer s.mu.Unlock()
 		for _, watch := range s.watched {
 			watch.nodes.Close()
+			watch.sentinels.Close()
 		}
 	})
 }
 
-// SetActiveView says which view is open. Redis is asked often only while a view shows it.
+// expect keeps the header from saying "no problems" before a namespace's first survey.
+func (s *Controller) expect(namespace string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.watched[namespace] == nil {
+		s.watched[namespace] = s.newWatch(namespace)
+		s.Store.Databases.Replace(namespace, state.Database{ID: namespace, Namespace: namespace, Pending: true})
+	}
+}
+
+// SetActiveView says which view is open. A move is followed closely only while the Redis view shows it.
 func (s *Controller) SetActiveView(view state.View) {
 	s.mu.Lock()
 	changed := s.view != view
@@ -106,20 +118,9 @@ func (s *Controller) refreshAll() {
 func (s *Controller) pause(rows []state.RedisCluster) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	pause := 30 * time.Second // for the count of problems in the header
-	busy := slices.ContainsFunc(rows, func(row state.RedisCluster) bool { return row.Busy })
-	switch s.view {
-	case state.ViewRedis, "":
-		pause = time.Second
-		if busy {
-			pause = minPause
-		}
-	case state.ViewOverview, state.ViewRoles, state.ViewChaos, state.ViewTimeline:
-		pause = 2 * time.Second // These show roles, or their changes.
-	case state.ViewNone:
-		if busy {
-			pause = time.Second // for the progress in the metrics
-		}
+	pause := time.Second
+	if (s.view == state.ViewRedis || s.view == "") && slices.ContainsFunc(rows, func(row state.RedisCluster) bool { return row.Busy }) {
+		pause = minPause
 	}
 	servers := lo.SumBy(lo.Values(s.watched), func(watch *namespaceWatch) int { return watch.servers })
 	return pause * time.Duration(1+servers/serversPerPause)
@@ -129,7 +130,7 @@ func (s *Controller) watchOf(namespace string) *namespaceWatch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.watched[namespace] == nil {
-		s.watched[namespace] = &namespaceWatch{nodes: pool.New(s.Finder.Config(namespace))}
+		s.watched[namespace] = s.newWatch(namespace)
 	}
 	return s.watched[namespace]
 }
@@ -151,19 +152,29 @@ func (s *Controller) publish(ctx context.Context, namespace string) (time.Durati
 	if err != nil || s.Client.Link.State().State == state.Offline {
 		return s.showMirror(ctx, namespace, watch), nil
 	}
-	servers, err := watch.nodes.Servers(ctx)
+	var servers []*topology.Member
+	var sentinels []sentinel.Sentinel
+	var asking errgroup.Group
+	asking.Go(func() (err error) { servers, err = watch.nodes.Servers(ctx); return err })
+	asking.Go(func() (err error) {
+		sentinels, err = sentinel.AskAll(ctx, s.Finder, watch.sentinels, namespace)
+		return err
+	})
+	err = asking.Wait()
 	watch.surveyed = time.Now()
-	if err != nil || s.cutOff(ctx, servers) {
+	if err != nil || slices.ContainsFunc(servers, redisdriver.Unreached) && !s.Finder.Direct() && !s.Client.Link.Answers(ctx) {
 		return s.showMirror(ctx, namespace, watch), nil
 	}
-	watch.nodes.Prune(servers)
+	watch.nodes.Prune(lo.Map(servers, func(m *topology.Member, _ int) string { return m.Name }))
+	watch.sentinels.Prune(lo.Map(sentinels, func(s sentinel.Sentinel, _ int) string { return s.Name }))
 	var rows []state.RedisCluster
-	for _, family := range pods.Families(all, servers) {
-		row := redisdriver.Describe(namespace, family, s.targetOf(namespace, family))
+	families := pods.Families(all, servers)
+	for i, watching := range sentinel.Assign(sentinels, families, all) {
+		row := redisdriver.Describe(namespace, families[i], watching, s.targetOf(namespace, families[i]))
 		s.markWork(ctx, &row)
 		rows = append(rows, row)
 	}
-	rows = s.addFailedResources(namespace, rows)
+	rows = s.addFailedResources(ctx, namespace, rows)
 	s.show(namespace, watch, len(servers), rows)
 	if len(rows) == 0 {
 		return 0, nil
@@ -172,7 +183,7 @@ func (s *Controller) publish(ctx context.Context, namespace string) (time.Durati
 }
 
 // addFailedResources shows what a Redis resource has left unfinished, has lost or has failed at, also when it has no pod.
-func (s *Controller) addFailedResources(namespace string, rows []state.RedisCluster) []state.RedisCluster {
+func (s *Controller) addFailedResources(ctx context.Context, namespace string, rows []state.RedisCluster) []state.RedisCluster {
 	for _, resource := range s.operator.Resources().List(namespace) {
 		why, refused := operator.Trouble(resource)
 		loss := operator.Loss(resource)
@@ -182,13 +193,20 @@ func (s *Controller) addFailedResources(namespace string, rows []state.RedisClus
 		if i >= 0 && !rows[i].Busy {
 			rows[i].Unfinished = operator.Unfinished(resource)
 		}
-		if why == "" {
-			continue
+		if i < 0 && resource.GetDeletionTimestamp() == nil {
+			row := state.RedisCluster{ID: string(resource.GetUID()), Namespace: namespace, Name: target.Name, Target: target, Nodes: []state.RedisNode{}}
+			if why == "" {
+				row.Work = s.operator.Doing(ctx, kube.NameOf(resource))
+				row.State, row.Busy = state.RedisState(row.Work), row.Work != ""
+			}
+			if why == "" && !row.Busy {
+				row.Unfinished = cmp.Or(operator.Unfinished(resource), "it has no pod")
+				row.State, row.Reason, row.Troubled = state.RedisDown, "it has no pod, and nothing is reconciling it", true
+			}
+			i, rows = len(rows), append(rows, row)
 		}
-		if i < 0 {
-			i, rows = len(rows), append(rows, state.RedisCluster{
-				ID: string(resource.GetUID()), Namespace: namespace, Name: target.Name, Target: target, Nodes: []state.RedisNode{},
-			})
+		if why == "" || i < 0 {
+			continue
 		}
 		rows[i].Loss = loss
 		if row := &rows[i]; row.State == "" || row.State == state.RedisOK {
@@ -199,16 +217,6 @@ func (s *Controller) addFailedResources(namespace string, rows []state.RedisClus
 		}
 	}
 	return rows
-}
-
-// cutOff reports whether servers are silent because the link is, which says nothing about them.
-func (s *Controller) cutOff(ctx context.Context, servers []*topology.Member) bool {
-	if s.Finder.Direct() || s.Finder.Off() || !slices.ContainsFunc(servers, redisdriver.Unreached) {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	return s.Client.Discovery().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error() != nil
 }
 
 // targetOf chooses the name by which commands reach a family.
@@ -286,7 +294,7 @@ func (s *Controller) markWork(ctx context.Context, row *state.RedisCluster) {
 		if work.name = cmp.Or(work.name, reconciling); work.name == "" {
 			continue
 		}
-		row.Busy = true
+		row.Busy, row.Work = true, string(work.name)
 		if len(work.moving) > 0 {
 			row.Moving = redisdriver.RangesOf(work.moving)
 		}
@@ -310,4 +318,8 @@ func (s *Controller) setWork(namespace string, workloads []string, work activity
 			delete(s.work, name)
 		}
 	}
+}
+
+func (s *Controller) newWatch(namespace string) *namespaceWatch {
+	return &namespaceWatch{nodes: pool.New(s.Finder.HealthConfig(namespace)), sentinels: pool.New(s.Finder.SentinelConfig(namespace))}
 }

@@ -35,6 +35,7 @@ type Config struct {
 	Policy  *runner.Policy
 	Log     *slog.Logger
 	Labels  *labeldriver.Driver
+	Zones   *kube.Zones
 	// Pods are grouped by workload.
 	Pods func() *kube.Groups[state.Name, *corev1.Pod]
 }
@@ -117,11 +118,13 @@ func (s *Controller) Watch() {
 	})
 	s.pods.OnState(s.reconcileAll)
 	s.sets.OnState(s.reconcileAll)
-	s.pods.OnState(func() {
+	publishAll := func() {
 		for _, workload := range s.members.Keys() {
 			s.rows.Add(workload)
 		}
-	})
+	}
+	s.pods.OnState(publishAll)
+	s.Zones.OnChange(publishAll)
 	s.Policy.OnChange(func() { s.setMode(""); s.reconcileAll() })
 	s.setMode("")
 }

@@ -16,34 +16,36 @@ type roleHistory struct {
 	last []state.Role
 	// losses are the primaries that went and have no successor yet, the oldest first.
 	losses []loss
+	// follows remembers each replica's primary, which it no longer names once it is down or promoted.
+	follows map[string]string
+	// twins pairs two primaries that lead side by side. The going of either is no outage.
+	twins map[string]string
 	// elects outlives the label of an operator that marks only its primary.
 	elects bool
 }
 
 type loss struct {
-	pod string
-	at  time.Time
+	pod     string
+	at      time.Time
+	planned bool
 }
 
 // recordChanges compares rows with the last ones: it dates changes of role, and puts changes of primary on
-// the timeline.
-func (s *Controller) recordChanges(name state.Name, rows []state.Role, p *parent, events []*corev1.Event, now time.Time) {
+// the timeline, together with those of the past.
+func (s *Controller) recordChanges(name state.Name, rows []state.Role, past []state.Event, databases []state.Database, now time.Time) {
 	st := s.histories[name]
 	if st == nil {
 		st = &roleHistory{}
 		s.histories[name] = st
 	}
-	record := func(event state.Event) {
+	sharded := slices.ContainsFunc(databases, func(d state.Database) bool { return d.Sharded })
+	events := st.advance(rows, sharded, now)
+	for i := range events {
+		events[i].Planned = events[i].NewPrimary && (events[i].Planned || slices.ContainsFunc(databases, func(d state.Database) bool { return d.Planned != "" }))
+	}
+	for _, event := range append(events, past...) {
 		event.Namespace, event.Workload, event.System = name.Namespace, name.Name, state.SystemRoles
 		s.Store.Record(event)
-	}
-	for _, event := range st.advance(rows, now) {
-		record(event)
-	}
-	if p != nil {
-		for _, event := range pastHandovers(p, events, s.started) {
-			record(event)
-		}
 	}
 }
 
@@ -60,21 +62,9 @@ func (st *roleHistory) awaitsDatabase(rows []state.Role) bool {
 	})
 }
 
-func (st *roleHistory) advance(rows []state.Role, now time.Time) (events []state.Event) {
-	before := make(map[string]state.Role, len(st.last))
-	for _, old := range st.last {
-		before[old.UID] = old
-		at := slices.IndexFunc(rows, func(row state.Role) bool { return row.UID == old.UID })
-		if !leads(old) || at >= 0 && (leads(rows[at]) || rows[at].Source != old.Source && rows[at].FromDatabase) {
-			continue
-		}
-		why, steppedDown := "deleted", at >= 0 && rows[at].Serving()
-		if at >= 0 {
-			why = lo.Ternary(steppedDown, "stepped down", rows[at].Status)
-		}
-		st.losses = append(st.losses, loss{old.Pod, now})
-		events = append(events, state.Event{Time: now, Object: "pod/" + old.Pod, Text: fmt.Sprintf("primary lost: %s (%s)", old.Pod, why), Alarming: !steppedDown})
-	}
+func (st *roleHistory) advance(rows []state.Role, sharded bool, now time.Time) []state.Event {
+	events := st.noteLosses(rows, now)
+	before := lo.KeyBy(st.last, func(old state.Role) string { return old.UID })
 	st.elects = st.elects || slices.ContainsFunc(rows, func(row state.Role) bool { return row.Elects })
 	unlabelled := !slices.ContainsFunc(rows, func(row state.Role) bool { return row.Source != "" })
 	for i := range rows {
@@ -83,28 +73,73 @@ func (st *roleHistory) advance(rows []state.Role, now time.Time) (events []state
 		old, seen := before[row.UID]
 		if seen && row.Since.IsZero() {
 			row.Since = old.Since
-			if old.Role != row.Role && old.Role != "" {
+			if old.Role != row.Role && old.Role != "" && old.Source == row.Source {
 				row.Since = now
 			}
 		}
 		// Learning a role for the first time is no change of primary.
 		if leads(*row) && !leads(old) && (len(st.losses) > 0 || old.Role != "" && !old.Primary && old.Source == row.Source) {
-			events = append(events, st.gain(row.Pod, now))
+			events = append(events, st.gain(row.Pod, rows, sharded, now))
+		}
+		if row.Follows != "" {
+			st.follows = lo.Assign(st.follows, map[string]string{row.Pod: row.Follows})
 		}
 	}
+	// A master that has given its slots away waits for no successor.
+	st.losses = slices.DeleteFunc(st.losses, func(l loss) bool {
+		return sharded && slices.ContainsFunc(rows, func(row state.Role) bool {
+			return row.Pod == l.pod && row.Serving() && !row.Primary && row.Role == state.RedisMaster
+		})
+	})
 	st.last = slices.Clone(rows)
 	return events
 }
 
-func (st *roleHistory) gain(pod string, now time.Time) state.Event {
+func (st *roleHistory) noteLosses(rows []state.Role, now time.Time) (events []state.Event) {
+	for _, old := range st.last {
+		row, exists := lo.Find(rows, func(row state.Role) bool { return row.UID == old.UID })
+		if !leads(old) || leads(row) || exists && row.Source != old.Source && row.FromDatabase {
+			continue
+		}
+		event, why := state.Event{Time: now, Object: "pod/" + old.Pod, Kind: state.EventPrimaryLost}, "deleted"
+		if exists {
+			why = lo.Ternary(row.Serving(), "stepped down", row.Status)
+		}
+		twin := st.twins[old.Pod]
+		st.twins = lo.OmitByKeys(st.twins, []string{old.Pod, twin})
+		if slices.ContainsFunc(rows, func(other state.Role) bool {
+			return leads(other) && (other.Pod == twin || old.Elects && other.Pod != old.Pod && st.led(other))
+		}) {
+			event.Text = fmt.Sprintf("%s is no longer a primary (%s)", old.Pod, why)
+		} else {
+			st.losses = append(st.losses, loss{old.Pod, now, !exists || row.Leaving || row.PausedBy != ""})
+			event.Text, event.Alarming = fmt.Sprintf("primary lost: %s (%s)", old.Pod, why), !row.Serving()
+		}
+		events = append(events, event)
+	}
+	return events
+}
+
+// gain ends the loss that a new primary makes good, or notes the primary that it leads beside.
+func (st *roleHistory) gain(pod string, rows []state.Role, sharded bool, now time.Time) state.Event {
 	// The microsecond keeps it after a loss that was seen in the same reconcile.
-	event := state.Event{Time: now.Add(time.Microsecond), Object: "pod/" + pod, Text: "new primary: " + pod, NewPrimary: true}
-	if len(st.losses) == 0 {
+	event := state.Event{Time: now.Add(time.Microsecond), Object: "pod/" + pod, Text: "new primary: " + pod, Kind: state.EventPrimary, NewPrimary: true}
+	ofItsShard := func(other string) bool { return !sharded || other == pod || other == st.follows[pod] }
+	at := slices.IndexFunc(st.losses, func(l loss) bool { return l.pod == pod })
+	if at < 0 {
+		at = slices.IndexFunc(st.losses, func(l loss) bool { return ofItsShard(l.pod) })
+	}
+	if at < 0 {
+		if other, found := lo.Find(rows, func(row state.Role) bool {
+			return leads(row) && row.Pod != pod && ofItsShard(row.Pod) && !row.SeveralPrimaries
+		}); found {
+			st.twins = lo.Assign(st.twins, map[string]string{other.Pod: pod, pod: other.Pod})
+			event.Text += ", while " + other.Pod + " is still one"
+		}
 		return event
 	}
-	at := max(0, slices.IndexFunc(st.losses, func(l loss) bool { return l.pod == pod }))
 	lost := st.losses[at]
-	st.losses = slices.Delete(st.losses, at, at+1)
+	st.losses, event.Planned = slices.Delete(st.losses, at, at+1), lost.planned
 	took := now.Sub(lost.at)
 	if lost.pod == pod {
 		event.Text, event.NewPrimary = fmt.Sprintf("primary %s is back after %.1f s", pod, took.Seconds()), false
@@ -115,7 +150,7 @@ func (st *roleHistory) gain(pod string, now time.Time) state.Event {
 }
 
 // pastHandovers finds in the Events the changes of primary from before this process began.
-func pastHandovers(p *parent, events []*corev1.Event, until time.Time) (handovers []state.Event) {
+func pastHandovers(p *parent, events []*corev1.Event, pods []*corev1.Pod, until time.Time) (handovers []state.Event) {
 	var claims []report
 	for _, event := range events {
 		reports, _ := parseEvent(event) // a malformed one is a finding already
@@ -130,9 +165,18 @@ func pastHandovers(p *parent, events []*corev1.Event, until time.Time) (handover
 		if i > 0 && claim.pod != claims[i-1].pod {
 			handovers = append(handovers, state.Event{
 				ID: fmt.Sprint("handover/", claim.uid, claim.pod, claim.versionedRole.At), Time: time.UnixMicro(claim.versionedRole.At),
-				Object: "pod/" + state.Sanitize(claim.pod), NewPrimary: true, Text: fmt.Sprintf("new primary: %s, by its own report", claim.pod),
+				Object: "pod/" + state.Sanitize(claim.pod), Kind: state.EventPrimary, NewPrimary: true, Shared: true, Text: fmt.Sprintf("new primary: %s, by its own report", claim.pod),
+				// The old primary's pod has been replaced, as in a rollout or a drain.
+				Planned: !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+					return pod.Name == claims[i-1].pod && (pod.UID == claims[i-1].uid || claims[i-1].uid == "")
+				}),
 			})
 		}
 	}
 	return handovers
+}
+
+// led reports whether a pod was already a primary at the last look.
+func (st *roleHistory) led(row state.Role) bool {
+	return slices.ContainsFunc(st.last, func(old state.Role) bool { return old.UID == row.UID && leads(old) })
 }

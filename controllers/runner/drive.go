@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -171,7 +172,12 @@ func (m *Runner) attempt(ctx context.Context, journal *Journal, locks Locks, jus
 	store := func() error {
 		saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 		defer cancel()
-		return run.save(saving, func(j *Journal) { j.State, j.Message = end, state.Sanitize(message) })
+		return run.save(saving, func(j *Journal) {
+			j.State, j.Message = end, state.Sanitize(message)
+			if outcome.Report != nil {
+				j.Report, _ = json.Marshal(outcome.Report) // reports hold only plain values
+			}
+		})
 	}
 	var saveErr error
 	if end == state.Done || end == state.Cancelled {

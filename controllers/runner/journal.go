@@ -39,6 +39,8 @@ type Journal struct {
 	Progress   state.Progress       `json:"progress,omitzero"`
 	Message    string               `json:"message,omitempty"`
 	Updated    time.Time            `json:"updated"`
+	// Report is what the work measured.
+	Report json.RawMessage `json:"report,omitempty"`
 	// Nested is the operation that this one is running as one of its steps.
 	Nested *Journal `json:"nested,omitempty"`
 

@@ -189,7 +189,7 @@ func rowOf(journal *Journal, holder string) state.Operation {
 		Namespace: journal.Name.Namespace, Name: journal.Name.Name, Kind: state.Sanitize(journal.Kind),
 		Target: state.Sanitize(journal.Target.String()), Command: state.Sanitize(journal.Command), State: journal.State,
 		Step: state.Sanitize(string(journal.Step)), Message: state.Sanitize(journal.Message), AskedBy: state.Sanitize(journal.AskedBy),
-		Progress: journal.Progress, Started: journal.Started, Updated: journal.Updated,
+		Progress: journal.Progress, Started: journal.Started, Updated: journal.Updated, Report: journal.Report,
 	}
 	row.Progress.Detail, row.Progress.Unit = state.Sanitize(row.Progress.Detail), state.Sanitize(row.Progress.Unit)
 	if !row.Finished() {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
@@ -26,7 +28,9 @@ func About(findings *[]state.Finding, object state.Ref, workloads []state.Name) 
 
 // Fix is a command, or advice where no one command helps. Action is the console's action that does the same, if one does.
 type Fix struct {
-	Command        state.Command
+	Command state.Command
+	// Then are commands that follow it.
+	Then           []state.Command
 	Advice, Action string
 }
 
@@ -41,7 +45,16 @@ func Advise(format string, args ...any) Fix { return Fix{Advice: fmt.Sprintf(for
 
 // ApplyTo puts the fix into a finding.
 func (f Fix) ApplyTo(finding *state.Finding) {
-	finding.Fix, finding.Runnable, finding.Action = state.Sanitize(cmp.Or(f.Advice, f.Command.Line())), f.Advice == "", f.Action
+	lines := lo.Map(append([]state.Command{f.Command}, f.Then...), func(command state.Command, _ int) string { return command.Line() })
+	finding.Fix, finding.Runnable, finding.Action = state.Sanitize(cmp.Or(f.Advice, strings.Join(lines, "; "))), f.Advice == "", f.Action
+}
+
+// IsSet is false for the zero value.
+func (f Fix) IsSet() bool { return f.Advice != "" || f.Command.Verb != "" }
+
+// ReadLog is the Fix where only a server's log tells the cause. container may be empty.
+func ReadLog(namespace, pod, container string) Fix {
+	return Run(state.Kubectl("logs --tail=50").With(pod).WithIf(container != "", "-c", container).In(namespace))
 }
 
 // Add adds one finding, with its evidence.

@@ -2,8 +2,11 @@ package workload
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/samber/lo"
 
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -14,6 +17,8 @@ type Disruption int
 const (
 	// Fault may hit a database in any state, short of losing data.
 	Fault Disruption = iota
+	// Injection is a Fault at the moment that it is sent, when the same experiment may have taken replicas down.
+	Injection
 	// Drill fails a primary of a healthy database that can replace it.
 	Drill
 	// Switchover hands primaries over to their replicas.
@@ -26,8 +31,8 @@ const (
 type Change struct {
 	Disruption Disruption
 	Members    []string
-	// KeepData refuses the change if a restart of a member can lose data.
-	KeepData bool
+	// Restarts is true where the members' processes end. AcceptLoss is --accept-loss.
+	Restarts, AcceptLoss bool
 }
 
 // Gate is the health gate. It says why a change must not be made now, or is nil. Ask it before the
@@ -36,21 +41,21 @@ func (w *Workload) Gate(change Change) error {
 	hit := w.where(func(m Member) bool { return slices.Contains(change.Members, m.Name) })
 	var refusal error
 	switch change.Disruption {
-	case Fault:
+	case Fault, Injection:
 		if w.mayHitPrimary(change.Members) {
-			refusal = w.Migrating
+			refusal = cmp.Or(w.Migrating, change.risk(w.checkStandbys(hit, change.Disruption == Injection)))
 		}
 	case Drill:
-		refusal = cmp.Or(w.Migrating,
-			explain(w.Healthy(), "and a drill needs full health; "+state.Ballast("get roles").In(w.Namespace).Hint()+" shows each pod"), w.checkElection(),
-			explain(w.checkSuccessors(hit, change.Members), "so a drill would only be an outage; add one first"))
+		refusal = cmp.Or(w.Migrating, explain(w.Serving(), "and a drill needs full health; "+state.Ballast("check").In(w.Namespace).Hint()+" shows what is wrong"),
+			w.checkElection(), explain(w.checkHasReplica(hit), "so a drill would only be an outage; add one first"),
+			change.risk(cmp.Or(w.checkSuccessors(hit, change.Members), explain(w.Healthy(), "and a drill needs full health"))))
 	case Switchover:
 		refusal = cmp.Or(w.Unavailable, w.Migrating, w.Disagreement, w.checkSuccessors(hit, change.Members))
 	case Maintenance:
 		refusal = cmp.Or(w.checkMembers(change.Members), w.Unavailable, w.Migrating, w.Disagreement, w.Unchecked)
 	}
 	for _, m := range hit {
-		if refusal == nil && change.KeepData && m.RestartLoss != "" {
+		if refusal == nil && change.Restarts && !change.AcceptLoss && m.RestartLoss != "" {
 			return fmt.Errorf("%s Turn on persistence, or pass --accept-loss", m.RestartLoss)
 		}
 	}
@@ -64,13 +69,73 @@ func explain(err error, consequence string) error {
 	return fmt.Errorf("%w, %s", err, consequence)
 }
 
+// risk turns a danger of loss into a refusal, unless the user has accepted it.
+func (c Change) risk(danger error) error {
+	if danger == nil || c.AcceptLoss {
+		return nil
+	}
+	return fmt.Errorf("%w; fix that first, or pass --accept-loss to risk lost writes and a long outage", danger)
+}
+
+// Serving says why the database does not take writes from all of its primaries, or is nil.
+func (w *Workload) Serving() error {
+	primaries := w.Primaries()
+	for _, m := range primaries {
+		if m.Down != "" {
+			return fmt.Errorf("%s is %s", m.Name, m.Down)
+		} else if m.Refuses != "" {
+			return fmt.Errorf("%s %s", m.Name, m.Refuses)
+		}
+	}
+	if err := cmp.Or(w.Unavailable, w.Disagreement); err != nil {
+		return err
+	} else if len(primaries) != 1 && !w.Sharded {
+		return cmp.Or(w.Unchecked, fmt.Errorf("it has %d primaries", len(primaries)))
+	}
+	return nil
+}
+
 // Healthy says why the database is not in full health, or is nil. What was not read is not healthy.
 func (w *Workload) Healthy() error {
-	if err := cmp.Or(w.checkMembers(nil), w.Unavailable, w.Disagreement, w.Unchecked); err != nil {
-		return err
+	return cmp.Or(w.checkMembers(nil), w.Unchecked, w.Serving(), w.checkFailover())
+}
+
+// checkFailover says why no replica that is in sync would be promoted, or is nil. It leaves out what
+// follows from a member that is down or behind.
+func (w *Workload) checkFailover() error {
+	if w.NoFailover != nil || w.Sharded || len(w.Members) < 2 {
+		return w.NoFailover
 	}
-	if primaries := len(w.Primaries()); primaries != 1 && !w.Sharded {
-		return fmt.Errorf("it has %d primaries", primaries)
+	replicas := w.where(func(m Member) bool { return !m.Primary })
+	if len(replicas) == 0 || slices.ContainsFunc(replicas, func(m Member) bool { return m.Unfit == "" || m.Down != "" || m.OutOfSync }) {
+		return nil
+	}
+	return errors.New(joinReasons(lo.Map(replicas, func(m Member, _ int) string { return m.WhyNoSuccessor() })))
+}
+
+// checkStandbys is for a fault on primaries that are meant to have a replica. With onlyStale it
+// looks only for a replica that is up and behind, whose promotion is what loses writes.
+func (w *Workload) checkStandbys(hit []Member, onlyStale bool) error {
+	for _, m := range hit {
+		replicas := w.ReplicasOf(m.Name)
+		stale := slices.ContainsFunc(replicas, func(r Member) bool { return r.OutOfSync && r.Down == "" })
+		if !m.Primary || m.Down != "" || w.Source == "" || w.Independent || len(replicas) == 0 || onlyStale && !stale {
+			continue
+		}
+		if _, err := w.Successor(m.Name, nil); err != nil {
+			return err
+		} else if w.NoFailover != nil && !onlyStale {
+			return fmt.Errorf("no replica would take over from %s: %w", m.Name, w.NoFailover)
+		}
+	}
+	return nil
+}
+
+func (w *Workload) checkHasReplica(hit []Member) error {
+	for _, m := range hit {
+		if len(w.ReplicasOf(m.Name)) == 0 {
+			return fmt.Errorf("%s has no replica that could take over", m.Name)
+		}
 	}
 	return nil
 }
@@ -81,7 +146,7 @@ func (w *Workload) checkMembers(leaving []string) error {
 		if m.Down != "" {
 			return fmt.Errorf("%s is %s", m.Name, m.Down)
 		} else if m.OutOfSync && !slices.Contains(leaving, m.Name) {
-			return fmt.Errorf("%s is not in sync", m.Name)
+			return errors.New(m.WhyNoSuccessor())
 		}
 	}
 	if len(w.Members) < w.Desired {
@@ -139,4 +204,12 @@ func (w *Workload) Impact(hit []string) (warnings []string) {
 		warn("%s would lose its majority: %d of %d masters stay, too few to elect a replica.", w.Name, voters, shards)
 	}
 	return warnings
+}
+
+// LabelsOnlyNote is for the plan of a change to a database that no driver has asked. It is otherwise empty.
+func (w *Workload) LabelsOnlyNote() string {
+	if w.Source != "" {
+		return ""
+	}
+	return fmt.Sprintf("Replication was not checked: ballast knows %s by its labels and readiness alone.", w.Name)
 }

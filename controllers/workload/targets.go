@@ -55,13 +55,17 @@ func (t Targets) byWorkload(pods []*corev1.Pod) iter.Seq2[*Workload, []string] {
 }
 
 // GateFault asks each workload's gate about a fault on pods. Its warnings say what was not checked.
-func (t Targets) GateFault(pods []*corev1.Pod, keepData bool) (warnings []string, err error) {
+func (t Targets) GateFault(pods []*corev1.Pod, restarts, acceptLoss bool) (warnings []string, err error) {
 	for w, hit := range t.byWorkload(pods) {
-		if err := w.Gate(Change{Disruption: Fault, Members: hit, KeepData: keepData}); err != nil {
+		if err := w.Gate(Change{Disruption: Fault, Members: hit, Restarts: restarts, AcceptLoss: acceptLoss}); err != nil {
 			return nil, err
 		}
 		if w.Unchecked != nil && w.mayHitPrimary(hit) && len(warnings) == 0 {
 			warnings = append(warnings, fmt.Sprintf("For %s, %v.", hit[0], w.Unchecked))
+		} else if note := w.LabelsOnlyNote(); note != "" && slices.ContainsFunc(w.Primaries(), func(m Member) bool { return slices.Contains(hit, m.Name) }) {
+			warnings = append(warnings, note)
+		} else if err := w.checkStandbys(w.where(func(m Member) bool { return slices.Contains(hit, m.Name) }), false); err != nil {
+			warnings = append(warnings, fmt.Sprintf("Writes may be lost: %v.", err))
 		}
 	}
 	return warnings, nil

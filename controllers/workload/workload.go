@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -26,16 +25,40 @@ type Driver interface {
 	Observe(ctx context.Context, name state.Name, pods []*corev1.Pod) (Topology, error)
 }
 
+// MemberReader is a Driver that can ask one member alone, so that a silent one delays no other.
+type MemberReader interface {
+	// ReadMember gives the member's own word. It says nothing of how the member stands to the others.
+	ReadMember(ctx context.Context, pod *corev1.Pod) Member
+}
+
+// Declarer is a Driver whose databases have a resource of their own, and so exist even with no pod.
+type Declarer interface {
+	Declares(name state.Name) bool
+	// OnDeclared calls changed for each such resource, and then for each change. changed must not block.
+	OnDeclared(changed func(state.Name))
+}
+
 // Topology is what a driver has read.
 type Topology struct {
-	// Name is what messages call the database.
-	Name string
+	// Name is what messages call the database, and Target what commands do.
+	Name   string
+	Target state.Ref
+	// Source names the driver, and Product the program that it asked. Both are empty where nothing was asked.
+	Source, Product string
+	// Operator names another project's operator that decides about the pods.
+	Operator string
 	// Parts name its StatefulSets, or other groups of pods. An operation locks them all.
 	Parts   []string
 	Members []Member
-	// Sharded means that each primary holds a share of the data.
-	Sharded bool
-
+	// Declared is how many members its own resource asks for, if it has one.
+	Declared int
+	// Sharded means that each primary holds a share of the data, and Independent that no member follows another.
+	Sharded, Independent bool
+	// Standby follows a database elsewhere, and takes no writes by design. With PrimaryElsewhere no member leads.
+	Standby, PrimaryElsewhere bool
+	LagInEntries              bool
+	// Planned names work that its operator is doing on purpose.
+	Planned string
 	// Unavailable says why it does not serve all its data.
 	Unavailable error
 	// Migrating says what data is on its way from one shard to another.
@@ -44,27 +67,102 @@ type Topology struct {
 	Disagreement error
 	// Unchecked says what could not be read.
 	Unchecked error
+	// NoFailover says why no replica would be promoted, however good it is, and FailoverFix what to do.
+	NoFailover  error
+	FailoverFix Fix
+	// ManualFailover is true where nothing is known that would promote a replica.
+	ManualFailover bool
+	Election       state.Election
+	// PendingRestart names the members with a changed setting that is not in force yet.
+	PendingRestart []string
+	// Conditions are the findings that only this driver knows.
+	Conditions []Condition
+}
+
+// Condition is a finding about a database.
+type Condition struct {
+	Severity                state.Severity
+	Check, Evidence, Detail string
+	Fix                     Fix
+}
+
+// NoAnswer is the status of a member whose pod runs, and whose server does not serve.
+const NoAnswer = "NoAnswer"
+
+// Progress is how far a member's copy of the data has come.
+type Progress struct {
+	// Positions can be compared within one History, and from there up to the point where another forks.
+	History  string
+	Position int64
+	// Changes, if not zero, changes only with the data, where the position also moves without it.
+	Changes int64
+	// ForkedAt is the position up to which a promoted member shares the History named by ForkedFrom.
+	ForkedFrom string
+	ForkedAt   int64
+	// Consensus means that a member which lags still gets every confirmed write before it leads.
+	Consensus bool
 }
 
 // Member is one server of a database.
 type Member struct {
 	// Name is that of its pod. Role is empty where it is not known.
 	Name, Role string
+	// State is the database's word for how it is doing, such as "streaming".
+	State string
 	// Primary takes the writes, of the database or of one shard.
 	Primary bool
+	// Refuses says why a primary takes no writes. Collateral is true where another finding names the cause.
+	Refuses    string
+	Collateral bool
 	// Share words the data of a shard's primary, such as "5461 slots".
 	Share string
 	// Replica is true only by the database's own word. Follows names its primary, where that is known.
-	Replica   bool
-	Follows   string
-	OutOfSync bool
-	LagBytes  int64
-	// Down is the state of a member that does not serve, such as "NotReady".
-	Down string
+	Replica     bool
+	Follows     string
+	Synchronous bool
+	OutOfSync   bool
+	// Unfit says why a replica is never promoted, even when it is in sync.
+	Unfit    string
+	Lag      int64
+	LagKnown bool
+	Timeline int64
+	Progress
+	// Down is the status of a member that does not serve, such as "NotReady". Unread says why one could not be asked.
+	Down   string
+	Unread error
+	// Reason says why it is down or out of sync, and Fix what to do about that or about Refuses.
+	Reason string
+	Fix    Fix
+	// CatchingUp is true where it is on its way back by itself, and Stopping in a clean shutdown.
+	CatchingUp, Stopping bool
 	// RestartLoss says what data its restart can lose, and RestartNote what else follows from one.
 	RestartLoss, RestartNote string
 	// Pod has its placement. It is nil for a member that has no pod now.
-	Pod *corev1.Pod
+	Pod       *corev1.Pod
+	Container string
+}
+
+// Leads reports whether the member takes writes now.
+func (m Member) Leads() bool { return m.Primary && m.Down == "" && m.Refuses == "" && m.Unread == nil }
+
+// WhyNoSuccessor says why the member could not take over without loss, or is empty.
+func (m Member) WhyNoSuccessor() string {
+	switch {
+	case m.Down != "":
+		return m.Name + " is " + m.Down
+	case m.Unread != nil:
+		return m.Name + " could not be asked"
+	case m.OutOfSync:
+		return m.Name + " " + cmp.Or(m.Reason, "is not in sync")
+	case m.Unfit != "":
+		return m.Name + " " + m.Unfit
+	}
+	return ""
+}
+
+// NothingRead reports whether a driver knows the pods, and could ask none of those that run.
+func (t Topology) NothingRead() bool {
+	return t.Unchecked != nil && !slices.ContainsFunc(t.Members, func(m Member) bool { return m.Role != "" })
 }
 
 // Workload is a database as it was read live. Nothing in it comes from rows or from the mirror.
@@ -94,17 +192,20 @@ func (w *Workload) ReplicasOf(primary string) []Member {
 	return w.where(func(m Member) bool { return m.Name != primary && (!w.Sharded || m.Follows == primary) })
 }
 
-// Successor chooses the replica that lags least behind a primary, among those that are not leaving.
+// Successor chooses the best replica to take over from a primary, among those that are not leaving:
+// a synchronous one, and then the one that lags least.
 func (w *Workload) Successor(primary string, leaving []string) (Member, error) {
-	replicas := slices.DeleteFunc(w.ReplicasOf(primary), func(m Member) bool { return m.Down != "" || slices.Contains(leaving, m.Name) })
+	replicas := slices.DeleteFunc(w.ReplicasOf(primary), func(m Member) bool { return m.Primary || slices.Contains(leaving, m.Name) })
+	fit := slices.DeleteFunc(slices.Clone(replicas), func(m Member) bool { return m.WhyNoSuccessor() != "" })
 	if len(replicas) == 0 {
 		return Member{}, fmt.Errorf("%s has no replica that could take over", primary)
+	} else if len(fit) == 0 {
+		reasons := lo.Map(replicas, func(m Member, _ int) string { return m.WhyNoSuccessor() })
+		return Member{}, fmt.Errorf("%s has no replica that could take over without loss (%s)", primary, joinReasons(reasons))
 	}
-	inSync := slices.DeleteFunc(slices.Clone(replicas), func(m Member) bool { return m.OutOfSync })
-	if len(inSync) == 0 {
-		return Member{}, fmt.Errorf("%s is not in sync with %s", strings.Join(Names(replicas), ", "), primary)
-	}
-	return slices.MinFunc(inSync, func(a, b Member) int { return cmp.Compare(a.LagBytes, b.LagBytes) }), nil
+	return slices.MinFunc(fit, func(a, b Member) int {
+		return cmp.Or(cmp.Compare(lo.Ternary(a.Synchronous, 0, 1), lo.Ternary(b.Synchronous, 0, 1)), cmp.Compare(a.Lag, b.Lag))
+	}), nil
 }
 
 // Names lists the names of members.
@@ -132,27 +233,21 @@ func WhyDown(pod *corev1.Pod) string {
 	return ""
 }
 
-// FailoverWatcher is a Driver that can time a failover more closely than Observe, and write during one.
-type FailoverWatcher interface {
-	WatchFailover(ctx context.Context, spec FailoverSpec) (Failover, error)
+// IsPaused reports whether a fault holds a pod's images.
+func IsPaused(pod *corev1.Pod) bool {
+	_, paused := fault.PauseOf(pod)
+	return paused
 }
 
-// FailoverSpec names a primary that is about to fail, and the pods that may take over.
-type FailoverSpec struct {
-	Namespace, Primary string
-	Standbys           []string
-	// WriteKey, if set, names a record that is written meanwhile, and that expires after WriteTTL.
-	WriteKey string
-	WriteTTL time.Duration
+// Writer is a Driver that can write to a database during a failover, as a client would.
+type Writer interface {
+	// StartWrites writes to one record, which expires after ttl. The first of pods leads, and the others may take over.
+	StartWrites(ctx context.Context, pods []*corev1.Pod, key string, ttl time.Duration) (Writes, error)
 }
 
-// Failover watches one primary and its standbys.
-type Failover interface {
-	// Promoted gives the first standby that was seen to take writes, if there is one yet.
-	Promoted() (pod string, at time.Time)
-	// Settled is nil once one of the pods leads and the others are in sync with it.
-	Settled(ctx context.Context) error
-	// CountWrites stops writing, and looks for each acknowledged write on the primary.
-	CountWrites(ctx context.Context) (*state.DrillWrites, error)
+// Writes is a client at work.
+type Writes interface {
+	// Count stops writing, and looks for each acknowledged write on the primary.
+	Count(ctx context.Context, primary string) (*state.DrillWrites, error)
 	Close()
 }

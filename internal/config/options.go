@@ -43,7 +43,10 @@ func (o *Options) Flags() *pflag.FlagSet {
 	flags.StringVar(&o.PauseImage, "pause-image", "registry.k8s.io/pause:3.10", "image that pod-failure swaps in")
 	flags.StringVar(&o.KubectlImage, "kubectl-image", "registry.k8s.io/kubectl:v1.34.3", "image of the Job that restores a paused pod if ballast is killed")
 	flags.BoolVar(&o.AcceptStuckPause, "accept-stuck-pause", false, "pause a pod even where nothing would restore it if ballast were killed")
-	flags.Var(Choice(&o.RedisDial, "auto", "direct", "port-forward", "off"), "redis-dial", "how to reach Redis pods: auto, direct, port-forward, or off to read no login and connect to none")
+	flags.Var(Choice(&o.RedisDial, "auto", "direct", "port-forward", "off"), "redis-dial", "how to reach the pods of Redis and of every other database: auto, direct, port-forward, or off to read no login and connect to none")
+	o.LinkTimeout, o.DatabaseTimeout = 10*time.Second, 3*time.Second
+	flags.Var((*timeout)(&o.LinkTimeout), "link-timeout", "how long the API server may be silent before the link counts as down")
+	flags.Var((*timeout)(&o.DatabaseTimeout), "database-timeout", "how long a database may be silent before it counts as hung; a slow link adds to it")
 	views := lo.Map(state.Views(), func(view state.View, _ int) string { return string(view) })
 	flags.Var(Choice(&o.View, views...), "view", "the console's first view: "+strings.Join(views, ", "))
 	flags.StringVar(&o.Theme, "theme", "", "dark, light, mono, or the name of a file in the config folder's themes/")

@@ -120,3 +120,18 @@ func (l *lifetime) Set(text string) error {
 	*l = lifetime(duration)
 	return nil
 }
+
+// timeout is a duration from a second to ten minutes.
+type timeout time.Duration
+
+func (t *timeout) String() string { return time.Duration(*t).String() }
+func (*timeout) Type() string     { return "duration" }
+
+func (t *timeout) Set(text string) error {
+	value, err := time.ParseDuration(strings.TrimSpace(text))
+	if err != nil || value < time.Second || value > 10*time.Minute {
+		return fmt.Errorf("%q is not a timeout: write one from 1s to 10m, such as 30s", text)
+	}
+	*t = timeout(value)
+	return nil
+}

@@ -3,6 +3,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,7 +47,7 @@ type Client struct {
 // Connect builds the clients. It sends nothing.
 func Connect(target *Target, readOnly bool, log *slog.Logger) (*Client, error) {
 	config := rest.CopyConfig(target.Config)
-	link := newLink(WithoutLogin(config.Host))
+	link := newLink(WithoutLogin(config.Host), cmp.Or(target.LinkTimeout, DefaultLinkTimeout))
 	// The server's own fairness rules apply; a client-side limit would delay Lease renewals.
 	config.QPS = -1
 	// A client-wide timeout would cut watches, so requests get theirs from the transport.

@@ -160,11 +160,13 @@ var resourcesByKind = map[string]schema.GroupVersionResource{
 	state.KindStatefulSet: {Group: "apps", Version: "v1", Resource: "statefulsets"},
 	state.KindRedis:       {Group: "operators.cloud.tencent.com", Version: "v1alpha1", Resource: "redis"},
 	state.KindTidb:        {Group: "pingcap.com", Version: "v1alpha1", Resource: "tidbclusters"},
+	state.KindCluster:     {Group: "postgresql.cnpg.io", Version: "v1", Resource: "clusters"},
 	"schedule":            {Group: "chaos-mesh.org", Version: "v1alpha1", Resource: "schedules"},
 }
 
 var apiKinds = map[string]string{
 	state.KindPod: "Pod", state.KindClaim: "PersistentVolumeClaim", state.KindStatefulSet: "StatefulSet", state.KindRedis: "Redis", state.KindTidb: "TidbCluster",
+	state.KindCluster: "Cluster", state.KindNode: "Node",
 }
 
 // ResourceOf gives the resource behind a kind of target. A kind of experiment is its own plural.

@@ -20,15 +20,18 @@ import (
 
 const (
 	probeEvery = 1700 * time.Millisecond
-	// silenceLimit is how long a probe may go with no byte from the server on any connection.
-	silenceLimit = 3 * time.Second
+	// slowAfter is how long a probe may go with no byte from the server before the link counts as slow.
+	slowAfter = 3 * time.Second
+	// DefaultLinkTimeout is how long it may do so before the link counts as down.
+	DefaultLinkTimeout = 10 * time.Second
 	// loginLimit is how long a credential plugin may take at start, when it may be asking a person.
 	loginLimit = 2 * time.Minute
 )
 
 // Link knows whether the API server answers. Watches go silent when it does not, so it probes.
 type Link struct {
-	host string
+	host    string
+	timeout time.Duration
 	// server is asked with the user's credentials, and anonymous with none.
 	server, anonymous rest.Interface
 	dialer            *connrotation.Dialer
@@ -39,9 +42,9 @@ type Link struct {
 	changed chan struct{}
 }
 
-func newLink(host string) *Link {
-	l := &Link{host: host, link: state.Link{State: state.Connecting, Since: time.Now()}, changed: make(chan struct{})}
-	base := &net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}
+func newLink(host string, timeout time.Duration) *Link {
+	l := &Link{host: host, timeout: timeout, link: state.Link{State: state.Connecting, Since: time.Now()}, changed: make(chan struct{})}
+	base := &net.Dialer{Timeout: max(timeout, DefaultLinkTimeout), KeepAlive: 30 * time.Second}
 	l.dialer = connrotation.NewDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := base.DialContext(ctx, network, address)
 		if err != nil {
@@ -98,7 +101,12 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 			l.dialer.CloseAll()
 		}
 	}
-	for timeout := loginLimit; ctx.Err() == nil; timeout = silenceLimit {
+	markSlow := func() {
+		if link := l.State(); link.State == state.Online {
+			set(probeResult{slow: true})
+		}
+	}
+	for timeout := loginLimit; ctx.Err() == nil; timeout = slowAfter {
 		attempt, giveUp := context.WithCancel(ctx)
 		sent, answer := l.startProbe(attempt)
 		// A credential plugin blocks every request, past any context, so it is timed from outside.
@@ -106,7 +114,7 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 		for waiting := true; waiting; {
 			select {
 			case <-slow:
-				if result := l.probeAnonymous(attempt); result.reason != "" {
+				if result := l.probeAnonymous(attempt, markSlow); result.reason != "" {
 					set(result)
 				}
 			case <-sent.Done():
@@ -115,7 +123,7 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 				set(probeResult{reason: "the kubeconfig's credential plugin has not finished; one that hangs is ended and run again", noCredentials: true})
 			}
 		}
-		result := l.await(ctx, answer)
+		result := l.await(ctx, answer, markSlow)
 		giveUp()
 		set(result)
 		pause := probeEvery
@@ -128,13 +136,13 @@ func (l *Link) Run(ctx context.Context, publish func(state.Link)) {
 
 // probeResult has no reason while the link is up.
 type probeResult struct {
-	reason                          string
-	silent, rejected, noCredentials bool
+	reason                                string
+	slow, silent, rejected, noCredentials bool
 }
 
 // probeAnonymous tells a plugin that waits for a person from one that waits for a dead network. Any answer
 // will do, even a refused handshake.
-func (l *Link) probeAnonymous(ctx context.Context) probeResult {
+func (l *Link) probeAnonymous(ctx context.Context, markSlow func()) probeResult {
 	answer := make(chan error, 1)
 	go func() {
 		err := l.anonymous.Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
@@ -143,12 +151,17 @@ func (l *Link) probeAnonymous(ctx context.Context) probeResult {
 		}
 		answer <- err
 	}()
-	return l.await(ctx, answer)
+	return l.await(ctx, answer, markSlow)
 }
 
 // await waits for the probe for as long as bytes keep coming: a slow link is not a dead one.
-func (l *Link) await(ctx context.Context, answer <-chan error) probeResult {
-	for wait := silenceLimit; wait > 0; wait = silenceLimit - time.Since(l.LastHeard()) {
+func (l *Link) await(ctx context.Context, answer <-chan error, markSlow func()) probeResult {
+	for began, silence := time.Now(), time.Duration(0); silence < l.timeout; silence = min(time.Since(began), time.Since(l.LastHeard())) {
+		wait := min(slowAfter, l.timeout) - silence
+		if wait <= 0 {
+			markSlow()
+			wait = l.timeout - silence
+		}
 		select {
 		case err := <-answer:
 			return probeResult{reason: l.explain(err), rejected: apierrors.IsUnauthorized(err), noCredentials: pluginFailed(err)}
@@ -157,7 +170,7 @@ func (l *Link) await(ctx context.Context, answer <-chan error) probeResult {
 		case <-time.After(wait):
 		}
 	}
-	return probeResult{reason: fmt.Sprintf("no answer from %s in %s; check the network and the context", l.host, silenceLimit), silent: true}
+	return probeResult{reason: fmt.Sprintf("no answer from %s in %s; check the network and the context, or raise --link-timeout", l.host, l.timeout), silent: true}
 }
 
 // LastHeard is when the server last sent a byte.
@@ -184,7 +197,7 @@ func (l *Link) explain(err error) string {
 }
 
 func (l *Link) set(v probeResult) (changed bool) {
-	next := state.Link{State: state.Online, Since: time.Now(), Reason: v.reason, Rejected: v.rejected, NeedsLogin: v.rejected || v.noCredentials}
+	next := state.Link{State: state.Online, Since: time.Now(), Reason: v.reason, Slow: v.slow, Rejected: v.rejected, NeedsLogin: v.rejected || v.noCredentials}
 	if v.reason != "" {
 		next.State = state.Offline
 	}
@@ -255,4 +268,15 @@ func (l *Link) WhileOnline(ctx context.Context) (context.Context, context.Cancel
 		}
 	}()
 	return ctx, func() { cancel(nil) }
+}
+
+// Timeout is how long the server may be silent before the link counts as down.
+func (l *Link) Timeout() time.Duration { return l.timeout }
+
+// Answers asks the server now. Where it does not answer, a silent database says nothing about that database.
+func (l *Link) Answers(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, l.timeout)
+	defer cancel()
+	err := l.server.Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
+	return err == nil || apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
 }

@@ -16,6 +16,11 @@ func PodStatus(pod *corev1.Pod) string {
 	if pod.DeletionTimestamp != nil {
 		return "Terminating"
 	}
+	for _, container := range pod.Status.InitContainerStatuses {
+		if waiting := container.State.Waiting; waiting != nil && waiting.Reason != "" && waiting.Reason != "PodInitializing" && pod.Status.Phase == corev1.PodPending {
+			return "Init:" + waiting.Reason
+		}
+	}
 	for _, container := range pod.Status.ContainerStatuses {
 		if waiting := container.State.Waiting; waiting != nil && waiting.Reason != "" {
 			return waiting.Reason

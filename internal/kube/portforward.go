@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +25,61 @@ import (
 // Each connection has a tunnel of its own, since a node closes the whole tunnel when one of its
 // streams fails.
 func (c *Client) DialPod(ctx context.Context, namespace, pod string, port int) (net.Conn, error) {
+	return dialWithin(ctx, pod, func() (net.Conn, error) {
+		tunnel, err := c.openTunnel(namespace, pod)
+		if err != nil {
+			return nil, err
+		}
+		return forward(tunnel, port, 0, func(...httpstream.Stream) { _ = tunnel.Close() })
+	})
+}
+
+// Tunnel carries short connections to one pod, one after another, so that each costs no request to the API server.
+type Tunnel struct {
+	Client         *Client
+	Namespace, Pod string
+
+	mu       sync.Mutex
+	open     httpstream.Connection
+	requests int
+}
+
+const tunnelIdleTimeout = 15 * time.Second
+
+// Dial is DialPod. The tunnel closes by itself once it is idle.
+func (t *Tunnel) Dial(ctx context.Context, port int) (net.Conn, error) {
+	return dialWithin(ctx, t.Pod, func() (conn net.Conn, err error) {
+		t.mu.Lock()
+		tunnel, request := t.open, t.requests
+		t.requests++
+		t.mu.Unlock()
+		if tunnel != nil {
+			if conn, err = forward(tunnel, port, request, tunnel.RemoveStreams); err == nil {
+				return conn, nil
+			}
+		}
+		if tunnel, err = t.Client.openTunnel(t.Namespace, t.Pod); err != nil {
+			return nil, err
+		}
+		tunnel.SetIdleTimeout(tunnelIdleTimeout)
+		t.replace(tunnel)
+		return forward(tunnel, port, request, tunnel.RemoveStreams)
+	})
+}
+
+// Close ends the tunnel. A later Dial opens another.
+func (t *Tunnel) Close() { t.replace(nil) }
+
+func (t *Tunnel) replace(next httpstream.Connection) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if old := t.open; old != nil {
+		go func() { _ = old.Close() }() // it waits for a node that may be gone
+	}
+	t.open = next
+}
+
+func dialWithin(ctx context.Context, pod string, dial func() (net.Conn, error)) (net.Conn, error) {
 	type result struct {
 		conn net.Conn
 		err  error
@@ -31,7 +87,7 @@ func (c *Client) DialPod(ctx context.Context, namespace, pod string, port int) (
 	// The library's dial takes no context, so one that is given up on is closed when it ends.
 	done := make(chan result)
 	go func() {
-		conn, err := c.forward(namespace, pod, port)
+		conn, err := dial()
 		select {
 		case done <- result{conn, err}:
 		case <-ctx.Done():
@@ -69,23 +125,21 @@ func (c *Client) openTunnel(namespace, pod string) (httpstream.Connection, error
 	return tunnel, err
 }
 
-func (c *Client) forward(namespace, pod string, port int) (net.Conn, error) {
-	tunnel, err := c.openTunnel(namespace, pod)
-	if err != nil {
-		return nil, err
-	}
+// forward opens one connection in a tunnel. release is called when that has ended.
+func forward(tunnel httpstream.Connection, port, request int, release func(...httpstream.Stream)) (conn net.Conn, err error) {
 	var streams [2]httpstream.Stream
 	for i, kind := range []string{corev1.StreamTypeError, corev1.StreamTypeData} {
 		headers := http.Header{}
 		headers.Set(corev1.StreamType, kind)
 		headers.Set(corev1.PortHeader, strconv.Itoa(port))
-		headers.Set(corev1.PortForwardRequestIDHeader, "0")
+		headers.Set(corev1.PortForwardRequestIDHeader, strconv.Itoa(request))
 		if streams[i], err = tunnel.CreateStream(headers); err != nil {
 			_ = tunnel.Close()
 			return nil, err
 		}
 	}
-	return bridge(tunnel, streams[0], streams[1]), nil
+	_ = streams[0].Close() // nothing is sent on it
+	return bridge(streams[0], streams[1], func() { release(streams[:]...) }), nil
 }
 
 // forwardedConn is one end of a pipe, because streams have no deadlines of their own.
@@ -97,7 +151,7 @@ type forwardedConn struct {
 // errorWait is how long the node gets to say why a stream ended.
 const errorWait = 200 * time.Millisecond
 
-func bridge(tunnel httpstream.Connection, errorStream, data httpstream.Stream) net.Conn {
+func bridge(errorStream, data httpstream.Stream, release func()) net.Conn {
 	near, far := net.Pipe()
 	conn := &forwardedConn{Conn: near}
 	errorRead := worker.WhenDone(func() {
@@ -118,7 +172,7 @@ func bridge(tunnel httpstream.Connection, errorStream, data httpstream.Stream) n
 		_, _ = io.Copy(data, far)
 		_ = far.Close()
 		_ = data.Close()
-		_ = tunnel.Close()
+		release()
 	}()
 	return conn
 }

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -33,6 +34,8 @@ type Target struct {
 	Namespace string
 	// Contexts lists all contexts of the kubeconfig.
 	Contexts []string
+	// LinkTimeout replaces DefaultLinkTimeout.
+	LinkTimeout time.Duration
 	// RedisDial is what the context's "ballast.ops" extension asks for, as the sandbox's does.
 	RedisDial string
 	// PluginFailure, if set, says better than client-go why the credential plugin failed.

@@ -32,26 +32,37 @@ func trimPod(pod *corev1.Pod) *corev1.Pod {
 			spec.Volumes = append(spec.Volumes, volume)
 		}
 	}
-	status := corev1.PodStatus{Phase: pod.Status.Phase, Reason: pod.Status.Reason, PodIP: pod.Status.PodIP}
+	status := corev1.PodStatus{
+		Phase: pod.Status.Phase, Reason: pod.Status.Reason, PodIP: pod.Status.PodIP, StartTime: pod.Status.StartTime,
+		ContainerStatuses: trimStatuses(pod.Status.ContainerStatuses),
+	}
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodReady {
-			status.Conditions = []corev1.PodCondition{{Type: condition.Type, Status: condition.Status, LastTransitionTime: condition.LastTransitionTime}}
+			status.Conditions = append(status.Conditions, corev1.PodCondition{Type: condition.Type, Status: condition.Status, LastTransitionTime: condition.LastTransitionTime})
+		} else if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
+			status.Conditions = append(status.Conditions, condition)
 		}
 	}
-	status.ContainerStatuses = pod.Status.ContainerStatuses
-	for i, container := range status.ContainerStatuses {
+	if status.Phase == corev1.PodPending || !PodReady(pod) {
+		status.InitContainerStatuses = trimStatuses(pod.Status.InitContainerStatuses)
+	}
+	pod.Spec, pod.Status = spec, status
+	return pod
+}
+
+func trimStatuses(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
+	for i, container := range statuses {
 		for _, ended := range []*corev1.ContainerStateTerminated{container.State.Terminated, container.LastTerminationState.Terminated} {
 			if ended != nil {
 				ended.Message = ""
 			}
 		}
-		status.ContainerStatuses[i] = corev1.ContainerStatus{
+		statuses[i] = corev1.ContainerStatus{
 			Name: container.Name, Ready: container.Ready, RestartCount: container.RestartCount, State: container.State,
 			LastTerminationState: container.LastTerminationState,
 		}
 	}
-	pod.Spec, pod.Status = spec, status
-	return pod
+	return statuses
 }
 
 func trimContainers(containers []corev1.Container) []corev1.Container {

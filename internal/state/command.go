@@ -15,6 +15,8 @@ type Command struct {
 	// Target may hold only a namespace.
 	Target Ref
 	Args   []string
+	// inside is what `kubectl exec` runs.
+	inside []string
 }
 
 // programs all take kubectl's flags for the cluster and the namespace.
@@ -52,6 +54,12 @@ func (c Command) With(args ...string) Command {
 	return c
 }
 
+// Then sets the command that `kubectl exec` runs. Pass what needs quotes through ShellWord.
+func (c Command) Then(inside ...string) Command {
+	c.inside = append([]string{"--"}, inside...)
+	return c
+}
+
 // WithIf adds arguments when a condition holds.
 func (c Command) WithIf(condition bool, args ...string) Command {
 	if condition {
@@ -74,9 +82,9 @@ func (c Command) Line() string {
 		namespace = []string{"-n", ShellWord(c.Target.Namespace)}
 	}
 	if c.Target.Name == "" {
-		return strings.Join(slices.Concat([]string{c.program, c.Verb}, c.Args, namespace), " ")
+		return strings.Join(slices.Concat([]string{c.program, c.Verb}, c.Args, namespace, c.inside), " ")
 	}
-	return strings.Join(slices.Concat([]string{c.program}, c.head(), namespace, c.Args), " ")
+	return strings.Join(slices.Concat([]string{c.program}, c.head(), namespace, c.Args, c.inside), " ")
 }
 
 // Hint is the command as a message suggests it.

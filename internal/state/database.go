@@ -1,39 +1,129 @@
 package state
 
+import (
+	"time"
+
+	"github.com/samber/lo"
+)
+
 // Database is what a database last said of itself, as its driver shows it. It may be old, so it is
 // for rows and findings alone; decisions read a workload.Workload.
 type Database struct {
-	ID, Namespace string
+	ID, Namespace, Name string
+	// Target is how to name it in a command.
+	Target Ref
 	// Driver is the source of its roles, such as "redis". Product is for sentences, such as "Redis".
 	Driver, Product string
 	// Parts are the workloads that its pods belong to.
 	Parts   []Name
 	Members []DatabaseMember
-	// Replicated is true for one primary with replicas, and Sharded for several primaries.
+	// Desired is how many members its operator asks for, where no StatefulSet says so.
+	Desired int
+	// Replicated is true where exactly one member should lead, and Sharded where several do.
 	Replicated, Sharded bool
-	// Unreachable means that it could not be asked, and Mirrored that an earlier run asked it.
-	Unreachable, Mirrored bool
+	// Standby follows a database elsewhere, and takes no writes by design.
+	Standby bool
+	// Pending means that it has not been asked yet, Unreachable that it could not be, and Mirrored
+	// that an earlier run asked it.
+	Pending, Unreachable, Mirrored bool
 	// Busy is true while ballast is changing it.
 	Busy bool
-	// Summary is its cell in the Overview.
-	Summary  string
-	Findings []Finding
+	// Planned names work that its operator, or ballast, is doing on purpose.
+	Planned string
+	// Slots sums up a Redis Cluster's slots.
+	Slots string
+	// Unavailable says why it takes no writes, where no one member is the cause.
+	Unavailable string
+	// NoFailover says why no replica would be promoted. ManualFailover is true where none is meant to be.
+	NoFailover     string
+	ManualFailover bool
+	Election       Election
+	Findings       []Finding
 }
 
-// DatabaseMember is one server whose role is known.
+// DatabaseMember is one server.
 type DatabaseMember struct {
-	Pod, Role string
+	// Role is empty where it is not known. State is the database's word for how the member is doing.
+	Pod, Role, State string
 	// Writable follows no other server. Primary is a writable one that holds data.
-	Writable, Primary, Down bool
+	Writable, Primary bool
+	// Follows names a replica's primary, where that is known.
+	Follows string
+	// Down is true by the server's own word or silence, and Unread where it could not be asked.
+	Down, Unread bool
+	// Starting is true for one that is down, but on its way up. Stopping is true in a clean shutdown.
+	Starting, Stopping bool
+	OutOfSync          bool
+	// Reason says why it is down, and Fix what to do about that, where its driver knows.
+	Reason string
+	Fix    Finding
+	// Refuses says why a primary takes no writes.
+	Refuses string
+	// CanTakeOver is true for a replica that is in sync and may be promoted.
+	CanTakeOver, Synchronous bool
+	// A lag is nil where it does not apply or is not known.
+	LagBytes, LagEntries *int64
+	// Timeline is PostgreSQL's timeline, or etcd's term.
+	Timeline int64
 	// Volatile means that its restart can lose data.
 	Volatile bool
 }
 
+// Election says whose votes a failover needs. It is empty where an operator decides alone.
+type Election struct {
+	Voters []Voter
+	Needed int
+	// ForWrites is true where every write needs those votes too.
+	ForWrites bool
+}
+
+// Voter is a member that votes, or a Sentinel.
+type Voter struct {
+	Pod, Node string
+	Up        bool
+}
+
+// ClassPending is the Key.Class of a database that has not been asked yet.
+const ClassPending = "pending"
+
 // Key implements Row.
-func (d Database) Key() Key { return Key{ID: d.ID, Namespace: d.Namespace} }
+func (d Database) Key() Key {
+	return Key{ID: d.ID, Namespace: d.Namespace, Class: lo.Ternary(d.Pending, ClassPending, "")}
+}
 
 // Workloads implements Row.
 func (d Database) Workloads() []Name { return d.Parts }
 
 // SearchText implements Row.
 func (d Database) SearchText() string { return "" }
+
+// Diagnosis is what Kubernetes and its own log say of a pod that is down, or of a StatefulSet that
+// lacks pods. Programs write this text, so it is never stored.
+type Diagnosis struct {
+	Object   Ref
+	Workload string
+	// Events are the latest warnings, the newest last.
+	Events []Warned
+	// Log is the end of a container's log, and LogOf says which.
+	Log   []string
+	LogOf string
+	// Unread says what could not be read.
+	Unread []string
+}
+
+// Warned is a Kubernetes Event of type Warning.
+type Warned struct {
+	Reason, Message string
+	Last            time.Time
+}
+
+// Key implements Row.
+func (d Diagnosis) Key() Key {
+	return Key{ID: d.Object.Namespace + "/" + d.Object.String(), Namespace: d.Object.Namespace, Name: d.Object.Name}
+}
+
+// Workloads implements Row.
+func (d Diagnosis) Workloads() []Name { return named(d.Object.Namespace, d.Workload) }
+
+// SearchText implements Row.
+func (d Diagnosis) SearchText() string { return "" }

@@ -25,6 +25,8 @@ type Finding struct {
 	Workload  string `json:"workload,omitempty"`
 	Object    string `json:"object"`
 	Evidence  string `json:"evidence"`
+	// Detail is what a program said of it, such as a probe's output. It is shown, and never stored.
+	Detail string `json:"detail,omitempty"`
 	// Fix is a command line if Runnable, and otherwise advice. Action is the console's action that
 	// does the same, if one does.
 	Fix      string `json:"fix"`
@@ -32,6 +34,8 @@ type Finding struct {
 	Action   string `json:"-"`
 	// Fault names a running fault that the finding coincides with.
 	Fault string `json:"fault,omitempty"`
+	// Planned names planned work that it coincides with.
+	Planned string `json:"planned,omitempty"`
 }
 
 // Summary names the object once, and gives the evidence.
@@ -45,7 +49,7 @@ func (f Finding) Summary() string {
 // Key implements Row.
 func (f Finding) Key() Key {
 	return Key{
-		ID: f.Namespace + "/" + f.Object + "/" + f.Check, Troubled: f.Severity == Problem,
+		ID: f.Namespace + "/" + f.Object + "/" + f.Check, Troubled: f.Severity == Problem, Class: string(f.Severity),
 		Order: int64(slices.Index([]Severity{Problem, Warning, Unchecked}, f.Severity)), Namespace: f.Namespace, Group: f.Object, Name: f.Check,
 	}
 }
@@ -55,3 +59,11 @@ func (f Finding) Workloads() []Name { return named(f.Namespace, f.Workload) }
 
 // SearchText implements Row.
 func (f Finding) SearchText() string { return f.Object + " " + f.Check }
+
+// During names the fault or the planned work that the finding coincides with, or is empty.
+func (f Finding) During() string {
+	if f.Fault == "" && f.Planned != "" {
+		return f.Planned + " (planned)"
+	}
+	return f.Fault
+}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/samber/lo"
 	"github.com/tidwall/btree"
 )
 
@@ -15,6 +16,8 @@ type Key struct {
 	// ID is the object's UID where it has one. The cursor follows it.
 	ID       string
 	Troubled bool
+	// Class is what the row is counted as, if anything.
+	Class string
 	// Order sorts ahead of the names, for lists in order of time.
 	Order                  int64
 	Namespace, Group, Name string
@@ -63,6 +66,7 @@ type Index[T Row] struct {
 	byWorkload map[Name][]*entry[T]
 	sets       map[string][]string
 	troubled   int
+	classes    map[string]int
 
 	// The rows that match the last filter asked for are kept up to date beside the rest.
 	filter   string
@@ -81,7 +85,7 @@ func newTree[T Row]() *btree.BTreeG[*entry[T]] {
 func newIndex[T Row](notify func()) *Index[T] {
 	return &Index[T]{
 		ordered: newTree[T](), notify: notify,
-		byID: map[string]*entry[T]{}, byWorkload: map[Name][]*entry[T]{}, sets: map[string][]string{},
+		byID: map[string]*entry[T]{}, byWorkload: map[Name][]*entry[T]{}, sets: map[string][]string{}, classes: map[string]int{},
 	}
 }
 
@@ -170,6 +174,7 @@ func (x *Index[T]) put(changes []change[T], set string, row T) []change[T] {
 	for _, workload := range row.Workloads() {
 		x.byWorkload[workload] = append(x.byWorkload[workload], e)
 	}
+	x.classes[key.Class]++
 	if key.Troubled {
 		x.troubled++
 	}
@@ -177,6 +182,7 @@ func (x *Index[T]) put(changes []change[T], set string, row T) []change[T] {
 }
 
 func (x *Index[T]) unlink(e *entry[T]) {
+	x.classes[e.key.Class]--
 	delete(x.byID, e.key.ID)
 	x.ordered.Delete(e)
 	if at, found := find(x.filtered, e); found {
@@ -254,4 +260,24 @@ func (x *Index[T]) keepFirst(n int) {
 		last, _ := x.ordered.Max()
 		x.unlink(last)
 	}
+}
+
+// Count gives the number of rows of a class.
+func (x *Index[T]) Count(class string) int {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.classes[class]
+}
+
+// OfAll is Of for several workloads, with each row once.
+func (x *Index[T]) OfAll(workloads []Name) []T {
+	if len(workloads) == 1 {
+		return x.Of(workloads[0])
+	}
+	rows := lo.UniqBy(lo.FlatMap(workloads, func(workload Name, _ int) []T { return x.Of(workload) }), func(row T) string { return row.Key().ID })
+	slices.SortFunc(rows, func(a, b T) int {
+		first, second := a.Key(), b.Key()
+		return first.compare(&second)
+	})
+	return rows
 }

@@ -1,6 +1,9 @@
 package state
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // A ConfigMap with JournalLabel holds an operation's journal under JournalKey.
 const (
@@ -10,8 +13,9 @@ const (
 
 // The kinds of operation that other systems take note of.
 const (
-	OperationResize = "resize"
-	OperationDrill  = "drill"
+	OperationResize     = "resize"
+	OperationDrill      = "drill"
+	OperationSwitchover = "switchover"
 )
 
 // OperationState is where an operation stands.
@@ -45,7 +49,9 @@ type Operation struct {
 	Holder  string    `json:"holder,omitempty"`
 	Started time.Time `json:"started"`
 	Updated time.Time `json:"updated"`
-	Touches []Name    `json:"-"`
+	// Report is what the work measured, as its command printed it with -o json.
+	Report  json.RawMessage `json:"report,omitempty"`
+	Touches []Name          `json:"-"`
 }
 
 // Finished reports whether nothing is left to do.

@@ -75,6 +75,9 @@ type RedisCluster struct {
 	// Busy is true while an operation or a reconciler is changing it, so that open slots and
 	// disagreement are to be expected.
 	Busy bool `json:"busy,omitempty"`
+	// Work names what is being done while it is Busy.
+	Work      string          `json:"work,omitempty"`
+	Sentinels *RedisSentinels `json:"sentinels,omitempty"`
 	// These name pods.
 	Disagreeing    []string `json:"disagreeing,omitempty"`
 	StaleAddresses []string `json:"staleAddresses,omitempty"`
@@ -117,8 +120,14 @@ type RedisNode struct {
 	Ranges []SlotRange `json:"slotRanges,omitempty"`
 	// MasterID is the node that a replica follows.
 	MasterID string `json:"masterId,omitempty"`
+	// Follows is that node's pod.
+	Follows string `json:"follows,omitempty"`
 	// Down is true when the server does not answer or its peers have marked it failed.
 	Down bool `json:"down,omitempty"`
+	// Unread is true when ballast could not ask it, as with a rejected password. It may be well.
+	Unread bool `json:"unread,omitempty"`
+	// Refuses says why a master takes no writes.
+	Refuses string `json:"refusesWrites,omitempty"`
 	// Problem says why it is down, or what else is amiss.
 	Problem string `json:"problem,omitempty"`
 	// Host is the Kubernetes node.
@@ -132,6 +141,48 @@ type RedisNode struct {
 	LagBytes int64 `json:"lagBytes,omitempty"`
 	// Persistence is "aof", "rdb", "aof+rdb", "none" or "unknown".
 	Persistence string `json:"persistence,omitempty"`
+	// CatchingUp is true for a replica that is getting in sync, and NeverPromoted for one of priority 0.
+	CatchingUp    bool `json:"catchingUp,omitempty"`
+	NeverPromoted bool `json:"neverPromoted,omitempty"`
+	// NearlyFull is true for a server that will soon refuse writes for want of memory.
+	NearlyFull bool `json:"nearlyFull,omitempty"`
+	// These are for the command of a fix. CLI is redis-cli with the flags that it needs in the container.
+	Container, CLI string `json:"-"`
+	ContainerLimit int64  `json:"-"`
+}
+
+// RedisSentinels is what the Sentinels of a Redis believe.
+type RedisSentinels struct {
+	// Name is theirs for the primary.
+	Name   string `json:"name,omitempty"`
+	Quorum int    `json:"quorum"`
+	// Needed is how many must vote for a failover: the quorum, or a majority of all that they know.
+	Needed int `json:"needed"`
+	// DeadVoters counts the Sentinels that they know and that have no pod.
+	DeadVoters  int  `json:"deadVoters,omitempty"`
+	FailingOver bool `json:"failingOver,omitempty"`
+	// NoFailover says why they could not promote a replica, and Disagreement how they differ from the servers.
+	NoFailover   string          `json:"noFailover,omitempty"`
+	Disagreement string          `json:"disagreement,omitempty"`
+	Members      []RedisSentinel `json:"members"`
+}
+
+// RedisSentinel is one Sentinel.
+type RedisSentinel struct {
+	Pod      string `json:"pod"`
+	Workload string `json:"workload"`
+	Host     string `json:"host,omitempty"`
+	// Primary is the pod, or else the address, that it takes for the primary.
+	Primary string `json:"primary,omitempty"`
+	// Voters counts the Sentinels that it knows, with itself.
+	Voters  int    `json:"voters,omitempty"`
+	Down    bool   `json:"down,omitempty"`
+	Unread  bool   `json:"unread,omitempty"`
+	Problem string `json:"problem,omitempty"`
+	// Shared is true for one that monitors other primaries too.
+	Shared bool `json:"shared,omitempty"`
+	// Container and CLI are as in RedisNode.
+	Container, CLI string `json:"-"`
 }
 
 // Key implements Row.

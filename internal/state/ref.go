@@ -16,6 +16,9 @@ const (
 	KindRedis       = "redis"
 	KindTidb        = "tc"
 	KindOperation   = "operation"
+	// KindCluster is CloudNativePG's. KindWorkload is any name that ballast prints for a workload.
+	KindCluster  = "cluster"
+	KindWorkload = "workload"
 	// KindAddress is a Redis reached with no Kubernetes. Its name is the URL without credentials.
 	KindAddress = "address"
 )
@@ -25,6 +28,7 @@ var kindAliases = map[string]string{
 	"persistentvolumeclaim": KindClaim, "persistentvolumeclaims": KindClaim,
 	"po": KindPod, "pods": KindPod, "no": KindNode, "nodes": KindNode,
 	"tidbcluster": KindTidb, "tidbclusters": KindTidb, "schedules": "schedule",
+	"clusters": KindCluster, "cluster.postgresql.cnpg.io": KindCluster, "clusters.postgresql.cnpg.io": KindCluster,
 }
 
 var objectName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$`)
@@ -71,6 +75,9 @@ func OnlyNamespace(namespaces []string) (string, error) {
 // ParseRef reads KIND/NAME, where the kind must be one of kinds or a kubectl spelling of it.
 func ParseRef(text, namespace string, kinds ...string) (Ref, error) {
 	kind, name, found := strings.Cut(text, "/")
+	if !found && slices.Contains(kinds, KindWorkload) {
+		kind, name, found = KindWorkload, text, true
+	}
 	kind = strings.ToLower(kind)
 	if alias, ok := kindAliases[kind]; ok {
 		kind = alias
@@ -82,4 +89,9 @@ func ParseRef(text, namespace string, kinds ...string) (Ref, error) {
 		return Ref{}, Refuse("%q is not a valid name in %q: names are lower-case letters, digits, - and .", name, text)
 	}
 	return Ref{Kind: kind, Namespace: namespace, Name: name}, nil
+}
+
+// DatabaseKinds are the kinds of target that name a database.
+func DatabaseKinds() []string {
+	return []string{KindStatefulSet, KindPod, KindRedis, KindCluster, KindWorkload}
 }

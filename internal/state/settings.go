@@ -12,14 +12,17 @@ type Process struct {
 	Unattended bool
 	// ShowsMirror shows a person what was last seen, while nothing newer is known.
 	ShowsMirror bool
+	// Records puts findings and outages on the timeline, which takes watching for a while.
+	Records bool
 }
 
 // The processes that ballast runs as.
 var (
 	ReadProcess     = Process{ShowsMirror: true}
+	WatchProcess    = Process{ShowsMirror: true, Records: true}
 	CommandProcess  = Process{Writes: true}
-	ConsoleProcess  = Process{Writes: true, StaysUp: true, ShowsMirror: true}
-	HeadlessProcess = Process{Writes: true, StaysUp: true, Unattended: true}
+	ConsoleProcess  = Process{Writes: true, StaysUp: true, ShowsMirror: true, Records: true}
+	HeadlessProcess = Process{Writes: true, StaysUp: true, Unattended: true, Records: true}
 )
 
 // Settings are the flags and config keys that reach the engine.
@@ -44,7 +47,9 @@ type Settings struct {
 	// KubectlImage runs the Job that restores a paused pod. AcceptStuckPause allows a pause with none.
 	KubectlImage     string
 	AcceptStuckPause bool
-	// RedisDial is "auto", "direct", "port-forward" or "off".
+	// LinkTimeout is how long the API server may be silent, and DatabaseTimeout how long a database may.
+	LinkTimeout, DatabaseTimeout time.Duration
+	// RedisDial says how the pods of every database are reached: "auto", "direct", "port-forward" or "off".
 	RedisDial  string
 	RedisLogin RedisLogin
 	RoleLabels []RoleLabel

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 // View names a screen.
@@ -43,6 +45,7 @@ type Related struct {
 	Volumes    []Volume
 	Redis      []RedisCluster
 	Databases  []Database
+	Diagnoses  []Diagnosis
 	Findings   []Finding
 	Operations []Operation
 }
@@ -65,8 +68,8 @@ type Snapshot struct {
 	// Operations are the first few unfinished ones.
 	Operations []Operation
 	// Findings are the first few, problems ahead of warnings.
-	Findings           []Finding
-	Problems, Warnings int
+	Findings []Finding
+	Tally
 }
 
 const snapshotExtras = 12
@@ -90,8 +93,7 @@ func (s *Store) Snapshot(query Query, now time.Time) Snapshot {
 	}
 	snap.Operations = slices.DeleteFunc(s.Operations.First(snapshotExtras), Operation.Finished)
 	snap.Findings = s.Findings.First(snapshotExtras)
-	snap.Problems = s.Findings.Troubled()
-	snap.Warnings = max(0, s.Findings.Len()-snap.Problems)
+	snap.Tally = s.Tally()
 	return snap
 }
 
@@ -106,18 +108,52 @@ func fill[T Row](s *Store, snap *Snapshot, index *Index[T]) Page[T] {
 	return page
 }
 
-// Related gathers the rows of one workload.
+// Tally counts what the header and `check` sum up.
+type Tally struct {
+	Total    int `json:"workloads"`
+	Problems int `json:"problems"`
+	Warnings int `json:"warnings"`
+	// Unchecked counts all that could not be read.
+	Unchecked int `json:"unchecked"`
+	// ReadinessOnly counts the workloads that have no driver.
+	ReadinessOnly int `json:"readinessOnly"`
+	// Pending counts the databases that are yet to be asked.
+	Pending int `json:"-"`
+}
+
+// Tally counts the rows as they are now.
+func (s *Store) Tally() Tally {
+	own := lo.CountValuesBy(s.Status().Unchecked(), func(f Finding) Severity { return f.Severity })
+	return Tally{
+		Total: s.Workloads.Len(), Problems: s.Findings.Count(string(Problem)), Warnings: s.Findings.Count(string(Warning)) + own[Warning],
+		Unchecked: s.Findings.Count(string(Unchecked)) + own[Unchecked], ReadinessOnly: s.Workloads.Count(ClassReadinessOnly), Pending: s.Databases.Count(ClassPending),
+	}
+}
+
+// PartsOf lists the workloads that make up one database together with this one, or else just this one.
+func (s *Store) PartsOf(workload Name) []Name {
+	for _, database := range s.Databases.Of(workload) {
+		if len(database.Parts) > 1 {
+			return database.Parts
+		}
+	}
+	return []Name{workload}
+}
+
+// Related gathers the rows of the database that a workload is, or is part of.
 func (s *Store) Related(workload Name) Related {
-	row, _ := s.Workloads.Get(workload.String())
+	parts := s.PartsOf(workload)
+	row, _ := s.Workloads.Get(parts[0].String())
 	return Related{
 		Workload:   row,
-		Roles:      s.Roles.Of(workload),
-		Chaos:      s.Chaos.Of(workload),
-		Volumes:    s.Volumes.Of(workload),
-		Redis:      s.Redis.Of(workload),
-		Databases:  s.Databases.Of(workload),
-		Findings:   s.Findings.Of(workload),
-		Operations: s.Operations.Of(workload),
+		Roles:      s.Roles.OfAll(parts),
+		Chaos:      s.Chaos.OfAll(parts),
+		Volumes:    s.Volumes.OfAll(parts),
+		Redis:      s.Redis.OfAll(parts),
+		Databases:  s.Databases.OfAll(parts),
+		Diagnoses:  s.Diagnoses.OfAll(parts),
+		Findings:   s.Findings.OfAll(parts),
+		Operations: s.Operations.OfAll(parts),
 	}
 }
 
@@ -140,8 +176,8 @@ func (snap *Snapshot) SelectedObject() (Ref, bool) {
 	if volume, ok := snap.Volumes.Selected(); ok {
 		return Ref{Kind: KindClaim, Namespace: volume.Namespace, Name: volume.Claim}, true
 	}
-	if workload := snap.Related.Workload; workload.StatefulSet {
-		return Ref{Kind: KindStatefulSet, Namespace: workload.Namespace, Name: workload.Name}, true
+	if target := snap.Related.Workload.Target; target.Name != "" && target.Kind != KindWorkload {
+		return target, true
 	}
 	pod, ok := snap.SelectedPod()
 	return Ref{Kind: KindPod, Namespace: pod.Namespace, Name: pod.Pod}, ok
@@ -178,4 +214,29 @@ func (snap *Snapshot) SelectedCluster() (RedisCluster, error) {
 		return cluster, fmt.Errorf("%s does not run in cluster mode", cluster.Name)
 	}
 	return cluster, nil
+}
+
+// Find gathers the rows of the database that a target names, or is a member of.
+func (s *Store) Find(target Ref) (Related, bool) {
+	var byName *Workload
+	for _, w := range s.Workloads.All() {
+		named := w.Name == target.Name || slices.Contains(w.Workloads(), Name{target.Namespace, target.Name})
+		switch {
+		case w.Namespace != target.Namespace:
+		case w.Target == target, target.Kind == KindWorkload && w.Name == target.Name:
+			return s.Related(w.Workloads()[0]), true
+		case target.Kind == KindPod || target.Kind == KindStatefulSet && !named:
+			// Crunchy has a StatefulSet for each member.
+			pod := lo.Ternary(target.Kind == KindPod, target.Name, target.Name+"-0")
+			if slices.ContainsFunc(s.Roles.OfAll(w.Workloads()), func(role Role) bool { return role.Pod == pod }) {
+				return s.Related(w.Workloads()[0]), true
+			}
+		case named && target.Kind != KindCluster:
+			byName = &w
+		}
+	}
+	if byName == nil {
+		return Related{}, false
+	}
+	return s.Related(byName.Workloads()[0]), true
 }

@@ -67,6 +67,8 @@ type Link struct {
 	State  LinkState
 	Since  time.Time
 	Reason string
+	// Slow is true while a link that still counts as live keeps a request waiting.
+	Slow bool
 	// Rejected is true where the server answers, but not to these credentials.
 	Rejected bool
 	// NeedsLogin is true then too, and where the credential plugin fails or hangs.

@@ -17,6 +17,7 @@ type Store struct {
 	Volumes    *Index[Volume]
 	Redis      *Index[RedisCluster]
 	Databases  *Index[Database]
+	Diagnoses  *Index[Diagnosis]
 	Operations *Index[Operation]
 	Findings   *Index[Finding]
 	// Timeline is written through Record.
@@ -40,6 +41,7 @@ func NewStore(status Status) *Store {
 	s.Volumes = newIndex[Volume](s.notify)
 	s.Redis = newIndex[RedisCluster](s.notify)
 	s.Databases = newIndex[Database](s.notify)
+	s.Diagnoses = newIndex[Diagnosis](s.notify)
 	s.Operations = newIndex[Operation](s.notify)
 	s.Findings = newIndex[Finding](s.notify)
 	s.Timeline = newIndex[Event](s.notify)
@@ -80,13 +82,16 @@ func (s *Store) Record(event Event) {
 	if event.Witness == "" {
 		event.Witness = s.witness
 	}
-	if event.System == SystemRoles {
+	if event.System == SystemRoles || event.System == SystemFindings {
 		for _, other := range s.Timeline.Of(Name{event.Namespace, event.Workload}) {
 			if !event.repeats(other) {
 				continue
 			} else if event.Failover == 0 || other.Failover > 0 {
+				other.Shared = other.Shared || event.Shared
+				s.Timeline.Put(other)
 				return
 			}
+			event.Shared = event.Shared || other.Shared
 			s.Timeline.Delete(other.ID)
 		}
 	}

@@ -33,7 +33,7 @@ type Group struct {
 
 // queue is a Queue of any key type.
 type queue interface {
-	stats() Stats
+	stats(onlyAsked bool) Stats
 }
 
 // NewGroup makes a group that runs until Stop, or until one of its goroutines panics.
@@ -86,19 +86,21 @@ func (g *Group) Guard(name string, work func() error) (err error) {
 }
 
 // Stats gives the figures of every queue.
-func (g *Group) Stats() []Stats {
+func (g *Group) Stats() []Stats { return g.stats(false) }
+
+func (g *Group) stats(onlyAsked bool) []Stats {
 	g.mu.Lock()
 	queues := slices.Clone(g.queues)
 	g.mu.Unlock()
-	return lo.Map(queues, func(q queue, _ int) Stats { return q.stats() })
+	return lo.Map(queues, func(q queue, _ int) Stats { return q.stats(onlyAsked) })
 }
 
-// Idle waits until no queue has work. Delayed work does not count.
+// Idle waits until no queue has work. Delayed work, such as the next poll, does not count, even while it runs.
 func (g *Group) Idle(ctx context.Context) error {
 	return Every(3*time.Millisecond).Poll(ctx, func() error {
 		// Two equal readings show that no work passed from one queue to another in between.
-		first := g.Stats()
-		if slices.ContainsFunc(first, func(s Stats) bool { return s.Depth > 0 }) || !slices.Equal(first, g.Stats()) {
+		first := g.stats(true)
+		if slices.ContainsFunc(first, func(s Stats) bool { return s.Depth > 0 }) || !slices.Equal(first, g.stats(true)) {
 			return Waiting("a queue has work")
 		}
 		return nil

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/client-go/util/workqueue"
 )
 
@@ -29,6 +30,8 @@ type Queue[K comparable] struct {
 	mu      sync.Mutex
 	waiting map[K]struct{}
 	counts  Stats
+	// asked counts only the reconciles that Add asked for.
+	asked Stats
 }
 
 // NewQueue starts a queue in the group.
@@ -56,8 +59,10 @@ func NewQueue[K comparable](g *Group, name string, workers int, reconcile Reconc
 func (q *Queue[K]) run(ctx context.Context, g *Group, name string, key K, reconcile Reconcile[K]) {
 	defer q.items.Done(key)
 	q.mu.Lock()
+	_, wasAsked := q.waiting[key]
 	delete(q.waiting, key)
 	q.counts.Depth++
+	q.asked.Depth += lo.Ternary(wasAsked, 1, 0)
 	q.mu.Unlock()
 
 	var again time.Duration
@@ -85,6 +90,10 @@ func (q *Queue[K]) run(ctx context.Context, g *Group, name string, key K, reconc
 	defer q.mu.Unlock()
 	q.counts.Depth--
 	q.counts.Reconciles++
+	if wasAsked {
+		q.asked.Depth--
+		q.asked.Reconciles++
+	}
 	if failed {
 		q.counts.Errors++
 	}
@@ -101,10 +110,10 @@ func (q *Queue[K]) Add(key K) {
 // AddAfter asks for a reconcile after a delay.
 func (q *Queue[K]) AddAfter(key K, delay time.Duration) { q.items.AddAfter(key, delay) }
 
-func (q *Queue[K]) stats() Stats {
+func (q *Queue[K]) stats(onlyAsked bool) Stats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	counts := q.counts
+	counts := lo.Ternary(onlyAsked, q.asked, q.counts)
 	counts.Depth += len(q.waiting)
 	return counts
 }

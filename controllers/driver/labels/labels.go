@@ -73,7 +73,7 @@ func (d Driver) Roles(pods []*corev1.Pod) []Role {
 			role.Label = c.Label
 		}
 		role.Current = !c.fixed
-		role.Elects = role.Current && pod.Labels["redis_setup_type"] != "cluster" &&
+		role.Elects = role.Current && pod.Labels["redis_setup_type"] != "cluster" && c.Label != redisResourceRole &&
 			(c.Label != KubeBlocksRole || role.Primary || slices.Contains(followerNames, role.Name))
 	}
 	return roles
@@ -88,7 +88,7 @@ func (d Driver) Detect(pods []*corev1.Pod) bool {
 func (d Driver) Observe(_ context.Context, _ state.Name, pods []*corev1.Pod) (topology workload.Topology, _ error) {
 	for i, role := range d.Roles(pods) {
 		member := workload.Member{Name: pods[i].Name, Role: role.Name, Primary: role.Primary}
-		if pods[i].Labels["vault-active"] != "" {
+		if pods[i].Labels["vault-active"]+pods[i].Labels["openbao-active"] != "" {
 			member.RestartNote = "Without auto-unseal, " + member.Name + " comes back sealed, and the drill fails unless you unseal it."
 		}
 		topology.Members = append(topology.Members, member)
@@ -100,7 +100,9 @@ const (
 	// KubeBlocksRole is also the label that ballast writes.
 	KubeBlocksRole = "kubeblocks.io/role"
 	instanceLabel  = "workloads.kubeblocks.io/instance"
-	crunchyPrefix  = "postgres-operator.crunchydata.com/"
+	// redisResourceRole is on the pods of a Redis resource, which has a master for each shard.
+	redisResourceRole = "ballast.ops/redis-role"
+	crunchyPrefix     = "postgres-operator.crunchydata.com/"
 )
 
 // convention is one operator's way to label roles.
@@ -112,6 +114,8 @@ type convention struct {
 	names map[string]string
 	// fixed labels are set once and say nothing of the live role.
 	fixed bool
+	// notDeployed labels are also put on a Deployment's connection poolers, to route to them.
+	notDeployed bool
 }
 
 func labelled(label, groupBy string, primary ...string) state.RoleLabel {
@@ -128,15 +132,20 @@ var builtIn = []convention{
 	{RoleLabel: labelled(KubeBlocksRole, instanceLabel, "leader", "primary", "master")},
 	{RoleLabel: labelled("cnpg.io/instanceRole", "cnpg.io/cluster", "primary")},
 	{RoleLabel: labelled("role", "cnpg.io/cluster", "primary"), applies: has("cnpg.io/cluster")},
-	{RoleLabel: labelled("spilo-role", "cluster-name", "master", "primary")},
-	{RoleLabel: labelled("role", "cluster-name", "primary", "master"), applies: has("cluster-name")},
-	{RoleLabel: labelled(crunchyPrefix+"role", crunchyPrefix+"cluster", "master"), applies: has(crunchyPrefix+"role", "master", "replica")},
+	{RoleLabel: labelled("spilo-role", "cluster-name", "master", "primary"), notDeployed: true},
+	{RoleLabel: labelled("role", "cluster-name", "primary", "master"), applies: has("cluster-name"), notDeployed: true},
+	{RoleLabel: labelled(crunchyPrefix+"role", crunchyPrefix+"cluster", "master", "primary"), applies: has(crunchyPrefix+"role", "master", "primary", "replica")},
+	{RoleLabel: labelled(redisResourceRole, "", "master", "standalone")},
+	{RoleLabel: labelled("k8s.mariadb.com/role", "app.kubernetes.io/instance", "primary")},
+	{RoleLabel: labelled("kubedb.com/role", "app.kubernetes.io/instance", "primary"), applies: has("kubedb.com/role", "primary", "standby")},
 	{RoleLabel: labelled("redis-role", "app", "master")},
 	{RoleLabel: labelled("redisfailovers-role", "redisfailovers.databases.spotahome.com/name", "master")},
 	{RoleLabel: labelled("mysql.percona.com/primary", "app.kubernetes.io/instance", "true"), names: map[string]string{"true": "primary", "": "replica"}},
 	{RoleLabel: labelled("moco.cybozu.com/role", "app.kubernetes.io/instance", "primary")},
 	{RoleLabel: labelled("vault-sealed", "app.kubernetes.io/instance"), applies: has("vault-sealed", "true"), names: map[string]string{"true": "sealed"}},
 	{RoleLabel: labelled("vault-active", "app.kubernetes.io/instance", "true"), names: map[string]string{"true": "active", "false": "standby"}},
+	{RoleLabel: labelled("openbao-sealed", "app.kubernetes.io/instance"), applies: has("openbao-sealed", "true"), names: map[string]string{"true": "sealed"}},
+	{RoleLabel: labelled("openbao-active", "app.kubernetes.io/instance", "true"), names: map[string]string{"true": "active", "false": "standby"}},
 	{RoleLabel: labelled("isMaster", "app.kubernetes.io/instance", "true"), names: map[string]string{"true": "master", "": "replica"}},
 	{RoleLabel: labelled("role", "app", "master"), applies: func(labels map[string]string) bool {
 		return labels["app.kubernetes.io/name"] == "dragonfly" || labels["app.kubernetes.io/part-of"] == "dragonfly"
@@ -148,8 +157,14 @@ var builtIn = []convention{
 }
 
 func (d Driver) conventionOf(pod *corev1.Pod) *convention {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner != nil && owner.Kind == "Job" || pod.Labels["application"] == "db-connection-pooler" {
+		return nil
+	}
+	// Patroni writes its status on a member, whatever runs that member.
+	deployed := owner != nil && owner.Kind == "ReplicaSet" && pod.Annotations["status"] == ""
 	for i := range d.conventions {
-		if c := &d.conventions[i]; pod.Labels[c.Label] != "" && (c.applies == nil || c.applies(pod.Labels)) {
+		if c := &d.conventions[i]; pod.Labels[c.Label] != "" && (c.applies == nil || c.applies(pod.Labels)) && (!deployed || !c.notDeployed) {
 			return c
 		}
 	}

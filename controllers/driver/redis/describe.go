@@ -5,16 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"syscall"
 
+	goredis "github.com/redis/go-redis/v9"
 	"github.com/samber/lo"
 
+	"github.com/ballast-ops/ballast/controllers/driver/podclient"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
+	"github.com/ballast-ops/ballast/controllers/driver/sentinel"
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
 // Unreached reports whether a server is silent although Kubernetes says that it runs.
-func Unreached(m *topology.Member) bool { return m.Err != nil && !errors.Is(m.Err, pods.ErrNotRunning) }
+func Unreached(m *topology.Member) bool {
+	return m.Err != nil && !errors.Is(m.Err, podclient.ErrNotRunning)
+}
 
 // RangesOf gives slots as a row holds them.
 func RangesOf(slots topology.Slots) []state.SlotRange {
@@ -27,7 +33,7 @@ func NamesOf(members []*topology.Member) []string {
 }
 
 // Describe makes the row of one Redis from a survey of its servers.
-func Describe(namespace string, family pods.Family, target state.Ref) state.RedisCluster {
+func Describe(namespace string, family pods.Family, sentinels []sentinel.Sentinel, target state.Ref) state.RedisCluster {
 	row := state.RedisCluster{
 		ID: namespace + "/" + family.Workloads[0], Namespace: namespace, Name: state.Sanitize(family.Name),
 		Target: target, Operator: family.Operator,
@@ -46,13 +52,22 @@ func Describe(namespace string, family pods.Family, target state.Ref) state.Redi
 		describePlain(&row, cluster)
 	default:
 		row.State = state.RedisDown
-		if slices.ContainsFunc(cluster.Unreachable, Unreached) {
+		if slices.ContainsFunc(cluster.Unreachable, isUnread) {
 			row.State = state.RedisUnreachable
 		}
 		for _, m := range cluster.Unreachable {
 			row.Nodes = append(row.Nodes, nodeOf(m, nil))
 		}
 		row.Reason = cluster.Serving().Error()
+	}
+	if row.Mode != state.RedisClusterMode {
+		row.Sentinels = sentinel.Judge(sentinels, family.Servers)
+	}
+	if why := whyNotOK(row); why != "" && row.State == state.RedisOK {
+		row.State, row.Reason = state.RedisDegraded, why
+	}
+	if node, found := lo.Find(row.Nodes, func(n state.RedisNode) bool { return isPrimary(row, n) && n.Refuses != "" }); found && row.State != state.RedisDown && row.State != state.RedisUnformed {
+		row.State, row.Reason = state.RedisDegraded, "writes are refused: "+node.Pod+" "+node.Refuses
 	}
 	for _, node := range row.Nodes {
 		if node.Role == state.RedisMaster {
@@ -63,20 +78,42 @@ func Describe(namespace string, family pods.Family, target state.Ref) state.Redi
 	return row
 }
 
+func whyNotOK(row state.RedisCluster) string {
+	if row.Sentinels == nil {
+		return ""
+	}
+	return cmp.Or(row.Sentinels.NoFailover, row.Sentinels.Disagreement)
+}
+
+// isUnread reports whether a server may be well, although it gave ballast no account of itself.
+func isUnread(m *topology.Member) bool {
+	return m.Err != nil && !podclient.IsDown(m.Err) && !errors.Is(m.Err, syscall.ECONNREFUSED) && !goredis.HasErrorPrefix(m.Err, "BUSY") && !goredis.IsMaxClientsError(m.Err)
+}
+
+const notInSync = "not in sync: it "
+
 func nodeOf(m, master *topology.Member) state.RedisNode {
-	node := state.RedisNode{ID: state.Sanitize(m.ID), Pod: m.Name, Address: m.Address, Host: m.Host}
+	node := state.RedisNode{ID: state.Sanitize(m.ID), Pod: m.Name, Address: m.Address, Host: m.Host, Container: m.Container, CLI: m.CLI, ContainerLimit: m.ContainerLimit}
 	if m.Err != nil {
-		node.Down, node.Problem = true, state.Sanitize(m.Err.Error())
+		node.Down, node.Unread, node.Problem = !isUnread(m), isUnread(m), state.Sanitize(m.Err.Error())
 		return node
 	}
 	node.Role, node.Slots, node.Ranges = state.RedisMaster, m.Slots.Count(), RangesOf(m.Slots)
 	node.Keys, node.MemoryBytes, node.MemoryLimit = m.Info.Keys, m.Info.UsedMemory, m.MemoryLimit
 	node.Persistence = m.Persistence()
-	if !m.IsMaster() {
-		node.Role, node.MasterID, node.InSync = state.RedisReplica, state.Sanitize(m.MasterID), m.InSync()
-		if !node.InSync {
-			node.Problem = "not in sync"
-		} else if master != nil {
+	if m.IsMaster() {
+		node.Refuses, node.NearlyFull = state.Sanitize(whyRefuses(m)), m.Info.Fullness() >= nearlyFull
+		return node
+	}
+	why, catchingUp := whyNotInSync(m, master)
+	node.Role, node.MasterID, node.InSync, node.CatchingUp = state.RedisReplica, state.Sanitize(m.MasterID), why == "", catchingUp
+	node.NeverPromoted = m.Info.Priority == 0 && !m.Info.ClusterEnabled
+	if why != "" {
+		node.Problem = notInSync + why
+	}
+	if master != nil {
+		node.Follows = master.Name
+		if master.Info.ReplicationID == m.Info.ReplicationID {
 			node.LagBytes = max(0, master.Info.Offset-m.Info.Offset)
 		}
 	}
@@ -109,16 +146,23 @@ func describePlain(row *state.RedisCluster, cluster *topology.Cluster) {
 			row.State, row.Reason = state.RedisDegraded, node.Pod+": "+node.Problem
 		}
 	}
-	if row.Shards == 0 && !slices.ContainsFunc(row.Nodes, func(n state.RedisNode) bool { return n.InSync }) {
+	if row.Shards == 0 && !slices.ContainsFunc(row.Nodes, func(n state.RedisNode) bool { return n.InSync || n.Unread }) {
 		row.State, row.Reason = state.RedisDown, "no primary answers"
 	}
 }
 
 func describeCluster(row *state.RedisCluster, cluster *topology.Cluster) {
 	row.Mode, row.Nodes = state.RedisClusterMode, clusterNodes(cluster)
-	row.Uncovered, row.Open, row.Moving = RangesOf(cluster.Uncovered()), RangesOf(cluster.Open()), RangesOf(cluster.InJobs())
+	row.Open, row.Moving = RangesOf(cluster.Open()), RangesOf(cluster.InJobs())
 	row.Disagreeing, row.StaleAddresses = NamesOf(cluster.Disagreeing()), NamesOf(cluster.WithStaleAddress())
 	row.NotJoined = NamesOf(cluster.Unjoined)
+	uncovered := cluster.Uncovered()
+	for _, line := range cluster.Missing() {
+		if slices.ContainsFunc(row.Nodes, func(n state.RedisNode) bool { return n.ID == line.ID && n.Unread }) {
+			uncovered = uncovered.Without(line.Slots)
+		}
+	}
+	row.Uncovered = RangesOf(uncovered)
 	for _, node := range row.Nodes {
 		if node.Slots > 0 {
 			row.Shards++
@@ -127,10 +171,10 @@ func describeCluster(row *state.RedisCluster, cluster *topology.Cluster) {
 			row.DeadEntries = append(row.DeadEntries, node.ID)
 		}
 	}
-	row.WithoutReplica = NamesOf(topology.Filter(cluster.Owners(), func(m *topology.Member) bool { return len(cluster.ReplicasOf(m.ID)) == 0 }))
-	if row.State, row.Reason = stateOf(row, cluster); row.State == state.RedisUnreachable {
-		row.Uncovered, row.WithoutReplica = nil, nil
-	}
+	row.WithoutReplica = NamesOf(topology.Filter(cluster.Owners(), func(m *topology.Member) bool {
+		return !slices.ContainsFunc(row.Nodes, func(n state.RedisNode) bool { return n.MasterID == m.ID && !n.Down })
+	}))
+	row.State, row.Reason = stateOf(row, cluster)
 }
 
 func stateOf(row *state.RedisCluster, cluster *topology.Cluster) (word state.RedisState, reason string) {
@@ -139,10 +183,11 @@ func stateOf(row *state.RedisCluster, cluster *topology.Cluster) (word state.Red
 	switch {
 	case row.Shards == 0:
 		return state.RedisUnformed, "no node has a slot: the pods have not been joined into a cluster"
-	case cluster.OnlySlow():
-		return state.RedisUnreachable, fmt.Sprintf("no answer in time from %s, though the other nodes see no failure", state.JoinMax(NamesOf(cluster.Unreachable), 3))
 	case len(row.Uncovered) > 0 || stateFails:
 		return state.RedisDown, serving.Error()
+	}
+	if unread, found := lo.Find(row.Nodes, func(n state.RedisNode) bool { return n.Unread }); found {
+		return state.RedisUnreachable, unread.Pod + ": " + unread.Problem
 	}
 	if err := cluster.Settled(); err != nil {
 		return state.RedisDegraded, err.Error()
@@ -175,6 +220,13 @@ func clusterNodes(cluster *topology.Cluster) []state.RedisNode {
 		if i >= 0 {
 			node = nodeOf(silent[i], nil)
 			silent = slices.Delete(silent, i, i+1)
+		}
+		// The other nodes are the better judges of one that ballast could not ask.
+		if node.Unread && !cluster.Vouches(line) {
+			node.Down, node.Unread = true, false
+		}
+		if master := cluster.Member(line.MasterID); master != nil {
+			node.Follows = master.Name
 		}
 		node.ID, node.MasterID = state.Sanitize(line.ID), state.Sanitize(line.MasterID)
 		node.Slots, node.Ranges = line.Slots.Count(), RangesOf(line.Slots)

@@ -23,9 +23,6 @@ func addFindings(a workload.Subject, c state.RedisCluster) {
 		a.Add(state.Problem, "redis-unfinished", workload.Advise("if no ballast is at work on it, run the same command again, or %s", state.Ballast("--no-ui").In(c.Namespace).Hint()), "an edit is not finished (%s)", c.Unfinished)
 	}
 	switch c.State {
-	case state.RedisUnreachable:
-		a.Add(state.Unchecked, "redis-unread", workload.Run(state.Ballast("get redis -o wide").In(c.Namespace)), "Redis could not be asked: %s", c.Reason)
-		return
 	case state.RedisRefused:
 		a.Add(state.Problem, "redis-refused", workload.Run(state.Kubectl("edit").On(c.Target)), "%s", c.Reason)
 		return
@@ -40,10 +37,7 @@ func addFindings(a workload.Subject, c state.RedisCluster) {
 	} else if uncovered := state.CountSlots(c.Uncovered); uncovered > 0 && (!c.Busy || c.State != state.RedisUnformed && uncovered < state.RedisSlots) {
 		a.Add(state.Problem, "uncovered-slots", repair, "no master answers for %s", state.Count(uncovered, "slot"))
 	}
-	if unlinked := unlinkedReplicas(c); len(unlinked) > 0 && !c.Busy {
-		a.Add(state.Problem, "replica-not-in-sync", workload.Run(state.Kubectl("logs --tail=50").With(unlinked[0]).In(c.Namespace)),
-			"not in sync, and no other replica could take over: %s", state.JoinMax(unlinked, 3))
-	}
+	addServerFindings(a, c)
 	if c.Mode != state.RedisClusterMode {
 		return
 	}
@@ -67,7 +61,11 @@ func addFindings(a workload.Subject, c state.RedisCluster) {
 		a.Add(state.Problem, "not-joined", join, "not part of the cluster: %s", state.JoinMax(c.NotJoined, 3))
 	}
 	if len(c.WithoutReplica) > 0 {
-		a.Add(state.Problem, "no-replica", repair, "no working replica for %s", state.JoinMax(c.WithoutReplica, 3))
+		if len(c.WithoutReplica) == len(c.Nodes) {
+			a.Add(state.Warning, "no-replica", workload.Advise("add pods, and %s joins them as replicas", repair.Command.Hint()), "it was built with no replica, so a master that fails takes its slots down")
+		} else {
+			a.Add(state.Problem, "no-replica", repair, "no working replica for %s", state.JoinMax(c.WithoutReplica, 3))
+		}
 	}
 	if len(c.DeadEntries) > 0 {
 		a.Add(state.Warning, "dead-entries", repair, "the cluster lists %s that no pod accounts for", state.Count(len(c.DeadEntries), "failed node"))
@@ -76,16 +74,11 @@ func addFindings(a workload.Subject, c state.RedisCluster) {
 
 func addLayoutFindings(a workload.Subject, c state.RedisCluster) {
 	var slots []int
-	var together []string
 	for _, master := range c.Nodes {
 		if master.Role != state.RedisMaster || master.Down && master.Slots == 0 {
 			continue
 		}
 		slots = append(slots, master.Slots)
-		replicas := slices.DeleteFunc(slices.Clone(c.Nodes), func(n state.RedisNode) bool { return n.MasterID != master.ID })
-		if len(replicas) > 0 && master.Host != "" && !slices.ContainsFunc(replicas, func(n state.RedisNode) bool { return n.Host != master.Host }) {
-			together = append(together, master.Pod+" on "+master.Host)
-		}
 	}
 	if len(slots) > 1 && len(c.Uncovered) == 0 && !c.Busy {
 		even, least, most := float64(state.RedisSlots)/float64(len(slots)), slices.Min(slots), slices.Max(slots)
@@ -93,17 +86,39 @@ func addLayoutFindings(a workload.Subject, c state.RedisCluster) {
 			a.Add(state.Warning, "imbalance", workload.RunAction(state.Ballast("rebalance").On(c.Target)), "its masters hold from %d to %d slots", least, most)
 		}
 	}
-	if len(together) > 0 {
-		a.Add(state.Warning, "same-host", workload.Advise("give its pods anti-affinity; %s shows where they run", state.Kubectl("get pods -o wide").In(c.Namespace).Hint()),
-			"a master shares its host with its replica: %s", state.JoinMax(together, 3))
-	}
 }
 
-// unlinkedReplicas names the replicas of each master that answers and has none in sync.
-func unlinkedReplicas(c state.RedisCluster) []string {
-	return lo.FilterMap(c.Nodes, func(replica state.RedisNode, _ int) (string, bool) {
-		leads := func(n state.RedisNode) bool { return isPrimary(c, n) && !n.Down && n.ID == replica.MasterID }
-		follows := func(n state.RedisNode) bool { return n.InSync && n.MasterID == replica.MasterID }
-		return replica.Pod, replica.Role == state.RedisReplica && !replica.Down && slices.ContainsFunc(c.Nodes, leads) && !slices.ContainsFunc(c.Nodes, follows)
+func addServerFindings(a workload.Subject, c state.RedisCluster) {
+	var volatile []state.RedisNode
+	for _, node := range c.Nodes {
+		if isPrimary(c, node) && node.Persistence == "none" && slices.ContainsFunc(c.Nodes, func(n state.RedisNode) bool { return n.Follows == node.Pod }) {
+			volatile = append(volatile, node)
+		}
+	}
+	if len(volatile) > 0 {
+		first := volatile[0]
+		a.Add(state.Warning, "no-persistence", workload.Advise("set appendonly yes in its configuration, with a volume that outlives the pod; until then, run %s",
+			redisCLI(c.Namespace, first.Pod, first.Container, first.CLI, "config", "set", "appendonly", "yes").Command.Hint()),
+			"%s keeps nothing on disk: if it restarts before a replica takes over, it comes back empty and wipes its replicas", first.Pod)
+	}
+	if node, found := lo.Find(c.Nodes, func(n state.RedisNode) bool { return n.NearlyFull && n.Refuses == "" }); found {
+		a.Add(state.Warning, "nearly-full", memoryFix(c, node), "%s has used over %.0f%% of its maxmemory of %s, at which it stops taking writes", node.Pod, 100*nearlyFull, state.MemorySize(node.MemoryLimit))
+	}
+	all := c.Sentinels
+	if all == nil {
+		return
+	}
+	if all.Disagreement != "" && all.NoFailover == "" {
+		a.Add(state.Problem, "sentinels-disagree", sentinelFix(c), "%s", all.Disagreement)
+	}
+	if all.DeadVoters > 0 && all.NoFailover == "" {
+		a.Add(state.Warning, "dead-voters", sentinelFix(c), "its Sentinels count %d that no longer exist, so a failover needs %d votes", all.DeadVoters, all.Needed)
+	}
+	// One that is down beside a server makes that pod not Ready, which has its own finding.
+	idle, found := lo.Find(all.Members, func(s state.RedisSentinel) bool {
+		return s.Problem != "" && !s.Unread && (!s.Down || !slices.ContainsFunc(c.Nodes, func(n state.RedisNode) bool { return n.Pod == s.Pod && n.Down }))
 	})
+	if found && all.NoFailover == "" {
+		a.Add(state.Warning, "sentinel-idle", workload.ReadLog(c.Namespace, idle.Pod, idle.Container), "the Sentinel in %s would not vote: %s", idle.Pod, idle.Problem)
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -233,7 +234,7 @@ func (t *reconciliation) survey(ctx context.Context, objects *owned) (*topology.
 	objects.pods = slices.DeleteFunc(all, func(pod *corev1.Pod) bool { return !own(pod.Name) })
 	slices.SortFunc(objects.pods, func(a, b *corev1.Pod) int { return state.CompareNames(a.Name, b.Name) })
 	servers, err := t.nodes.Servers(ctx)
-	t.nodes.Prune(servers)
+	t.nodes.Prune(lo.Map(servers, func(m *topology.Member, _ int) string { return m.Name }))
 	return topology.Assemble(topology.Filter(servers, func(m *topology.Member) bool { return own(m.Name) })), err
 }
 

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ballast-ops/ballast/controllers/driver/podclient"
 	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
@@ -236,7 +237,7 @@ func (s observed) restart(pod *corev1.Pod, why string) *write {
 func (s observed) replaceBroken(v nextAction) nextAction {
 	for _, pod := range s.outdated() {
 		// With no PVC, deleting a pod that has run would drop what its next start could load.
-		if m := s.cluster.Named(pod.Name); m != nil && errors.Is(m.Err, pods.ErrNotRunning) && (s.Spec.Storage != nil || len(s.cluster.Uncovered()) == 0 || len(s.cluster.Members) == 0) {
+		if m := s.cluster.Named(pod.Name); m != nil && errors.Is(m.Err, podclient.ErrNotRunning) && (s.Spec.Storage != nil || len(s.cluster.Uncovered()) == 0 || len(s.cluster.Members) == 0) {
 			return v.doing(s.restart(pod, "which does not run, with the new spec"))
 		}
 	}

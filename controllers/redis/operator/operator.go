@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/ballast-ops/ballast/controllers/driver/podclient"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pool"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
@@ -234,7 +235,7 @@ func (o *Operator) defersToOperator(ctx context.Context) (string, error) {
 		return "", err
 	}
 	if o.Finder.Off() {
-		return "", pods.ErrDialOff
+		return "", podclient.ErrDialOff
 	}
 	if owns {
 		return "", nil

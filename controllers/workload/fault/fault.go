@@ -69,6 +69,8 @@ type Injection struct {
 	// Slot tells apart one owner's faults on one pod, and Round its repeats of one fault.
 	Slot  string
 	Round int
+	// AcceptLoss allows a fault on a primary that no replica could replace without loss.
+	AcceptLoss bool
 }
 
 // end is the deadline of a fault that begins now.
@@ -91,7 +93,7 @@ type Injector struct {
 	// Uptimes must outlast the attempts to recover a pause.
 	Uptimes *Uptimes
 	// Allow is asked just before the write that injects a fault.
-	Allow func(context.Context, *corev1.Pod) error
+	Allow func(ctx context.Context, pod *corev1.Pod, acceptLoss bool) error
 	// AcceptStuckPause allows a pause for which no restore Job runs. An Unattended process ends one itself.
 	AcceptStuckPause, Unattended bool
 }
@@ -171,11 +173,11 @@ func checkProtected(pod *corev1.Pod) error {
 }
 
 // allow is the last word before a fault is injected.
-func (c Injector) allow(ctx context.Context, pod *corev1.Pod) error {
+func (c Injector) allow(ctx context.Context, pod *corev1.Pod, injection Injection) error {
 	if err := checkProtected(pod); err != nil {
 		return err
 	}
-	return c.Allow(ctx, pod)
+	return c.Allow(ctx, pod, injection.AcceptLoss)
 }
 
 // podPatch is a strategic merge patch that applies only to the version of the pod that was read.

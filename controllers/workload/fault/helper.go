@@ -169,7 +169,7 @@ func (c Injector) hold(ctx context.Context, injection Injection, prepare func(*c
 		}
 		j.note.Version, j.note.Owner, j.note.Slot = tagVersion, injection.Owner, injection.Slot
 		j.note.Until, j.note.Limit = injection.Until.UTC(), secondsLeft(injection)
-		if err := c.allow(ctx, pod); err != nil {
+		if err := c.allow(ctx, pod, injection); err != nil {
 			return err
 		}
 		note := lo.Must(json.Marshal(j.note))

@@ -29,7 +29,7 @@ func (k KillPod) Apply(ctx context.Context, injection Injection) error {
 		if pod.DeletionTimestamp != nil && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) <= k.GraceSeconds {
 			return nil
 		}
-		if err := k.allow(ctx, pod); err != nil {
+		if err := k.allow(ctx, pod, injection); err != nil {
 			return err
 		}
 		options := metav1.NewPreconditionDeleteOptions(string(pod.UID))
@@ -99,7 +99,7 @@ func wasKilled(status corev1.ContainerStatus, id string) error {
 
 func (k KillContainer) launch(ctx context.Context, pod *corev1.Pod, injection Injection) error {
 	_, id, _ := strings.Cut(injection.Target.ContainerID, "://")
-	if err := k.allow(ctx, pod); err != nil {
+	if err := k.allow(ctx, pod, injection); err != nil {
 		return err
 	} else if k.HelperImage == "" {
 		return ErrNoHelperImage

@@ -149,7 +149,7 @@ func (p Pause) swap(ctx context.Context, pod *corev1.Pod, injection Injection) e
 		timer, err = nil, p.allowWithoutJob(ctx, pod, err)
 	}
 	if err == nil {
-		err = p.allow(ctx, pod)
+		err = p.allow(ctx, pod, injection)
 	}
 	note.Until = injection.end().UTC()
 	if err == nil && timer != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"strings"
 
@@ -45,6 +46,14 @@ func Families(pods []*corev1.Pod, servers []*topology.Member) []Family {
 		}
 	}
 	for _, server := range servers {
+		// A replica that has lost its link still names its master.
+		host, _, _ := net.SplitHostPort(server.Info.MasterAddress)
+		name, _, _ := strings.Cut(host, ".")
+		for _, pod := range pods {
+			if host != "" && !server.Info.ClusterEnabled && (pod.Status.PodIP == host || pod.Name == name || Workload(pod) == name) {
+				links.Join(workloadOf(server), Workload(pod))
+			}
+		}
 		// Clusters restored from one snapshot can share this id, so it joins only plain servers.
 		if id := server.Info.ReplicationID; id != "" && !server.Info.ClusterEnabled && (server.Info.Replica || server.Info.Replicas > 0) {
 			links.Join(workloadOf(server), "replication/"+id)
@@ -115,12 +124,17 @@ var ErrNoRedis = errors.New("runs no Redis server")
 
 // Family returns the Redis that a workload is part of, and the pool that surveyed it, which the caller closes.
 func (f *Finder) Family(ctx context.Context, namespace, workload string) (Family, *pool.Pool, error) {
+	return f.FamilyThrough(ctx, f.Config, namespace, workload)
+}
+
+// FamilyThrough is Family with a choice of Config or HealthConfig.
+func (f *Finder) FamilyThrough(ctx context.Context, config func(string, ...string) pool.Config, namespace, workload string) (Family, *pool.Pool, error) {
 	all, err := f.Pods(ctx, namespace)
 	if err != nil {
 		return Family{}, nil, err
 	}
 	among := func(workloads []string) (Family, *pool.Pool, error) {
-		nodes := pool.New(f.Config(namespace, workloads...))
+		nodes := pool.New(config(namespace, workloads...))
 		servers, err := nodes.Servers(ctx)
 		for _, family := range Families(all, servers) {
 			if err == nil && slices.Contains(family.Workloads, workload) {
@@ -131,7 +145,7 @@ func (f *Finder) Family(ctx context.Context, namespace, workload string) (Family
 		return Family{}, nil, cmp.Or(err, ErrNoRedis)
 	}
 	family, nodes, err := among(siblings(all, workload))
-	if err != nil || len(topology.Assemble(family.Servers).Missing()) == 0 {
+	if err != nil || !family.lacksServers() {
 		return family, nodes, err
 	}
 	// The nodes that are missed may run in workloads that no label ties to this one.
@@ -141,4 +155,14 @@ func (f *Finder) Family(ctx context.Context, namespace, workload string) (Family
 	}
 	nodes.Close()
 	return among(family.Workloads)
+}
+
+// lacksServers reports whether the servers name, feed or follow one that is not among them.
+func (f Family) lacksServers() bool {
+	cluster := topology.Assemble(f.Servers)
+	if len(cluster.Members) > 0 {
+		return len(cluster.Missing()) > 0
+	}
+	fed := lo.SumBy(cluster.Unjoined, func(m *topology.Member) int { return m.Info.Replicas })
+	return fed != lo.CountBy(cluster.Unjoined, func(m *topology.Member) bool { return m.Info.Replica })
 }

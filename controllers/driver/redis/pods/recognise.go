@@ -3,7 +3,6 @@
 package pods
 
 import (
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,11 +11,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ballast-ops/ballast/controllers/driver/podclient"
 	"github.com/ballast-ops/ballast/internal/kube"
 )
 
 const (
-	defaultPort = 6379
+	defaultPort  = 6379
+	sentinelPort = 26379
 	// ResourceLabel, on the pods of a Redis resource that ballast runs, holds the resource's name.
 	ResourceLabel = "ballast.ops/redis"
 	// ValkeyOperator is the Installation.Operator of valkey-operator's pods.
@@ -28,10 +29,16 @@ var (
 	notAServer = regexp.MustCompile(`exporter|operator|sentinel|proxy|envoy|insight|commander`)
 )
 
-func imageName(image string) string {
-	image, _, _ = strings.Cut(image, "@")
-	name, _, _ := strings.Cut(path.Base(image), ":")
-	return name
+// Sentinel returns the container that looks like a Sentinel, or nil. It needs only the fields that cached pods keep.
+func Sentinel(pod *corev1.Pod) *corev1.Container {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "Job" {
+		return nil
+	}
+	return podclient.Find(pod, func(c *corev1.Container) bool {
+		image := podclient.ImageName(c.Image)
+		named := image == "redis-sentinel" || image == "valkey-sentinel" || strings.Contains(c.Name, "sentinel") && serverName.MatchString(image)
+		return named || podclient.Declares(c, sentinelPort) && !strings.Contains(image, "proxy")
+	})
 }
 
 // Server returns the container that looks like a Redis server, or nil. It needs
@@ -48,8 +55,8 @@ func Server(pod *corev1.Pod) *corev1.Container {
 		}
 	}
 	for i, c := range pod.Spec.Containers {
-		image := imageName(c.Image)
-		listens := slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.ContainerPort == defaultPort })
+		image := podclient.ImageName(c.Image)
+		listens := podclient.Declares(&c, defaultPort)
 		// Charts name the container after the release, which may be called oauth2-proxy.
 		surely := serverName.MatchString(image) && (listens || slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.Name == "tcp-redis" }))
 		if surely || (serverName.MatchString(image) || serverName.MatchString(c.Name) || listens) && !notAServer.MatchString(image+" "+c.Name) {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -46,6 +47,10 @@ type Endpoint struct {
 	Err      error  // set when it cannot be dialled at all, such as a pending pod
 	// MemoryLimit is its container's, or zero.
 	MemoryLimit int64
+	// CLI is redis-cli with the flags that it needs in Container.
+	Container, CLI string
+	// SkipsLoopback and NotReady are for Config.Dial.
+	SkipsLoopback, NotReady bool
 	Credentials
 }
 
@@ -55,6 +60,8 @@ type Config struct {
 	Endpoints func(context.Context) ([]Endpoint, error)
 	// Dial opens a stream to a server, without TLS. Nil means plain TCP.
 	Dial func(context.Context, Endpoint) (net.Conn, error)
+	// Timeout bounds a survey's questions to one node, where the default is too short.
+	Timeout time.Duration
 	// Follow also reaches the nodes that those servers name, with the same credentials.
 	Follow bool
 	// Rejected, if set, hears of an endpoint whose credentials were turned down.
@@ -97,7 +104,8 @@ type connections struct {
 
 type node struct {
 	Endpoint
-	client *redis.Client
+	client   *redis.Client
+	notReady atomic.Bool
 	// What the server can do is asked once for each of its runs. Guarded by Pool.mu.
 	runID  string
 	atomic topology.Atomic
@@ -110,7 +118,7 @@ func New(config Config) *Pool {
 	if config.Dial == nil {
 		config.Dial = dialDirect
 	}
-	return &Pool{&connections{config: config, token: strings.ToLower(rand.Text()[:12]), nodes: map[string]*node{}}, askTimeout}
+	return &Pool{&connections{config: config, token: strings.ToLower(rand.Text()[:12]), nodes: map[string]*node{}}, max(askTimeout, config.Timeout)}
 }
 
 // WithSurveyTimeout returns the same pool, with surveys that wait less long for a silent node.
@@ -138,7 +146,8 @@ func (p *Pool) Disconnect(m *topology.Member) {
 	defer p.mu.Unlock()
 	if old := p.nodes[m.Name]; old != nil && !p.closed {
 		_ = old.client.Close()
-		p.nodes[m.Name] = &node{Endpoint: old.Endpoint, client: redis.NewClient(p.options(old.Endpoint)), timeouts: old.timeouts}
+		p.nodes[m.Name] = p.newNode(old.Endpoint)
+		p.nodes[m.Name].timeouts = old.timeouts
 	}
 }
 
@@ -158,13 +167,13 @@ func (p *Pool) Confirm(ctx context.Context, m *topology.Member) error {
 	return p.config.Confirm(ctx, p.nodeOf(m).Endpoint)
 }
 
-// Prune closes the connections to servers that a survey no longer has. Members of
+// Prune closes the connections to all but the named servers. Members of
 // earlier surveys must not be used afterwards.
-func (p *Pool) Prune(servers []*topology.Member) {
+func (p *Pool) Prune(names []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for name, n := range p.nodes {
-		if !slices.ContainsFunc(servers, func(m *topology.Member) bool { return m.Name == name }) {
+		if !slices.Contains(names, name) {
 			_ = n.client.Close()
 			delete(p.nodes, name)
 		}
@@ -192,14 +201,28 @@ func (p *Pool) connect(endpoint Endpoint) (*node, error) {
 		return nil, errClosed
 	}
 	if old := p.nodes[endpoint.Name]; old != nil {
-		if old.Endpoint == endpoint {
+		// Readiness changes how long a dial may take, and is no reason to end a connection.
+		same := old.Endpoint
+		if same.NotReady = endpoint.NotReady; same == endpoint {
+			old.notReady.Store(endpoint.NotReady)
 			return old, nil
 		}
 		_ = old.client.Close()
 	}
-	n := &node{Endpoint: endpoint, client: redis.NewClient(p.options(endpoint))}
-	p.nodes[endpoint.Name] = n
-	return n, nil
+	p.nodes[endpoint.Name] = p.newNode(endpoint)
+	return p.nodes[endpoint.Name], nil
+}
+
+func (p *Pool) newNode(endpoint Endpoint) *node {
+	n, options := &node{Endpoint: endpoint}, p.options(endpoint)
+	n.notReady.Store(endpoint.NotReady)
+	options.Dialer = func(ctx context.Context, _, _ string) (net.Conn, error) {
+		now := endpoint
+		now.NotReady = n.notReady.Load()
+		return p.dial(ctx, now)
+	}
+	n.client = redis.NewClient(options)
+	return n
 }
 
 func (p *Pool) options(endpoint Endpoint) *redis.Options {
@@ -218,7 +241,7 @@ func (p *Pool) options(endpoint Endpoint) *redis.Options {
 		Protocol:                 2,
 		MaxRetries:               -1,
 		DialerRetries:            1,
-		DialTimeout:              dialTimeout,
+		DialTimeout:              max(dialTimeout, p.config.Timeout),
 		ReadTimeout:              readTimeout,
 		ContextTimeoutEnabled:    true,
 		PoolSize:                 connectionsPerNode,

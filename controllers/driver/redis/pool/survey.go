@@ -8,10 +8,10 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/samber/lo/parallel"
 
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -90,36 +90,46 @@ func (p *Pool) knownBesides(seeds []Endpoint) []Endpoint {
 }
 
 func (p *Pool) askAll(ctx context.Context, endpoints []Endpoint) []*topology.Member {
-	servers := make([]*topology.Member, len(endpoints))
-	var asking sync.WaitGroup
-	for i, endpoint := range endpoints {
-		asking.Go(func() {
-			m := &topology.Member{Name: endpoint.Name, Address: endpoint.Address, Host: endpoint.Host, Instance: endpoint.Instance, MemoryLimit: endpoint.MemoryLimit}
-			err := p.ask(ctx, endpoint, m)
-			if redis.IsAuthError(err) && endpoint.OldPassword != "" {
-				endpoint.Password = endpoint.OldPassword
-				err = p.ask(ctx, endpoint, m)
-			}
-			if redis.IsAuthError(err) {
-				err = ErrAuth
-				if p.config.Rejected != nil {
-					p.config.Rejected(endpoint)
-				}
-			}
-			if err != nil {
-				m = &topology.Member{Name: m.Name, Address: m.Address, Host: m.Host, Err: err}
-			}
-			servers[i] = m
-		})
+	return parallel.Map(endpoints, func(endpoint Endpoint, _ int) *topology.Member { return p.Ask(ctx, endpoint) })
+}
+
+// Ask reads one server.
+func (p *Pool) Ask(ctx context.Context, endpoint Endpoint) *topology.Member {
+	m := &topology.Member{Name: endpoint.Name, Address: endpoint.Address, Host: endpoint.Host, Instance: endpoint.Instance, MemoryLimit: endpoint.MemoryLimit}
+	m.Container, m.CLI, m.ContainerLimit = endpoint.Container, endpoint.CLI, endpoint.MemoryLimit
+	if err := p.login(ctx, endpoint, func(ctx context.Context, n *node) error { return p.read(ctx, n, m) }); err != nil {
+		return &topology.Member{Name: m.Name, Address: m.Address, Host: m.Host, Container: m.Container, Err: err}
 	}
-	asking.Wait()
-	return servers
+	return m
+}
+
+// Endpoints lists the servers as they are now.
+func (p *Pool) Endpoints(ctx context.Context) ([]Endpoint, error) { return p.config.Endpoints(ctx) }
+
+// Query runs commands that can be repeated on one server, under the timeout of a survey.
+func (p *Pool) Query(ctx context.Context, endpoint Endpoint, query func(context.Context, *redis.Client) error) error {
+	return p.login(ctx, endpoint, func(ctx context.Context, n *node) error { return query(ctx, n.client) })
+}
+
+func (p *Pool) login(ctx context.Context, endpoint Endpoint, read func(context.Context, *node) error) error {
+	err := p.ask(ctx, endpoint, read)
+	if redis.IsAuthError(err) && endpoint.OldPassword != "" {
+		endpoint.Password = endpoint.OldPassword
+		err = p.ask(ctx, endpoint, read)
+	}
+	if !redis.IsAuthError(err) {
+		return err
+	}
+	if p.config.Rejected != nil {
+		p.config.Rejected(endpoint)
+	}
+	return ErrAuth
 }
 
 // ErrAuth marks a node that turned the credentials down.
 var ErrAuth = errors.New("the password is missing or wrong")
 
-func (p *Pool) ask(ctx context.Context, endpoint Endpoint, m *topology.Member) error {
+func (p *Pool) ask(ctx context.Context, endpoint Endpoint, read func(context.Context, *node) error) error {
 	if endpoint.Err != nil {
 		return endpoint.Err
 	}
@@ -130,10 +140,10 @@ func (p *Pool) ask(ctx context.Context, endpoint Endpoint, m *topology.Member) e
 	timeout := p.timeoutFor(n)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err = p.read(ctx, n, m)
+	err = read(ctx, n)
 	if err != nil && !IsReply(err) && ctx.Err() == nil {
 		// An idle connection may have died with an earlier run of the server.
-		err = p.read(ctx, n, m)
+		err = read(ctx, n)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -161,6 +171,7 @@ func (p *Pool) read(ctx context.Context, n *node, m *topology.Member) error {
 	info := batch.Info(ctx)
 	save, timeout := batch.ConfigGet(ctx, "save"), batch.ConfigGet(ctx, "cluster-node-timeout")
 	nodesFile := batch.ConfigGet(ctx, "cluster-config-file")
+	stops, least := batch.ConfigGet(ctx, "stop-writes-on-bgsave-error"), batch.ConfigGet(ctx, "min-replicas-to-write")
 	if _, err := batch.Exec(ctx); info.Val() == "" {
 		return cmp.Or(info.Err(), err, errors.New("INFO is empty"))
 	}
@@ -168,6 +179,8 @@ func (p *Pool) read(ctx context.Context, n *node, m *topology.Member) error {
 	m.MemoryLimit = cmp.Or(m.Info.MaxMemory, m.MemoryLimit)
 	m.ConfigKnown, m.Snapshots = save.Err() == nil, save.Val()["save"] != ""
 	m.NodesFile = nodesFile.Val()["cluster-config-file"]
+	m.IgnoresFailedSaves = stops.Val()["stop-writes-on-bgsave-error"] == "no"
+	m.MinReplicas, _ = strconv.Atoi(least.Val()["min-replicas-to-write"])
 	m.NodeTimeout = 15 * time.Second
 	if ms, err := strconv.Atoi(timeout.Val()["cluster-node-timeout"]); err == nil {
 		m.NodeTimeout = time.Duration(ms) * time.Millisecond

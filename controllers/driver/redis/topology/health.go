@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
 	"time"
 )
@@ -146,15 +145,7 @@ func (c *Cluster) Unheard() []Unheard {
 	return found
 }
 
-// OnlySlow reports whether some servers took too long to answer ballast, and all is well by the
-// word of the others. The trouble is then most likely on the way to them.
-func (c *Cluster) OnlySlow() bool {
-	refuses := func(m *Member) bool {
-		var failure net.Error
-		return !errors.As(m.Err, &failure) || !failure.Timeout()
-	}
-	suspected := func(n Node) bool { return !n.Linked || n.Failed() || n.Has("fail?") }
-	missing := c.Missing()
-	return len(c.Unreachable) > 0 && len(missing) > 0 && !slices.ContainsFunc(c.Unreachable, refuses) && !slices.ContainsFunc(missing, suspected) &&
-		!slices.ContainsFunc(c.Members, func(m *Member) bool { return !m.StateOK })
+// Vouches reports whether the members that answer see no failure in a node that ballast could not ask.
+func (c *Cluster) Vouches(node Node) bool {
+	return node.Linked && !node.Failed() && !node.Has("fail?") && !slices.ContainsFunc(c.Members, func(m *Member) bool { return !m.StateOK })
 }

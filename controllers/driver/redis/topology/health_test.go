@@ -1,29 +1,18 @@
 package topology
 
-import (
-	"context"
-	"fmt"
-	"syscall"
-	"testing"
-)
+import "testing"
 
-func TestAServerIsOnlySlowWhileItsPeersVouchForIt(t *testing.T) {
-	late := fmt.Errorf("port-forward: %w", context.DeadlineExceeded)
-	for _, c := range []struct {
-		flags, link string
-		err         error
-		want        bool
-	}{
-		{"master", "connected", late, true}, {"master,fail?", "connected", late, false}, {"master,fail", "connected", late, false},
-		{"master", "disconnected", late, false}, {"master", "connected", syscall.ECONNREFUSED, false},
+func TestPeersVouchOnlyForANodeThatTheyHear(t *testing.T) {
+	for line, want := range map[string]bool{
+		"master - 0 0 2 connected": true, "master,fail? - 0 0 2 connected": false, "master,fail - 0 0 2 connected": false, "master - 0 0 2 disconnected": false,
 	} {
-		view, err := ParseNodes(fmt.Sprintf("a 127.0.0.1:1@2 myself,master - 0 0 1 connected 0-99\nb 127.0.0.1:3@4 %s - 0 0 2 %s 100-16383\n", c.flags, c.link))
+		view, err := ParseNodes("a 127.0.0.1:1@2 myself,master - 0 0 1 connected 0-99\nb 127.0.0.1:3@4 " + line + " 100-16383\n")
 		if err != nil {
 			t.Fatal(err)
 		}
-		cluster := &Cluster{Members: []*Member{{Node: view.Self(), View: view, StateOK: true}}, Unreachable: []*Member{{Name: "b", Err: c.err}}}
-		if got := cluster.OnlySlow(); got != c.want {
-			t.Errorf("%+v: got %v", c, got)
+		cluster := &Cluster{Members: []*Member{{Node: view.Self(), View: view, StateOK: true}}}
+		if got := cluster.Vouches(cluster.Missing()[0]); got != want {
+			t.Errorf("%s: got %v", line, got)
 		}
 	}
 }

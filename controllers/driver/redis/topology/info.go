@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"net"
 	"slices"
 	"strconv"
@@ -29,6 +30,16 @@ type Info struct {
 	// FormerReplicationID is that of the master that this one replaced.
 	FormerReplicationID string
 	Offset              int64
+	// ForkedAt is the offset up to which a promoted replica has the stream of FormerReplicationID.
+	ForkedAt int64
+	// Changes counts the writes since the last snapshot.
+	Changes int64
+	Syncing bool // a replica is getting its master's snapshot
+	// Silence is how long a replica has heard nothing, and SlowestAck how long a master has not from one of its replicas.
+	Silence, SlowestAck time.Duration
+	// GoodReplicas is -1 unless min-replicas-to-write is set.
+	GoodReplicas int
+	Priority     int
 
 	Keys      int64 // over all databases, hidden ones included
 	Databases []int // those that hold keys, in rising order
@@ -39,11 +50,15 @@ type Info struct {
 	MaxMemory     int64 // 0 when unlimited
 	Evicts        bool  // at MaxMemory it drops keys, where it might refuse writes
 	EvictedKeys   int64
+	Policy        string
+	// UncountedMemory is not held against MaxMemory. Expiring counts the keys that have a time to live.
+	UncountedMemory, Expiring int64
 
 	AOF              bool
 	Saving           bool // a snapshot or an AOF rewrite is running or due
 	SnapshotFailed   bool // the last one
 	AOFRewriteFailed bool // the last one
+	AOFWriteFailed   bool
 	// StartedEmpty is known to be true only of a server that has loaded no key from any file.
 	StartedEmpty bool
 }
@@ -82,18 +97,27 @@ func ParseInfo(reply string) Info {
 		ReplicationID:       f["master_replid"],
 		FormerReplicationID: f["master_replid2"],
 		Offset:              number(f["master_repl_offset"]),
+		ForkedAt:            number(f["second_repl_offset"]) - 1,
+		Changes:             number(f["rdb_changes_since_last_save"]),
+		Syncing:             f["master_sync_in_progress"] == "1",
+		Silence:             time.Duration(number(f["master_last_io_seconds_ago"])) * time.Second,
+		GoodReplicas:        int(number(cmp.Or(f["min_slaves_good_slaves"], "-1"))),
+		Priority:            int(number(cmp.Or(f["slave_priority"], "100"))),
 
-		Libraries:     int(number(f["number_of_libraries"])),
-		UsedMemory:    number(f["used_memory"]),
-		DatasetMemory: number(f["used_memory_dataset"]),
-		MaxMemory:     number(f["maxmemory"]),
-		Evicts:        number(f["maxmemory"]) > 0 && f["maxmemory_policy"] != "noeviction",
-		EvictedKeys:   number(f["evicted_keys"]),
+		Libraries:       int(number(f["number_of_libraries"])),
+		UsedMemory:      number(f["used_memory"]),
+		DatasetMemory:   number(f["used_memory_dataset"]),
+		MaxMemory:       number(f["maxmemory"]),
+		Evicts:          number(f["maxmemory"]) > 0 && f["maxmemory_policy"] != "noeviction",
+		EvictedKeys:     number(f["evicted_keys"]),
+		Policy:          f["maxmemory_policy"],
+		UncountedMemory: number(f["mem_not_counted_for_evict"]),
 
 		AOF:              f["aof_enabled"] == "1",
 		Saving:           f["rdb_bgsave_in_progress"] == "1" || f["aof_rewrite_in_progress"] == "1" || f["aof_rewrite_scheduled"] == "1",
 		SnapshotFailed:   f["rdb_last_bgsave_status"] == "err",
 		AOFRewriteFailed: f["aof_last_bgrewrite_status"] == "err",
+		AOFWriteFailed:   f["aof_enabled"] == "1" && f["aof_last_write_status"] == "err",
 		StartedEmpty:     f["rdb_last_load_keys_loaded"] == "0" && f["aof_enabled"] == "0",
 	}
 	// Valkey reports a fixed redis_version for the sake of old clients.
@@ -107,7 +131,10 @@ func ParseInfo(reply string) Info {
 		if counts, ok := strings.CutPrefix(value, "keys="); ok && strings.HasPrefix(name, "db") {
 			keys, _, _ := strings.Cut(counts, ",")
 			info.Keys += number(keys)
+			info.Expiring += number(subfield(value, "expires"))
 			info.Databases = append(info.Databases, int(number(name[len("db"):])))
+		} else if strings.HasPrefix(name, "slave") && subfield(value, "state") == "online" {
+			info.SlowestAck = max(info.SlowestAck, time.Duration(number(subfield(value, "lag")))*time.Second)
 		}
 	}
 	slices.Sort(info.Databases)
@@ -124,3 +151,18 @@ func (i Info) Server() string {
 
 // ReplicatesOpenSlots reports whether a promoted replica knows which slots its master had open.
 func (i Info) ReplicatesOpenSlots() bool { return i.Valkey && !strings.HasPrefix(i.Version, "7.") }
+
+// subfield reads one of the pairs in a value such as "keys=1,expires=0".
+func subfield(value, name string) string {
+	_, rest, _ := strings.Cut(","+value, ","+name+"=")
+	found, _, _ := strings.Cut(rest, ",")
+	return found
+}
+
+// Fullness is the share of maxmemory in use. It is zero where the server can make room by eviction.
+func (i Info) Fullness() float64 {
+	if stuck := i.Policy == "noeviction" || strings.HasPrefix(i.Policy, "volatile") && i.Expiring == 0; !stuck || i.MaxMemory == 0 {
+		return 0
+	}
+	return float64(i.UsedMemory-i.UncountedMemory) / float64(i.MaxMemory)
+}

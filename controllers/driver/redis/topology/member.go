@@ -46,7 +46,10 @@ type Member struct {
 	Host    string // its Kubernetes node, if known
 	// Instance is the UID of its pod, if it has one.
 	Instance string
-	Err      error // why it could not be read; the fields below are then empty
+	// Container has ContainerLimit bytes of memory, if that is set. CLI is redis-cli with the flags that it needs there.
+	Container, CLI string
+	ContainerLimit int64
+	Err            error // why it could not be read; the fields below are then empty
 
 	Node        // its own line; empty outside cluster mode
 	View        View
@@ -57,8 +60,11 @@ type Member struct {
 	MemoryLimit int64  // maxmemory, else its container's limit, else 0
 	NodesFile   string // cluster-config-file
 	NodeTimeout time.Duration
-	Atomic      Atomic
-	Jobs        []Job // active ones only
+	// IgnoresFailedSaves and MinReplicas are stop-writes-on-bgsave-error no, and min-replicas-to-write.
+	IgnoresFailedSaves bool
+	MinReplicas        int
+	Atomic             Atomic
+	Jobs               []Job // active ones only
 }
 
 // IsMaster reports the live role.

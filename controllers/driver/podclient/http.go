@@ -1,0 +1,138 @@
+package podclient
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ballast-ops/ballast/internal/kube"
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+const (
+	// maxReply is far more than any status, and keeps a wrong server from filling the memory.
+	maxReply = 4 << 20
+	// idleTimeout ends the tunnels to pods that are asked only now and then.
+	idleTimeout = 15 * time.Second
+)
+
+// API is an HTTP server in a pod. It keeps one connection open between requests.
+type API struct {
+	dialer        *Dialer
+	port          int
+	scheme        string
+	skipsLoopback bool
+	transport     *http.Transport
+}
+
+type dialKey struct{}
+
+// API makes a client, which speaks HTTPS if secure is set.
+func (d *Dialer) API(port int, secure *tls.Config, skipsLoopback bool) *API {
+	return &API{dialer: d, port: port, scheme: lo.Ternary(secure != nil, "https", "http"), skipsLoopback: skipsLoopback, transport: &http.Transport{
+		TLSClientConfig: secure, IdleConnTimeout: idleTimeout, MaxIdleConnsPerHost: 2, DisableCompression: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return ctx.Value(dialKey{}).(func(context.Context) (net.Conn, error))(ctx)
+		},
+	}}
+}
+
+// Request is one call of an API.
+type Request struct {
+	Path string
+	// Body, if set, is posted as JSON.
+	Body          any
+	Authorization string
+	// Changes marks a request that is sent only once, and that may take long.
+	Changes bool
+}
+
+// StatusError is an answer other than 200.
+type StatusError struct {
+	Code int
+	Text string
+}
+
+func (e *StatusError) Error() string { return fmt.Sprintf("it answers %d: %s", e.Code, e.Text) }
+
+// Decode is Do for a reply in JSON.
+func (a *API) Decode(ctx context.Context, pod *corev1.Pod, request Request, into any) error {
+	body, err := a.Do(ctx, pod, request)
+	if err == nil && json.Unmarshal(body, into) != nil {
+		return fmt.Errorf("the answer to %s on port %d is not the JSON that was expected", request.Path, a.port)
+	}
+	return err
+}
+
+// Do gives the body of the reply, also with a *StatusError.
+func (a *API) Do(ctx context.Context, pod *corev1.Pod, request Request) ([]byte, error) {
+	target := TargetOf(pod, a.port)
+	target.SkipsLoopback = a.skipsLoopback
+	if request.Changes {
+		once := a.transport.Clone()
+		once.DisableKeepAlives = true
+		return a.send(ctx, once, request, func(ctx context.Context) (net.Conn, error) { return a.dialer.DialPatiently(ctx, target) })
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.dialer.RequestTimeout())
+	defer cancel()
+	var dialled atomic.Pointer[watchedConn]
+	var tried atomic.Bool
+	dial := func(ctx context.Context) (net.Conn, error) {
+		tried.Store(true)
+		conn, err := a.dialer.Dial(ctx, target)
+		if err == nil {
+			dialled.Store(conn.(*watchedConn))
+		}
+		return conn, err
+	}
+	body, err := a.send(ctx, a.transport, request, dial)
+	if err != nil && body == nil && !tried.Load() && ctx.Err() == nil {
+		a.transport.CloseIdleConnections()
+		body, err = a.send(ctx, a.transport, request, dial)
+	}
+	// The transport rewords some errors of a connection.
+	if conn := dialled.Load(); conn != nil && body == nil {
+		err = conn.explain(err)
+	}
+	return body, err
+}
+
+func (a *API) send(ctx context.Context, transport *http.Transport, request Request, dial func(context.Context) (net.Conn, error)) ([]byte, error) {
+	method := http.MethodGet
+	var payload []byte
+	if request.Body != nil {
+		method, payload = http.MethodPost, lo.Must(json.Marshal(request.Body))
+	}
+	url := fmt.Sprintf("%s://localhost:%d%s", a.scheme, a.port, request.Path)
+	sent, err := http.NewRequestWithContext(context.WithValue(ctx, dialKey{}, dial), method, url, bytes.NewReader(payload))
+	if err != nil {
+		return nil, err
+	}
+	sent.Header.Set("Content-Type", "application/json")
+	sent.Header.Set("User-Agent", kube.FieldManager)
+	if request.Authorization != "" {
+		sent.Header.Set("Authorization", request.Authorization)
+	}
+	response, err := transport.RoundTrip(sent)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxReply))
+	if err != nil {
+		return nil, err
+	} else if response.StatusCode != http.StatusOK {
+		return body, &StatusError{response.StatusCode, state.Shorten(state.Sanitize(string(body)), 300)}
+	}
+	return body, nil
+}

@@ -1,0 +1,93 @@
+package findings
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// firstLook is how long after its start a process is still meeting what was wrong before.
+const firstLook = 10 * time.Second
+
+// recorder puts findings and outages on the timeline. It belongs to the one worker of the queue.
+type recorder struct {
+	store   *state.Store
+	started time.Time
+	// raised holds the findings of each subject as they were last recorded.
+	raised  map[string][]state.Finding
+	outages map[state.Name]*outage
+}
+
+type outage struct {
+	since time.Time
+	// atLeast is true where its start was not seen, and gaps where some of it was not.
+	atLeast, gaps bool
+}
+
+func newRecorder(store *state.Store) *recorder {
+	return &recorder{store: store, started: time.Now(), raised: map[string][]state.Finding{}, outages: map[state.Name]*outage{}}
+}
+
+// findings records the evidence, and never the detail, since the timeline is stored.
+func (r *recorder) findings(subject string, current []state.Finding, now time.Time) {
+	record := func(f state.Finding, kind state.EventKind, text string) {
+		r.store.Record(state.Event{
+			Time: now, Namespace: f.Namespace, Workload: f.Workload, System: state.SystemFindings, Object: f.Object, Kind: kind, Check: f.Check, Text: text,
+			Alarming: kind == state.EventFinding && f.Severity == state.Problem, Logged: true,
+		})
+	}
+	for _, f := range r.raised[subject] {
+		if !slices.ContainsFunc(current, func(other state.Finding) bool { return other.Key().ID == f.Key().ID }) {
+			record(f, state.EventCleared, "cleared: "+f.Check)
+		}
+	}
+	for _, f := range current {
+		if slices.ContainsFunc(r.raised[subject], func(old state.Finding) bool { return old.Key().ID == f.Key().ID && old.Severity == f.Severity }) {
+			continue
+		}
+		text := fmt.Sprintf("%s %s: %s", f.Severity, f.Check, f.Evidence)
+		if during := f.During(); during != "" {
+			text += " (during " + during + ")"
+		}
+		record(f, state.EventFinding, text+lo.Ternary(now.Sub(r.started) < firstLook, " (found at start)", ""))
+	}
+	if r.raised[subject] = current; len(current) == 0 {
+		delete(r.raised, subject)
+	}
+}
+
+// writes records when a database stops taking writes, and when it takes them again. before is its last row.
+func (r *recorder) writes(before, w state.Workload, now time.Time) {
+	name := w.Workloads()[0]
+	event := state.Event{Time: now, Namespace: w.Namespace, Workload: name.Name, System: state.SystemFindings, Object: w.Target.String()}
+	switch open := r.outages[name]; {
+	case w.Driver == "" || w.Standby || w.Desired == 0:
+		delete(r.outages, name)
+	case w.Writable.Answer == state.Unknown && open != nil:
+		open.gaps = true
+	case w.Writable.Answer == state.No && open == nil:
+		r.outages[name] = &outage{since: now, atLeast: before.Writable.Answer != state.Yes}
+		event.Kind, event.Alarming = state.EventOutage, true
+		event.Text = lo.Ternary(r.outages[name].atLeast, "it takes no writes: ", "writes stopped: ") + w.Writable.Why
+		r.store.Record(event)
+	case w.Writable.Answer == state.Yes && open != nil:
+		delete(r.outages, name)
+		event.Kind, event.Seconds = state.EventWritable, *state.Seconds(now.Sub(open.since))
+		event.Text = fmt.Sprintf("writes are back after %s%.1f s", lo.Ternary(open.atLeast && !open.gaps, "at least ", ""), event.Seconds)
+		if open.gaps {
+			event.Text = fmt.Sprintf("writes are back, %.1f s after they were seen to stop; part of that time was not observed", event.Seconds)
+		}
+		r.store.Record(event)
+	}
+}
+
+// blind notes that nothing is being observed of a workload.
+func (r *recorder) blind(name state.Name) {
+	if open := r.outages[name]; open != nil {
+		open.gaps = true
+	}
+}
