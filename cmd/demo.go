@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -132,7 +133,10 @@ func (a *app) seedDemo(ctx context.Context, p clusterConfig) error {
 	engine.Watch()
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	for engine.Settle(ctx) == nil && engine.Store().Findings.Troubled() > 0 && worker.Sleep(ctx, 50*time.Millisecond) == nil {
+	unsettled := func(f state.Finding) bool {
+		return f.Check != "writes-refused" && (f.Severity == state.Problem || f.Check == "member-down")
+	}
+	for engine.Settle(ctx) == nil && slices.ContainsFunc(engine.Store().Findings.All(), unsettled) && worker.Sleep(ctx, 50*time.Millisecond) == nil {
 	}
 	return nil
 }

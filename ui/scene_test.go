@@ -25,7 +25,10 @@ func fillNight(store *state.Store, name string) {
 	store.SetMode(state.Mode{System: state.SystemRoles, Reconciling: true})
 	store.Workloads.Put(state.Workload{
 		Namespace: "shop", Name: name, Ready: 2, Desired: 3, Primaries: []string{name + "-1"}, Faults: []string{"pod-failure"},
-		Volumes: "3 x 10Gi", VolumePhase: state.VolumeModifying, Slots: "degraded", Problems: 1, StatefulSet: true,
+		Volumes: "3 x 10Gi", VolumePhase: state.VolumeModifying, Unsettled: 3, Slots: "16384/16384", Problems: 1, Target: state.Ref{Kind: "sts", Namespace: "shop", Name: name},
+		Driver: "redis", Writable: state.Verdict{Answer: state.Yes}, Survives: state.Survival{
+			Primary: state.Verdict{Answer: state.No, Why: "no replica could take over"}, Node: state.Verdict{Answer: state.No}, Zone: state.Verdict{Answer: state.Unknown},
+		},
 	})
 	cluster := state.RedisCluster{ID: "r", Namespace: "shop", Name: name, State: state.RedisDegraded, Mode: state.RedisClusterMode, Shards: 2, Target: state.Ref{Kind: "sts", Name: name}, Members: workload}
 	for i, role := range []string{"", "master", "master"} {

@@ -11,7 +11,7 @@ import (
 func TestTheHeadingsOfGet(t *testing.T) {
 	one, all := state.NewStore(state.Status{Namespaces: []string{"shop"}}), state.NewStore(state.Status{})
 	for name, want := range map[string][2]string{
-		"roles":      {"WORKLOAD POD ROLE PRIMARY STATUS", "SOURCE SINCE RESTARTS NODE"},
+		"roles":      {"WORKLOAD POD ROLE PRIMARY STATUS NODE ZONE STATE LAG", "SOURCE SINCE RESTARTS NODE ZONE STATE LAG"},
 		"chaos":      {"NAME ACTION STATE INJECTED REASON", "DESIRED DEADLINE ASKED-BY RECORDS"},
 		"volumes":    {"CLAIM PHASE REQUESTED CAPACITY REASON", "WORKLOAD CLASS USED POD SINCE"},
 		"redis":      {"NAME STATE SHARDS KEYS MEMORY SLOTS REASON", "TARGET MODE SERVER MASTERS"},

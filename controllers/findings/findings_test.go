@@ -27,7 +27,7 @@ type scene struct {
 func healthy() *scene {
 	s := &scene{}
 	for i, pod := range []string{"db-0", "db-1", "db-2"} {
-		s.Roles = append(s.Roles, state.Role{Namespace: "shop", Pod: pod, Primary: i == 0, Ready: true, Elects: true})
+		s.Roles = append(s.Roles, state.Role{Namespace: "shop", Workload: "db", Pod: pod, Primary: i == 0, Ready: true, Elects: true})
 		s.Volumes = append(s.Volumes, state.Volume{
 			Namespace: "shop", Workload: "db", Claim: "data-" + pod, Pod: pod, Template: "data", TemplateSize: "10Gi",
 			Requested: "10240Mi", Capacity: "10Gi", Phase: state.VolumeModified, UsedBytes: 89, TotalBytes: 100, Since: now.Add(-time.Hour),
@@ -38,21 +38,23 @@ func healthy() *scene {
 	s.Redis = []state.RedisCluster{{
 		Namespace: "shop", State: state.RedisOK, Mode: state.RedisClusterMode, Target: state.Ref{Kind: "sts", Namespace: "shop", Name: "db"},
 		Nodes: []state.RedisNode{
-			{ID: "a", Role: state.RedisMaster, Slots: 8192, Host: "one"}, {MasterID: "a", Role: state.RedisReplica, InSync: true, Host: "two"},
-			{ID: "b", Role: state.RedisMaster, Slots: 8192, Host: "two"}, {MasterID: "b", Role: state.RedisReplica, InSync: true, Host: "one"},
+			{ID: "a", Pod: "db-0", Role: state.RedisMaster, Slots: 8192, Host: "one"}, {Pod: "db-1", Follows: "db-0", MasterID: "a", Role: state.RedisReplica, InSync: true, Host: "two"},
+			{ID: "b", Pod: "db-2", Role: state.RedisMaster, Slots: 8192, Host: "two"}, {Pod: "db-3", Follows: "db-2", MasterID: "b", Role: state.RedisReplica, InSync: true, Host: "one"},
 		},
 	}}
 	return s
 }
 
 func (s *scene) examine(at time.Time) *report {
-	r, w := &report{now: at}, summarise(state.Name{Namespace: "shop", Name: "db"}, nil, s.Related)
-	w.StatefulSet = true
+	database := redisdriver.DatabaseOf(s.Redis[0])
+	related, p := s.Related, placement{zoneOf: func(string) string { return "" }}
+	related.Databases = []state.Database{database}
+	r, w := &report{now: at}, summarise([]state.Name{{Namespace: "shop", Name: "db"}}, nil, related, p)
 	r.roles(w, s.Related, s.events)
 	r.volumes(w, s.Volumes)
 	r.experiment(s.Chaos[0])
 	r.operation(s.Operations[0])
-	r.findings = append(r.findings, redisdriver.DatabaseOf(s.Redis[0]).Findings...)
+	r.findings = append(r.findings, database.Findings...)
 	r.pausedPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db-0"}}, "db", fault.Paused{Owner: fault.Owner{Namespace: "shop"}}, !s.stray)
 	return r
 }
@@ -94,7 +96,8 @@ func TestEachFindingIsRaisedByItsCauseAndClearsWithoutIt(t *testing.T) {
 		"replica-not-in-sync":   {state.Problem, "logs --tail=50 db-1 -n shop", func(s *scene) { s.Redis[0].Nodes[1].Pod, s.Redis[0].Nodes[1].InSync = "db-1", false }},
 		"dead-entries":          {state.Warning, "repair sts/db", func(s *scene) { s.Redis[0].DeadEntries = pods }},
 		"imbalance":             {state.Warning, "rebalance sts/db", func(s *scene) { s.Redis[0].Nodes[0].Slots = 12000 }},
-		"same-host":             {state.Warning, "anti-affinity", func(s *scene) { s.Redis[0].Nodes[1].Host = "one" }},
+		"writes-refused":        {state.Problem, "logs --tail=50 db-0", func(s *scene) { s.Redis[0].Nodes[0].Refuses = "is loading" }},
+		"no-persistence":        {state.Warning, "appendonly", func(s *scene) { s.Redis[0].Nodes[0].Persistence = "none" }},
 		"redis-refused":         {state.Problem, "kubectl edit", func(s *scene) { s.Redis[0].State, s.Redis[0].Reason = state.RedisRefused, "why" }},
 		"redis-unread":          {state.Unchecked, "get redis", func(s *scene) { s.Redis[0].State = state.RedisUnreachable }},
 	} {

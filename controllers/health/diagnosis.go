@@ -44,6 +44,14 @@ func (c *Controller) WatchDownPods() {
 			c.diagnoses.Add(state.Ref{Kind: state.KindPod, Namespace: role.Namespace, Name: role.Pod})
 		}
 	})
+	// A row from the mirror may not change when its pod is listed.
+	c.Cache.Pods().OnState(func() {
+		for _, role := range c.Store.Roles.First(c.Store.Roles.Troubled()) {
+			if role.Down.Reason != "" {
+				c.diagnoses.Add(state.Ref{Kind: state.KindPod, Namespace: role.Namespace, Name: role.Pod})
+			}
+		}
+	})
 	c.Cache.StatefulSets().OnChange(func(before, after *appsv1.StatefulSet) {
 		if set := cmp.Or(after, before); lacksPods(before) || lacksPods(after) {
 			c.diagnoses.Add(state.Ref{Kind: state.KindStatefulSet, Namespace: set.Namespace, Name: set.Name})
@@ -79,7 +87,7 @@ func (c *Controller) diagnose(ctx context.Context, object state.Ref) (time.Durat
 		c.Store.Diagnoses.Delete(diagnosis.Key().ID)
 		return 0, nil
 	}
-	if c.Client.Link.State().State != state.Online {
+	if c.Client.Link.State().State == state.Offline {
 		return diagnoseEvery, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.Client.Link.Timeout())

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	labeldriver "github.com/ballast-ops/ballast/controllers/driver/labels"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -51,7 +52,7 @@ func TestTheStoryOfAFailover(t *testing.T) {
 		{member("a", "leader", false), member("b", "follower", true)},
 		{member("a", "", false), member("b", "leader", true)},
 	} {
-		for _, event := range st.advance(rows, epoch.Add(time.Duration(i)*4200*time.Millisecond)) {
+		for _, event := range st.advance(rows, false, epoch.Add(time.Duration(i)*4200*time.Millisecond)) {
 			told = append(told, event.Text)
 		}
 	}
@@ -64,5 +65,56 @@ func TestASilentRedisLosesItsPrimaryOnlyWithItsPod(t *testing.T) {
 	st := &roleHistory{last: []state.Role{{UID: "a", Role: "master", Primary: true, Ready: true, FromDatabase: true}}}
 	if !st.awaitsDatabase([]state.Role{{UID: "a", Ready: true}}) || st.awaitsDatabase([]state.Role{{UID: "a"}}) || st.awaitsDatabase(nil) {
 		t.Error("the story should stand still just while the master's pod is ready")
+	}
+}
+
+// Each frame gives a letter for each of the pods a to d: P for a primary, r for a replica of the pod before it, and x for one that is down.
+func TestTheTimelineInventsNoOutage(t *testing.T) {
+	for name, c := range map[string]struct {
+		sharded      bool
+		frames, want string
+	}{
+		"there and back, with an overlap": {false, "Pr PP rP PP Pr", "new primary: b, while a is still one; a is no longer a primary (stepped down); " +
+			"new primary: a, while b is still one; b is no longer a primary (stepped down)"},
+		"an old primary returns beside the new": {false, "Pr xr xP PP rP", "primary lost: a (NotReady); new primary: b, 1.0 s after a was lost; " +
+			"new primary: a, while b is still one; a is no longer a primary (stepped down)"},
+		"each shard has its own successor": {true, "PrPr xrPr xrxr xrxP xPxP", "primary lost: a (NotReady); primary lost: c (NotReady); " +
+			"new primary: d, 1.0 s after c was lost; new primary: b, 3.0 s after a was lost"},
+	} {
+		var st roleHistory
+		var told []string
+		for i, frame := range strings.Fields(c.frames) {
+			var rows []state.Role
+			for at, letter := range frame {
+				pod := string(rune('a' + at))
+				row := state.Role{UID: pod, Pod: pod, Role: string(letter), Primary: letter == 'P', Ready: letter != 'x', Status: "NotReady", Elects: !c.sharded}
+				if letter == 'r' {
+					row.Follows = string(rune('a' + at - 1))
+				}
+				rows = append(rows, row)
+			}
+			for _, event := range st.advance(rows, c.sharded, epoch.Add(time.Duration(i)*time.Second)) {
+				told = append(told, event.Text)
+			}
+		}
+		if got := strings.Join(told, "; "); got != c.want {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestARoleThatIsNotExclusiveMayHaveSeveralHolders(t *testing.T) {
+	galera := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "workloads.kubeblocks.io/v1", "spec": map[string]any{"roles": []any{
+		map[string]any{"name": "primary", "updatePriority": int64(2)}, map[string]any{"name": "secondary", "updatePriority": int64(1)},
+	}}}}
+	w, p := newWorld("db-0", "db-1"), customParent(galera)
+	for _, pod := range w.pods {
+		pod.Labels = map[string]string{roleLabel: "primary"}
+	}
+	rows := labelRows(state.Name{}, w.pods, labeldriver.New(nil))
+	addReports(rows, p, decide(p, w.pods, nil, false, epoch), epoch)
+	rows[0].Ready, rows[1].Ready = true, true
+	if !rows[0].Primary || !rows[1].Primary || isTroubled(rows) {
+		t.Errorf("got %+v", rows)
 	}
 }

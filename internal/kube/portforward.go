@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,51 +31,6 @@ func (c *Client) DialPod(ctx context.Context, namespace, pod string, port int) (
 		}
 		return forward(tunnel, port, 0, func(...httpstream.Stream) { _ = tunnel.Close() })
 	})
-}
-
-// Tunnel carries short connections to one pod, one after another, so that each costs no request to the API server.
-type Tunnel struct {
-	Client         *Client
-	Namespace, Pod string
-
-	mu       sync.Mutex
-	open     httpstream.Connection
-	requests int
-}
-
-const tunnelIdleTimeout = 15 * time.Second
-
-// Dial is DialPod. The tunnel closes by itself once it is idle.
-func (t *Tunnel) Dial(ctx context.Context, port int) (net.Conn, error) {
-	return dialWithin(ctx, t.Pod, func() (conn net.Conn, err error) {
-		t.mu.Lock()
-		tunnel, request := t.open, t.requests
-		t.requests++
-		t.mu.Unlock()
-		if tunnel != nil {
-			if conn, err = forward(tunnel, port, request, tunnel.RemoveStreams); err == nil {
-				return conn, nil
-			}
-		}
-		if tunnel, err = t.Client.openTunnel(t.Namespace, t.Pod); err != nil {
-			return nil, err
-		}
-		tunnel.SetIdleTimeout(tunnelIdleTimeout)
-		t.replace(tunnel)
-		return forward(tunnel, port, request, tunnel.RemoveStreams)
-	})
-}
-
-// Close ends the tunnel. A later Dial opens another.
-func (t *Tunnel) Close() { t.replace(nil) }
-
-func (t *Tunnel) replace(next httpstream.Connection) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if old := t.open; old != nil {
-		go func() { _ = old.Close() }() // it waits for a node that may be gone
-	}
-	t.open = next
 }
 
 func dialWithin(ctx context.Context, pod string, dial func() (net.Conn, error)) (net.Conn, error) {

@@ -91,6 +91,7 @@ func (r *rig) runFix(fix string) {
 		fix = parts[len(parts)-2]
 	}
 	shell := exec.Command("sh", "-ec", fix)
+	shell.Stdin = strings.NewReader("lab-postgres\n") // for a fix that asks for the password
 	shell.Env = append(os.Environ(), "KUBECONFIG="+r.Kubeconfig)
 	if out, err := shell.CombinedOutput(); err != nil {
 		r.t.Fatalf("%s: %v: %s", fix, err, out)

@@ -32,7 +32,7 @@ var helperImage = cmp.Or(os.Getenv("BALLAST_E2E_CHAOS_IMAGE"), "localhost/toolbo
 // rig is a namespace in which faults are measured from inside the pods.
 type rig struct {
 	*harness.User
-	t      *testing.T
+	t      testing.TB
 	client kubernetes.Interface
 }
 

@@ -94,7 +94,8 @@ func (d *Driver) readAccess(ctx context.Context, client corev1client.CoreV1Inter
 			secure, err = podclient.UnverifiedTLS(), nil
 		}
 	}
-	return access{d.dialer.API(statusPort, secure, false), postgres.NewPostmaster(d.dialer, pod, postgres.DefaultPort, false)}, err
+	tunnel := d.dialer.TunnelTo(pod)
+	return access{d.dialer.API(tunnel, statusPort, secure, false), postgres.NewPostmaster(d.dialer, tunnel, postgres.DefaultPort, false)}, err
 }
 
 // clusterOf is empty for a Cluster that is not known.

@@ -138,7 +138,7 @@ func (d *Driver) readAccess(ctx context.Context, client corev1client.CoreV1Inter
 		found.password, found.noLogin = "", errors.New("its certificate cannot be verified, so no password is sent to its address")
 	}
 	found.isServer, found.session = true, &session{}
-	found.api = d.dialer.API(port, secure, url[2] != "" && podclient.SkipsLoopback(url[2]))
+	found.api = d.dialer.API(d.dialer.TunnelTo(pod), port, secure, url[2] != "" && podclient.SkipsLoopback(url[2]))
 	return found, err
 }
 

@@ -54,6 +54,8 @@ type access struct {
 	// authorization is for requests that change something. noLogin says why it, or a certificate, may be missing.
 	authorization string
 	noLogin       error
+	// asksPassword is true for the plain set-up, which gives the superuser a password and no local trust.
+	asksPassword bool
 }
 
 // settings are the parts of Patroni's configuration that lead in.
@@ -137,10 +139,12 @@ func (d *Driver) readAccess(ctx context.Context, client corev1client.CoreV1Inter
 	if password := cmp.Or(login["password"], user.Password); password != "" && found.noLogin == nil {
 		found.authorization = "Basic " + base64.StdEncoding.EncodeToString([]byte(cmp.Or(login["username"], user.Username)+":"+password))
 	}
+	found.asksPassword = c.Env(ctx, "PATRONI_SUPERUSER_PASSWORD") != ""
 	found.isServer, found.noLogin = true, cmp.Or(c.Err(), found.noLogin)
 	port, skipsLoopback := listenOn(s.RESTAPI.Listen, published.APIURL, defaultPort)
-	found.api = d.dialer.API(port, secure, skipsLoopback)
+	tunnel := d.dialer.TunnelTo(pod)
+	found.api = d.dialer.API(tunnel, port, secure, skipsLoopback)
 	port, skipsLoopback = listenOn(s.PostgreSQL.Listen, published.ConnURL, postgres.DefaultPort)
-	found.postmaster = postgres.NewPostmaster(d.dialer, pod, port, skipsLoopback)
+	found.postmaster = postgres.NewPostmaster(d.dialer, tunnel, port, skipsLoopback)
 	return found, nil
 }

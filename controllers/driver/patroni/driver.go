@@ -68,6 +68,7 @@ func (d *Driver) ask(ctx context.Context, pod *corev1.Pod) (r reply) {
 	if err == nil && r.status.State == "" {
 		err = errors.New("the answer to /patroni has no state, so it is not Patroni's")
 	}
+	r.AsksPassword = way.asksPassword
 	published, found := annotationOf(pod)
 	switch hangs := errors.Is(err, podclient.ErrNoAnswer); {
 	case err == nil:

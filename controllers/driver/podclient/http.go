@@ -33,13 +33,19 @@ type API struct {
 	scheme        string
 	skipsLoopback bool
 	transport     *http.Transport
+	tunnel        *kube.Tunnel
 }
 
 type dialKey struct{}
 
+// TunnelTo is for the questions to one pod.
+func (d *Dialer) TunnelTo(pod *corev1.Pod) *kube.Tunnel {
+	return &kube.Tunnel{Client: d.Client, Namespace: pod.Namespace, Pod: pod.Name}
+}
+
 // API makes a client, which speaks HTTPS if secure is set.
-func (d *Dialer) API(port int, secure *tls.Config, skipsLoopback bool) *API {
-	return &API{dialer: d, port: port, scheme: lo.Ternary(secure != nil, "https", "http"), skipsLoopback: skipsLoopback, transport: &http.Transport{
+func (d *Dialer) API(tunnel *kube.Tunnel, port int, secure *tls.Config, skipsLoopback bool) *API {
+	return &API{dialer: d, tunnel: tunnel, port: port, scheme: lo.Ternary(secure != nil, "https", "http"), skipsLoopback: skipsLoopback, transport: &http.Transport{
 		TLSClientConfig: secure, IdleConnTimeout: idleTimeout, MaxIdleConnsPerHost: 2, DisableCompression: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return ctx.Value(dialKey{}).(func(context.Context) (net.Conn, error))(ctx)
@@ -85,24 +91,32 @@ func (a *API) Do(ctx context.Context, pod *corev1.Pod, request Request) ([]byte,
 	}
 	ctx, cancel := context.WithTimeout(ctx, a.dialer.RequestTimeout())
 	defer cancel()
+	target.Tunnel = a.tunnel
 	var dialled atomic.Pointer[watchedConn]
-	var tried atomic.Bool
+	var undialled atomic.Bool
 	dial := func(ctx context.Context) (net.Conn, error) {
-		tried.Store(true)
 		conn, err := a.dialer.Dial(ctx, target)
+		undialled.Store(err != nil)
 		if err == nil {
 			dialled.Store(conn.(*watchedConn))
 		}
 		return conn, err
 	}
-	body, err := a.send(ctx, a.transport, request, dial)
-	if err != nil && body == nil && !tried.Load() && ctx.Err() == nil {
-		a.transport.CloseIdleConnections()
-		body, err = a.send(ctx, a.transport, request, dial)
+	try := func() ([]byte, error) {
+		body, err := a.send(ctx, a.transport, request, dial)
+		// The transport rewords some errors of a connection.
+		if conn := dialled.Load(); conn != nil && body == nil {
+			err = conn.explain(err)
+		}
+		return body, err
 	}
-	// The transport rewords some errors of a connection.
-	if conn := dialled.Load(); conn != nil && body == nil {
-		err = conn.explain(err)
+	body, err := try()
+	// A connection or a tunnel that was kept open may have died meanwhile.
+	if err != nil && body == nil && !IsDown(err) && !undialled.Load() && ctx.Err() == nil {
+		a.transport.CloseIdleConnections()
+		a.tunnel.Close()
+		dialled.Store(nil)
+		body, err = try()
 	}
 	return body, err
 }
@@ -128,7 +142,13 @@ func (a *API) send(ctx context.Context, transport *http.Transport, request Reque
 		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxReply))
+	var body json.RawMessage
+	// Patroni gives no length, and a node passes on the end of a connection a second late.
+	if limited := io.LimitReader(response.Body, maxReply); response.Close && response.ContentLength < 0 && response.Header.Get("Content-Type") == "application/json" {
+		err = json.NewDecoder(limited).Decode(&body)
+	} else {
+		body, err = io.ReadAll(limited)
+	}
 	if err != nil {
 		return nil, err
 	} else if response.StatusCode != http.StatusOK {

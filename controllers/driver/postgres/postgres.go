@@ -4,6 +4,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -31,6 +32,8 @@ type Instance struct {
 	// Receiving is nil where the replica does not say whether it streams.
 	Receiving *bool
 	Paused    bool
+	// AsksPassword is true where psql gets in only with the superuser's password.
+	AsksPassword bool
 	// Senders are its rows of pg_stat_replication. ListsSenders is false where those are not known.
 	Senders      []Sender
 	ListsSenders bool
@@ -97,19 +100,17 @@ func (r *Instance) judge(primary *Instance, sender Sender, listed bool, lagLimit
 	r.Follows, r.Synchronous = primary.Name, r.Synchronous || sender.Synchronous()
 	r.Lag, r.LagKnown = max(0, primary.Position-r.Replayed), r.Replayed > 0
 	behind := fmt.Sprintf("%s behind %s", state.MemorySize(r.Lag), primary.Name)
+	andBehind := lo.Ternary(r.Lag > 0, ", and is "+behind, "")
 	outOfSync := func(word, format string, args ...any) {
 		r.State, r.OutOfSync, r.Reason = word, true, fmt.Sprintf(format, args...)
 	}
 	switch {
 	case primary.ListsSenders && !listed || r.Receiving != nil && !*r.Receiving:
-		outOfSync("not streaming", "is not streaming")
-		if r.Lag > 0 {
-			r.Reason += ", and is " + behind
-		}
+		outOfSync("not streaming", "is not streaming%s", andBehind)
 	case r.Paused:
-		outOfSync("replay paused", "has its replay paused, and is %s", behind)
-		r.Fix = workload.Run(state.Kubectl("exec").With(r.Name).In(r.Pod.Namespace).With("-c", r.Container).
-			Then("psql", "-U", "postgres", "-c", state.ShellWord("select pg_wal_replay_resume()")))
+		outOfSync("replay paused", "has its replay paused%s", andBehind)
+		exec := state.Kubectl("exec").With(r.Name, "-c", r.Container).WithIf(r.AsksPassword, "-it").In(r.Pod.Namespace)
+		r.Fix = workload.Run(exec.Then(lo.Ternary(r.AsksPassword, "psql -h localhost", "psql"), "-U postgres -c 'select pg_wal_replay_resume()'"))
 	case listed && sender.State != "streaming", primary.Position-r.Position > lagLimit, r.Lag > replayLimit && r.Unfit == "":
 		outOfSync("catching up", "is %s", behind)
 		r.CatchingUp = true
@@ -133,8 +134,8 @@ type Postmaster struct {
 }
 
 // NewPostmaster dials nothing.
-func NewPostmaster(dialer *podclient.Dialer, pod *corev1.Pod, port int, skipsLoopback bool) *Postmaster {
-	return &Postmaster{dialer, &kube.Tunnel{Client: dialer.Client, Namespace: pod.Namespace, Pod: pod.Name}, port, skipsLoopback}
+func NewPostmaster(dialer *podclient.Dialer, tunnel *kube.Tunnel, port int, skipsLoopback bool) *Postmaster {
+	return &Postmaster{dialer, tunnel, port, skipsLoopback}
 }
 
 // gssEncryptionRequest gets one byte in answer, needs no login, and leaves no error in the server's log.
@@ -142,6 +143,15 @@ var gssEncryptionRequest = []byte{0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x30}
 
 // Check opens a connection as a client would.
 func (p *Postmaster) Check(ctx context.Context, pod *corev1.Pod) error {
+	err := p.connect(ctx, pod)
+	// Another connection's failure may have closed the tunnel.
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe) {
+		return p.connect(ctx, pod)
+	}
+	return err
+}
+
+func (p *Postmaster) connect(ctx context.Context, pod *corev1.Pod) error {
 	target := podclient.TargetOf(pod, p.port)
 	target.Tunnel, target.SkipsLoopback = p.tunnel, p.skipsLoopback
 	conn, err := p.dialer.Dial(ctx, target)

@@ -26,6 +26,7 @@ func Seed(ctx context.Context, group *worker.Group, cluster *loop.Cluster, names
 	start := func(part func() error) { parts.Go(func() error { return group.Guard("seeding", part) }) }
 	if withRedis {
 		start(func() error { return seedCarts(ctx, group, cluster.Client, namespace) })
+		start(func() error { return seedSessions(ctx, cluster.Client, namespace) })
 	}
 	start(func() error { return seedOrders(ctx, group, cluster, namespace) })
 	start(func() error { return seedLedger(ctx, cluster.Client, namespace) })
@@ -54,7 +55,7 @@ func seedOrders(ctx context.Context, group *worker.Group, cluster *loop.Cluster,
 
 // seedLedger labels its pods as Zalando's Postgres operator does.
 func seedLedger(ctx context.Context, client kubernetes.Interface, namespace string) error {
-	set := database(namespace, "ledger", "spilo-17:4.0", 2, "20Gi", "fast")
+	set := database(namespace, "ledger", "postgres:17", 2, "20Gi", "fast")
 	labels := set.Spec.Template.Labels
 	labels["application"], labels["cluster-name"], labels["spilo-role"] = "spilo", set.Name, "replica"
 	if _, err := workload.Create(ctx, client, set); err != nil {
@@ -66,6 +67,15 @@ func seedLedger(ctx context.Context, client kubernetes.Interface, namespace stri
 		return fmt.Errorf("label ledger's primary: %w", err)
 	}
 	return nil
+}
+
+// seedSessions makes a Redis whose pods are all Ready, and which refuses every write.
+func seedSessions(ctx context.Context, client kubernetes.Interface, namespace string) error {
+	sessions, err := workload.ReplicatedRedis(ctx, client, namespace, "sessions", 2, "--maxmemory", "8mb")
+	if err != nil {
+		return err
+	}
+	return sessions.Fill(ctx)
 }
 
 func seedCarts(ctx context.Context, group *worker.Group, client kubernetes.Interface, namespace string) error {

@@ -46,21 +46,27 @@ func Value(i int) string { return fmt.Sprintf("%0100d", i) }
 
 // CreateRedis returns once every node agrees on the cluster and the replicas hold all keys.
 func CreateRedis(ctx context.Context, client kubernetes.Interface, set *appsv1.StatefulSet, spec RedisSpec) (*RedisCluster, error) {
-	namespace, name := set.Namespace, set.Name
-	c := &RedisCluster{Namespace: namespace, Name: name, Password: rand.Text(), client: client}
-	_, err := client.CoreV1().Secrets(namespace).Create(ctx, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: map[string]string{"password": c.Password},
-	}, metav1.CreateOptions{})
+	c, err := start(ctx, client, set)
 	if err != nil {
-		return nil, fmt.Errorf("create Secret %s: %w", name, err)
-	}
-	if _, err := Create(ctx, client, set); err != nil {
 		return nil, err
 	}
 	if err := c.form(ctx, spec); err != nil {
-		return nil, fmt.Errorf("form the Redis Cluster %s: %w", name, err)
+		return nil, fmt.Errorf("form the Redis Cluster %s: %w", set.Name, err)
 	}
 	return c, nil
+}
+
+// start creates the password and the servers.
+func start(ctx context.Context, client kubernetes.Interface, set *appsv1.StatefulSet) (*RedisCluster, error) {
+	c := &RedisCluster{Namespace: set.Namespace, Name: set.Name, Password: rand.Text(), client: client}
+	_, err := client.CoreV1().Secrets(c.Namespace).Create(ctx, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: c.Name}, StringData: map[string]string{"password": c.Password},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("create Secret %s: %w", c.Name, err)
+	}
+	_, err = Create(ctx, client, set)
+	return c, err
 }
 
 func (s RedisSpec) pods() int { return len(s.Slots) * (1 + s.Replicas) }

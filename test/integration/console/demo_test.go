@@ -49,7 +49,7 @@ func processesUnder(dir string) string {
 func TestTheDemoByKeys(t *testing.T) {
 	user, temp := newcomer(t)
 	screen := user.Open(80, 24, "demo")
-	screen.See(`> carts +6/6 +3 primaries`, `orders-db +3/3 +orders-db-0`, `ledger +2/2 +ledger-0`, `16384 ok`, `Try it`)
+	screen.See(`> carts +6/6 +3 primaries`, `orders-db +3/3 +orders-db-0`, `ledger +2/2 +ledger-0`, `sessions +2/2 +sessions-0 +no .*1 problem`, `Try it`)
 	kubeconfigs, _ := filepath.Glob(filepath.Join(temp, "*", "kubeconfig*"))
 	api, ctx := kubernetes.NewForConfigOrDie(sandboxtest.ConfigFrom(t, kubeconfigs[0])), t.Context()
 	image := func() string {
@@ -77,7 +77,7 @@ func TestTheDemoByKeys(t *testing.T) {
 	}
 	screen.Type("r")
 	screen.Confirm()
-	screen.See(`carts-0 +replica +Running`, `16384 ok`)
+	screen.See(`carts-0 +replica +Running`, `carts +6/6`)
 	if strings.Contains(image(), "pause") {
 		t.Fatal("carts-0 is still paused")
 	}
@@ -150,7 +150,7 @@ func TestTheHeadlessDemoServesSubcommandsAndDiesWhole(t *testing.T) {
 	demo := user.Start("demo", "--no-ui")
 	demo.WaitFor("The sandbox is up")
 	visitor := harness.NewUser(t, regexp.MustCompile(`export KUBECONFIG=(\S+)`).FindStringSubmatch(demo.Output())[1], "")
-	harness.Becomes(t, "imbalance sts/carts", func() string { return harness.Checks(visitor) })
+	harness.Becomes(t, "writes-refused sts/sessions, imbalance sts/carts", func() string { return harness.Checks(visitor) })
 	visitor.Expect(0, "orders-db-1 took over from orders-db-0", "drill", "sts/orders-db", "--yes")
 	visitor.Expect(2, "expan", "resize", "sts/archive", "--size", "60Gi", "--yes")
 	if rows := harness.Get[state.Operation](visitor, "operations"); len(rows) != 1 || rows[0].State != state.Done || processesUnder(temp) == "0" {
