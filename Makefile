@@ -40,7 +40,7 @@ e2e:
 ifdef BALLAST_E2E_KUBECONFIG
 	$(E2E_TEST)
 else
-	hack/lab/lab with $(E2E_TEST)
+	LAB_NODES=3 hack/lab/lab with $(E2E_TEST)
 endif
 
 # Reports go to files, since the tests kill many of the processes that they start. Needs a C compiler.

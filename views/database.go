@@ -11,12 +11,15 @@ import (
 
 // verdictLines answers the two questions about a database.
 func verdictLines(c canvas, w state.Workload) (lines []line) {
-	if w.ReadinessOnly() {
-		return c.wrap(factLabel("checked"), faint("by labels and readiness only: no driver asks this database"))
-	} else if w.Driver == "" {
-		return nil
+	if w.Outdated > 0 {
+		lines = c.wrap(factLabel("template"), warn(fmt.Sprintf("%d of %d pods run the current one", w.Desired-w.Outdated, w.Desired)))
 	}
-	lines = c.wrap(factLabel("writable"), verdictSpan(w.Writable, w.Writable.String(), w.Standby))
+	if w.ReadinessOnly() {
+		return append(lines, c.wrap(factLabel("checked"), faint("by labels and readiness only: no driver asks this database"))...)
+	} else if w.Driver == "" {
+		return lines
+	}
+	lines = append(lines, c.wrap(factLabel("writable"), verdictSpan(w.Writable, w.Writable.String(), w.Standby))...)
 	survives := lineOf(factLabel("survives"))
 	why := ""
 	for _, loss := range Losses(w.Survives) {

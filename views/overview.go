@@ -18,7 +18,8 @@ var workloadColumns = []listColumn[state.Workload]{
 	{title: "FAULTS", position: 5, shrinks: 11, spare: 2, style: bad, absent: func(w state.Workload) bool { return len(w.Faults) == 0 }, text: func(w state.Workload) string { return strings.Join(w.Faults, ",") }},
 	{title: "VOLUMES", position: 6, shrinks: 14, spare: 3, cell: workloadVolumes},
 	{title: "SLOTS", position: 7, spare: 4, style: plainOrDash, text: func(w state.Workload) string { return w.Slots }},
-	{title: "FINDINGS", position: 8, cell: workloadFindings},
+	{title: "CURRENT", position: 8, spare: 5, cell: func(_ canvas, w state.Workload) span { return ratio(w.Desired-w.Outdated, w.Desired) }},
+	{title: "FINDINGS", position: 9, cell: workloadFindings},
 }
 
 func overviewView(c canvas, snap *state.Snapshot) body {
@@ -26,8 +27,8 @@ func overviewView(c canvas, snap *state.Snapshot) body {
 	related := snap.Related
 	if len(b.list) > 0 {
 		b.title = related.Workload.Name
-		b.detail = slices.Concat(findingLines(c, related.Findings, false), memberLines(c, related), verdictLines(c, related.Workload),
-			faultLines(c, related.Chaos), diagnosisLines(c, related.Diagnoses, ""))
+		b.detail = slices.Concat(findingLines(c, related.Findings, false), faultLines(c, related.Chaos), memberLines(c, related),
+			verdictLines(c, related.Workload), diagnosisLines(c, related.Diagnoses, ""))
 	}
 	others := slices.DeleteFunc(slices.Clone(snap.Findings), func(f state.Finding) bool {
 		return len(b.list) > 0 && slices.Contains(related.Workload.Workloads(), state.Name{Namespace: f.Namespace, Name: f.Workload})

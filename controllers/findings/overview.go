@@ -16,13 +16,16 @@ import (
 func summarise(parts []state.Name, sets []*appsv1.StatefulSet, related state.Related, p placement) state.Workload {
 	name := parts[0]
 	w := state.Workload{Namespace: name.Namespace, Name: name.Name, Parts: parts, Target: state.Ref{Kind: state.KindWorkload, Namespace: name.Namespace, Name: name.Name}}
-	for _, part := range parts {
-		if set, found := lo.Find(sets, func(set *appsv1.StatefulSet) bool { return set.Name == part.Name }); found {
-			w.Desired += kube.Replicas(set)
-			w.Target.Kind = lo.Ternary(part == name, state.KindStatefulSet, w.Target.Kind)
-		} else {
-			w.Desired += lo.CountBy(related.Roles, func(role state.Role) bool { return role.Workload == part.Name })
+	for _, set := range sets {
+		w.Desired += kube.Replicas(set)
+		w.Target.Kind = lo.Ternary(set.Name == name.Name, state.KindStatefulSet, w.Target.Kind)
+	}
+	for _, role := range related.Roles {
+		stem, _ := kube.SplitOrdinal(role.Pod)
+		if !slices.ContainsFunc(sets, func(set *appsv1.StatefulSet) bool { return set.Name == stem || set.Name == role.Workload }) {
+			w.Desired++
 		}
+		w.Outdated += lo.Ternary(role.Outdated, 1, 0)
 	}
 	for _, role := range related.Roles {
 		w.HasRoles = w.HasRoles || role.Elects

@@ -45,6 +45,8 @@ type watcher struct {
 	claims *kube.Informer[*corev1.PersistentVolumeClaim]
 	// orphaned is keyed by the StatefulSet that the pods have lost.
 	orphaned   *kube.Groups[state.Name, *corev1.Pod]
+	// setsOf has the StatefulSets of each workload. Crunchy has one for each member.
+	setsOf *kube.Groups[state.Name, *appsv1.StatefulSet]
 	workloadOf func(*corev1.Pod) string
 	zones      *kube.Zones
 	queue      *worker.Queue[subject]
@@ -76,6 +78,7 @@ func Watch(config Config) {
 		return nil
 	})
 	w.claims, w.orphaned = cache.Claims(), kube.GroupBy(w.pods, missingSetOf)
+	w.setsOf = kube.GroupBy(w.sets, w.workloadOfSet)
 	w.queue = worker.NewQueue(config.Workers, "findings", 1, w.examine)
 	follow(w, w.store.Roles, aboutWorkload)
 	follow(w, w.store.Volumes, aboutWorkload)
@@ -90,7 +93,7 @@ func Watch(config Config) {
 		}
 	})
 	w.sets.OnChange(func(before, after *appsv1.StatefulSet) {
-		w.touch([]state.Name{kube.NameOf(cmp.Or(after, before))})
+		w.touch(w.workloadOfSet(cmp.Or(after, before)))
 	})
 	w.pods.OnChange(func(before, after *corev1.Pod) {
 		w.touch(slices.Concat(missingSetOf(before), missingSetOf(after)))
@@ -128,6 +131,12 @@ func Watch(config Config) {
 			w.recheckPaused()
 		}
 	})
+}
+
+func (w *watcher) workloadOfSet(set *appsv1.StatefulSet) []state.Name {
+	owner := metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("StatefulSet"))
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: set.Spec.Template.Labels, OwnerReferences: []metav1.OwnerReference{*owner}}}
+	return []state.Name{{Namespace: set.Namespace, Name: w.workloadOf(pod)}}
 }
 
 func isPaused(pod *corev1.Pod) bool {
@@ -229,9 +238,7 @@ func (w *watcher) examineWorkload(r *report, name state.Name) time.Duration {
 		return 0
 	}
 	related, p := w.store.Related(name), placement{w.zones.Of, w.zones.Count()}
-	sets := lo.FilterMap(parts, func(part state.Name, _ int) (*appsv1.StatefulSet, bool) {
-		return w.sets.View().Get(part.Namespace, part.Name)
-	})
+	sets := lo.FlatMap(parts, func(part state.Name, _ int) []*appsv1.StatefulSet { return w.setsOf.View().Get(part) })
 	row := summarise(parts, sets, related, p)
 	row.Planned = r.plannedWork(related, sets)
 	if w.knowsPods(name.Namespace) {
@@ -249,7 +256,7 @@ func (w *watcher) examineWorkload(r *report, name state.Name) time.Duration {
 	judged.Resizing = row.Resizing || slices.ContainsFunc(related.Databases, func(d state.Database) bool { return d.Busy })
 	r.volumes(judged, related.Volumes)
 	for _, part := range parts {
-		if !slices.ContainsFunc(sets, func(set *appsv1.StatefulSet) bool { return set.Name == part.Name }) {
+		if _, exists := w.sets.View().Get(part.Namespace, part.Name); !exists {
 			w.orphans(r, part, related)
 		}
 	}

@@ -89,11 +89,28 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [create, update]
-  # Reaching Redis and PD from outside the cluster
+  # Why a member is down
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  # Switchovers, restarts and drains
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  - apiGroups: [postgresql.cnpg.io]
+    resources: [clusters, clusters/status]
+    verbs: [patch]
+  - apiGroups: [postgres-operator.crunchydata.com]
+    resources: [postgresclusters]
+    verbs: [get, patch]
+  # Reaching databases and PD from outside the cluster
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]
-  # Cluster-wide: whose CRDs these are, selecting pods by node, and changing a volume's class
+  # Cluster-wide: whose CRDs these are, selecting pods by node, drains, and changing a volume's class
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [podchaos.chaos-mesh.org, networkchaos.chaos-mesh.org, stresschaos.chaos-mesh.org,
@@ -101,7 +118,10 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list]
+    verbs: [get, list, patch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get]
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get]

@@ -26,6 +26,9 @@ rules:
   - apiGroups: [workloads.kubeblocks.io]
     resources: [instancesets, replicatedstatemachines]
     verbs: [list, watch]
+  - apiGroups: [postgresql.cnpg.io]
+    resources: [clusters]
+    verbs: [get, list, watch]
   # Locks and journals
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -112,7 +115,24 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [create, update]
-  # Reaching Redis and PD from outside the cluster
+  # Why a member is down
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  # Switchovers, restarts and drains
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  - apiGroups: [postgresql.cnpg.io]
+    resources: [clusters, clusters/status]
+    verbs: [patch]
+  - apiGroups: [postgres-operator.crunchydata.com]
+    resources: [postgresclusters]
+    verbs: [get, patch]
+  # Reaching databases and PD from outside the cluster
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]

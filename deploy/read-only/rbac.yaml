@@ -25,7 +25,13 @@ rules:
   - apiGroups: [workloads.kubeblocks.io]
     resources: [instancesets, replicatedstatemachines]
     verbs: [list, watch]
-  # Cluster-wide: misspelt namespaces, classes that cannot grow, and other operators at work
+  - apiGroups: [postgresql.cnpg.io]
+    resources: [clusters]
+    verbs: [get, list, watch]
+  # Cluster-wide: zones, misspelt namespaces, classes that cannot grow, and other operators at work
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]

@@ -43,6 +43,8 @@ type Workload struct {
 	Driver  string `json:"driver,omitempty"`
 	Ready   int    `json:"ready"`
 	Desired int    `json:"desired"`
+	// Outdated counts the pods that do not run their StatefulSet's current template.
+	Outdated int `json:"outdated,omitempty"`
 	// Primaries are the primary pods; HasRoles is true when there should be one.
 	Primaries []string `json:"primaries,omitempty"`
 	HasRoles  bool     `json:"-"`

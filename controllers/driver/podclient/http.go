@@ -152,7 +152,7 @@ func (a *API) send(ctx context.Context, transport *http.Transport, request Reque
 	if err != nil {
 		return nil, err
 	} else if response.StatusCode != http.StatusOK {
-		return body, &StatusError{response.StatusCode, state.Shorten(state.Sanitize(string(body)), 300)}
+		return body, &StatusError{response.StatusCode, state.Shorten(state.Sanitize(string(body)), 1000)}
 	}
 	return body, nil
 }

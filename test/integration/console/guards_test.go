@@ -112,8 +112,8 @@ func TestNoPlantedPasswordIsShownOrStored(t *testing.T) {
 	if err := clientcmd.WriteToFile(*config, user.Kubeconfig); err != nil {
 		t.Fatal(err)
 	}
-	for _, command := range []string{"get roles", "check -o json", "--no-ui"} {
-		shown += user.Expect(2, "cannot reach", strings.Fields(command)...).Output()
+	for command, code := range map[string]int{"get roles": 2, "check -o json": 3, "--no-ui": 2} {
+		shown += user.Expect(code, "cannot reach", strings.Fields(command)...).Output()
 	}
 	user.Kubeconfig = filepath.Join(t.TempDir(), "kubeconfig")
 	if err := os.WriteFile(user.Kubeconfig, []byte("users: [{name: a, user: {token: *"+planted+" }}]"), 0o600); err != nil {

@@ -92,8 +92,8 @@ func TestWhatCannotBeReadIsNeverPassed(t *testing.T) {
 	})
 	user.Expect(0, "db-3", "get", "roles", "-A")
 	user.Expect(1, "needs list and watch on persistentvolumeclaims", "get", "volumes")
-	user.Expect(0, "unchecked  persistentvolumeclaims", "check")
-	user.Expect(1, "unchecked  pods", "check", "-n", "kube-system")
+	user.Expect(3, "unchecked  persistentvolumeclaims", "check")
+	user.Expect(3, "unchecked  pods", "check", "-n", "kube-system")
 	user.Open(80, 24, "--view", "volumes").See("forbidden", "unchecked")
 }
 

@@ -88,7 +88,7 @@ func TestAFirstSyncThatNeverEndsShowsAndIsTriedAgain(t *testing.T) {
 			screen.Type("2")
 			screen.See(`pods in \S+ never synced \(no answer`)
 			screen.Type("!")
-			screen.See("unread +pods")
+			screen.See("unchecked +pods")
 			screen.SeeNo("problem")
 			screen.Type("q")
 			proxy.Intercept(nil)

@@ -86,7 +86,7 @@ func TestLookingWritesNothingAndShowsNoSecret(t *testing.T) {
 	user.Write(".config/ballast/config.yaml", "keys: {yaml: Y}")
 	screen := user.Open(100, 60)
 	screen.See(`> db +4/4`, "owned", "4 x 1Gi", "● live")
-	for keys, want := range map[string]string{"2Y": `\(not shown\)`, "2c": "logs -f --tail=200 db-0 -c main", "?": `Y +the row's object`, "!": "Nothing is wrong", "4\r": "Detail"} {
+	for keys, want := range map[string]string{"2Y": `\(not shown\)`, "2c": "logs -f --tail=200 db-0 -c main", "?": `Y +the row's object`, "!": "No finding", "4\r": "Detail"} {
 		screen.Type(keys)
 		screen.See(want)
 		screen.Type("q")

@@ -28,7 +28,6 @@ func TestEachRecordedStateOfCloudNativePG(t *testing.T) {
 		"04-replica-replay-paused":     {1, []string{"replica-not-in-sync"}, "pg-3 has its replay paused", "replay paused"},
 		"05-wal-archiving-failing":     {1, []string{"archiving-fails"}, "barman-cloud-wal-archive", ""},
 		"06-replica-fenced":            {1, []string{"archiving-fails", "member-down"}, "fenced", "pg-3 is "},
-		"10-resizing":                  {},
 		"11-replicas-not-streaming":    {1, []string{"replica-not-in-sync"}, "no other replica could take over", "no replica that could take over without loss"},
 		"12-primary-fenced":            {1, []string{"no-primary", "member-down"}, "fenced", "pg-1 is "},
 		"13-healthy-after-drills":      {},

@@ -85,17 +85,19 @@ func TestAHungPrimaryIsAnOutageOnTheTimelineAndInTheMetrics(t *testing.T) {
 	metric(`ballast_database_writable{driver="redis",namespace="[^"]+",workload="kv"} 1`)
 	metric(`ballast_member_role{namespace="[^"]+",pod="kv-0",primary="true",role="master",source="redis",workload="kv"} 1`)
 	metric(`ballast_member_lag_bytes{namespace="[^"]+",pod="kv-1",workload="kv"} \d`)
-	// Each metric of the example rules must exist, or its alert could never fire.
-	for _, name := range regexp.MustCompile(`\bballast_[a-z_]+`).FindAllString(string(harness.OK(os.ReadFile("../../../deploy/alerts.yaml"))(t)), -1) {
-		if name != "ballast_finding" {
-			metric(`(?m)^` + name + `\b`)
-		}
-	}
+	exported := headless.Fetch("/metrics")
 	signal := signalServer(t, kv.Node(t, 0))
 	signal(syscall.SIGSTOP)
 	awaitChecks(t, user, 1, "member-down", "no-primary", "majority-not-ready")
 	metric(`ballast_database_writable{[^}]*} 0`)
 	metric(`ballast_finding{check="no-primary"`)
+	// Each metric of the example rules must exist, or its alert could never fire.
+	exported += headless.Fetch("/metrics")
+	for _, name := range regexp.MustCompile(`\bballast_[a-z_]+`).FindAllString(string(harness.OK(os.ReadFile("../../../deploy/alerts.yaml"))(t)), -1) {
+		if !strings.Contains(exported, "# TYPE "+name+" ") {
+			t.Errorf("%s is not exported", name)
+		}
+	}
 	signal(syscall.SIGCONT)
 	metric(`ballast_database_writable{[^}]*} 1`)
 	headless.Signal(syscall.SIGTERM)

@@ -18,7 +18,7 @@ func TestGetAnswersFromTheMirrorAndWritesAreRefused(t *testing.T) {
 	s := newStage(t)
 	s.link.Cut()
 	s.Expect(2, "never synced", "get", "roles")
-	s.Expect(2, "never synced", "check")
+	s.Expect(3, "never synced", "check")
 	s.link.Mend()
 	s.Must("resize", "sts/db", "--size", "2Gi", "--yes")
 	began, live := time.Now(), map[string]document{}

@@ -92,7 +92,7 @@ func TestKubectlKeepsAnsweringAndNoPasswordIsStored(t *testing.T) {
 	e.kubectl(true, "get secrets,configmaps,redis,pods -o yaml", planted)
 	e.kubectl(true, "get pods,pvc,nodes,leases --chunk-size 2", "db-2", "!Warning")
 	e.kubectl(true, "get volumeattachments,csr")
-	s.Must("check")
+	s.Expect(1, "redis/cache", "check")
 	s.link.Cut()
 	e.WaitFor("offline:")
 

@@ -46,7 +46,7 @@ func ledByTheFirst(t *testing.T) *stage {
 func TestADrillTimesAnElection(t *testing.T) {
 	t.Parallel()
 	s := ledByTheFirst(t)
-	s.Expect(2, "--writes needs a database that ballast connects to", "drill", "sts/db", "--writes", "--yes")
+	s.Expect(2, "--writes is for a Redis", "drill", "sts/db", "--writes", "--yes")
 	drill := s.Start("drill", "pod/db-2", "--yes", "-o", "json")
 	harness.Becomes(t, "true", s.paused)
 	s.Expect(1, "during  drill/", "check")
@@ -188,7 +188,7 @@ func TestAMasterThatNoReplicaCouldReplaceIsNotCalledHealthy(t *testing.T) {
 	do(1, "client", "kill", "type", "replica")
 	harness.Becomes(t, "replica-not-in-sync sts/carts", s.checks)
 	s.Expect(0, "the replica carts-3 is not in sync", "repair", "sts/carts", "--yes")
-	s.Expect(2, "carts-3 is not in sync", "drill", "pod/carts-1", "--yes")
+	s.Expect(2, "carts-3 has no link to its master", "drill", "pod/carts-1", "--yes")
 	do(3, "config", "set", "masterauth", password)
 	harness.Becomes(t, "", s.checks)
 
