@@ -36,6 +36,8 @@ func (a *app) actionCommand(declared action.Action) *cobra.Command {
 	}
 	if sub.TargetOptional {
 		command.Args = cobra.MaximumNArgs(1)
+	} else if sub.SeveralTargets {
+		command.Args = cobra.ArbitraryArgs
 	}
 	flags, w := command.Flags(), &writeFlags{output: "text"}
 	flags.BoolVar(&w.dryRun, "dry-run", false, "print the plan and stop")
@@ -87,7 +89,7 @@ func (a *app) parseRequest(sub *action.Subcommand, parse action.Parser, args []s
 	}
 	in := &action.Invocation{
 		Args: args, Kinds: sub.Kinds, NoCluster: noCluster, Settings: &p.options.Settings,
-		Namespaces: p.scope.Namespaces, NamespaceGiven: a.flags.Changed("namespace"),
+		Namespaces: p.scope.Namespaces, Home: p.scope.Home, NamespaceGiven: a.flags.Changed("namespace"),
 	}
 	request, err := parse(in)
 	if err != nil {

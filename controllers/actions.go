@@ -25,9 +25,11 @@ func (e *Engine) actions() []binding {
 		bind(e.proposeResize, volumes.ResizeAction),
 		bind(s.redis.ProposeRebalance, redis.RebalanceAction),
 		bind(s.redis.ProposeScale, redis.ScaleAction),
-		bind(e.proposeSwitchover, maintenance.SwitchoverAction),
+		bind(s.maintenance.ProposeSwitchover, maintenance.SwitchoverAction),
+		bind(s.maintenance.ProposeRestart, maintenance.RestartAction),
+		bind(s.maintenance.ProposeDrain, maintenance.DrainAction),
 		bind(s.redis.ProposeRepair, redis.RepairAction),
-		bind(s.drill.Propose, maintenance.DrillAction),
+		bind(s.maintenance.ProposeDrill, maintenance.DrillAction),
 		bind(e.proposeResume, resumeAction, cancelAction, operationsAction),
 		bind(e.proposeInstall, crds.InstallAction, crds.UninstallAction),
 	}
@@ -78,8 +80,4 @@ func (e *Engine) proposeResize(ctx context.Context, request volumes.ResizeReques
 		return nil, err
 	}
 	return e.systems.redis.ProposeResize(ctx, request.Target, request.Size)
-}
-
-func (e *Engine) proposeSwitchover(ctx context.Context, request maintenance.SwitchoverRequest) (*runner.Proposal, error) {
-	return e.systems.redis.ProposeSwitchover(ctx, request.Command())
 }

@@ -28,6 +28,9 @@ func (e *Engine) Plan(ctx context.Context, request state.Request) (*state.Propos
 	if plan.Target == (state.Ref{}) {
 		plan.Target = request.Command().Target
 	}
+	if plan.Target.Kind == state.KindNode {
+		plan.Target.Namespace = "" // that is only where its journal is kept
+	}
 	if plan.Target.Kind != state.KindAddress {
 		plan.Context = e.store.Status().Context
 	}
@@ -88,7 +91,7 @@ func (e *Engine) plan(ctx context.Context, request state.Request) (proposal *run
 
 // continueOrPropose looks for the journal first, since an interrupted operation's target may be gone.
 func (e *Engine) continueOrPropose(ctx context.Context, request state.Request) (*runner.Proposal, error) {
-	if request.Command().Target.Name != "" {
+	if target := request.Command().Target; target.Name != "" || target.Kind == state.KindNode {
 		// If journals cannot be listed, Check below says so for the requests that need one.
 		if journal, _ := e.runner.Find(ctx, request); journal != nil {
 			return e.proposeContinue(ctx, journal)

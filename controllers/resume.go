@@ -72,6 +72,9 @@ func (r ResumeRequest) parse(in *action.Invocation) (_ state.Request, err error)
 	if err == nil && !in.NoCluster {
 		r.Operation.Namespace, err = in.Namespace()
 	}
+	if strings.HasPrefix(r.Operation.Name, state.OperationDrain+"-") {
+		in.Namespaces = nil // a node has pods of every namespace
+	}
 	return r, err
 }
 

@@ -3,9 +3,10 @@ package controllers
 import (
 	"cmp"
 	"context"
-	"github.com/ballast-ops/ballast/controllers/health"
 	"slices"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ballast-ops/ballast/controllers/chaos"
 	"github.com/ballast-ops/ballast/controllers/driver/cnpg"
@@ -16,6 +17,7 @@ import (
 	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/findings"
+	"github.com/ballast-ops/ballast/controllers/health"
 	"github.com/ballast-ops/ballast/controllers/maintenance"
 	"github.com/ballast-ops/ballast/controllers/redis"
 	"github.com/ballast-ops/ballast/controllers/redis/operator"
@@ -32,15 +34,15 @@ import (
 // systems is the one place that knows them all. Making a system registers its handlers and starts
 // nothing.
 type systems struct {
-	labels    *labeldriver.Driver
-	zones     *kube.Zones
-	health    *health.Controller
-	roles     *roles.Controller
-	chaos     *chaos.Applier
-	recoverer *chaos.Recoverer
-	drill     *maintenance.Controller
-	volumes   *volumes.Controller
-	redis     *redis.Controller
+	labels      *labeldriver.Driver
+	zones       *kube.Zones
+	health      *health.Controller
+	roles       *roles.Controller
+	chaos       *chaos.Applier
+	recoverer   *chaos.Recoverer
+	maintenance *maintenance.Controller
+	volumes     *volumes.Controller
+	redis       *redis.Controller
 }
 
 func (e *Engine) newSystems(ownDir string, modifiers modifier.ByProvisioner) systems {
@@ -59,6 +61,12 @@ func (e *Engine) newSystems(ownDir string, modifiers modifier.ByProvisioner) sys
 	context.AfterFunc(e.workers.SupportContext(), redisDriver.Close)
 	drivers := slices.Concat(asked, []workload.Driver{redisDriver, all.roles, all.labels})
 	workloads := &workload.Reader{Client: e.client, Cache: e.cache, GroupOf: all.labels.GroupOf, Pods: groups, Drivers: drivers}
+	workloads.IsMember = func(pod *corev1.Pod) bool {
+		return all.labels.WorkloadOf(pod) != "" && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+	}
+	workloads.Asks = func(pod *corev1.Pod) bool {
+		return slices.ContainsFunc(drivers[:len(asked)+1], func(d workload.Driver) bool { return d.Detect([]*corev1.Pod{pod}) })
+	}
 	all.health = health.New(health.Config{
 		Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Workloads: workloads, Drivers: asked, ReadsSecrets: !dialer.Off(),
 	})
@@ -66,7 +74,9 @@ func (e *Engine) newSystems(ownDir string, modifiers modifier.ByProvisioner) sys
 		Client: e.client, PauseImage: settings.PauseImage, KubectlImage: settings.KubectlImage, HelperImage: settings.ChaosImage,
 		AcceptStuckPause: settings.AcceptStuckPause, Unattended: settings.Process.Unattended, Uptimes: &fault.Uptimes{}, Allow: workloads.AllowFault,
 	}
-	all.drill = maintenance.New(maintenance.Config{Client: e.client, Cache: e.cache, Runner: e.runner, Workloads: workloads, Injector: injector})
+	all.maintenance = maintenance.New(maintenance.Config{
+		Client: e.client, Cache: e.cache, Store: e.store, Labels: all.labels, Runner: e.runner, Workloads: workloads, Injector: injector,
+	})
 	all.chaos, all.recoverer = chaos.New(&chaos.Config{
 		Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Runner: e.runner, Policy: e.policy, Confirmed: e.runner.Confirmed, Log: e.log,
 		Process: settings.Process, Workloads: workloads, Injector: injector, WorkloadOf: all.labels.WorkloadOf,

@@ -133,6 +133,8 @@ func findingCount(snap *state.Snapshot) span {
 	switch {
 	case snap.Status.Link.State == state.Offline || snap.Status.Link.Slow:
 		return warn(string(state.Unchecked))
+	case slices.ContainsFunc(snap.Status.Sources, func(s state.Source) bool { return s.NeverSynced() && !s.Catching }):
+		return warn(string(state.Unchecked))
 	case syncing || snap.Pending > 0 || snap.Status.Link.State == state.Connecting:
 		return faint("checking")
 	}

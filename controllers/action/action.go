@@ -23,8 +23,9 @@ type Subcommand struct {
 	// Usage is what follows the name in the first line of help.
 	Usage, Short, Long, Example string
 	// Kinds are the kinds of target that its one argument names. With none it takes no argument.
-	Kinds          []string
-	TargetOptional bool
+	Kinds []string
+	// With SeveralTargets it takes any number.
+	TargetOptional, SeveralTargets bool
 	// Flags declares the flags, and returns what turns their values into a request.
 	Flags    func(*pflag.FlagSet) Parser
 	Required []string
@@ -46,6 +47,8 @@ type Invocation struct {
 	// Namespaces is empty for all. NamespaceGiven is true when -n chose them.
 	Namespaces     []string
 	NamespaceGiven bool
+	// Home is the context's own namespace.
+	Home string
 	// AlsoReads are other namespaces that the plan must see.
 	AlsoReads []string
 	// Settings and Namespaces are those of the engine that is to plan. A parser may change them.

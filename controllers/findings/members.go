@@ -22,7 +22,8 @@ const plannedGrace = 5 * time.Minute
 // members reports each member that is down: as a warning at first, and as a problem once it stays so.
 func (r *report) members(w state.Workload, related state.Related, sets []*appsv1.StatefulSet) {
 	for _, role := range related.Roles {
-		if role.Down.Reason != "" {
+		// A paused pod is a fault in force, and has that finding when it lasts.
+		if role.Down.Reason != "" && role.PausedBy == "" {
 			r.memberDown(w, role, diagnosisOf(related, state.KindPod, role.Pod), sets)
 		}
 	}

@@ -43,7 +43,7 @@ func summarise(parts []state.Name, sets []*appsv1.StatefulSet, related state.Rel
 		}
 	}
 	for _, op := range related.Operations {
-		w.Resizing = w.Resizing || op.Kind == state.OperationResize && !op.Finished()
+		w.Resizing = w.Resizing || op.Resizes() && !op.Finished()
 		if op.Kind == state.OperationDrill && !op.Finished() {
 			w.Faults = append(w.Faults, op.Kind)
 		}

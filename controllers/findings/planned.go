@@ -21,7 +21,7 @@ const (
 // cluster, so every host gives the same answer.
 func (r *report) plannedWork(related state.Related, sets []*appsv1.StatefulSet) string {
 	for _, op := range related.Operations {
-		if op.State == state.Running && op.Kind != state.OperationDrill && op.Kind != state.OperationResize {
+		if op.State == state.Running && op.Kind != state.OperationDrill && !op.Resizes() {
 			return "ballast " + op.Command
 		}
 	}

@@ -81,7 +81,7 @@ func unplannedChanges(timeline []state.Event, operations []state.Operation, witn
 			return false
 		}
 		inOperation := slices.ContainsFunc(operations, func(op state.Operation) bool {
-			return op.Kind != state.OperationResize && event.Time.After(op.Started) && (op.State == state.Running || event.Time.Before(op.Updated.Add(5*time.Second)))
+			return !op.Resizes() && event.Time.After(op.Started) && (op.State == state.Running || event.Time.Before(op.Updated.Add(5*time.Second)))
 		})
 		afterFault := slices.ContainsFunc(timeline, func(other state.Event) bool {
 			return other.System == state.SystemChaos && !other.Time.After(event.Time) && event.Time.Sub(other.Time) < aftermath

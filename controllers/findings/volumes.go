@@ -49,7 +49,7 @@ func (r *report) volume(v state.Volume) {
 	if v.TotalBytes > 0 && float64(v.UsedBytes) >= nearlyFull*float64(v.TotalBytes) {
 		target := claim
 		if v.Template != "" {
-			target.Kind, target.Name = state.KindStatefulSet, v.Workload
+			target.Kind, target.Name = lo.Ternary(v.Cluster != "", state.KindCluster, state.KindStatefulSet), v.Workload
 		}
 		a.Add(state.Problem, "volume-nearly-full", resize(target, "+50%", v), "it is %d%% full, of %s", v.UsedBytes*100/v.TotalBytes, v.Capacity)
 	}
@@ -72,6 +72,9 @@ func (r *report) template(w state.Workload, template string, volumes []state.Vol
 		size = most.TemplateSize
 	}
 	set := state.Ref{Kind: state.KindStatefulSet, Namespace: w.Namespace, Name: most.Workload}
+	if most.Cluster != "" {
+		set.Kind = state.KindCluster
+	}
 	a, even := r.about(set, w.Workloads()), resize(set, size, most)
 	// One object can have one finding of a kind, so a second template waits for the first to be fixed.
 	found := func(check string) bool {

@@ -1,4 +1,3 @@
-// Package maintenance holds the work that is written once for every database, over its driver.
 package maintenance
 
 import (
@@ -28,25 +27,6 @@ const (
 	partition = "partition"
 )
 
-// Config is what the controller works with.
-type Config struct {
-	Client    *kube.Client
-	Cache     *kube.Cache
-	Runner    *runner.Runner
-	Workloads *workload.Reader
-	Injector  fault.Injector
-}
-
-// Controller plans and runs drills.
-type Controller struct{ Config }
-
-// New registers the handler of drills.
-func New(config Config) *Controller {
-	s := &Controller{config}
-	runner.Register(config.Runner, state.OperationDrill, s.run)
-	return s
-}
-
 // plan is what the journal holds.
 type plan struct {
 	Primary    string    `json:"primary"`
@@ -65,8 +45,8 @@ type plan struct {
 
 var faultPermissions = map[string][]kube.Permission{pause: fault.PausePermissions, kill: fault.KillPermissions, partition: fault.HelperPermissions}
 
-// Propose plans a drill that the health gate allows.
-func (s *Controller) Propose(ctx context.Context, request DrillRequest) (*runner.Proposal, error) {
+// ProposeDrill plans a drill that the health gate allows.
+func (s *Controller) ProposeDrill(ctx context.Context, request DrillRequest) (*runner.Proposal, error) {
 	switch {
 	case faultPermissions[request.Fault] == nil:
 		return nil, fmt.Errorf("%q is not a drill's fault: use pause, kill or partition", request.Fault)
@@ -114,7 +94,7 @@ func (s *Controller) aim(ctx context.Context, w *workload.Workload, request Dril
 	p.AcceptLoss, p.Degraded = request.AcceptLoss, w.Healthy() != nil
 	p.Standbys = workload.Names(w.ReplicasOf(p.Primary))
 	_, canWrite := w.Driver.(workload.Writer)
-	if w.Source == "" && w.Unchecked == nil && !slices.ContainsFunc(w.Members, func(m workload.Member) bool { return m.Role != "" }) {
+	if w.Source == "" && w.Unchecked == nil && !w.HasRoles() {
 		return p, nil, errors.New("its pods have no role that ballast can read; add its label to role-labels in the config file, or run `ballast probe` beside it")
 	}
 	if err := w.Gate(workload.Change{Disruption: workload.Drill, Members: []string{p.Primary}, Restarts: p.Fault != partition, AcceptLoss: request.AcceptLoss}); err != nil {

@@ -1,5 +1,5 @@
 // Package redis shows every Redis in the watched pods, and plans and runs the
-// operations that change a Redis Cluster: rebalance, repair, scale and switchover.
+// operations that change a Redis Cluster: rebalance, repair and scale.
 package redis
 
 import (
@@ -21,10 +21,9 @@ import (
 
 // The kinds of operation.
 const (
-	kindRebalance  = "rebalance"
-	kindRepair     = "repair"
-	kindScale      = "scale"
-	kindSwitchover = "switchover"
+	kindRebalance = "rebalance"
+	kindRepair    = "repair"
+	kindScale     = "scale"
 )
 
 // Config is what the controller works with. Finder is nil with no Kubernetes.
@@ -66,7 +65,6 @@ func New(config Config) *Controller {
 	runner.Register(s.Runner, kindRepair, s.runRepair)
 	s.Runner.SetConsent(kindRepair, runner.Consent{Field: "acceptLoss", Flag: "--accept-loss"})
 	runner.Register(s.Runner, kindScale, s.runScale)
-	runner.Register(s.Runner, kindSwitchover, s.runSwitchover)
 	return s
 }
 

@@ -92,7 +92,7 @@ func (s *Controller) ProposeRepair(ctx context.Context, request RepairRequest) (
 		plan.Warnings = append(plan.Warnings, "Keys that only a failed master holds are given up for good, even if it comes back.")
 	}
 	spec := target.spec(kindRepair, request, stored)
-	spec.Supersedes = []string{kindRebalance, kindScale, kindSwitchover, kindRepair}
+	spec.Supersedes = []string{kindRebalance, kindScale, state.OperationSwitchover, kindRepair}
 	return &runner.Proposal{Plan: plan, Task: spec}, nil
 }
 

@@ -90,7 +90,7 @@ func ending(ctx context.Context, run *runner.Run, err error) error {
 	switch stopped := errors.Is(err, mover.ErrStopped); {
 	case ctx.Err() != nil && stopped:
 		return fmt.Errorf("%w, with no slot left open", context.Cause(ctx))
-	case ctx.Err() != nil && journal.Step != "" && journal.Kind != kindSwitchover:
+	case ctx.Err() != nil && journal.Step != "":
 		return fmt.Errorf("%w, and slots may be open (%s)", context.Cause(ctx), err.Error())
 	case ctx.Err() != nil:
 		return context.Cause(ctx)

@@ -273,7 +273,7 @@ type activity struct {
 
 // doing is the state that a row shows during each kind of operation.
 var doing = map[string]state.RedisState{
-	kindRebalance: "rebalancing", kindRepair: "repairing", kindScale: "scaling", kindSwitchover: "switching",
+	kindRebalance: "rebalancing", kindRepair: "repairing", kindScale: "scaling", state.OperationSwitchover: "switching", state.OperationRestart: "restarting",
 }
 
 // markWork shows what is being done to a cluster in place of the disorder that it causes.

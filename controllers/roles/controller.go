@@ -230,6 +230,7 @@ func (s *Controller) Observe(ctx context.Context, name state.Name, pods []*corev
 	for _, informer := range s.eventSources {
 		err = cmp.Or(err, informer.WaitSynced(ctx))
 	}
+	topology.Elects = slices.ContainsFunc(p.roles, func(r role) bool { return r.primary })
 	for _, m := range decide(p, pods, s.eventsOf(pods), false, time.Now()).members {
 		// Where nobody writes the label, the probe's word stands.
 		label := m.pod.Labels[roleLabel]

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -60,7 +61,7 @@ func newJournal(spec Operation) (*Journal, error) {
 		return nil, fmt.Errorf("cannot encode the plan of %s: %w", spec.Kind, err)
 	}
 	target, now := spec.Request.Command().Target, time.Now().UTC()
-	subject := target.Name
+	subject := cmp.Or(target.Name, target.Kind)
 	if target.Kind == state.KindAddress {
 		subject = "redis"
 	}

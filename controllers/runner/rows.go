@@ -198,7 +198,7 @@ func rowOf(journal *Journal, holder string) state.Operation {
 			row.State, row.Holder = state.Running, holder
 		}
 	}
-	if row.Namespace != "" {
+	if row.Namespace != "" && journal.Target.Kind != state.KindNode {
 		for _, workload := range journal.Workloads {
 			row.Touches = append(row.Touches, state.Name{Namespace: row.Namespace, Name: state.Sanitize(workload)})
 		}

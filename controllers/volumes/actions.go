@@ -63,6 +63,10 @@ func (r ResizeRequest) Validate() error {
 		return errors.New("--allow-slower goes with --class: add that, or drop it")
 	case r.EvictLeaders && r.Parallel > 1:
 		return errors.New("leaders are evicted from one store at a time: drop --parallel or --evict-leaders")
+	case r.Target.Kind == state.KindCluster && (r.Class+r.AttributesClass != "" || r.Parallel > 1):
+		return fmt.Errorf("only the size of the volumes of %s can change, and its operator changes them all at once: pass --size alone", r.Target)
+	case r.Target.Kind == state.KindCluster && r.Volume != "" && cnpgFields[r.Volume] == "":
+		return fmt.Errorf("%s has no volume %q; choose --volume data or --volume wal", r.Target, r.Volume)
 	case r.Target.Kind == state.KindRedis && r.Class+r.AttributesClass+r.Volume != "":
 		return fmt.Errorf("only the size of the volumes of %s can change: pass --size alone", r.Target)
 	}
@@ -79,13 +83,14 @@ var ResizeAction = action.Action{
 	Name: "resize",
 	Key:  &action.Key{Default: "z", Help: "grow volumes", Rank: 20, Form: resizeForm},
 	Subcommand: &action.Subcommand{
-		Usage: "sts/NAME|pvc/NAME|tc/NAME|redis/NAME --size SIZE",
+		Usage: "sts/NAME|pvc/NAME|tc/NAME|redis/NAME|cluster/NAME --size SIZE",
 		Short: "Grow volumes, and the template that they came from, with no restart",
 		Example: `  ballast resize sts/orders-db --size 200Gi
   ballast resize pvc/data-orders-db-0 --size +20%
   ballast resize tc/basic --member tikv --volume wal --size +50Gi
+  ballast resize cluster/pg --volume wal --size 20Gi
   ballast resize sts/orders-db --attributes-class fast`,
-		Kinds: []string{state.KindStatefulSet, state.KindClaim, state.KindTidb, state.KindRedis},
+		Kinds: []string{state.KindStatefulSet, state.KindClaim, state.KindTidb, state.KindRedis, state.KindCluster},
 		Flags: resizeFlags,
 	},
 }
@@ -93,7 +98,7 @@ var ResizeAction = action.Action{
 func resizeFlags(flags *pflag.FlagSet) action.Parser {
 	var request ResizeRequest
 	size := flags.String("size", "", "the new size, such as 200Gi, or how much to add: +50Gi, +20%")
-	flags.StringVar(&request.Volume, "volume", "", "the volumeClaimTemplate, where there are several")
+	flags.StringVar(&request.Volume, "volume", "", "the volumeClaimTemplate, where there are several; for cluster/NAME, data (the default) or wal")
 	flags.StringVar(&request.Member, "member", "", "for tc/NAME: pd, tikv, tidb, tiflash, ticdc, pump or tiproxy")
 	flags.StringVar(&request.Class, "class", "", "change EBS volumes to this storage class's type, IOPS and throughput")
 	flags.StringVar(&request.AttributesClass, "attributes-class", "", "give the PVCs this VolumeAttributesClass")
@@ -142,9 +147,11 @@ func resizeTargets(snap *state.Snapshot) (targets []resizeTarget) {
 	for _, v := range pvcs {
 		if v.Template == "" {
 			targets = append(targets, pvcTarget(v))
-		} else if !offered[v.Template] {
-			offered[v.Template] = true
-			siblings := slices.DeleteFunc(slices.Clone(pvcs), func(other state.Volume) bool { return other.Template != v.Template })
+		} else if key := cmp.Or(v.Redis, v.Workload) + "/" + v.Template; !offered[key] {
+			offered[key] = true
+			siblings := slices.DeleteFunc(slices.Clone(pvcs), func(other state.Volume) bool {
+				return other.Template != v.Template || other.Workload != v.Workload && v.Redis == ""
+			})
 			targets = append(targets, templateTarget(siblings, len(siblings) < len(pvcs)))
 		}
 	}
@@ -172,6 +179,9 @@ func templateTarget(pvcs []state.Volume, oneOfSeveral bool) resizeTarget {
 	request := ResizeRequest{Target: state.Ref{Kind: state.KindStatefulSet, Namespace: v.Namespace, Name: v.Workload}}
 	if v.TidbCluster != "" {
 		request.Target.Kind, request.Target.Name, request.Member = state.KindTidb, v.TidbCluster, v.Member
+	}
+	if v.Cluster != "" {
+		request.Target.Kind, request.Target.Name = state.KindCluster, v.Cluster
 	}
 	if oneOfSeveral {
 		request.Volume = v.Template

@@ -51,6 +51,7 @@ type Controller struct {
 func New(config Config) *Controller {
 	s := &Controller{Config: config, operator: kube.NewDetector(config.Client, operatorSigns)}
 	runner.Register(s.Runner, operationKind, s.resize)
+	runner.Register(s.Runner, state.OperationResizeCluster, s.resizeCNPG)
 	s.Runner.SetReviewer(operationKind, s.review)
 	return s
 }

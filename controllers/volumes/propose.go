@@ -61,6 +61,9 @@ func (s *Controller) propose(ctx context.Context, request ResizeRequest, follows
 	if err := request.Validate(); err != nil {
 		return nil, err
 	}
+	if request.Target.Kind == state.KindCluster {
+		return s.proposeCNPG(ctx, request)
+	}
 	d := &draft{request: request, plan: plan{Asked: request.Size.String(), Parallel: request.Parallel}}
 	// Whoever may not list journals is told so, with all else that an operation needs.
 	if d.journals, err = s.Runner.List(ctx, request.Target.Namespace); kube.IsTransient(err) {
@@ -124,6 +127,10 @@ func (s *Controller) draftClaim(ctx context.Context, d *draft) error {
 	d.setGoal()
 	set, err := s.setOfClaim(ctx, c, d.journals)
 	d.workload = cmp.Or(set, "pvc-"+c.Name)
+	if cluster, volume := cnpgVolumeOf(c); cluster != "" {
+		d.workload = cluster
+		d.warn("cluster/%s keeps its own size, and its other PVCs stay as they are; %s covers them all.", cluster, resizeCommand(state.KindCluster, c.Namespace, cluster).With("--volume", volume).Hint())
+	}
 	if set != "" {
 		d.warn("The template of sts/%s stays as it is; %s covers all its PVCs.", set, resizeCommand(state.KindStatefulSet, c.Namespace, set).Hint())
 	}

@@ -197,5 +197,8 @@ func (l *lister) addOwners(c *claim, row *state.Volume) (w *desiredChange, inval
 		row.Workload, row.Template, row.TemplateSize = sets[0].Name, template.Name, requestOf(template).String()
 		row.Redis, row.ManagedBy = state.Sanitize(redisOf(sets[0])), state.Sanitize(managerName(sets[0]))
 	}
+	if cluster, volume := cnpgVolumeOf(c); cluster != "" {
+		row.Workload, row.Cluster, row.Template = state.Sanitize(cluster), state.Sanitize(cluster), volume
+	}
 	return l.desiredState.of(c, stem, row)
 }

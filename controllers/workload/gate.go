@@ -25,6 +25,8 @@ const (
 	Switchover
 	// Maintenance restarts members of a healthy database, or moves work off them.
 	Maintenance
+	// Restart is Maintenance of a database that must also keep its primary, and its means to replace that.
+	Restart
 )
 
 // Change is what is about to be done to some members.
@@ -50,7 +52,9 @@ func (w *Workload) Gate(change Change) error {
 			w.checkElection(), explain(w.checkHasReplica(hit), "so a drill would only be an outage; add one first"),
 			change.risk(cmp.Or(w.checkSuccessors(hit, change.Members), explain(w.Healthy(), "and a drill needs full health"))))
 	case Switchover:
-		refusal = cmp.Or(w.Unavailable, w.Migrating, w.Disagreement, w.checkSuccessors(hit, change.Members))
+		refusal = cmp.Or(w.Unavailable, w.Migrating, w.Disagreement, w.NoFailover, w.checkLeaders(), w.checkSuccessors(hit, change.Members))
+	case Restart:
+		refusal = cmp.Or(w.checkOthers(change.Members), w.Unavailable, w.Migrating, w.Disagreement, w.Unchecked, w.NoFailover, w.checkLeaders(), w.checkVoters(change.Members))
 	case Maintenance:
 		refusal = cmp.Or(w.checkMembers(change.Members), w.Unavailable, w.Migrating, w.Disagreement, w.Unchecked)
 	}
@@ -151,6 +155,33 @@ func (w *Workload) checkMembers(leaving []string) error {
 	}
 	if len(w.Members) < w.Desired {
 		return fmt.Errorf("only %d of %d pods exist", len(w.Members), w.Desired)
+	}
+	return nil
+}
+
+// checkOthers is checkMembers, where a member that is leaving may be down: its going takes no copy away.
+func (w *Workload) checkOthers(leaving []string) error {
+	others := *w
+	others.Members = w.where(func(m Member) bool { return m.Primary || !slices.Contains(leaving, m.Name) })
+	others.Desired -= len(w.Members) - len(others.Members)
+	return lo.Ternary(len(w.Members) == 1 && len(leaving) == 1, nil, others.checkMembers(nil))
+}
+
+// checkLeaders passes a primary that refuses writes, since a restart or a switchover may be the cure.
+func (w *Workload) checkLeaders() error {
+	primaries := len(w.Primaries())
+	elects := w.Source != "" && !w.Sharded && !w.Independent && !w.PrimaryElsewhere
+	if len(w.Members) > 1 && (elects && primaries != 1 || w.Source == "" && w.Elects && primaries == 0) {
+		return fmt.Errorf("it has %d primaries", primaries)
+	}
+	return nil
+}
+
+func (w *Workload) checkVoters(leaving []string) error {
+	for _, voter := range w.Election.Voters {
+		if !voter.Up && !slices.Contains(leaving, voter.Pod) {
+			return fmt.Errorf("%s could not vote in a failover", cmp.Or(voter.Pod, "a member that has no pod"))
+		}
 	}
 	return nil
 }

@@ -24,6 +24,8 @@ type Reader struct {
 	// GroupOf names the part of a workload that a pod belongs to. The name is empty if there is none.
 	GroupOf func(*corev1.Pod) state.Name
 	Pods    func() *kube.Groups[state.Name, *corev1.Pod]
+	// IsMember reports whether a pod belongs to a stateful workload, and Asks whether a driver would ask its server.
+	IsMember, Asks func(*corev1.Pod) bool
 	// Drivers are asked in order.
 	Drivers []Driver
 }

@@ -47,6 +47,8 @@ type Topology struct {
 	Source, Product string
 	// Operator names another project's operator that decides about the pods.
 	Operator string
+	// MovesOnCordon is true where that operator moves a primary off a cordoned node by itself.
+	MovesOnCordon bool
 	// Parts name its StatefulSets, or other groups of pods. An operation locks them all.
 	Parts   []string
 	Members []Member
@@ -54,6 +56,8 @@ type Topology struct {
 	Declared int
 	// Sharded means that each primary holds a share of the data, and Independent that no member follows another.
 	Sharded, Independent bool
+	// Elects is true where labels alone say that there should be a primary.
+	Elects bool
 	// Standby follows a database elsewhere, and takes no writes by design. With PrimaryElsewhere no member leads.
 	Standby, PrimaryElsewhere bool
 	LagInEntries              bool
@@ -182,6 +186,21 @@ func (w *Workload) Member(name string) (Member, bool) {
 
 func (w *Workload) where(keep func(Member) bool) []Member {
 	return slices.DeleteFunc(slices.Clone(w.Members), func(m Member) bool { return !keep(m) })
+}
+
+// On lists the members that run on a node.
+func (w *Workload) On(node string) []Member {
+	return w.where(func(m Member) bool { return m.Pod != nil && m.Pod.Spec.NodeName == node })
+}
+
+// Pods lists the members' pods, as the cache has them.
+func (w *Workload) Pods() []*corev1.Pod {
+	return lo.FilterMap(w.Members, func(m Member, _ int) (*corev1.Pod, bool) { return m.Pod, m.Pod != nil })
+}
+
+// HasRoles reports whether the role of any member is known.
+func (w *Workload) HasRoles() bool {
+	return slices.ContainsFunc(w.Members, func(m Member) bool { return m.Role != "" })
 }
 
 // Primaries lists the members that take writes.

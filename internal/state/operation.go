@@ -16,6 +16,10 @@ const (
 	OperationResize     = "resize"
 	OperationDrill      = "drill"
 	OperationSwitchover = "switchover"
+	OperationRestart    = "restart"
+	OperationDrain      = "drain"
+	// OperationResizeCluster is the resize of a CloudNativePG Cluster.
+	OperationResizeCluster = "resize-cluster"
 )
 
 // OperationState is where an operation stands.
@@ -73,3 +77,8 @@ func (o Operation) Workloads() []Name { return o.Touches }
 
 // SearchText implements Row.
 func (o Operation) SearchText() string { return o.Name + " " + o.Command + " " + string(o.State) }
+
+// Resizes reports whether it changes volumes.
+func (o Operation) Resizes() bool {
+	return o.Kind == OperationResize || o.Kind == OperationResizeCluster
+}

@@ -39,6 +39,8 @@ type Volume struct {
 	AttributesClass string `json:"attributesClass,omitempty"`
 	// Desired is a size that an operation or a TidbCluster asks for, and the claim does not yet.
 	Desired string `json:"desired,omitempty"`
+	// Cluster names the CloudNativePG Cluster that it belongs to.
+	Cluster string `json:"cluster,omitempty"`
 	// TidbCluster and Member are set when the claim's size is kept in a TidbCluster.
 	TidbCluster string `json:"tidbCluster,omitempty"`
 	Member      string `json:"member,omitempty"`

@@ -17,7 +17,7 @@ const (
 	fencedAnnotation      = "cnpg.io/fencedInstances"
 	hibernationAnnotation = "cnpg.io/hibernation"
 	phaseSwitchover       = "Switchover in progress"
-	phaseHealthy          = "Cluster in healthy state"
+	phaseInPlace          = "Primary instance is being restarted in-place"
 )
 
 // cluster is what ballast reads of a Cluster resource.
@@ -93,7 +93,7 @@ func (c cluster) standbysNeeded() int {
 
 var plannedPhases = []string{
 	phaseSwitchover, "Setting up primary", "Creating a new replica", "Upgrading cluster", "Upgrading Postgres major version", "Applying configuration",
-	"Online upgrade in progress", "Primary instance is being restarted in-place", "Primary instance is being restarted without a switchover",
+	"Online upgrade in progress", phaseInPlace, "Primary instance is being restarted without a switchover",
 	"Promoting to primary cluster",
 }
 

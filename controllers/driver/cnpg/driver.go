@@ -35,7 +35,7 @@ const (
 	lagLimit = 16 << 20
 )
 
-// Driver implements workload.Driver, workload.MemberReader and workload.Declarer.
+// Driver implements workload.Driver, and all its optional parts but workload.Writer.
 type Driver struct {
 	dialer *podclient.Dialer
 	access *podclient.PerPod[access]
@@ -163,7 +163,7 @@ func (d *Driver) Observe(ctx context.Context, name state.Name, pods []*corev1.Po
 	c := d.clusterOf(name.Namespace, name.Name)
 	seen = workload.Topology{
 		Source: "cnpg", Product: "CloudNativePG", Target: state.Ref{Kind: state.KindCluster, Namespace: name.Namespace, Name: name.Name},
-		Declared: c.Spec.Instances, Standby: c.isReplica(), Planned: c.planned(time.Now()), Operator: "CloudNativePG",
+		Declared: c.Spec.Instances, Standby: c.isReplica(), Planned: c.planned(time.Now()), Operator: "CloudNativePG", MovesOnCordon: true,
 	}
 	if source := d.clusters().State(name.Namespace); source != state.Live && source != state.NotInstalled {
 		seen.Unchecked = fmt.Errorf("its Cluster was not read: the list of clusters.postgresql.cnpg.io is %s", source)

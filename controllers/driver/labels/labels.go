@@ -91,7 +91,7 @@ func (d Driver) Observe(_ context.Context, _ state.Name, pods []*corev1.Pod) (to
 		if pods[i].Labels["vault-active"]+pods[i].Labels["openbao-active"] != "" {
 			member.RestartNote = "Without auto-unseal, " + member.Name + " comes back sealed, and the drill fails unless you unseal it."
 		}
-		topology.Members = append(topology.Members, member)
+		topology.Members, topology.Elects = append(topology.Members, member), topology.Elects || role.Elects
 	}
 	return topology, nil
 }

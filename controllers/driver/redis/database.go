@@ -91,7 +91,7 @@ func addSentinels(seen *workload.Topology, row state.RedisCluster) {
 	all := row.Sentinels
 	seen.Source, seen.Election.Needed = "sentinel", all.Needed
 	for _, s := range all.Members {
-		seen.Election.Voters = append(seen.Election.Voters, state.Voter{Pod: s.Pod, Node: s.Host, Up: s.Problem == "" || s.Unread})
+		seen.Election.Voters = append(seen.Election.Voters, state.Voter{Pod: s.Pod, Node: s.Host, Up: s.Problem == "" && s.Voters >= min(all.Needed, len(all.Members)) || s.Unread})
 		if s.Unread {
 			seen.Unchecked = cmp.Or(seen.Unchecked, fmt.Errorf("the Sentinel in %s could not be asked: %s", s.Pod, s.Problem))
 		}

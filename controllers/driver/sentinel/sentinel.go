@@ -28,6 +28,8 @@ type Sentinel struct {
 	Pod     *corev1.Pod
 	Tilted  bool
 	Watches []Watch
+	// Coordinates is true for Valkey 9.0 and later, which can hand over with no loss.
+	Coordinates bool
 	// Shared is true where its workload watches more than one Redis.
 	Shared bool
 }
@@ -109,11 +111,13 @@ func (s *Sentinel) read(ctx context.Context, client *redis.Client) error {
 		return lo.Map(command.Val(), func(fields map[string]string, _ int) Instance { return instanceOf(fields) })
 	}
 	batch := client.Pipeline()
-	info, masters := batch.Info(ctx, "sentinel"), list(batch, "masters")
+	info, masters := batch.Info(ctx), list(batch, "masters")
 	if _, err := batch.Exec(ctx); err != nil {
 		return err
 	}
 	s.Tilted, s.Watches = topology.Fields(info.Val())["sentinel_tilt"] == "1", nil
+	major, _, _ := strings.Cut(topology.Fields(info.Val())["valkey_version"], ".")
+	s.Coordinates = number(major) >= 9
 	var collect []func()
 	for _, fields := range masters.Val() {
 		name := fields["name"]

@@ -112,5 +112,8 @@ func TestCommandsInRowsAndLogsCarryTheirContext(t *testing.T) {
 			return strings.Contains(strings.Join(strings.Fields(output), " "), want)
 		}, true)
 	}
-	s.Open(160, 50, "--view", "timeline").See(`--recreate\s+--context\s+ballast-demo`)
+	screen := s.Open(160, 50, "--view", "timeline")
+	screen.See("resize done")
+	screen.Type("/resize done\r")
+	screen.See(`--recreate\s+--context\s+ballast-demo`)
 }

@@ -33,8 +33,9 @@ type Info struct {
 	// ForkedAt is the offset up to which a promoted replica has the stream of FormerReplicationID.
 	ForkedAt int64
 	// Changes counts the writes since the last snapshot.
-	Changes int64
-	Syncing bool // a replica is getting its master's snapshot
+	Changes     int64
+	FailingOver bool // a FAILOVER is under way
+	Syncing     bool // a replica is getting its master's snapshot
 	// Silence is how long a replica has heard nothing, and SlowestAck how long a master has not from one of its replicas.
 	Silence, SlowestAck time.Duration
 	// GoodReplicas is -1 unless min-replicas-to-write is set.
@@ -99,6 +100,7 @@ func ParseInfo(reply string) Info {
 		Offset:              number(f["master_repl_offset"]),
 		ForkedAt:            number(f["second_repl_offset"]) - 1,
 		Changes:             number(f["rdb_changes_since_last_save"]),
+		FailingOver:         cmp.Or(f["master_failover_state"], "no-failover") != "no-failover",
 		Syncing:             f["master_sync_in_progress"] == "1",
 		Silence:             time.Duration(number(f["master_last_io_seconds_ago"])) * time.Second,
 		GoodReplicas:        int(number(cmp.Or(f["min_slaves_good_slaves"], "-1"))),
