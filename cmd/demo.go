@@ -82,8 +82,8 @@ func (a *app) runDemo(ctx context.Context, system string) error {
 		})
 	}
 	keys, _ := keymap.New(a.actions, p.options.Keys) // The console refuses bad bindings.
-	welcome := fmt.Sprintf("Try it: %s fails a primary, %s recovers it, %s grows volumes", keys.Key("apply"), keys.Key("recover"), keys.Key("resize"))
-	extras := console{selectRow: sandbox.SceneNamespace + "/carts", welcome: welcome + ", " + keys.Key("rebalance") + " evens out slots."}
+	welcome := fmt.Sprintf("Try it: %s fails a primary, %s recovers, %s restarts, %s grows volumes", keys.Key("apply"), keys.Key("recover"), keys.Key("restart"), keys.Key("resize"))
+	extras := console{selectRow: sandbox.SceneNamespace + "/carts", welcome: welcome + "."}
 	if !box.HasRedis() {
 		extras = console{selectRow: sandbox.SceneNamespace + "/orders-db", welcome: welcome + ". For Redis, install redis-server."}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -32,6 +33,8 @@ func writable(d state.Database, roles []state.Role) state.Verdict {
 	switch {
 	case d.Pending || d.Mirrored || d.Unreachable:
 		return unknown("it was not asked")
+	case len(d.Members) == 0 && d.Planned != "":
+		return no("it has no pods (%s)", d.Planned)
 	case d.Standby:
 		return no("it is a standby of a database elsewhere")
 	case d.Unavailable != "":
@@ -101,7 +104,12 @@ func survivesAny(d state.Database, placeOf map[string]string, kind string) state
 func survives(d state.Database, lost func(pod string) bool) state.Verdict {
 	answer, losesPrimary := yes, false
 	for _, primary := range d.Members {
-		if !primary.Primary || !lost(primary.Pod) {
+		stays := lo.CountBy(d.Members, func(m state.DatabaseMember) bool {
+			return !lost(m.Pod) && !m.Down && !m.OutOfSync && (!d.Sharded || m.Pod == primary.Pod || m.Follows == primary.Pod)
+		})
+		if primary.Primary && primary.NeedsReplicas > 0 && stays <= primary.NeedsReplicas {
+			return no("too few members would be left, since each write needs %s", state.Count(primary.NeedsReplicas, "replica"))
+		} else if !primary.Primary || !lost(primary.Pod) {
 			continue
 		}
 		losesPrimary = true
@@ -134,6 +142,8 @@ func (r *report) placement(w state.Workload, d state.Database, p placement) {
 		return workload.Advise("spread its pods over %s with anti-affinity or topologySpreadConstraints; %s shows where they run", key, state.Ballast("get roles").In(w.Namespace).Hint())
 	}
 	switch {
+	case w.Ready == w.Desired && w.Planned == "" && strings.Contains(w.Survives.Primary.Why, "each write needs"):
+		a.Add(state.Warning, "needs-every-member", workload.Advise("add a replica, or lower the number that a write waits for"), "it would not survive losing any member: %s", w.Survives.Primary.Why)
 	case w.Survives.Primary.Answer == state.No || w.Ready < w.Desired:
 	case w.Survives.Node.Answer == state.No:
 		a.Add(state.Warning, "same-host", spread(corev1.LabelHostname), "it would not survive losing a node: %s", w.Survives.Node.Why)

@@ -72,7 +72,7 @@ func (s *Controller) ProposeDrain(ctx context.Context, request DrainRequest) (*r
 	if len(nodes) > 1 {
 		shown.Steps = append(shown.Steps, "Go on to the next node only when every database is in full health.")
 	}
-	shown.Steps = append(shown.Steps, "A drained node stays cordoned. Until the drain has ended, `ballast cancel` uncordons it.")
+	shown.Steps = append(shown.Steps, "A drained node stays cordoned. Cancelling the drain before its end uncordons it.")
 	return &runner.Proposal{Plan: shown, Task: &runner.Operation{
 		Kind: state.OperationDrain, System: system, Request: request, Plan: p, Workloads: lo.Map(p.Nodes, func(node string, _ int) string { return "node-" + node }),
 	}}, nil

@@ -29,6 +29,9 @@ func (d *drill) awaitHealth(ctx context.Context) error {
 			recovered = time.Now()
 			unhealthy = cmp.Or(unhealthy, fmt.Errorf("%s is still shutting down", d.Primary))
 		}
+		if unhealthy == nil && d.log != nil {
+			unhealthy = d.log.settle(true)
+		}
 		// The time spent on making sure that the pod stays up is not the workload's.
 		if unhealthy != nil && !fault.IsSettling(unhealthy) {
 			healthySince = time.Time{}

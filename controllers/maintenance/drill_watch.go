@@ -28,6 +28,7 @@ type failoverLog struct {
 
 	mu      sync.Mutex
 	members map[string]*memberLog
+	closed  bool
 	// stopped is when no member took writes any more, and resumed when one last began to again.
 	firstStop, stopped, resumed time.Time
 	outage                      time.Duration
@@ -59,11 +60,11 @@ func newFailoverLog(oldPrimary string) *failoverLog {
 
 // note takes one answer. A member that could not be asked stays as it was.
 func (l *failoverLog) note(m workload.Member, at time.Time) {
-	if m.Unread != nil {
-		return
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if m.Unread != nil || l.closed {
+		return
+	}
 	log := l.members[m.Name]
 	if log == nil {
 		log = &memberLog{}
@@ -132,12 +133,16 @@ func (l *failoverLog) successor(after time.Time) (name string, at time.Time) {
 }
 
 // settled is nil once exactly one member takes writes.
-func (l *failoverLog) settled() error {
+func (l *failoverLog) settled() error { return l.settle(false) }
+
+// settle can also close the log at that moment, so that one late answer does not change the report.
+func (l *failoverLog) settle(closes bool) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if leaders := l.leaders(); len(leaders) != 1 {
 		return fmt.Errorf("%d members take writes", len(leaders))
 	}
+	l.closed = l.closed || closes
 	return nil
 }
 

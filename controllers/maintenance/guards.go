@@ -3,6 +3,7 @@ package maintenance
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 
 	"github.com/samber/lo"
@@ -67,12 +68,28 @@ func (s *Controller) checkMembers(ctx context.Context, w *workload.Workload, pod
 	return warnings, nil
 }
 
+var dataFolder = regexp.MustCompile(`(^|[/-]|pg)data(/|$)|^/var/lib/(postgresql|etcd|redis|valkey|mysql)|^/bitnami/[a-z]+/?$`)
+
+// holdsData goes by the names and folders that images and charts use.
+func holdsData(pod *corev1.Pod, volume string) bool {
+	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.VolumeMounts, func(mount corev1.VolumeMount) bool {
+			return mount.Name == volume && !mount.ReadOnly && (dataFolder.MatchString(mount.MountPath) || dataFolder.MatchString(volume))
+		})
+	})
+}
+
 // whatIsLost is nil for a pod whose data outlives it, or that gets its data back from another member.
 func whatIsLost(w *workload.Workload, pod *corev1.Pod) error {
-	lasting := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+	lasts := func(v corev1.Volume) bool {
 		return v.PersistentVolumeClaim != nil || v.HostPath != nil || v.NFS != nil || v.ISCSI != nil
-	})
-	scratch := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil || v.Ephemeral != nil })
+	}
+	isScratch := func(v corev1.Volume) bool { return v.EmptyDir != nil || v.Ephemeral != nil }
+	// A volume for logs, backups or the time zone keeps no data that is in an emptyDir beside it.
+	volumes := lo.CoalesceSliceOrEmpty(lo.Filter(pod.Spec.Volumes, func(v corev1.Volume, _ int) bool {
+		return (lasts(v) || isScratch(v)) && holdsData(pod, v.Name)
+	}), pod.Spec.Volumes)
+	lasting, scratch := slices.ContainsFunc(volumes, lasts), slices.ContainsFunc(volumes, isScratch)
 	m, _ := w.Member(pod.Name)
 	where := lo.Ternary(scratch, "in an emptyDir", "in its container")
 	switch {

@@ -71,7 +71,8 @@ func (s *Controller) planRestart(ctx context.Context, w *workload.Workload, oper
 		} else if len(steps) > 0 {
 			p.Mark = time.Now().UTC().Format(time.RFC3339)
 			shown.Table = append(shown.Table, lo.Map(members, func(m workload.Member, _ int) []string { return memberRow(m, "restarted by its operator") })...)
-			shown.Steps, shown.Warnings = append(steps, "Follow that, until the database is in full health."), append(warnings, shown.Warnings...)
+			shown.Steps = append(steps, "Follow that, until the database is in full health.")
+			shown.Warnings = lo.Compact(slices.Concat(warnings, []string{w.StopsWrites([]string{first.Name})}, shown.Warnings))
 			return shown, nil
 		}
 	}
@@ -114,6 +115,7 @@ func (s *Controller) describeTurns(ctx context.Context, w *workload.Workload, sh
 			shown.Warnings = slices.Insert(shown.Warnings, 0, fmt.Sprintf("%s is a single instance, so it is down while %s restarts.", w.Name, m.Name))
 		}
 		shown.Table = append(shown.Table, memberRow(m, part))
+		shown.Warnings = lo.Uniq(lo.Compact(append(shown.Warnings, after.StopsWrites([]string{m.Name}))))
 	}
 	if slices.ContainsFunc(members, func(m workload.Member) bool { return m.Primary && !slices.Contains(inPlace, m.Name) }) {
 		shown.Steps = append(shown.Steps, "A primary first hands over to a replica that will not restart again, and is evicted only once it follows that.")

@@ -93,7 +93,9 @@ func waitOn(refusal error) error {
 // handover chooses the replica that is to take over from a primary. leaving are members that will not do.
 func (s *Controller) handover(ctx context.Context, w *workload.Workload, from workload.Member, to string, leaving, avoid []string) (workload.Handover, error) {
 	replicas := w.ReplicasOf(from.Name)
-	if to != "" {
+	if named, _ := w.Member(to); to != "" && named.WhyNoSuccessor() != "" {
+		return workload.Handover{}, fmt.Errorf("%s, so it cannot take over without loss", named.WhyNoSuccessor())
+	} else if to != "" {
 		leaving = lo.Without(workload.Names(replicas), to)
 	}
 	// A replica on a node that is being emptied would have to hand over again.

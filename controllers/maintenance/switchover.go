@@ -94,7 +94,7 @@ func (s *Controller) planSwitchover(ctx context.Context, w *workload.Workload, r
 			return nil, err
 		}
 		p.From, shown.Steps = append(p.From, from.Name), append(shown.Steps, step+".")
-		shown.Table = append(shown.Table, memberRow(from, "steps down"), memberRow(h.To, "takes over"))
+		shown.Table = append(shown.Table, memberRow(from, "steps down"), memberRow(h.To, lo.Ternary(len(h.Others) == 0, "takes over", "is first choice")))
 	}
 	if len(p.From) == 0 {
 		// A member that was not read may be a primary.

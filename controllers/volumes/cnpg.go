@@ -81,6 +81,8 @@ func (s *Controller) proposeCNPG(ctx context.Context, request ResizeRequest) (*r
 		return nil, kube.ReadError(err, target, listHint)
 	} else if asked.IsZero() {
 		return nil, fmt.Errorf("%s has no spec.%s: its WAL is on the data volume, so drop --volume", target, cnpgFields[p.Volume])
+	} else if cluster.GetAnnotations()["cnpg.io/hibernation"] == "on" {
+		return nil, fmt.Errorf("%s is hibernated, so its operator would grow no PVC; wake it first", target)
 	} else if online, set, _ := unstructured.NestedBool(cluster.Object, "spec", cnpgFields[p.Volume], "resizeInUseVolumes"); set && !online {
 		return nil, fmt.Errorf("%s has spec.%s.resizeInUseVolumes: false, so its operator would grow no PVC; turn that on, or replace the instances one by one", target, cnpgFields[p.Volume])
 	}
@@ -98,7 +100,7 @@ func (s *Controller) proposeCNPG(ctx context.Context, request ResizeRequest) (*r
 	if err := cmp.Or(s.checkClaims(ctx, d), s.checkQuotas(ctx, d)); err != nil {
 		return nil, err
 	}
-	if p.Size.Cmp(asked) == 0 && !slices.ContainsFunc(claims, func(c *claim) bool { return outstanding(c, d.plan.Goal) }) {
+	if d.claims = claims; p.Size.Cmp(asked) == 0 && !slices.ContainsFunc(claims, func(c *claim) bool { return outstanding(c, d.plan.Goal) }) {
 		return runner.Nothing(d.nothingToDo()), nil
 	} else if err := s.patchStorage(ctx, cluster, p, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
 		return nil, err
@@ -151,7 +153,7 @@ func (s *Controller) resizeCNPG(ctx context.Context, run *runner.Run, p cnpgPlan
 			return err
 		}
 		left := lo.Filter(claims, func(c *claim, _ int) bool { return capacityOf(c).Cmp(p.Size) < 0 })
-		run.Progress(state.Progress{Done: int64(len(claims) - len(left)), Total: int64(len(claims)), Unit: "PVCs", Detail: run.Journal().Progress.Detail})
+		run.Progress(state.Progress{Done: int64(len(claims) - len(left)), Total: int64(len(claims)), Unit: "PVCs", Detail: lo.Ternary(len(left) == 0, "", run.Journal().Progress.Detail)})
 		return awaitCNPGClaims(left, p.Size, s.mountedClaims(ctx, target.Namespace), time.Since(began), run.CancelAsked())
 	})
 	return state.Outcome{Message: fmt.Sprintf("%s of %s %s %s", state.Count(len(claims), "PVC"), target, state.ByNumber(len(claims), "has", "have"), &p.Size)}, err

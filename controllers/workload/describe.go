@@ -50,6 +50,7 @@ func (w *Workload) describeMember(m Member) state.DatabaseMember {
 		Pod: m.Name, Role: state.Sanitize(m.Role), State: state.Sanitize(m.State), Writable: m.Role != "" && !m.Replica, Primary: m.Primary, Follows: m.Follows,
 		Down: m.Down != "", Unread: m.Unread != nil, Starting: m.CatchingUp, Stopping: m.Stopping, OutOfSync: m.OutOfSync, Reason: state.Sanitize(m.Reason), Refuses: state.Sanitize(m.Refuses),
 		CanTakeOver: m.Replica && m.WhyNoSuccessor() == "", Synchronous: m.Synchronous, Timeline: m.Timeline, Volatile: m.RestartLoss != "",
+		NeedsReplicas: m.NeedsReplicas,
 	}
 	if m.Fix.IsSet() {
 		m.Fix.ApplyTo(&shown.Fix)

@@ -123,7 +123,10 @@ func (w *Workload) checkStandbys(hit []Member, onlyStale bool) error {
 	for _, m := range hit {
 		replicas := w.ReplicasOf(m.Name)
 		stale := slices.ContainsFunc(replicas, func(r Member) bool { return r.OutOfSync && r.Down == "" })
-		if !m.Primary || m.Down != "" || w.Source == "" || w.Independent || len(replicas) == 0 || onlyStale && !stale {
+		unasked := w.Unchecked != nil && (w.Source == "" || m.Unread != nil) && (m.Primary || m.Role == "")
+		if unasked && m.Down == "" && len(w.Members) > 1 && !onlyStale {
+			return fmt.Errorf("whether a replica could take over from %s is not known: %w", m.Name, w.Unchecked)
+		} else if !m.Primary || m.Down != "" || w.Source == "" || w.Independent || len(replicas) == 0 || onlyStale && !stale {
 			continue
 		}
 		if _, err := w.Successor(m.Name, nil); err != nil {
@@ -230,6 +233,7 @@ func (w *Workload) Impact(hit []string) (warnings []string) {
 			warn("%s", m.RestartLoss)
 		}
 	}
+	warnings = append(warnings, lo.Compact([]string{w.StopsWrites(hit)})...)
 	shards, voters := len(w.Primaries()), len(w.where(func(m Member) bool { return m.Primary && stays(m) }))
 	if w.Sharded && shards > 0 && voters*2 <= shards {
 		warn("%s would lose its majority: %d of %d masters stay, too few to elect a replica.", w.Name, voters, shards)
@@ -243,4 +247,16 @@ func (w *Workload) LabelsOnlyNote() string {
 		return ""
 	}
 	return fmt.Sprintf("Replication was not checked: ballast knows %s by its labels and readiness alone.", w.Name)
+}
+
+// StopsWrites says how the absence of some members leaves a primary with too few replicas, or is empty.
+func (w *Workload) StopsWrites(absent []string) string {
+	for _, primary := range w.Primaries() {
+		shard := append(w.ReplicasOf(primary.Name), primary)
+		left := lo.CountBy(shard, func(m Member) bool { return m.Down == "" && !slices.Contains(absent, m.Name) })
+		if primary.NeedsReplicas > 0 && left <= primary.NeedsReplicas {
+			return fmt.Sprintf("Each write to %s needs %s, so writes stop while a member is away.", w.Name, state.Count(primary.NeedsReplicas, "replica"))
+		}
+	}
+	return ""
 }

@@ -72,6 +72,7 @@ func TestGate(t *testing.T) {
 		"a drill while members disagree":             {sharded(), func(w *Workload) { w.Disagreement = errors.New("views differ") }, on(Drill, "db-0"), "views differ"},
 		"a drill in a move":                          {sharded(), migrating, on(Drill, "db-0"), "slots are open"},
 		"a drill on two shards":                      {sharded(), func(w *Workload) { w.Members[2].Primary = false }, on(Drill, "db-0"), "needs three shards"},
+		"a fault on a primary that was not asked":    {replicated(), func(w *Workload) { w.Source, w.Unchecked = "", errors.New("forbidden") }, on(Fault, "db-0"), "is not known: forbidden"},
 		"a switchover with one replica down":         {replicated(), down(1), on(Switchover, "db-0"), ""},
 		"a switchover with no replica in sync":       {replicated(), behind(1, 2), on(Switchover, "db-0"), "db-2 is not in sync"},
 		"a switchover to a replica that leaves":      {sharded(), healthy, on(Switchover, "db-0", "db-3"), "db-0 has no replica"},

@@ -82,7 +82,7 @@ func (r *Reader) Find(ctx context.Context, target state.Ref) (*Workload, error) 
 	if err := r.checkLive(target.Namespace); err != nil {
 		return nil, err
 	}
-	return nil, state.Refuse("%s has no pods in namespace %q: check the name and -n; %s lists what is there", target, target.Namespace, hint.In(target.Namespace).Hint())
+	return nil, state.Refuse("%s has no pods in namespace %q: check the name and -n, and that it is not scaled to zero or hibernated; %s lists what is there", target, target.Namespace, hint.In(target.Namespace).Hint())
 }
 
 // partsCalled lists the groups of pods that a target may mean, the likeliest first.

@@ -118,6 +118,8 @@ type Member struct {
 	// Refuses says why a primary takes no writes. Collateral is true where another finding names the cause.
 	Refuses    string
 	Collateral bool
+	// NeedsReplicas is how many replicas a primary needs in order to take a write.
+	NeedsReplicas int
 	// Share words the data of a shard's primary, such as "5461 slots".
 	Share string
 	// Replica is true only by the database's own word. Follows names its primary, where that is known.
@@ -152,6 +154,8 @@ func (m Member) Leads() bool { return m.Primary && m.Down == "" && m.Refuses == 
 // WhyNoSuccessor says why the member could not take over without loss, or is empty.
 func (m Member) WhyNoSuccessor() string {
 	switch {
+	case m.Down == NoAnswer && m.State == "fenced":
+		return m.Name + " is fenced"
 	case m.Down != "":
 		return m.Name + " is " + m.Down
 	case m.Unread != nil:

@@ -43,6 +43,8 @@ type Database struct {
 
 // DatabaseMember is one server.
 type DatabaseMember struct {
+	// NeedsReplicas is how many replicas a primary needs in order to take a write.
+	NeedsReplicas int
 	// Role is empty where it is not known. State is the database's word for how the member is doing.
 	Pod, Role, State string
 	// Writable follows no other server. Primary is a writable one that holds data.

@@ -141,6 +141,8 @@ type RedisNode struct {
 	LagBytes int64 `json:"lagBytes,omitempty"`
 	// Persistence is "aof", "rdb", "aof+rdb", "none" or "unknown".
 	Persistence string `json:"persistence,omitempty"`
+	// NeedsReplicas is min-replicas-to-write.
+	NeedsReplicas int `json:"needsReplicas,omitempty"`
 	// CatchingUp is true for a replica that is getting in sync, and NeverPromoted for one of priority 0.
 	CatchingUp    bool `json:"catchingUp,omitempty"`
 	NeverPromoted bool `json:"neverPromoted,omitempty"`

@@ -5,15 +5,12 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/samber/lo"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/ballast-ops/ballast/test/harness"
-	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
 // BenchmarkCheck asks 50 real databases of three members each, by port-forward, over a link with a
@@ -37,16 +34,12 @@ func BenchmarkCheck(b *testing.B) {
 		}
 	}
 	r.kubectl("wait", "sts", "--all", "--for=jsonpath={.status.readyReplicas}=3", "--timeout=15m")
-	config := harness.OK(clientcmd.LoadFromFile(user.Kubeconfig))(b)
-	cluster := config.Clusters[config.Contexts[config.CurrentContext].Cluster]
-	link := sandboxtest.NewLink(b, strings.TrimPrefix(cluster.Server, "https://"))
+	far, link := behindLink(b, user)
 	link.Delay(10 * time.Millisecond)
-	cluster.Server = "https://" + link.Address()
-	kubeconfig := user.Write("far.kubeconfig", string(harness.OK(clientcmd.Write(*config))(b)))
 	r.eventually("every database", func() error { return lo.Ternary(r.Run("check").Code == 0, nil, errors.New(r.Run("check").Output())) })
 	for b.Loop() {
 		began := time.Now()
-		harness.NewUser(b, kubeconfig, user.Namespace).Expect(0, "50 workloads checked: 0 problems", "check")
+		harness.NewUser(b, far.Kubeconfig, user.Namespace).Expect(0, "50 workloads checked: 0 problems", "check")
 		b.Log(time.Since(began))
 	}
 }

@@ -363,6 +363,7 @@ func TestDeadVotersKeepSentinelsFromAFailover(t *testing.T) {
 	knows(7)
 	fix := r.awaitFinding(1, "no-failover", "they still count 4 that no longer exist").Fix
 	r.Expect(2, "no longer exist", "drill", "sts/kv", "--yes")
+	r.Expect(2, "no longer exist", "restart", "sts/kv", "--yes")
 	r.runFix(fix)
 	r.awaitHealth()
 }

@@ -25,7 +25,6 @@ type cluster struct {
 	Metadata metav1.ObjectMeta `json:"metadata"`
 	Spec     struct {
 		Instances            int    `json:"instances"`
-		MinSyncReplicas      int    `json:"minSyncReplicas"`
 		SmartShutdownTimeout *int   `json:"smartShutdownTimeout"`
 		PrimaryUpdateMethod  string `json:"primaryUpdateMethod"`
 		// PrimaryUpdateStrategy is "supervised" where the operator leaves the switchover to a person.
@@ -84,11 +83,10 @@ func (c cluster) fences(pod string) bool {
 }
 
 // standbysNeeded is how many synchronous standbys a commit waits for, whatever happens to them.
+// minSyncReplicas is no such floor: the operator lowers it to the replicas that are ready.
 func (c cluster) standbysNeeded() int {
-	if synchronous := c.Spec.PostgreSQL.Synchronous; synchronous.Number > 0 {
-		return lo.Ternary(synchronous.DataDurability == "preferred", 0, synchronous.Number)
-	}
-	return c.Spec.MinSyncReplicas
+	synchronous := c.Spec.PostgreSQL.Synchronous
+	return lo.Ternary(synchronous.DataDurability == "preferred", 0, synchronous.Number)
 }
 
 var plannedPhases = []string{

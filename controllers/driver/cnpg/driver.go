@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -126,6 +127,9 @@ func (d *Driver) ask(ctx context.Context, c cluster, pod *corev1.Pod) (r reply) 
 	switch failure := (*podclient.StatusError)(nil); {
 	case errors.As(err, &failure) && failure.Code == http.StatusInternalServerError:
 		describeFailure(&r.Instance, failure.Text)
+	// A busy instance manager is no outage while PostgreSQL answers.
+	case errors.Is(err, podclient.ErrNoAnswer) && kube.PodReady(pod) && way.postmaster.Check(ctx, pod) == nil:
+		r.Unread = errors.New("its instance manager gave no answer in time, though PostgreSQL takes connections")
 	case err != nil:
 		podclient.Blame(&r.Member, "its instance manager", err)
 		if r.Unread != nil && !errors.Is(err, podclient.ErrForbidden) {
@@ -194,7 +198,12 @@ func (d *Driver) Observe(ctx context.Context, name state.Name, pods []*corev1.Po
 }
 
 func applyPrimarySettings(c cluster, primary *postgres.Instance) {
-	if have := lo.CountBy(primary.Senders, postgres.Sender.Synchronous); have < c.standbysNeeded() {
+	// An instance that streams becomes synchronous as soon as a new setting is in force.
+	counts := func(s postgres.Sender) bool {
+		return s.Synchronous() || s.State == "streaming" && strings.HasPrefix(s.Name, c.Metadata.Name+"-")
+	}
+	primary.NeedsReplicas = c.standbysNeeded()
+	if have := lo.CountBy(primary.Senders, counts); have < c.standbysNeeded() {
 		primary.Refuses = fmt.Sprintf("holds every commit, since it has %d of the %s that it needs", have, state.Count(c.standbysNeeded(), "synchronous standby"))
 	}
 	if timeout := lo.FromPtrOr(c.Spec.SmartShutdownTimeout, 180); timeout > 0 {

@@ -178,6 +178,7 @@ func applySynchronousMode(settings config, primary *postgres.Instance, instances
 			replica.Unfit = cmp.Or(replica.Unfit, "is not a synchronous standby")
 		}
 	}
+	primary.NeedsReplicas = lo.Ternary(isOn(settings.Strict), 1, 0)
 	if isOn(settings.Strict) && !slices.ContainsFunc(primary.Senders, postgres.Sender.Synchronous) {
 		primary.Refuses = "holds every commit, since synchronous_mode_strict is on and it has no synchronous standby"
 	}

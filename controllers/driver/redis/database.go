@@ -57,6 +57,7 @@ func memberOf(row state.RedisCluster, node state.RedisNode) workload.Member {
 	member := workload.Member{
 		Name: cmp.Or(node.Pod, "node "+topology.ShortID(node.ID)), Role: node.Role, Primary: isPrimary(row, node), Share: state.Count(node.Slots, "slot"),
 		Replica: node.Role == state.RedisReplica, Follows: node.Follows, RestartLoss: row.RestartWarning(node.Pod), Container: node.Container, State: "running",
+		NeedsReplicas: node.NeedsReplicas,
 	}
 	switch {
 	case node.Unread:

@@ -100,7 +100,7 @@ func nodeOf(m, master *topology.Member) state.RedisNode {
 	}
 	node.Role, node.Slots, node.Ranges = state.RedisMaster, m.Slots.Count(), RangesOf(m.Slots)
 	node.Keys, node.MemoryBytes, node.MemoryLimit = m.Info.Keys, m.Info.UsedMemory, m.MemoryLimit
-	node.Persistence = m.Persistence()
+	node.Persistence, node.NeedsReplicas = m.Persistence(), m.MinReplicas
 	if m.IsMaster() {
 		node.Refuses, node.NearlyFull = state.Sanitize(whyRefuses(m)), m.Info.Fullness() >= nearlyFull
 		return node

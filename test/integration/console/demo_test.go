@@ -82,6 +82,12 @@ func TestTheDemoByKeys(t *testing.T) {
 		t.Fatal("carts-0 is still paused")
 	}
 
+	screen.Type("T")
+	screen.See("Restart 6 pods of carts", "hands over, then restarts")
+	screen.Confirm()
+	screen.See(`restarted carts-`)
+	replica = redis.NewClient(&redis.Options{Addr: address("carts-5"), Password: password})
+
 	screen.Type("4/orders\r")
 	screen.See(`/orders \(esc`, `data-orders-db-0 .*Modified`)
 	screen.Type("z")
