@@ -129,6 +129,8 @@ func survives(d state.Database, lost func(pod string) bool) state.Verdict {
 		return no("%s", d.NoFailover)
 	case (losesPrimary || d.Election.ForWrites) && votes < d.Election.Needed:
 		return no("%d of the %d votes that it needs would be left", votes, d.Election.Needed)
+	case losesPrimary && d.FailoverUnseen != "":
+		return unknown(d.FailoverUnseen)
 	case losesPrimary && d.ManualFailover:
 		return unknown("no Sentinel watches it, so a replica takes over only if an operator promotes it")
 	}

@@ -145,7 +145,7 @@ func (s *Controller) describeNode(ctx context.Context, shown *state.Plan, node *
 		refusals = append(refusals, err.Error())
 	}
 	if len(refusals) > 0 {
-		return errors.New(strings.Join(refusals, ". Also, "))
+		return errors.New(strings.Join(lo.Uniq(refusals), ". Also, "))
 	}
 	if shown.Warnings = append(shown.Warnings, budgets...); len(rest) > 0 {
 		shown.Steps = append(shown.Steps, fmt.Sprintf("Then evict the other pods of %s, as kubectl drain does: %s.", node.Name, state.JoinMax(kube.Names(lo.ToSlicePtr(rest)), 5)))

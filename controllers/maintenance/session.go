@@ -168,10 +168,13 @@ func (s *session) switchOver(ctx context.Context, from, to string, leaving []str
 		}
 		return worker.Waiting("waiting for %s to step down", from)
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		err = s.awaitFollowing(ctx, from, to)
 	}
-	return s.awaitFollowing(ctx, from, to)
+	if errors.Is(err, runner.ErrCancelled) && s.run.Journal().Step == runner.StepName("switching over from "+from) {
+		return fmt.Errorf("%w, but the switchover had been asked for, and its end was not seen; run %s", runner.ErrCancelled, state.Ballast("check").On(s.journal.Target).Hint())
+	}
+	return err
 }
 
 // send goes on to a safe point after a stop. failure is the switchover's own, which may be tried again.

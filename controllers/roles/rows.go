@@ -202,7 +202,7 @@ func addMember(row *state.Role, member state.DatabaseMember, database state.Data
 		if member.Starting {
 			row.Down.Grace = math.MaxInt64
 		}
-	} else if row.Down.Grace > 0 && row.PausedBy == "" && !row.Leaving {
+	} else if row.Down.Grace > 0 && row.PausedBy == "" && (member.Stopping || !row.Leaving) {
 		row.Down.Reason += ": " + member.Reason
 	}
 	if member.Fix.Fix != "" {

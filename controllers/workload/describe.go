@@ -17,7 +17,7 @@ func (w *Workload) Describe() state.Database {
 		ID: w.Namespace + "/" + w.Parts[0], Namespace: w.Namespace, Name: w.Name, Target: w.Target, Driver: w.Source, Product: w.Product,
 		Parts:   lo.Map(w.Parts, func(part string, _ int) state.Name { return state.Name{Namespace: w.Namespace, Name: part} }),
 		Desired: w.Declared, Sharded: w.Sharded, Replicated: !w.Sharded && !w.Independent && !w.PrimaryElsewhere, Standby: w.Standby,
-		Unreachable: w.NothingRead(), Planned: state.Sanitize(w.Planned), ManualFailover: w.ManualFailover, Election: w.Election,
+		Unreachable: w.NothingRead(), Planned: state.Sanitize(w.Planned), ManualFailover: w.ManualFailover, FailoverUnseen: w.FailoverUnseen, Election: w.Election,
 		Members: lo.Map(w.Members, func(m Member, _ int) state.DatabaseMember { return w.describeMember(m) }),
 	}
 	if w.Unavailable != nil {

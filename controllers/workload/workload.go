@@ -74,6 +74,8 @@ type Topology struct {
 	// NoFailover says why no replica would be promoted, however good it is, and FailoverFix what to do.
 	NoFailover  error
 	FailoverFix Fix
+	// FailoverUnseen says why it is not known whether anything would promote a replica.
+	FailoverUnseen string
 	// ManualFailover is true where nothing is known that would promote a replica.
 	ManualFailover bool
 	Election       state.Election

@@ -37,6 +37,8 @@ type Database struct {
 	// NoFailover says why no replica would be promoted. ManualFailover is true where none is meant to be.
 	NoFailover     string
 	ManualFailover bool
+	// FailoverUnseen says why it is not known whether anything would promote a replica.
+	FailoverUnseen string
 	Election       Election
 	Findings       []Finding
 }

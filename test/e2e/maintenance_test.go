@@ -39,6 +39,10 @@ func (r *rig) nodes() []string {
 	if len(nodes) < 3 {
 		sandboxtest.Missing(r.t, "a drain needs three nodes: start the lab with LAB_NODES=3")
 	}
+	r.eventually("the pods of earlier tests to go", func() error {
+		left := r.kubectl("get", "pods", "-A", "-o", "name", "--field-selector", "metadata.namespace!=kube-system,metadata.namespace!="+r.Namespace)
+		return lo.Ternary(left == "", nil, errors.New(left))
+	})
 	r.t.Cleanup(func() {
 		_ = exec.Command("kubectl", append([]string{"--kubeconfig", r.Kubeconfig, "uncordon"}, nodes...)...).Run()
 	})

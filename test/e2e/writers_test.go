@@ -23,7 +23,7 @@ const writersManifest = `
 ---
 {apiVersion: v1, kind: Service, metadata: {name: pg-members}, spec: {clusterIP: None, selector: {cluster-name: pg}, ports: [{port: 5432}]}}
 ---
-{apiVersion: v1, kind: Service, metadata: {name: carts-members}, spec: {clusterIP: None, selector: {statefulset.kubernetes.io/pod-name: carts-master-0}, ports: [{port: 6379}]}}
+{apiVersion: v1, kind: Service, metadata: {name: carts-members}, spec: {clusterIP: None, selector: {ballast.ops/redis: carts}, ports: [{port: 6379}]}}
 `
 
 // written is what a client of ./writer saw.

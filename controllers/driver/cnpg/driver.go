@@ -32,14 +32,16 @@ const (
 	statusPort    = 8000
 	containerName = "postgres"
 	clusterLabel  = "cnpg.io/cluster"
+	roleLabel     = "cnpg.io/instanceRole"
 	// lagLimit is one WAL segment. The operator has no limit of its own.
 	lagLimit = 16 << 20
 )
 
 // Driver implements workload.Driver, and all its optional parts but workload.Writer.
 type Driver struct {
-	dialer *podclient.Dialer
-	access *podclient.PerPod[access]
+	dialer   *podclient.Dialer
+	access   *podclient.PerPod[access]
+	operator presence
 }
 
 // New dials nothing.
@@ -107,6 +109,8 @@ func (d *Driver) clusterOf(namespace, name string) (c cluster) {
 	return c
 }
 
+var errSilentManager = errors.New("its instance manager gave no answer in time, though PostgreSQL takes connections")
+
 // reply is all that one pod has told.
 type reply struct {
 	postgres.Instance
@@ -129,7 +133,7 @@ func (d *Driver) ask(ctx context.Context, c cluster, pod *corev1.Pod) (r reply) 
 		describeFailure(&r.Instance, failure.Text)
 	// A busy instance manager is no outage while PostgreSQL answers.
 	case errors.Is(err, podclient.ErrNoAnswer) && kube.PodReady(pod) && way.postmaster.Check(ctx, pod) == nil:
-		r.Unread = errors.New("its instance manager gave no answer in time, though PostgreSQL takes connections")
+		r.Unread = errSilentManager
 	case err != nil:
 		podclient.Blame(&r.Member, "its instance manager", err)
 		if r.Unread != nil && !errors.Is(err, podclient.ErrForbidden) {
@@ -174,13 +178,19 @@ func (d *Driver) Observe(ctx context.Context, name state.Name, pods []*corev1.Po
 	}
 	if c.Metadata.Annotations[hibernationAnnotation] == "on" {
 		seen.Declared, seen.Planned, seen.Independent = 0, "CloudNativePG: hibernated", true
+	} else {
+		d.addOperator(ctx, &seen)
 	}
 	replies := parallel.Map(pods, func(pod *corev1.Pod, _ int) reply { return d.ask(ctx, c, pod) })
+	markCutOff(c, replies)
 	instances := lo.Map(replies, func(r reply, _ int) postgres.Instance { return r.Instance })
 	postgres.Relate(ctx, instances, lagLimit, func(i int) postgres.Instance { return d.ask(ctx, c, pods[i]).Instance })
 	primary := postgres.Primary(instances)
 	if primary != nil && primary.ListsSenders {
 		applyPrimarySettings(c, primary)
+		if role := primary.Pod.Labels[roleLabel]; role != "" && role != "primary" && primary.Refuses == "" {
+			primary.Refuses = fmt.Sprintf("is not behind the Service %s-rw, since the operator has not labelled it primary", name.Name)
+		}
 	}
 	seen.Members = postgres.Members(instances)
 	for _, r := range replies {
@@ -195,6 +205,16 @@ func (d *Driver) Observe(ctx context.Context, name state.Name, pods []*corev1.Po
 		seen.Disagreement = fmt.Errorf("CloudNativePG is moving the primary from %s to %s", c.Status.CurrentPrimary, c.Status.TargetPrimary)
 	}
 	return seen, ctx.Err()
+}
+
+// markCutOff takes a silent primary for down once every replica has lost it too.
+func markCutOff(c cluster, replies []reply) {
+	lostIt := lo.CountBy(replies, func(r reply) bool { return r.Replica && r.Down == "" && !r.status.Receiving })
+	for i := range replies {
+		if r := &replies[i]; errors.Is(r.Unread, errSilentManager) && r.Name == c.Status.CurrentPrimary && lostIt == len(replies)-1 && lostIt > 0 {
+			r.Unread, r.Down, r.Reason = nil, workload.NoAnswer, "its instance manager does not answer, and no replica reaches it"
+		}
+	}
 }
 
 func applyPrimarySettings(c cluster, primary *postgres.Instance) {

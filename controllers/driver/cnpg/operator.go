@@ -35,7 +35,17 @@ func (d *Driver) mayPatch(ctx context.Context, namespace, resource string) error
 // PlanSwitchover implements workload.Switcher.
 func (d *Driver) PlanSwitchover(ctx context.Context, w *workload.Workload, h workload.Handover) (string, error) {
 	return fmt.Sprintf("Hand %s over to %s, through the status of cluster/%s. The operator stops %[1]s cleanly first, so writes fail for a few seconds and none is lost", h.From.Name, h.To.Name, w.Name),
-		d.mayPatch(ctx, w.Namespace, "clusters/status")
+		cmp.Or(d.mayPatch(ctx, w.Namespace, "clusters/status"), d.checkWebhook(ctx, w))
+}
+
+// checkWebhook finds an operator that is down, with no cluster-wide permission. The instances would
+// switch over without it, and leave the Service on the old primary.
+func (d *Driver) checkWebhook(ctx context.Context, w *workload.Workload) error {
+	_, err := d.resource(w.Namespace).Patch(ctx, w.Name, types.MergePatchType, []byte("{}"), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+	if err != nil {
+		return fmt.Errorf("its operator must be running, and a trial edit of cluster/%s failed: %w", w.Name, err)
+	}
+	return nil
 }
 
 // Switchover implements workload.Switcher. The resource's version keeps it from crossing the operator's own move.
@@ -73,7 +83,7 @@ func (d *Driver) PlanOperatorRestart(ctx context.Context, w *workload.Workload) 
 		steps = append(steps, "It then restarts the primary in its place.")
 		warnings = []string{"Writes fail while the primary restarts, which open sessions can draw out to its smartShutdownTimeout. With replicas, spec.primaryUpdateMethod: switchover avoids that."}
 	}
-	return steps, warnings, cmp.Or(err, d.mayPatch(ctx, w.Namespace, "clusters"))
+	return steps, warnings, cmp.Or(err, d.mayPatch(ctx, w.Namespace, "clusters"), d.checkWebhook(ctx, w))
 }
 
 // AskToRestart implements workload.OperatorRestarter.
@@ -90,6 +100,6 @@ func (d *Driver) AwaitsSwitchover(w *workload.Workload) bool {
 
 // Restarted implements workload.OperatorRestarter. A primary that restarts in its place gets the annotation first.
 func (d *Driver) Restarted(pod *corev1.Pod, mark string) bool {
-	inPlace := d.clusterOf(pod.Namespace, pod.Labels[clusterLabel]).Status.Phase == phaseInPlace && pod.Labels["cnpg.io/instanceRole"] == "primary"
+	inPlace := d.clusterOf(pod.Namespace, pod.Labels[clusterLabel]).Status.Phase == phaseInPlace && pod.Labels[roleLabel] == "primary"
 	return pod.Annotations[restartAnnotation] == mark && !inPlace
 }

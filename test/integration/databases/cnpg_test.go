@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"os"
@@ -155,10 +156,43 @@ func TestWhatSynchronousSettingsMean(t *testing.T) {
 	awaitChecks(t, r.User, 1, "writes-refused", "replica-not-in-sync")
 }
 
+func TestAPrimaryThatNoServiceLeadsToTakesNoWrites(t *testing.T) {
+	t.Parallel()
+	r := newRecorded(t, "01-healthy")
+	setLabel(t, r.User, r.field("status", "currentPrimary"), "cnpg.io/instanceRole", "replica")
+	harness.Becomes(t, "true", func() string {
+		result := r.Run("check", "cluster/pg")
+		return fmt.Sprint(result.Code == 1 && strings.Contains(result.Stdout, "takes writes: no") && strings.Contains(result.Stdout, "is not behind the Service pg-rw"))
+	})
+}
+
+// The operator serves every namespace, so this runs alone.
+func TestNothingFailsOverWithoutTheOperator(t *testing.T) {
+	r := newRecorded(t, "01-healthy")
+	awaitChecks(t, r.User, 0)
+	r.Expect(0, "survives losing its primary: unknown", "check", "cluster/pg")
+	labels, deployments := map[string]string{"app.kubernetes.io/name": "cloudnative-pg"}, sandboxtest.Client(t).AppsV1().Deployments(r.Namespace)
+	harness.OK(deployments.Create(t.Context(), &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "operator", Labels: labels}, Spec: appsv1.DeploymentSpec{
+		Replicas: new(int32(0)), Selector: &metav1.LabelSelector{MatchLabels: labels},
+		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "manager", Image: "manager"}}}},
+	}}, metav1.CreateOptions{}))(t)
+	defer func() { _ = deployments.Delete(t.Context(), "operator", metav1.DeleteOptions{}) }()
+	awaitChecks(t, r.User, 1, "no-failover")
+	for _, command := range []string{"switchover", "restart", "drill"} {
+		r.Expect(2, "its operator is not running", command, "cluster/pg", "--yes")
+	}
+	harness.OK(deployments.Patch(t.Context(), "operator", types.MergePatchType, []byte(`{"spec":{"replicas":1}}`), metav1.PatchOptions{}))(t)
+	awaitChecks(t, r.User, 0)
+	r.Expect(0, "survives losing its primary: yes", "check", "cluster/pg")
+}
+
 func TestASilentInstanceManagerIsNoOutage(t *testing.T) {
 	t.Parallel()
 	r := newRecorded(t, "01-healthy")
-	// Its replies alone: the pods stay Ready, and PostgreSQL answers.
-	r.folder.Store(new(filepath.Join(filepath.Dir(*r.folder.Load()), "03-primary-partitioned")))
+	copied := t.TempDir()
+	if err := cmp.Or(os.CopyFS(copied, os.DirFS(*r.folder.Load())), os.Remove(filepath.Join(copied, "pg-status-"+r.field("status", "currentPrimary")+".json"))); err != nil {
+		t.Fatal(err)
+	}
+	r.folder.Store(&copied)
 	awaitChecks(t, r.User, 3, "database-unread")
 }

@@ -79,6 +79,17 @@ func (d driverless) awaitPlan(code int, text string, args ...string) {
 	})
 }
 
+// restart plays the database's operator, which elects a primary once the old one has gone.
+func (d driverless) restart() {
+	d.t.Helper()
+	restart := d.Start("restart", "sts/db", "--yes")
+	restart.WaitFor("it has 0 primaries")
+	setLabel(d.t, d.User, "db-0", "kubeblocks.io/role", "primary")
+	if result := restart.Wait(); result.Code != 0 || !strings.Contains(result.Stdout, "replication was not checked") {
+		d.t.Error(result.Output())
+	}
+}
+
 func (d driverless) evictions() string {
 	return strings.Join(lo.Uniq(lo.FilterMap(sandboxtest.AuditOf(d.t, d.Namespace), func(request sandboxtest.Audited, _ int) (string, bool) {
 		pod, _, isEviction := strings.Cut(request.RequestURI, "/eviction")
@@ -98,7 +109,7 @@ func TestARestartByLabelsEvictsThePrimaryLastAndGoesOnAfterAKill(t *testing.T) {
 	if err := d.client.PolicyV1().PodDisruptionBudgets(d.Namespace).Delete(t.Context(), "all", metav1.DeleteOptions{}); err != nil {
 		t.Fatal(err)
 	}
-	d.Expect(0, "replication was not checked", "restart", "sts/db", "--yes")
+	d.restart()
 	if order := d.evictions(); order != "db-1 db-0 db-2" || len(harness.Get[state.Operation](d.User, "operations")) != 1 {
 		t.Errorf("it evicted %s:\n%s", order, d.Must("get", "operations").Stdout)
 	}
@@ -129,6 +140,7 @@ func TestARestartIsRefusedDuringARolloutAndShowsWhatItTakesUp(t *testing.T) {
 	d.awaitPlan(2, "is in a rollout")
 	d.patchSet(`{"spec":{"updateStrategy":{"type":"OnDelete","rollingUpdate":null}}}`)
 	d.patchPod("db-2", `{"metadata":{"finalizers":null}}`)
+	setLabel(t, d.User, "db-1", "kubeblocks.io/role", "primary")
 	d.awaitPlan(0, "busybox:1.36 to busybox:1.37")
 
 	// Times have whole seconds, so the change is repeated until it falls into a later one.
@@ -139,7 +151,7 @@ func TestARestartIsRefusedDuringARolloutAndShowsWhatItTakesUp(t *testing.T) {
 		plan := d.Run("restart", "sts/db", "--dry-run").Output()
 		return lo.Ternary(strings.Contains(plan, "secret/login was changed") && !strings.Contains(plan, "hush"), nil, fmt.Errorf("%s", plan))
 	})
-	d.Must("restart", "sts/db", "--yes")
+	d.restart()
 	// The set's currentRevision stays old.
 	if plan := d.Must("restart", "sts/db", "--dry-run").Output(); strings.Contains(plan, "pending template") {
 		t.Error(plan)
