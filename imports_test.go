@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"controllers"},
 	{
 		"controllers/chaos", "controllers/crds", "controllers/findings", "controllers/health", "controllers/maintenance",
-		"controllers/redis", "controllers/roles", "controllers/volumes",
+		"controllers/history", "controllers/incident", "controllers/redis", "controllers/roles", "controllers/timeline", "controllers/volumes",
 	},
 	{"controllers/driver"},
 	{"controllers/workload", "controllers/mirror"},

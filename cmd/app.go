@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -29,13 +30,18 @@ type app struct {
 	actions       []action.Action
 	kubeFlags     *genericclioptions.ConfigFlags
 	allNamespaces bool
+	allContexts   bool
 	configPath    string
+	// at is the past moment to show. A recording's is read against the recording's end, so it waits in replayAt.
+	at       moment
+	replayAt string
 
 	// parsed is true once the command line has been accepted.
 	parsed bool
 	flags  *pflag.FlagSet
 	file   *config.File
-	// log is that of the last engine. All of them write to logOut.
+	// log is that of the last engine. All of them write to logOut. mu guards both.
+	mu     sync.Mutex
 	log    *slog.Logger
 	logOut io.Writer
 	// hints are those of the cluster that the flags name, once it is known.
@@ -68,6 +74,8 @@ func (a *app) addFlags(root *cobra.Command) {
 		}
 	})
 	addScreenFlags(root)
+	a.addAllContexts(root)
+	root.Flags().Var(&a.at, "at", "open the console on a past time, such as 20m or 03:12")
 }
 
 // screenFlags belong to the commands that open the console or run headless.
@@ -95,10 +103,16 @@ type clusterConfig struct {
 	// warning is about the config file.
 	warning string
 	hints   state.Hints
+	// context is set for one of several, and unusable then says why it has no target.
+	context  string
+	unusable error
 }
 
 // resolveCluster resolves the context and namespaces that the flags name.
 func (a *app) resolveCluster() (clusterConfig, error) {
+	if several, err := a.severalContexts(); err != nil || len(several) > 0 {
+		return clusterConfig{}, cmp.Or(err, state.Refuse("this command works on exactly one context; name one with --context"))
+	}
 	p, err := a.resolve("", *a.kubeFlags.Namespace, a.allNamespaces)
 	a.hints = p.hints
 	return p, err
@@ -152,6 +166,8 @@ func (a *app) withoutCluster() (clusterConfig, error) {
 }
 
 func (a *app) engine(p clusterConfig, process state.Process) (*controllers.Engine, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	if a.logOut == nil {
 		a.logOut = openLog(p.options, process)
 		quietLibraries()

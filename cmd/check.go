@@ -44,6 +44,11 @@ TARGET is sts/NAME, pod/NAME, redis/NAME, cluster/NAME, or a workload's name as 
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.completeTarget(state.DatabaseKinds()),
 		RunE: func(command *cobra.Command, args []string) error {
+			if contexts, err := a.severalContexts(); err != nil {
+				return err
+			} else if len(contexts) > 0 {
+				return a.checkSeveral(command.Context(), contexts, args, output)
+			}
 			p, err := a.resolveCluster()
 			if err != nil {
 				return err
@@ -62,20 +67,41 @@ TARGET is sts/NAME, pod/NAME, redis/NAME, cluster/NAME, or a workload's name as 
 		},
 	}
 	command.Flags().VarP(config.Choice(&output, "table", "json", "yaml"), "output", "o", "table, json or yaml")
+	a.addAllContexts(command)
 	return command
+}
+
+// checkSeveral reports a context that could not be read as unchecked.
+func (a *app) checkSeveral(ctx context.Context, contexts, args []string, output string) error {
+	var total checked
+	merged := mergedDocument{Summary: &total.Summary}
+	sideBySide(ctx, a.resolveEach(contexts), func(ctx context.Context, p clusterConfig) (checked, func(), error) { return a.check(ctx, p, args) }, func(batch []answer[checked]) {
+		for _, got := range batch {
+			result := got.value
+			if got.err != nil {
+				result = unread(got.err)
+			}
+			merged.add(got.clusterConfig, result, got.err)
+			if total.Summary, total.misspelt = total.Summary.Plus(result.Summary), total.misspelt || result.misspelt; output == "table" {
+				fmt.Printf("== %s\n", got.context)
+				result.print(got.hints, len(args) > 0)
+				fmt.Println()
+			}
+		}
+	})
+	if output == "table" {
+		fmt.Printf("%s, %s\n", state.Count(len(contexts), "context"), summaryOf(total.Summary))
+	} else if err := encode(merged, output, false, state.Hints{}); err != nil {
+		return err
+	}
+	return total.exit()
 }
 
 // check reads one cluster. The caller prints the result before it calls finish, which stores the mirror.
 func (a *app) check(ctx context.Context, p clusterConfig, args []string) (result checked, finish func(), err error) {
-	var target state.Ref
-	if len(args) > 0 {
-		namespace, err := state.OnlyNamespace(p.scope.Namespaces)
-		if err == nil {
-			target, err = state.ParseRef(args[0], namespace, state.DatabaseKinds()...)
-		}
-		if err != nil {
-			return result, nil, err
-		}
+	target, err := targetOf(p, args)
+	if err != nil {
+		return result, nil, err
 	}
 	engine, err := a.read(ctx, p, state.ReadProcess)
 	if errors.As(err, new(notRead)) {
@@ -172,7 +198,10 @@ func (c checked) print(hints state.Hints, withAnswers bool) {
 	if len(c.Skipped) > 0 {
 		fmt.Printf("Not known: %s.\n", strings.Join(lo.Map(c.Skipped, func(check string, _ int) string { return whySkipped[check] }), "; "))
 	}
-	s := c.Summary
-	fmt.Printf("%s checked: %s, %s, %d unchecked%s\n", state.Count(s.Total, "workload"), state.Count(s.Problems, "problem"), state.Count(s.Warnings, "warning"),
+	fmt.Println(summaryOf(c.Summary))
+}
+
+func summaryOf(s state.Tally) string {
+	return fmt.Sprintf("%s checked: %s, %s, %d unchecked%s", state.Count(s.Total, "workload"), state.Count(s.Problems, "problem"), state.Count(s.Warnings, "warning"),
 		s.Unchecked, lo.Ternary(s.ReadinessOnly > 0, fmt.Sprintf(", %d readiness only", s.ReadinessOnly), ""))
 }

@@ -8,8 +8,10 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/samber/lo"
 	"golang.org/x/term"
 
+	"github.com/ballast-ops/ballast/controllers/history"
 	"github.com/ballast-ops/ballast/internal/config"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
@@ -18,8 +20,11 @@ import (
 	"github.com/ballast-ops/ballast/ui"
 )
 
-// console is what the demo adds to a plain start.
-type console struct{ selectRow, welcome string }
+// console is what the demo, or a replay, adds to a plain start.
+type console struct {
+	selectRow, welcome string
+	recording          *history.Recording
+}
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
@@ -35,16 +40,37 @@ func needTerminal(namespaces ...string) error {
 }
 
 func (a *app) runRoot(ctx context.Context, extras console) error {
-	p, err := a.resolveCluster()
+	contexts, err := a.severalContexts()
 	if err != nil {
 		return err
+	} else if len(contexts) > 0 {
+		for _, flag := range []string{"no-ui", "manage", "at", "listen", "adopt"} {
+			if a.flags.Changed(flag) {
+				return state.Refuse("--%s works on exactly one context; name one with --context", flag)
+			}
+		}
+		return a.runConsole(ctx, a.resolveEach(contexts), extras)
 	}
-	if p.options.NoUI {
+	p, err := a.resolveCluster()
+	switch {
+	case err != nil:
+		return err
+	case p.options.NoUI && !a.at.IsZero():
+		return state.Refuse("--at is for the console and for get: drop it, or --no-ui")
+	case p.options.NoUI:
 		return a.runHeadless(ctx, p, func() {})
-	}
-	if a.flags.Changed("listen") || a.flags.Changed("adopt") {
+	case a.flags.Changed("listen") || a.flags.Changed("adopt"):
 		return state.Refuse("--listen and --adopt go with --no-ui: add it, or drop them")
 	}
+	return a.runConsole(ctx, []clusterConfig{p}, extras)
+}
+
+func (a *app) runConsole(ctx context.Context, all []clusterConfig, extras console) error {
+	usable, unusable := lo.FilterReject(all, func(p clusterConfig, _ int) bool { return p.unusable == nil })
+	if len(usable) == 0 {
+		return unusable[0].unusable
+	}
+	p := usable[0]
 	keys, err := keymap.New(a.actions, p.options.Keys)
 	if err != nil {
 		return state.Refuse("config file: %w", err)
@@ -58,20 +84,16 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 	}
 	defer stderr.restore()
 	a.plugins.UseShortTimeout()
-	session, err := a.session(p)
+	sessions, err := a.startSessions(ctx, usable)
 	if err != nil {
 		return err
 	}
-	// A plugin that wants to ask something does so now, while the terminal is still ordinary.
-	if p.target.HasPlugin() && session.Engine.Connected(ctx) != nil && ctx.Err() != nil {
-		session.Engine.Stop()
-		return context.Cause(ctx)
-	}
-	a.plugins.TakeTerminal()
-	p.target.KeepPluginOffStdin()
-	first, log := p.target.Context, a.log
+	sessions[0].Recording = extras.recording
+	first, log := lo.FromPtr(p.target).Context, a.log
 	results, err := ui.Run(ctx, ui.Config{
-		Session: session, Actions: a.actions, Keys: keys, View: state.View(p.options.View), Select: extras.selectRow, Welcome: extras.welcome,
+		Session: sessions[0], Fleet: lo.Ternary(p.context != "", sessions, nil), At: a.at.Time,
+		Unusable: lo.Map(unusable, func(p clusterConfig, _ int) string { return state.ErrorText(p.unusable) }),
+		Actions:  a.actions, Keys: keys, View: state.View(p.options.View), Select: extras.selectRow, Welcome: extras.welcome,
 		Messages: stderr.capture(), Guard: worker.NewGroup(log).Guard,
 		Open: func(context, namespaces string) (*ui.Session, error) {
 			all := namespaces == "all"
@@ -99,6 +121,29 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 	return err
 }
 
+func (a *app) startSessions(ctx context.Context, all []clusterConfig) (sessions []*ui.Session, err error) {
+	for _, p := range all {
+		var session *ui.Session
+		if session, err = a.session(p); err != nil {
+			break
+		}
+		sessions = append(sessions, session)
+		// The plugin of a lone context that wants to ask something does so now, while the terminal is still ordinary.
+		if p.context == "" && p.target != nil && p.target.HasPlugin() && session.Engine.Connected(ctx) != nil {
+			err = context.Cause(ctx)
+		}
+		if p.target != nil {
+			p.target.KeepPluginOffStdin()
+		}
+	}
+	if a.plugins.TakeTerminal(); err != nil {
+		for _, session := range sessions {
+			session.Engine.Stop()
+		}
+	}
+	return sessions, err
+}
+
 func (a *app) session(p clusterConfig) (*ui.Session, error) {
 	theme, err := themes.Load(p.options.Theme, filepath.Join(config.Dir(), "themes"), os.Getenv)
 	if err != nil {
@@ -110,7 +155,7 @@ func (a *app) session(p clusterConfig) (*ui.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	session := &ui.Session{Engine: engine, Theme: theme, Contexts: p.target.Contexts, Hints: p.hints, Warning: p.warning}
+	session := &ui.Session{Engine: engine, Theme: theme, Contexts: lo.FromPtr(p.target).Contexts, Hints: p.hints, Warning: p.warning}
 	if p.plugin != nil {
 		session.Login = p.plugin.Login
 	}

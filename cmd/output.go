@@ -33,7 +33,8 @@ type document struct {
 func newDocument(items any, status state.Status) document {
 	doc := document{Items: items, AsOf: time.Now().UTC(), Unread: status.UnsyncedSources(), Queued: status.Queued}
 	doc.Stale = status.Link.State == state.Offline || slices.ContainsFunc(doc.Unread, func(s state.Source) bool { return s.State == state.Stale })
-	if asOf := status.AsOf(); !asOf.IsZero() {
+	doc.Stale = doc.Stale || !status.Past.At.IsZero()
+	if asOf := cmp.Or(status.AsOf(), status.Past.At); !asOf.IsZero() {
 		doc.AsOf = asOf.UTC()
 	}
 	return doc

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/ballast-ops/ballast/controllers"
@@ -65,16 +66,27 @@ func unlistable(name string, status state.Status, needed ...string) error {
 	return nil
 }
 
-func warnOfUnsynced(status state.Status) {
-	if asOf := status.AsOf(); !asOf.IsZero() && status.Link.State == state.Offline {
-		fmt.Fprintf(os.Stderr, "warning: offline, so this is the mirror as of %s, %s ago: %s\n", state.Timestamp(asOf), state.FormatDuration(time.Since(asOf)), status.Link.Reason)
+// warn names the context, if it is one of several.
+func warn(context string, warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(os.Stderr, "warning:", strings.TrimPrefix(context+": "+warning, ": "))
+	}
+}
+
+func warningsOf(status state.Status) (warnings []string) {
+	add := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
+	if asOf := status.AsOf(); !status.Past.At.IsZero() {
+		add("this is the past, as of %s", state.Timestamp(status.Past.At))
+	} else if !asOf.IsZero() && status.Link.State == state.Offline {
+		add("offline, so this is the mirror as of %s, %s ago: %s", state.Timestamp(asOf), state.FormatDuration(time.Since(asOf)), status.Link.Reason)
 	} else if !asOf.IsZero() {
-		fmt.Fprintf(os.Stderr, "warning: some of this is as of %s, %s ago\n", state.Timestamp(asOf), state.FormatDuration(time.Since(asOf)))
+		add("some of this is as of %s, %s ago", state.Timestamp(asOf), state.FormatDuration(time.Since(asOf)))
 	}
 	for _, source := range status.Notable() {
-		fmt.Fprintln(os.Stderr, "warning:", source)
+		add("%s", source)
 	}
 	for _, ref := range status.Queued {
-		fmt.Fprintf(os.Stderr, "warning: a recover of %s is queued, and will be sent by the next run that reaches the server and is not read-only\n", state.Sanitize(ref.Args()))
+		add("a recover of %s is queued, and will be sent by the next run that reaches the server and is not read-only", state.Sanitize(ref.Args()))
 	}
+	return warnings
 }

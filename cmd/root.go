@@ -31,7 +31,7 @@ const (
 // errReported ends a command with exit code 1 when it has already said why.
 var errReported = errors.New("reported")
 
-// errUnchecked ends `check` with exit code 3.
+// errUnchecked ends a command with exit code 3.
 var errUnchecked = errors.New("unchecked")
 
 // Main runs the program and gives its exit code.
@@ -128,7 +128,7 @@ which master has each Redis slot, and fixes them from the keyboard. With no comm
 		RunE: func(command *cobra.Command, _ []string) error { return a.runRoot(command.Context(), console{}) },
 	}
 	a.addFlags(root)
-	root.AddCommand(a.demoCommand(), a.getCommand(), a.checkCommand(), a.probeCommand(), a.serveCommand(), versionCommand())
+	root.AddCommand(a.demoCommand(), a.getCommand(), a.checkCommand(), a.reportCommand(), a.replayCommand(), a.probeCommand(), a.serveCommand(), versionCommand())
 	for _, declared := range a.actions {
 		if declared.Subcommand != nil {
 			root.AddCommand(a.actionCommand(declared))

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ballast-ops/ballast/controllers/history"
 	"github.com/ballast-ops/ballast/controllers/mirror"
 	"github.com/ballast-ops/ballast/controllers/runner"
 	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
@@ -33,11 +34,12 @@ type Engine struct {
 	store    *state.Store
 	policy   *runner.Policy
 	runner   *runner.Runner
-	// client, cache and mirror are nil when the only target is a Redis given by address.
-	client  *kube.Client
-	cache   *kube.Cache
-	mirror  *mirror.Mirror
-	systems systems
+	// client, cache, mirror and recorder are nil when the only target is a Redis given by address.
+	client   *kube.Client
+	cache    *kube.Cache
+	mirror   *mirror.Mirror
+	recorder *history.Recorder
+	systems  systems
 
 	mu      sync.Mutex
 	started map[string]bool
@@ -62,6 +64,7 @@ func New(target *kube.Target, scope kube.Scope, settings state.Settings, modifie
 		e.client, e.cache = client, kube.NewCache(client, scope, e.workers, e.store.SetSource)
 		config.Client, config.Cache, config.Locker = client, e.cache, kube.NewLocker(client)
 		e.openMirror(ownDir)
+		e.openHistory(ownDir)
 		e.workers.GoSupport("link", func(ctx context.Context) { client.Link.Run(ctx, e.store.SetLink) })
 	}
 	e.runner = runner.New(config)

@@ -24,12 +24,7 @@ func (e *Engine) openMirror(dir string) {
 	if !settings.Process.ShowsMirror && kube.InCluster() {
 		config.Size = 0
 	}
-	config.Report = func(problem string) {
-		e.store.SetMirror(problem)
-		if problem != "" {
-			e.log.Info("mirror", "problem", problem)
-		}
-	}
+	config.Report = e.reportStorage
 	e.mirror = mirror.New(config)
 	e.cache.SetPersister(e.mirror)
 	if settings.Process.ShowsMirror && settings.Process.StaysUp {
@@ -43,6 +38,13 @@ func (e *Engine) openMirror(dir string) {
 		}
 	})
 	e.workers.GoSupport("mirror", e.mirror.Run)
+}
+
+func (e *Engine) reportStorage(problem string) {
+	e.store.SetMirror(problem)
+	if problem != "" {
+		e.log.Info("mirror", "problem", problem)
+	}
 }
 
 // FlushMirror waits until the mirror holds all that has been seen.
@@ -62,6 +64,10 @@ func (e *Engine) closeMirror() {
 
 // loadTimeline is a queue with one key, so that Settle waits for it.
 func (e *Engine) loadTimeline() {
+	if e.client == nil {
+		return
+	}
+	e.systems.shared.Load(e.settings.Process.Records)
 	if !e.settings.Process.ShowsMirror {
 		return
 	}

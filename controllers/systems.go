@@ -23,6 +23,7 @@ import (
 	"github.com/ballast-ops/ballast/controllers/redis/operator"
 	"github.com/ballast-ops/ballast/controllers/roles"
 	"github.com/ballast-ops/ballast/controllers/runner"
+	"github.com/ballast-ops/ballast/controllers/timeline"
 	"github.com/ballast-ops/ballast/controllers/volumes"
 	"github.com/ballast-ops/ballast/controllers/volumes/modifier"
 	"github.com/ballast-ops/ballast/controllers/workload"
@@ -43,6 +44,7 @@ type systems struct {
 	maintenance *maintenance.Controller
 	volumes     *volumes.Controller
 	redis       *redis.Controller
+	shared      *timeline.Shared
 }
 
 func (e *Engine) newSystems(ownDir string, modifiers modifier.ByProvisioner) systems {
@@ -93,6 +95,7 @@ func (e *Engine) newSystems(ownDir string, modifiers modifier.ByProvisioner) sys
 		},
 		Process: settings.Process, Mirror: e.mirror, RedisLogin: settings.RedisLogin,
 	})
+	all.shared = timeline.NewShared(timeline.Config{Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Log: e.log, WorkloadOf: all.labels.WorkloadOf})
 	return all
 }
 
@@ -103,6 +106,7 @@ func (e *Engine) Watch(lists ...string) {
 		name  string
 		start func()
 	}{
+		{"history", e.watchHistory},
 		{"findings", e.watchFindings},
 		{"timeline", e.loadTimeline},
 		{"roles", e.systems.roles.Watch},

@@ -40,12 +40,16 @@ func defaults(actions []action.Action) []Binding {
 	}
 	bind("manage", "M", "choose the systems to reconcile in full")
 	section = "Look"
-	bind("detail", "enter", "the row's detail, full screen")
+	bind("detail", "enter", "the row's detail; on the timeline, go to its moment")
 	bind("findings", "!", "every finding, with its fix")
 	bind("yaml", "y", "the row's object, with secrets left out")
 	bind("kubectl", "c", "kubectl lines for the row's logs and shell")
 	bind("filter", "/", "filter: words or patterns, ! to invert")
-	bind("command", ":", "ns NAME|all, ctx NAME, login, a view's name, q")
+	bind("command", ":", "ns NAME|all, ctx NAME, at TIME, login, a view's name, q")
+	section = "Rewind"
+	bind("earlier", "[", "the change before")
+	bind("later", "]", "the change after")
+	bind("now", "=", "back to now")
 	section = "Move"
 	bind("up", "k up", "previous row")
 	bind("down", "j down", "next row")
@@ -61,10 +65,13 @@ func defaults(actions []action.Action) []Binding {
 	section = "Console"
 	bind("help", "?", "this help")
 	bind("redraw", "ctrl+l", "redraw the screen")
-	bind("back", "esc", "close, or clear the filter")
+	bind("back", "esc", "close, clear the filter, or back to all contexts")
 	bind("quit", "q", "close, clear the filter, or quit (ctrl+c always quits)")
 	return bindings
 }
+
+// yielding are the actions that config files of format 1 may not know of.
+var yielding = []string{"restart", "drain", "earlier", "later", "now"}
 
 // Map is a set of bindings in which no key has two actions.
 type Map struct {
@@ -82,6 +89,12 @@ func New(actions []action.Action, rebound map[string][]string) (Map, error) {
 			return Map{}, fmt.Errorf("keys.%s: %w", action, yamlfile.Unknown(action, names))
 		}
 		m.bindings[at].Keys = rebound[action]
+	}
+	// A key that the user has bound stays theirs when a later version gives it a default.
+	for i, binding := range m.bindings {
+		if _, chosen := rebound[binding.Action]; !chosen && slices.Contains(yielding, binding.Action) {
+			m.bindings[i].Keys = lo.Without(binding.Keys, lo.Flatten(lo.Values(rebound))...)
+		}
 	}
 	for _, binding := range m.bindings {
 		for _, key := range binding.Keys {

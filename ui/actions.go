@@ -44,6 +44,8 @@ func (m *model) formOf(a action.Action) (*action.Form, error) {
 
 func (m *model) writable(queuesOffline bool) error {
 	switch status := m.screen.Snapshot.Status; {
+	case !status.Past.At.IsZero():
+		return errors.New("this is the past, which is read-only" + lo.Ternary(status.Past.Recording, "", "; press "+m.config.Keys.Key("now")+" for now"))
 	case status.ReadOnly:
 		return kube.ErrReadOnly
 	case status.Link.State == state.Offline && !queuesOffline:

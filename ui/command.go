@@ -15,8 +15,17 @@ import (
 
 func (m *model) command(verb, argument string) tea.Cmd {
 	status := m.screen.Snapshot.Status
+	if m.inFleet && !slices.Contains([]string{"", "q", "q!", "quit", "help", "ctx", "context"}, verb) {
+		m.say("Go into one context first, with :ctx NAME.", themes.Warn)
+		return nil
+	} else if m.session.Recording != nil && slices.Contains([]string{"ns", "namespace", "ctx", "context", "login"}, verb) {
+		m.say("A recording has no cluster behind it.", themes.Warn)
+		return nil
+	}
 	switch verb {
 	case "":
+	case "at":
+		m.goToTyped(argument)
 	case "q", "q!", "quit":
 		return m.quit()
 	case "help":
@@ -67,6 +76,10 @@ func (m *model) chooseContext(current string) {
 // switchTo sends nothing to either cluster, so it works while the present one is dead.
 func (m *model) switchTo(context, namespaces string) tea.Cmd {
 	m.mode = nil
+	if m.fleet != nil && namespaces == "" && m.fleet.session(context) != nil {
+		m.enter(m.fleet.session(context))
+		return m.awaitChange()
+	}
 	if context == m.screen.Snapshot.Status.Context && !slices.Contains(m.session.Contexts, context) {
 		context = "" // it came from --server or a service account
 	}
@@ -90,7 +103,7 @@ func newFilterPrompt(filter string) *filterPrompt {
 func (p *filterPrompt) show(screen *views.Screen) { screen.Prompt = new(p.view()) }
 
 func (p *filterPrompt) key(m *model, key keyPress) tea.Cmd {
-	switch query := m.queries[m.view]; key.Type {
+	switch query := m.query(); key.Type {
 	case tea.KeyEsc:
 		m.mode, query.Filter = nil, ""
 	case tea.KeyEnter:
@@ -106,7 +119,7 @@ func (p *filterPrompt) key(m *model, key keyPress) tea.Cmd {
 type commandPrompt struct{ field }
 
 func newCommandPrompt() *commandPrompt {
-	return &commandPrompt{newField(action.Field{Label: ":", Hint: "ns NAME|all, ctx NAME, login, a view's name, q"})}
+	return &commandPrompt{newField(action.Field{Label: ":", Hint: "ns NAME|all, ctx NAME, at TIME, login, a view's name, q"})}
 }
 
 func (p *commandPrompt) show(screen *views.Screen) { screen.Prompt = new(p.view()) }

@@ -58,7 +58,16 @@ func (m *model) press(key keyPress) tea.Cmd {
 	if m.mode != nil {
 		return m.mode.key(m, key)
 	}
-	query := m.queries[m.view]
+	if m.inFleet {
+		if cmd, handled := m.pressInFleet(action); handled {
+			return cmd
+		}
+	}
+	if event, selected := m.screen.Snapshot.Timeline.Selected(); selected && action == "detail" {
+		m.visit(event)
+		return nil
+	}
+	query := m.query()
 	if rows, moves := scrollBy(action, query.Height); moves {
 		query.Cursor.Move, m.moved[m.view] = rows, action != "top" || m.view != state.ViewTimeline
 		return nil
@@ -72,8 +81,14 @@ func (m *model) press(key keyPress) tea.Cmd {
 	case "back", "quit":
 		if query.Filter == "" && action == "quit" {
 			return m.quit()
+		} else if query.Filter == "" && m.fleet != nil {
+			m.showFleet()
 		}
 		query.Filter = ""
+	case "earlier", "later":
+		m.step(action == "later")
+	case "now":
+		m.returnToNow()
 	case "redraw":
 		return tea.ClearScreen
 	case "filter":

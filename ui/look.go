@@ -21,13 +21,15 @@ func (m *model) look(action string) tea.Cmd {
 	case action == "help":
 		m.mode = newPager("Keys", m.help()...)
 	case action == "findings":
-		m.mode = &findingsPager{pager{views.Dialog{Title: "Findings", Commands: true}}, m.session.Engine.Store()}
+		m.mode = &findingsPager{pager{views.Dialog{Title: "Findings", Commands: true}}, m.store()}
 	case action == "detail" && snap.Query.Cursor.ID != "":
 		m.mode = &pager{views.Dialog{Title: "Detail", Detail: true}}
 	case !selected:
 		m.say("Select a workload, pod, experiment, PVC or Redis first.", themes.Warn)
 	case action == "kubectl":
 		m.mode = &pager{views.Dialog{Title: "kubectl", Commands: true, Text: kubectlLines(snap, object, m.session.Hints)}}
+	case action == "yaml" && m.past != nil:
+		m.say("The past keeps rows, and no objects.", themes.Warn)
 	case action == "yaml":
 		engine := m.session.Engine
 		return m.await(object.String(), func(ctx context.Context) func() {

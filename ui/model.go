@@ -8,6 +8,7 @@ import (
 
 	tea "github.com/charmbracelet/bubbletea"
 
+	"github.com/ballast-ops/ballast/controllers/history"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
 	"github.com/ballast-ops/ballast/views"
@@ -37,6 +38,11 @@ type model struct {
 	unsubscribe func()
 	left        chan struct{}
 
+	// past is nil while the present is shown, and fleet with one context.
+	past    *history.Player
+	fleet   *fleet
+	inFleet bool
+
 	view    state.View
 	queries map[state.View]*state.Query
 	// moved holds the views whose cursor the user has placed.
@@ -60,7 +66,14 @@ type mode interface {
 func newModel(ctx context.Context, config Config, out *display) *model {
 	m := &model{ctx: ctx, config: config, out: out, view: config.View, work: &work{changed: make(chan struct{}, 1)}}
 	m.screen.KeyOf = config.Keys.Key
+	m.work.sessions, m.work.pinned = slices.Clone(config.Fleet), config.Fleet
 	m.enter(config.Session)
+	if m.returnToNow(); len(config.Fleet) > 0 {
+		m.fleet = newFleet(config.Fleet, m.work.changed)
+		m.showFleet()
+	} else if !config.At.IsZero() {
+		m.goTo(config.At)
+	}
 	return m
 }
 
@@ -72,7 +85,7 @@ func (m *model) enter(session *Session) {
 		m.session.Engine.SetActiveView(state.ViewNone)
 		m.session.Engine.Focus(nil)
 	}
-	m.session, m.left = session, make(chan struct{})
+	m.session, m.left, m.past, m.inFleet = session, make(chan struct{}), nil, false
 	m.changes, m.unsubscribe = session.Engine.Store().Subscribe()
 	m.screen.Theme, m.screen.Hints = &session.Theme, session.Hints
 	m.queries, m.moved = map[state.View]*state.Query{}, map[state.View]bool{}
@@ -146,7 +159,11 @@ func (m *model) Update(msg tea.Msg) (_ tea.Model, cmd tea.Cmd) {
 func (m *model) update(msg tea.Msg) (cmd tea.Cmd) {
 	switch msg := msg.(type) {
 	case clockMsg:
-		m.screen.Snapshot.Now = time.Time(msg)
+		if m.inFleet {
+			m.snapshot() // for the links
+		} else if m.past == nil {
+			m.screen.Snapshot.Now = time.Time(msg)
+		}
 		return tick()
 	case changedMsg:
 		if msg.session == m.session {
@@ -171,7 +188,26 @@ func (m *model) update(msg tea.Msg) (cmd tea.Cmd) {
 }
 
 func (m *model) snapshot() {
-	store, query := m.session.Engine.Store(), m.queries[m.view]
+	m.screen.Fleet, m.screen.InFleet, m.screen.Hints = nil, m.fleet != nil, m.session.Hints
+	if m.inFleet {
+		m.screen.Fleet, m.screen.Actions = m.fleetView(), nil
+		m.screen.Snapshot = state.Snapshot{Now: time.Now(), Query: m.fleet.query}
+		if row, selected := m.screen.Fleet.Page.Selected(); selected {
+			m.screen.Hints = m.fleet.session(row.Context).Hints
+		}
+	} else {
+		m.snapshotContext()
+	}
+	var ended []ending
+	m.screen.Tasks, ended = m.work.view()
+	for _, e := range ended {
+		m.announce(e)
+		m.work.keep(m.session)
+	}
+}
+
+func (m *model) snapshotContext() {
+	store, query := m.store(), m.queries[m.view]
 	// Until the user moves, the cursor stays at the top while the first rows arrive.
 	if !m.moved[m.view] && (m.view == state.ViewTimeline || m.syncing()) {
 		query.Cursor = state.Cursor{}
@@ -180,17 +216,10 @@ func (m *model) snapshot() {
 		query.Cursor.ID, m.moved[m.view] = m.config.Select, true
 	}
 	query.Height = views.ListHeight(m.view, m.screen.Height)
-	m.screen.Snapshot = store.Snapshot(*query, time.Now())
+	m.screen.Snapshot = store.Snapshot(*query, m.now())
 	*query = m.screen.Snapshot.Query
 	m.session.Engine.Focus(m.screen.Snapshot.Related.Workload.Parts)
 	m.screen.Actions = m.offered()
-
-	var ended []ending
-	m.screen.Tasks, ended = m.work.view()
-	for _, e := range ended {
-		m.announce(e)
-		m.work.keep(m.session)
-	}
 }
 
 func (m *model) syncing() bool {

@@ -9,9 +9,11 @@ import (
 	"time"
 
 	tea "github.com/charmbracelet/bubbletea"
+	"github.com/samber/lo"
 
 	"github.com/ballast-ops/ballast/controllers"
 	"github.com/ballast-ops/ballast/controllers/action"
+	"github.com/ballast-ops/ballast/controllers/history"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 	"github.com/ballast-ops/ballast/keymap"
@@ -28,6 +30,8 @@ type Session struct {
 	Hints state.Hints
 	// Warning is shown when the session comes on screen.
 	Warning string
+	// Recording, if set, is all that the session shows. Its engine has no cluster.
+	Recording *history.Recording
 	// Login runs the context's credential plugin on the terminal. It is nil where there is none.
 	Login func(ctx context.Context, in, out *os.File) error
 }
@@ -35,6 +39,11 @@ type Session struct {
 // Config is what the console starts from.
 type Config struct {
 	Session *Session
+	// Fleet, if set, has the sessions of several contexts, Session among them. Unusable says why others have none.
+	Fleet    []*Session
+	Unusable []string
+	// At, if set, is the past moment to open at.
+	At time.Time
 	// Open starts a session. An empty namespaces means the context's own, and "all" means all.
 	Open    func(context, namespaces string) (*Session, error)
 	Actions []action.Action
@@ -56,7 +65,11 @@ func Run(ctx context.Context, config Config, in, out *os.File) (results []string
 	defer hangUp(nil)
 	screen := &display{File: out}
 	m := newModel(ctx, config, screen)
-	config.Session.Engine.Watch()
+	for _, session := range lo.CoalesceSliceOrEmpty(config.Fleet, []*Session{config.Session}) {
+		if session.Recording == nil {
+			session.Engine.Watch()
+		}
+	}
 	program := tea.NewProgram(m, tea.WithAltScreen(), tea.WithFPS(50), tea.WithoutSignalHandler(),
 		tea.WithInput(&keyboard{File: in, hangUp: hangUp}), tea.WithOutput(screen))
 	ended := make(chan error, 1)

@@ -23,11 +23,12 @@ type work struct {
 	changed chan struct{}
 	running sync.WaitGroup
 
-	mu       sync.Mutex
-	sessions []*Session
-	tasks    []*task
-	ended    []ending
-	err      error
+	mu sync.Mutex
+	// pinned sessions run on while another is on screen.
+	sessions, pinned []*Session
+	tasks            []*task
+	ended            []ending
+	err              error
 }
 
 type task struct {
@@ -112,7 +113,7 @@ func (w *work) keep(current *Session) {
 		w.sessions = append(w.sessions, current)
 	}
 	w.sessions = slices.DeleteFunc(w.sessions, func(session *Session) bool {
-		if session == current || slices.ContainsFunc(w.tasks, func(t *task) bool { return t.session == session }) {
+		if session == current || slices.Contains(w.pinned, session) || slices.ContainsFunc(w.tasks, func(t *task) bool { return t.session == session }) {
 			return false
 		}
 		w.running.Go(session.Engine.Stop)

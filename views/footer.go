@@ -39,8 +39,20 @@ func footer(c canvas, s *Screen) []line {
 	if filter := s.Snapshot.Query.Filter; filter != "" {
 		offered = append(offered, [2]string{"/" + filter, "(esc clears)"})
 	}
-	for _, action := range slices.Concat([]string{"detail", "findings"}, s.Actions, []string{"filter", "command", "quit"}) {
-		offered = append(offered, [2]string{c.keyOf(action), lo.Ternary(action == "apply", "apply fault", action)})
+	actions, words := slices.Concat([]string{"detail", "findings"}, s.Actions), map[string]string{"apply": "apply fault", "back": "contexts"}
+	switch past := s.Snapshot.Status.Past; {
+	case s.Fleet != nil:
+		actions, words["detail"] = []string{"detail"}, "go into its context"
+	case !past.At.IsZero():
+		actions, words["now"] = append([]string{"earlier", "later", "now"}, actions...), lo.Ternary(past.Recording, "end", "now")
+	case s.InFleet:
+		actions = append([]string{"back"}, actions...)
+	}
+	if s.Snapshot.Query.View == state.ViewTimeline {
+		words["detail"] = "go to its moment"
+	}
+	for _, action := range append(actions, "filter", "command", "quit") {
+		offered = append(offered, [2]string{c.keyOf(action), lo.ValueOr(words, action, action)})
 	}
 	return append(lines, hints(c, offered, lineOf(accent(" "+c.keyOf("help")), faint(" help"))))
 }

@@ -28,6 +28,9 @@ type Screen struct {
 	Notice  Notice
 	// Prompt replaces the line of keys while a filter or command is typed.
 	Prompt *Field
+	// Fleet is shown in place of the snapshot, and InFleet is true of a context that was entered from there.
+	Fleet   *Fleet
+	InFleet bool
 	// Dialog covers the list and the detail.
 	Dialog *Dialog
 }
@@ -96,6 +99,9 @@ func Frame(s *Screen) string {
 	} else {
 		b := bodyOf(c, &s.Snapshot)
 		top, foot := header(c, &s.Snapshot, b), footer(c, s)
+		if s.Fleet != nil {
+			b, top = s.Fleet.body(c), s.Fleet.header(c, s.Height)
+		}
 		room := s.Height - len(top) - len(foot)
 		var middle []line
 		if s.Dialog != nil {
@@ -142,6 +148,8 @@ func emptyText(snap *state.Snapshot, b body) string {
 	}
 	unsynced := snap.Status.UnsyncedSources(b.resources...)
 	switch {
+	case snap.Status.Past.InGap:
+		return "A gap: nothing is known of this time, good or bad. The timeline has what a --no-ui saw."
 	case snap.Status.Link.State == state.Offline && slices.ContainsFunc(unsynced, state.Source.NeverSynced):
 		return "Never synced, so nothing is known. ballast keeps trying; :ctx opens another context."
 	case len(unsynced) > 0 && unsynced[0].State == state.Stale && !unsynced[0].NeverSynced():

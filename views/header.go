@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
 )
@@ -13,6 +15,9 @@ import (
 func header(c canvas, snap *state.Snapshot, b body) []line {
 	lines := []line{statusLine(c, snap), tabs(c, snap, b)}
 	status := snap.Status
+	if past := status.Past; past.InGap {
+		lines = append(lines, lineOf(bad(" gap: "), warn(past.Unobserved(c.now.Location()))))
+	}
 	if status.Link.State == state.Offline {
 		text := status.Link.Reason
 		if asOf := status.AsOf(); !asOf.IsZero() {
@@ -54,7 +59,7 @@ func statusLine(c canvas, snap *state.Snapshot) line {
 	status := snap.Status
 	namespaces := cmp.Or(strings.Join(status.Namespaces, ","), "all namespaces")
 	right := lineOf(linkMark(c, status), plain("  "), findingCount(snap), plain(" "))
-	if status.ReadOnly {
+	if status.ReadOnly || !status.Past.At.IsZero() {
 		right = lineOf(warn("read-only  ")).add(right.spans...)
 	}
 	// The end of a context's name tells it from its neighbours, as in an EKS ARN.
@@ -63,6 +68,10 @@ func statusLine(c canvas, snap *state.Snapshot) line {
 		context = c.glyph("…", "~") + context[len(context)-room+1:]
 	}
 	left := lineOf(span{" ballast ", themes.Badge}, plain(" "), heading(context), faint(" / "), plain(namespaces))
+	if !status.Past.At.IsZero() {
+		left.spans[0] = span{lo.Ternary(status.Past.Recording, " REPLAY ", " PAST "), themes.Badge}
+		return c.spread(left, right)
+	}
 	for _, text := range modeTexts(status.Modes) {
 		if left.width()+widthOf(text)+right.width()+3 <= c.width {
 			left = left.add(faint("  " + text))
@@ -108,6 +117,8 @@ func linkMark(c canvas, status state.Status) span {
 	}
 	hollow := c.glyph("○ ", "o ")
 	switch {
+	case !status.Past.At.IsZero():
+		return bad(c.glyph("◀ ", "< ") + status.Past.At.In(c.now.Location()).Format("Jan 2 15:04:05.0"))
 	case status.Link.State == state.Offline:
 		return bad(hollow + "offline " + c.age(status.Link.Since))
 	case !status.AsOf().IsZero() && slices.ContainsFunc(status.Sources, func(s state.Source) bool { return s.Catching }):
@@ -131,6 +142,8 @@ func findingCount(snap *state.Snapshot) span {
 	}
 	syncing := slices.ContainsFunc(snap.Status.Sources, func(s state.Source) bool { return s.State == state.Syncing || s.Catching })
 	switch {
+	case snap.Status.Past.InGap:
+		return warn("not observed")
 	case snap.Status.Link.State == state.Offline || snap.Status.Link.Slow:
 		return warn(string(state.Unchecked))
 	case slices.ContainsFunc(snap.Status.Sources, func(s state.Source) bool { return s.NeverSynced() && !s.Catching }):

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
+
+	"github.com/samber/lo"
 
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -79,8 +80,10 @@ func listBody[T state.Row](c canvas, snap *state.Snapshot, page state.Page[T], c
 type ListQuery struct {
 	Store *state.Store
 	Wide  bool
-	// Since leaves out the timeline's earlier events.
-	Since time.Time
+	// WithNamespace keeps that column even where one namespace is in scope.
+	WithNamespace bool
+	// Events are those that the timeline lists.
+	Events []state.Event
 }
 
 // Listing is a list as `get` prints it.
@@ -104,12 +107,12 @@ var Lists = map[string]func(ListQuery) Listing{
 		return listing(q, q.Store.Volumes.All(), volumeColumns(nil), "persistentvolumeclaims")
 	},
 	"operations": func(q ListQuery) Listing { return listing(q, q.Store.Operations.All(), operationColumns, "configmaps") },
-	"timeline":   timelineListing,
+	"timeline":   func(q ListQuery) Listing { return listing(q, q.Events, timelineColumns, "pods") },
 }
 
 func listing[T any](q ListQuery, items []T, columns []listColumn[T], needs ...string) Listing {
 	table := make([][]string, 1+len(items))
-	for _, col := range inScope(columns, q.Store.Status()) {
+	for _, col := range lo.Ternary(q.WithNamespace, columns, inScope(columns, q.Store.Status())) {
 		if col.text == nil || col.wide && !q.Wide {
 			continue
 		}

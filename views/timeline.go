@@ -1,7 +1,6 @@
 package views
 
 import (
-	"slices"
 	"time"
 
 	"github.com/ballast-ops/ballast/internal/state"
@@ -29,13 +28,6 @@ func eventText(_ canvas, e state.Event) span {
 		return bad(e.Text)
 	}
 	return plain(e.Text)
-}
-
-// timelineListing has the oldest event first, as a log does.
-func timelineListing(q ListQuery) Listing {
-	events := slices.DeleteFunc(q.Store.Timeline.All(), func(e state.Event) bool { return e.Time.Before(q.Since) })
-	slices.Reverse(events)
-	return listing(q, events, timelineColumns, "pods")
 }
 
 func timelineView(c canvas, snap *state.Snapshot) body {

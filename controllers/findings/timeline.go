@@ -37,6 +37,7 @@ func (r *recorder) findings(subject string, current []state.Finding, now time.Ti
 	record := func(f state.Finding, kind state.EventKind, text string) {
 		r.store.Record(state.Event{
 			Time: now, Namespace: f.Namespace, Workload: f.Workload, System: state.SystemFindings, Object: f.Object, Kind: kind, Check: f.Check, Text: text,
+			Severity: f.Severity,
 			Alarming: kind == state.EventFinding && f.Severity == state.Problem, Logged: true,
 		})
 	}
@@ -71,12 +72,12 @@ func (r *recorder) writes(before, w state.Workload, now time.Time) {
 		open.gaps = true
 	case w.Writable.Answer == state.No && open == nil:
 		r.outages[name] = &outage{since: now, atLeast: before.Writable.Answer != state.Yes}
-		event.Kind, event.Alarming = state.EventOutage, true
+		event.Kind, event.Alarming, event.Unseen = state.EventOutage, true, r.outages[name].atLeast
 		event.Text = lo.Ternary(r.outages[name].atLeast, "it takes no writes: ", "writes stopped: ") + w.Writable.Why
 		r.store.Record(event)
 	case w.Writable.Answer == state.Yes && open != nil:
 		delete(r.outages, name)
-		event.Kind, event.Seconds = state.EventWritable, *state.Seconds(now.Sub(open.since))
+		event.Kind, event.Seconds, event.Unseen = state.EventWritable, *state.Seconds(now.Sub(open.since)), open.gaps
 		event.Text = fmt.Sprintf("writes are back after %s%.1f s", lo.Ternary(open.atLeast && !open.gaps, "at least ", ""), event.Seconds)
 		if open.gaps {
 			event.Text = fmt.Sprintf("writes are back, %.1f s after they were seen to stop; part of that time was not observed", event.Seconds)

@@ -45,9 +45,9 @@ type watcher struct {
 	paused *kube.Groups[bool, *corev1.Pod]
 	claims *kube.Informer[*corev1.PersistentVolumeClaim]
 	// orphaned is keyed by the StatefulSet that the pods have lost.
-	orphaned   *kube.Groups[state.Name, *corev1.Pod]
+	orphaned *kube.Groups[state.Name, *corev1.Pod]
 	// setsOf has the StatefulSets of each workload. Crunchy has one for each member.
-	setsOf *kube.Groups[state.Name, *appsv1.StatefulSet]
+	setsOf     *kube.Groups[state.Name, *appsv1.StatefulSet]
 	workloadOf func(*corev1.Pod) string
 	zones      *kube.Zones
 	queue      *worker.Queue[subject]
@@ -208,15 +208,7 @@ func (w *watcher) publish(set string, r *report) {
 }
 
 // observing is false while rows may be old, since their changes are then not happening now.
-func (w *watcher) observing() bool {
-	if w.recorder == nil {
-		return false
-	}
-	status := w.store.Status()
-	return status.Link.State == state.Online && !slices.ContainsFunc(status.UnsyncedSources("pods", "statefulsets", state.SourceRedis), func(source state.Source) bool {
-		return source.State == state.Stale || source.State == state.Syncing
-	})
-}
+func (w *watcher) observing() bool { return w.recorder != nil && w.store.Status().Observing() }
 
 // knowsPods is false until they have been listed, in this run or an earlier one.
 func (w *watcher) knowsPods(namespace string) bool {

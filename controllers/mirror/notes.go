@@ -70,27 +70,14 @@ func readNotes[T any](ctx context.Context, m *Mirror, like noteKey, each func(se
 	})
 }
 
-// storedEvent adds the fields that `get` does not print.
-type storedEvent struct {
-	state.Event
-	StoredID   string        `json:"id"`
-	Alarms     bool          `json:"alarming,omitempty"`
-	Elects     bool          `json:"newPrimary,omitempty"`
-	TookOver   time.Duration `json:"failoverNanos,omitempty"`
-	ReportedBy string        `json:"witness"`
-}
-
 // KeepEvent stores a line of the timeline.
 func (m *Mirror) KeepEvent(e state.Event) {
-	putNote(m, noteKey{topicTimeline, e.Namespace, e.ID}, e.Time, storedEvent{e, e.ID, e.Alarming, e.NewPrimary, e.Failover, e.Witness})
+	putNote(m, noteKey{topicTimeline, e.Namespace, e.ID}, e.Time, e.Stored())
 }
 
 // Events gives the stored timeline, oldest first.
 func (m *Mirror) Events(ctx context.Context) (events []state.Event) {
-	readNotes(ctx, m, noteKey{topic: topicTimeline}, func(_ time.Time, s storedEvent) {
-		s.ID, s.Alarming, s.NewPrimary, s.Failover, s.Witness = s.StoredID, s.Alarms, s.Elects, s.TookOver, s.ReportedBy
-		events = append(events, s.Event)
-	})
+	readNotes(ctx, m, noteKey{topic: topicTimeline}, func(_ time.Time, s state.StoredEvent) { events = append(events, s.Restored()) })
 	return events
 }
 

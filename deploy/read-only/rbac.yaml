@@ -28,10 +28,10 @@ rules:
   - apiGroups: [postgresql.cnpg.io]
     resources: [clusters]
     verbs: [get, list, watch]
-  # Cluster-wide: zones, misspelt namespaces, classes that cannot grow, and other operators at work
+  # Cluster-wide: zones, cordons, misspelt namespaces, classes that cannot grow, and other operators at work
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]

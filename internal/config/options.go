@@ -35,7 +35,9 @@ func (o *Options) Flags() *pflag.FlagSet {
 	flags.StringVar(&o.StateDir, "state-dir", "", "folder for the mirror, logs and what you have confirmed (default $XDG_STATE_HOME/ballast)")
 	o.MirrorSize, o.MirrorRetention = 256<<20, 7*24*time.Hour
 	flags.Var((*byteSize)(&o.MirrorSize), "mirror-size", "largest size of each cluster's offline mirror; 0 keeps none")
-	flags.Var((*lifetime)(&o.MirrorRetention), "mirror-retention", "how long the mirror keeps what is no longer read")
+	flags.Var((*lifetime)(&o.MirrorRetention), "mirror-retention", "how long the mirror keeps its history, and what is no longer read")
+	o.HistorySize = 256 << 20
+	flags.Var((*byteSize)(&o.HistorySize), "history-size", "largest size of the history beside each mirror; 0 keeps none")
 	flags.Var(&choices{&o.Manage, state.Systems()}, "manage", "reconcile everything of these systems: "+strings.Join(state.Systems(), ","))
 	flags.BoolVar(&o.Adopt, "adopt", false, "with --no-ui, continue other people's interrupted operations")
 	flags.BoolVar(&o.AllowCrossNamespace, "allow-cross-namespace", false, "let an experiment reach pods in other namespaces")

@@ -41,6 +41,8 @@ func trimPod(pod *corev1.Pod) *corev1.Pod {
 			status.Conditions = append(status.Conditions, corev1.PodCondition{Type: condition.Type, Status: condition.Status, LastTransitionTime: condition.LastTransitionTime})
 		} else if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
 			status.Conditions = append(status.Conditions, condition)
+		} else if condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue {
+			status.Conditions = append(status.Conditions, corev1.PodCondition{Type: condition.Type, Status: condition.Status, Reason: condition.Reason})
 		}
 	}
 	if status.Phase == corev1.PodPending || !PodReady(pod) {

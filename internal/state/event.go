@@ -13,10 +13,18 @@ const (
 	EventCleared     EventKind = "cleared"
 	EventOutage      EventKind = "outage"
 	EventWritable    EventKind = "writable"
+	EventEviction    EventKind = "eviction"
+	EventDeletion    EventKind = "deletion"
+	EventRestart     EventKind = "restart"
+	EventRollout     EventKind = "rollout"
+	EventCordon      EventKind = "cordon"
 )
 
-// SystemFindings is the Event.System of findings and outages.
-const SystemFindings = "findings"
+// The Event.System of findings and outages, and that of what Kubernetes does to a database.
+const (
+	SystemFindings   = "findings"
+	SystemKubernetes = "kubernetes"
+)
 
 // Event is one line of the timeline.
 type Event struct {
@@ -31,6 +39,10 @@ type Event struct {
 	// Kind says what sort of fact it is, where a program may want to know. Check is a finding's rule.
 	Kind  EventKind `json:"kind,omitempty"`
 	Check string    `json:"check,omitempty"`
+	// Severity is a finding's.
+	Severity Severity `json:"severity,omitempty"`
+	// Unseen marks an outage whose start was not observed, and the end of one of which a part was not.
+	Unseen bool `json:"partlyUnobserved,omitempty"`
 	// Seconds is the length of the outage that it ends.
 	Seconds float64 `json:"seconds,omitempty"`
 	// Planned marks a change of primary that someone asked for.
@@ -49,9 +61,35 @@ type Event struct {
 	Witness string `json:"-"`
 }
 
-// repeats reports whether another process has noted the same change.
-func (e Event) repeats(other Event) bool {
-	return e.ID != other.ID && e.Witness != other.Witness && e.System == other.System && e.Object == other.Object &&
+// StoredEvent is an Event in the mirror or in the cluster. It adds the fields that `get` does not print.
+type StoredEvent struct {
+	Event
+	StoredID   string        `json:"id"`
+	Alarms     bool          `json:"alarming,omitempty"`
+	Elects     bool          `json:"newPrimary,omitempty"`
+	TookOver   time.Duration `json:"failoverNanos,omitempty"`
+	ReportedBy string        `json:"witness"`
+}
+
+// Stored gives the event as it is stored.
+func (e Event) Stored() StoredEvent {
+	return StoredEvent{e, e.ID, e.Alarming, e.NewPrimary, e.Failover, e.Witness}
+}
+
+// Restored undoes Event.Stored.
+func (s StoredEvent) Restored() Event {
+	s.ID, s.Alarming, s.NewPrimary, s.Failover, s.Witness = s.StoredID, s.Alarms, s.Elects, s.TookOver, s.ReportedBy
+	return s.Event
+}
+
+// isSighting is true where each process dates the event by its own clock.
+func (e Event) isSighting() bool {
+	return e.System == SystemRoles || e.System == SystemFindings || e.System == SystemKubernetes
+}
+
+// Repeats reports whether another process has noted the same change.
+func (e Event) Repeats(other Event) bool {
+	return e.isSighting() && e.Workload == other.Workload && e.Severity == other.Severity && e.ID != other.ID && e.Witness != other.Witness && e.System == other.System && e.Object == other.Object &&
 		e.Time.Sub(other.Time).Abs() < 3*time.Second && e.NewPrimary == other.NewPrimary && e.Alarming == other.Alarming &&
 		e.Kind == other.Kind && e.Check == other.Check
 }

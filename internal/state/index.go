@@ -231,6 +231,18 @@ func (x *Index[T]) Of(workload Name) []T {
 // All lists every row in order.
 func (x *Index[T]) All() []T { return x.First(x.Len()) }
 
+// Each yields every row as it is now, in order, without copying it.
+func (x *Index[T]) Each(yield func(*T) bool) {
+	x.mu.Lock()
+	entries := x.ordered.Items()
+	x.mu.Unlock()
+	for _, e := range entries {
+		if !yield(&e.row) {
+			return
+		}
+	}
+}
+
 // First lists up to n rows from the top.
 func (x *Index[T]) First(n int) []T {
 	x.mu.Lock()

@@ -35,6 +35,8 @@ type Settings struct {
 	// what is no longer read.
 	MirrorSize      int64
 	MirrorRetention time.Duration
+	// HistorySize caps the changes that are kept beside the mirror, in bytes.
+	HistorySize int64
 	// Manage lists the systems to reconcile in full.
 	Manage []string
 	// Listen is where a headless process serves its health and metrics, if it does.

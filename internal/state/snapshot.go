@@ -121,6 +121,14 @@ type Tally struct {
 	Pending int `json:"-"`
 }
 
+// Plus adds the counts of another cluster.
+func (t Tally) Plus(other Tally) Tally {
+	return Tally{
+		t.Total + other.Total, t.Problems + other.Problems, t.Warnings + other.Warnings,
+		t.Unchecked + other.Unchecked, t.ReadinessOnly + other.ReadinessOnly, t.Pending + other.Pending,
+	}
+}
+
 // Tally counts the rows as they are now.
 func (s *Store) Tally() Tally {
 	own := lo.CountValuesBy(s.Status().Unchecked(), func(f Finding) Severity { return f.Severity })

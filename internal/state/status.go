@@ -100,6 +100,7 @@ type Status struct {
 	Mirror string
 	// Queued lists the recovers that wait for the link.
 	Queued []Ref
+	Past   Past
 }
 
 // AsOf is when the oldest of the stale sources was last current; zero if there is none.
@@ -156,6 +157,9 @@ func (s Source) String() string {
 func (s Status) Unchecked() []Finding {
 	var findings []Finding
 	const wait = "wait for the link, then check again"
+	if s.Past.InGap {
+		findings = append(findings, Finding{Severity: Unchecked, Check: "gap", Object: "history", Evidence: s.Past.Unobserved(time.Local), Fix: "the timeline has what a --no-ui saw"})
+	}
 	if s.Link.State == Offline {
 		evidence := s.Link.Reason
 		if asOf := s.AsOf(); !asOf.IsZero() {

@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"slices"
 	"sync"
+
+	"github.com/samber/lo"
 )
 
 // TimelineLimit is how many events the timeline holds.
@@ -82,9 +84,9 @@ func (s *Store) Record(event Event) {
 	if event.Witness == "" {
 		event.Witness = s.witness
 	}
-	if event.System == SystemRoles || event.System == SystemFindings {
+	if event.isSighting() {
 		for _, other := range s.Timeline.Of(Name{event.Namespace, event.Workload}) {
-			if !event.repeats(other) {
+			if !event.Repeats(other) {
 				continue
 			} else if event.Failover == 0 || other.Failover > 0 {
 				other.Shared = other.Shared || event.Shared
@@ -99,6 +101,24 @@ func (s *Store) Record(event Event) {
 	s.Timeline.keepFirst(TimelineLimit)
 }
 
+// EventsOf gives the timeline, the oldest first, and the workloads that are there now. With a target
+// it keeps to that database, which may be gone by now.
+func (s *Store) EventsOf(target Ref) ([]Event, []Workload, error) {
+	events := s.Timeline.All()
+	if slices.Reverse(events); target.Name == "" {
+		return events, s.Workloads.All(), nil
+	}
+	related, found := s.Find(target)
+	parts := lo.Ternary(found, related.Workload.Workloads(), []Name{{target.Namespace, target.Name}})
+	events = slices.DeleteFunc(events, func(e Event) bool {
+		return e.Namespace != target.Namespace || !slices.Contains(parts, Name{e.Namespace, e.Workload}) && e.Object != target.String()
+	})
+	if !found && len(events) == 0 {
+		return nil, nil, Refuse("%s is not in namespace %q, nor on its timeline: check the name and -n", target, target.Namespace)
+	}
+	return events, lo.Ternary(found, []Workload{related.Workload}, nil), nil
+}
+
 // Witnessed reports whether an event was seen by this process.
 func (s *Store) Witnessed(event Event) bool { return event.Witness == s.witness }
 
@@ -108,6 +128,9 @@ func (s *Store) Status() Status {
 	defer s.mu.Unlock()
 	return s.status
 }
+
+// SetStatus replaces the status whole, for rows of the past.
+func (s *Store) SetStatus(status Status) { set(s, &s.status, status) }
 
 // SetLink publishes the state of the link.
 func (s *Store) SetLink(link Link) { set(s, &s.status.Link, link) }

@@ -4,6 +4,7 @@ package state
 
 import (
 	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 	"time"
@@ -152,4 +153,26 @@ func HideSecrets(text string) string {
 		text = unknownAnchor.ReplaceAllString(text, "a value that begins with * names no anchor, so put it in quotes")
 	}
 	return text
+}
+
+// SanitizeAll applies Sanitize to every exported string that a pointer leads to, for rows from a stranger.
+func SanitizeAll(pointer any) { sanitizeValue(reflect.ValueOf(pointer)) }
+
+func sanitizeValue(v reflect.Value) {
+	switch kind := v.Kind(); {
+	case kind == reflect.String && v.CanSet():
+		v.SetString(Sanitize(v.String()))
+	case kind == reflect.Pointer:
+		sanitizeValue(v.Elem())
+	case kind == reflect.Struct:
+		for i := range v.NumField() {
+			if v.Field(i).CanSet() {
+				sanitizeValue(v.Field(i))
+			}
+		}
+	case kind == reflect.Slice:
+		for i := range v.Len() {
+			sanitizeValue(v.Index(i))
+		}
+	}
 }

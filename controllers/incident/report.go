@@ -1,0 +1,186 @@
+// Package incident drafts a postmortem from the timeline alone. It names no cause that the record lacks.
+package incident
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+// Record is what a report is made from.
+type Record struct {
+	Context string
+	Span    state.Span
+	// Target is what was asked about, if not everything.
+	Target string
+	// Events are in order of time. Those before the span say how it began.
+	Events []state.Event
+	// Watched has, for each namespace that the report is about, when something followed it.
+	Watched map[string][]state.Span
+	// Unasked lists the workloads that have no driver, and Unread the parts of the record that could not be read.
+	Unasked, Unread []string
+}
+
+// Report is what `report -o json` prints.
+type Report struct {
+	Context string    `json:"context"`
+	Target  string    `json:"target,omitempty"`
+	Since   time.Time `json:"since"`
+	Until   time.Time `json:"until"`
+
+	Outages   []Outage      `json:"outages"`
+	Primaries []Term        `json:"primaries"`
+	Findings  []Finding     `json:"findings"`
+	Actions   []state.Event `json:"actions"`
+	// Kubernetes has the cordons, evictions, restarts and rollouts.
+	Kubernetes []state.Event `json:"kubernetes"`
+	Unobserved []Unobserved  `json:"unobserved"`
+	// Limits says what else the record lacks.
+	Limits []string `json:"limits"`
+}
+
+// About names a workload, and a time in which an end that was not recorded is left out.
+type About struct {
+	Namespace string `json:"namespace"`
+	Workload  string `json:"workload,omitempty"`
+	state.Span
+}
+
+// Outage is a time in which a database took no writes.
+type Outage struct {
+	About
+	// Seconds is absent where its end was not recorded.
+	Seconds *float64 `json:"seconds,omitempty"`
+	// Seen is what was seen when it began, which need not be its cause.
+	Seen string `json:"seen"`
+	// BeganUnseen is true where it was already under way, and Interrupted where some of it was not observed.
+	BeganUnseen bool `json:"beganUnseen,omitempty"`
+	Interrupted bool `json:"partlyUnobserved,omitempty"`
+}
+
+// Term is a time in which a pod was a primary.
+type Term struct {
+	About
+	Pod string `json:"pod"`
+}
+
+// Finding is a time in which a check held.
+type Finding struct {
+	About
+	Severity state.Severity `json:"severity"`
+	Check    string         `json:"check"`
+	Object   string         `json:"object"`
+	Evidence string         `json:"evidence"`
+}
+
+// Unobserved is a time in which nothing watched a namespace, or a database could not be asked.
+type Unobserved struct {
+	About
+	Why string `json:"why"`
+}
+
+func about(e state.Event) About {
+	return About{e.Namespace, e.Workload, state.Span{From: e.Time.UTC()}}
+}
+
+// during reports whether it overlaps a span, as far as its ends are known.
+func (a About) during(span state.Span) bool {
+	return !a.From.After(span.Until) && (a.Until.IsZero() || !a.Until.Before(span.From))
+}
+
+// Draft makes the report.
+func Draft(record Record) Report {
+	span := record.Span
+	r := Report{
+		Context: record.Context, Target: record.Target, Since: span.From.UTC(), Until: span.Until.UTC(),
+		Findings:   slices.DeleteFunc(findingsOf(record.Events), func(f Finding) bool { return !f.during(span) }),
+		Primaries:  slices.DeleteFunc(termsOf(record.Events), func(t Term) bool { return !t.during(span) }),
+		Actions:    []state.Event{},
+		Kubernetes: []state.Event{},
+		Unobserved: []Unobserved{},
+		Limits:     append([]string{}, record.Unread...),
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(record.Watched)) {
+		for _, gap := range span.Without(record.Watched[namespace]) {
+			r.Unobserved = append(r.Unobserved, Unobserved{About{Namespace: namespace, Span: state.Span{From: gap.From.UTC(), Until: gap.Until.UTC()}}, "nothing was watching, or its record had not been written yet"})
+		}
+	}
+	for _, f := range r.Findings {
+		if f.Severity == state.Unchecked {
+			r.Unobserved = append(r.Unobserved, Unobserved{f.About, f.Evidence})
+		}
+	}
+	r.Outages = slices.DeleteFunc(outagesOf(record.Events), func(o Outage) bool { return !o.during(span) })
+	for i, o := range r.Outages {
+		whole := state.Span{From: o.From, Until: lo.CoalesceOrEmpty(o.Until, span.Until)}
+		r.Outages[i].Interrupted = o.Interrupted || slices.ContainsFunc(whole.Without(record.Watched[o.Namespace]), func(gap state.Span) bool { return gap.Until.Sub(gap.From) > time.Second })
+	}
+	for _, e := range record.Events {
+		if e.Time = e.Time.UTC(); span.Holds(e.Time) && e.System == state.SystemKubernetes {
+			r.Kubernetes = append(r.Kubernetes, e)
+		} else if span.Holds(e.Time) && e.System != state.SystemFindings && e.Kind != state.EventPrimary && e.Kind != state.EventPrimaryLost {
+			r.Actions = append(r.Actions, e)
+		}
+	}
+	if len(record.Unasked) > 0 {
+		r.Limits = append(r.Limits, "Known by readiness alone, so no outage of theirs is recorded: "+state.JoinMax(record.Unasked, 20))
+	}
+	return r
+}
+
+func outagesOf(events []state.Event) []Outage {
+	all, open := []Outage{}, map[state.Name]int{}
+	for _, e := range events {
+		name := state.Name{Namespace: e.Namespace, Name: e.Workload}
+		switch at, isOpen := open[name]; {
+		// A start that was seen follows a time with writes, so the outage before it has ended unseen.
+		case e.Kind == state.EventOutage && (!isOpen || !e.Unseen && e.Time.Sub(all[at].From) > sameSighting):
+			open[name], all = len(all), append(all, Outage{About: about(e), Seen: e.Text, BeganUnseen: e.Unseen})
+		case e.Kind == state.EventWritable && isOpen:
+			all[at].Until, all[at].Seconds, all[at].Interrupted = e.Time.UTC(), state.Seconds(e.Time.Sub(all[at].From)), e.Unseen
+			delete(open, name)
+		}
+	}
+	return all
+}
+
+// sameSighting is how far apart two processes may see one thing.
+const sameSighting = 10 * time.Second
+
+func termsOf(events []state.Event) []Term {
+	all, open := []Term{}, map[state.Name]int{}
+	for _, e := range events {
+		pod := state.Name{Namespace: e.Namespace, Name: strings.TrimPrefix(e.Object, "pod/")}
+		switch at, known := open[pod]; {
+		case e.Kind == state.EventPrimary:
+			open[pod], all = len(all), append(all, Term{about(e), pod.Name})
+		case e.Kind == state.EventPrimaryLost && known && all[at].Until.IsZero():
+			all[at].Until = e.Time.UTC()
+		case e.Kind == state.EventPrimaryLost:
+			open[pod], all = len(all), append(all, Term{About{e.Namespace, e.Workload, state.Span{Until: e.Time.UTC()}}, pod.Name})
+		}
+	}
+	return all
+}
+
+func findingsOf(events []state.Event) []Finding {
+	all, open := []Finding{}, map[[3]string]int{}
+	for _, e := range events {
+		key := [3]string{e.Namespace, e.Object, e.Check}
+		at, isOpen := open[key]
+		if isOpen && (e.Kind == state.EventCleared || e.Kind == state.EventFinding && e.Severity != all[at].Severity) {
+			all[at].Until, isOpen = e.Time.UTC(), false
+			delete(open, key)
+		}
+		if e.Kind == state.EventFinding && !isOpen {
+			_, evidence, _ := strings.Cut(e.Text, ": ")
+			open[key], all = len(all), append(all, Finding{about(e), e.Severity, e.Check, e.Object, evidence})
+		}
+	}
+	return all
+}
