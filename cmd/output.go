@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -71,18 +70,14 @@ func printTable(rows [][]string, hints state.Hints) error {
 	return out.Flush()
 }
 
-// mention is an at sign that a forge would take for a person to notify. That of user@host is none.
-var mention = regexp.MustCompile(`(^|\W)@`)
-
 func printReport(report state.Report, output string, hints state.Hints) error {
 	switch output {
 	case "json":
 		return encode(report, output, false, hints)
 	case "markdown":
-		cell := strings.NewReplacer("|", `\|`, "<", "&lt;", "[", `\[`)
 		fmt.Printf("### %s\n\n| | |\n|---|---|\n", report.Heading())
 		for _, fact := range report.Facts() {
-			fmt.Printf("| %s | %s |\n", fact[0], mention.ReplaceAllString(cell.Replace(hints.Text(state.Sanitize(fact[1]))), "$1&#64;"))
+			fmt.Printf("| %s | %s |\n", fact[0], views.MarkdownText(hints.Text(fact[1])))
 		}
 	default:
 		fmt.Println(hints.Text(strings.Join(views.ReportLines(report), "\n")))

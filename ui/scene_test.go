@@ -11,6 +11,7 @@ import (
 	tea "github.com/charmbracelet/bubbletea"
 
 	"github.com/ballast-ops/ballast/controllers"
+	"github.com/ballast-ops/ballast/controllers/history"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/keymap"
@@ -150,6 +151,18 @@ func scenes() []scene {
 				Verdict: n.name + "-2 took over", OldPrimary: n.name + "-1", NewPrimary: n.name + "-2", ExpectWithinSeconds: 60, FailoverSeconds: new(4.2),
 			}}})
 		}},
+		{title: "A gap", open: func(n night) {
+			n.session.Recording = &history.Recording{Context: "prod-eu", Span: state.Span{Until: threeAM}}
+			n.keys("=")
+		}},
+		{title: "Several contexts", open: func(n night) {
+			n.fleet, n.config.Unusable = newFleet([]*Session{n.session}, n.work.changed), []string{`context "old" is not usable`}
+			row := n.screen.Snapshot.Related.Workload
+			row.Warnings++
+			n.session.Engine.Store().Workloads.Put(row)
+			n.showFleet()
+		}},
+		{title: "Restart", keys: "2T"}, {title: "Drain", keys: "N"},
 		{title: "Quit", open: func(n night) {
 			n.work.tasks = []*task{{command: state.Ballast("apply pod-failure").On(state.Ref{Kind: "pod", Name: n.name + "-0"}), fault: true, progress: state.Progress{Detail: "injected", Left: time.Minute}}}
 			n.shown()

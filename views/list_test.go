@@ -20,7 +20,7 @@ func TestTheHeadingsOfGet(t *testing.T) {
 	} {
 		narrow := strings.Join(Lists[name](ListQuery{Store: one}).Table[0], " ")
 		wide := strings.Join(Lists[name](ListQuery{Store: all, Wide: true}).Table[0], " ")
-		if narrow != want[0] || wide != "NAMESPACE "+want[0]+" "+want[1] {
+		if narrow != want[0] || wide != "NAMESPACE "+strings.TrimSuffix(want[0], " NODE ZONE STATE LAG")+" "+want[1] {
 			t.Errorf("%s has %q, and with -A -o wide %q", name, narrow, wide)
 		}
 	}

@@ -73,7 +73,6 @@ func readSegment(path string, whole bool) (*segment, error) {
 		_, err = lines.ReadFrom(io.LimitReader(zipped, maxBytes))
 	}
 	// An open segment has no trailer yet, and may be in the middle of a write.
-	whole = bytes.HasSuffix(lines.Bytes(), []byte("\n"))
 	if lines.Truncate(bytes.LastIndexByte(lines.Bytes(), '\n') + 1); errors.Is(err, io.ErrUnexpectedEOF) && lines.Len() > 0 {
 		err = nil
 	}
@@ -84,10 +83,8 @@ func readSegment(path string, whole bool) (*segment, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the history in %s is damaged: %w; delete that file, and its time becomes a gap", path, err)
 	}
-	// Lines were lost, so nothing is known past the last that was not.
-	if !whole && len(s.changes) > 0 {
-		s.Until = time.Unix(0, s.changes[len(s.changes)-1].at)
-	}
+	// If lines were lost, nothing is known past the last that was not.
+	s.Until = lo.Earliest(s.Until, time.Unix(0, s.reached))
 	return s, nil
 }
 

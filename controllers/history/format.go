@@ -63,6 +63,7 @@ func (h head) touches(namespaces []string) bool {
 }
 
 // change is one line: a row as it became, or with no row its end. A segment begins with all its rows.
+// A line with only a time says that nothing else had changed by then.
 type change struct {
 	at int64
 	// notable is false where only a figure has moved, such as a lag.
@@ -99,6 +100,8 @@ type segment struct {
 	changes []change
 	// moments are the times to step to: its start, and the end of each burst of notable changes.
 	moments []int64
+	// reached is the time of its last line.
+	reached int64
 }
 
 const (
@@ -113,10 +116,10 @@ func parseSegment(h head, lines []byte) (*segment, error) {
 	for line := range bytes.Lines(lines) {
 		fields := bytes.SplitN(bytes.TrimSuffix(line, []byte("\n")), []byte("\t"), 6)
 		next, err := strconv.ParseInt(string(fields[0]), 10, 64)
-		if err != nil || len(fields) != 6 || next < at || tables[string(fields[2])] == nil {
+		if err != nil || next < at || len(fields) != 1 && (len(fields) != 6 || tables[string(fields[2])] == nil) {
 			return nil, fmt.Errorf("line %d of a segment is damaged", len(s.changes)+1)
-		} else if at = next; at > h.Until.UnixNano() {
-			break
+		} else if at, s.reached = next, next; at > h.Until.UnixNano() || len(fields) == 1 {
+			continue
 		}
 		c := change{at: at, notable: string(fields[1]) == "!", key: string(bytes.Join(fields[2:5], []byte("\t"))), row: fields[5]}
 		c.previous, last[c.key] = last[c.key]-1, len(s.changes)+1

@@ -122,11 +122,10 @@ func (p *Player) neighbour(forward bool) time.Time {
 		return lo.Ternary(forward, gap.Until, gap.From)
 	}
 	moments := p.shown.moments
-	switch i, exact := slices.BinarySearch(moments, p.at.UnixNano()); {
-	case !forward && i > 0:
-		return time.Unix(0, moments[i-1])
-	case forward && i+lo.Ternary(exact, 1, 0) < len(moments):
-		return time.Unix(0, moments[i+lo.Ternary(exact, 1, 0)])
+	// The rows on show are those of the last moment that has come.
+	next, _ := slices.BinarySearch(moments, p.at.UnixNano()+1)
+	if to := next + lo.Ternary(forward, 0, -2); to >= 0 && to < len(moments) {
+		return time.Unix(0, moments[to])
 	}
 	beyond := lo.Ternary(forward, p.shown.Until.Add(1), p.shown.From.Add(-1))
 	more := slices.ContainsFunc(p.entries(), func(e entry) bool {

@@ -199,6 +199,8 @@ func (s *openSegment) add(changes []noted, until time.Time) (err error) {
 	for _, n := range changes {
 		err = cmp.Or(err, s.encode(n))
 	}
+	s.last = max(s.last, until.UnixNano())
+	_, _ = fmt.Fprintln(s.zipped, s.last) // its error is kept for the flush
 	if err = cmp.Or(err, s.zipped.Flush(), s.buffer.Flush()); err == nil {
 		s.Until = until
 		_, err = s.file.WriteAt([]byte(s.String()), 0)

@@ -3,13 +3,11 @@
 package e2e
 
 import (
-	"cmp"
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"os/exec"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -122,7 +120,7 @@ func TestDrainsLoseNoWriteThoughInterrupted(t *testing.T) {
 	}
 	r.startThreeDatabases()
 	account := r.deploy("cluster", sandboxtest.NamespaceOn(t, r.client), 0).account
-	for seed := range seeds(t) {
+	for seed := range *rounds {
 		random := rand.New(rand.NewPCG(uint64(seed), 1))
 		interrupted := random.IntN(len(nodes))
 		r.losesNothing(-1, append([]string{"carts"}, threeDatabases...), func() {
@@ -214,7 +212,7 @@ func TestASentinelSwitchoverThatIsCutShortLosesNothing(t *testing.T) {
 			r.run(primary, "redis-cli", "config", "set", "masterauth", "wrong")
 			r.Expect(2, "its masterauth is not the password", "switchover", "sts/queue", "--yes")
 			r.run(primary, "redis-cli", "config", "set", "masterauth", "lab-queue")
-			for seed := range 2 * seeds(t) {
+			for seed := range 2 * *rounds {
 				r.losesNothing(-1, []string{"queue"}, func() { r.cutSwitchoverShort(uint64(seed)) })
 			}
 		})
@@ -243,7 +241,4 @@ func (r *rig) cutSwitchoverShort(seed uint64) {
 	}
 }
 
-// seeds is how many rounds the tests with interruptions run.
-func seeds(t testing.TB) int {
-	return harness.OK(strconv.Atoi(cmp.Or(os.Getenv("BALLAST_E2E_SEEDS"), "1")))(t)
-}
+var rounds = flag.Int("rounds", 1, "how many seeded rounds of interrupted drains and switchovers to run")

@@ -1,0 +1,60 @@
+package incident
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/ballast-ops/ballast/internal/state"
+)
+
+func at(second int) time.Time { return time.Unix(1e9+int64(second), 0).UTC() }
+
+func event(second int, kind state.EventKind, object string) state.Event {
+	return state.Event{Time: at(second), Namespace: "shop", Workload: "db", System: state.SystemFindings, Kind: kind, Object: object}
+}
+
+func unseen(e state.Event) state.Event { e.Unseen = true; return e }
+
+func TestOutagesAreAsRecorded(t *testing.T) {
+	stop, back := state.EventOutage, state.EventWritable
+	for name, c := range map[string]struct {
+		events []state.Event
+		want   string
+	}{
+		"whole":                    {[]state.Event{event(110, stop, ""), event(115, back, "")}, "5 false false;"},
+		"before the span":          {[]state.Event{event(10, stop, ""), event(15, back, "")}, ""},
+		"into the span":            {[]state.Event{event(90, stop, ""), event(105, back, "")}, "15 false false;"},
+		"seen by two":              {[]state.Event{event(110, stop, ""), event(114, stop, ""), event(120, back, ""), event(124, back, "")}, "10 false false;"},
+		"found under way":          {[]state.Event{unseen(event(110, stop, "")), event(115, back, "")}, "5 true false;"},
+		"across a gap":             {[]state.Event{event(190, stop, ""), unseen(event(300, stop, "")), event(310, back, "")}, "120 false true;"},
+		"ended while none watched": {[]state.Event{event(190, stop, ""), event(350, stop, ""), event(352, back, "")}, "open false true;2 false false;"},
+	} {
+		got := ""
+		report := Draft(Record{Span: state.Span{From: at(100), Until: at(400)}, Events: c.events, Watched: map[string][]state.Span{"shop": {{From: at(0), Until: at(200)}, {From: at(300), Until: at(400)}}}})
+		for _, o := range report.Outages {
+			length := "open"
+			if o.Seconds != nil {
+				length = fmt.Sprint(*o.Seconds)
+			}
+			got += fmt.Sprintf("%s %t %t;", length, o.BeganUnseen, o.Interrupted)
+		}
+		if got != c.want || len(report.Unobserved) != 1 || report.Unobserved[0].Span != (state.Span{From: at(200), Until: at(300)}) {
+			t.Errorf("%s: %s, not observed %v", name, got, report.Unobserved)
+		}
+	}
+}
+
+func TestWhoLedAndWhatCouldNotBeAsked(t *testing.T) {
+	unread := event(120, state.EventFinding, "sts/db")
+	unread.Severity, unread.Text = state.Unchecked, "unchecked database-unread: the password is wrong"
+	span := state.Span{From: at(100), Until: at(400)}
+	report := Draft(Record{Span: span, Watched: map[string][]state.Span{"shop": {span}}, Events: []state.Event{
+		event(110, state.EventPrimaryLost, "pod/db-0"), event(113, state.EventPrimary, "pod/db-1"), unread, event(130, state.EventCleared, "sts/db"),
+	}})
+	terms := []Term{{About{"shop", "db", state.Span{Until: at(110)}}, "db-0"}, {About{"shop", "db", state.Span{From: at(113)}}, "db-1"}}
+	blind := []Unobserved{{About{"shop", "db", state.Span{From: at(120), Until: at(130)}}, "the password is wrong"}}
+	if fmt.Sprint(report.Primaries, report.Unobserved) != fmt.Sprint(terms, blind) {
+		t.Errorf("%+v", report)
+	}
+}
