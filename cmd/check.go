@@ -74,12 +74,14 @@ TARGET is sts/NAME, pod/NAME, redis/NAME, cluster/NAME, or a workload's name as 
 // checkSeveral reports a context that could not be read as unchecked.
 func (a *app) checkSeveral(ctx context.Context, contexts, args []string, output string) error {
 	var total checked
+	var refusals []error
 	merged := mergedDocument{Summary: &total.Summary}
 	sideBySide(ctx, a.resolveEach(contexts), func(ctx context.Context, p clusterConfig) (checked, func(), error) { return a.check(ctx, p, args) }, func(batch []answer[checked]) {
 		for _, got := range batch {
 			result := got.value
 			if got.err != nil {
-				result = unread(got.err)
+				result, refusals = unread(got.err), append(refusals, got.err)
+				result.findings[0].Check, result.findings[0].Object = "unread", "context"
 			}
 			merged.add(got.clusterConfig, result, got.err)
 			if total.Summary, total.misspelt = total.Summary.Plus(result.Summary), total.misspelt || result.misspelt; output == "table" {
@@ -93,6 +95,9 @@ func (a *app) checkSeveral(ctx context.Context, contexts, args []string, output 
 		fmt.Printf("%s, %s\n", state.Count(len(contexts), "context"), summaryOf(total.Summary))
 	} else if err := encode(merged, output, false, state.Hints{}); err != nil {
 		return err
+	}
+	if len(refusals) == len(contexts) {
+		return refusals[0]
 	}
 	return total.exit()
 }

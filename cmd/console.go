@@ -49,7 +49,11 @@ func (a *app) runRoot(ctx context.Context, extras console) error {
 				return state.Refuse("--%s works on exactly one context; name one with --context", flag)
 			}
 		}
-		return a.runConsole(ctx, a.resolveEach(contexts), extras)
+		all := a.resolveEach(contexts)
+		if lo.SomeBy(all, func(p clusterConfig) bool { return p.options.NoUI }) {
+			return state.Refuse("no-ui is set, and works on exactly one context; name one with --context")
+		}
+		return a.runConsole(ctx, all, extras)
 	}
 	p, err := a.resolveCluster()
 	switch {

@@ -39,6 +39,8 @@ func (e *Engine) watchHistory() {
 	if e.recordsHistory() {
 		e.recorder.Follow()
 		e.workers.Go("history", e.recorder.Run)
+	} else if e.client != nil {
+		e.recorder.Expire(time.Now())
 	}
 }
 
@@ -67,7 +69,7 @@ func (e *Engine) Incident(target state.Ref, span state.Span) (incident.Report, e
 	if err != nil {
 		return incident.Report{}, err
 	}
-	record := incident.Record{Context: e.store.Status().Context, Span: span, Events: events, Watched: map[string][]state.Span{}, Unread: e.UnreadHistory()}
+	record := incident.Record{Context: e.store.Status().Context, Span: span, Events: events, Workloads: workloads, Watched: map[string][]state.Span{}, Unread: e.UnreadHistory()}
 	shared, namespaces := e.systems.shared.Watched(), slices.Clone(e.cache.Scope.Namespaces)
 	if target.Name != "" {
 		record.Target = target.String()
@@ -82,7 +84,6 @@ func (e *Engine) Incident(target state.Ref, span state.Span) (incident.Report, e
 	for _, namespace := range lo.CoalesceSliceOrEmpty(lo.Uniq(namespaces), []string{""}) {
 		record.Watched[namespace] = known.Without(known.Without(slices.Concat(shared[namespace], history.Watched(e.recorder.Folder, namespace))))
 	}
-	record.Unasked = lo.FilterMap(workloads, func(w state.Workload, _ int) (string, bool) { return w.Namespace + "/" + w.Name, w.ReadinessOnly() })
 	return incident.Draft(record), nil
 }
 

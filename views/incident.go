@@ -67,14 +67,16 @@ func IncidentMarkdown(r incident.Report) string {
 	m.table("Outages", none, []string{"Database", "Writes stopped", "Writes back", "Length", "Seen then"},
 		lo.Map(r.Outages, func(o incident.Outage, _ int) []string { return aboutCells(o.About, outageLength(o), o.Seen) }))
 	m.table("Who led", "No change of primary was recorded.", []string{"Database", "From", "Until", "Primary"},
-		lo.Map(r.Primaries, func(t incident.Term, _ int) []string { return aboutCells(t.About, t.Pod) }))
+		lo.Map(r.Primaries, func(t incident.Term, _ int) []string {
+			return aboutCells(t.About, t.Pod+lo.Ternary(t.Steady, " (leads now, and no change was recorded since the start)", ""))
+		}))
 	m.table("Findings", none, []string{"Database", "Raised", "Cleared", "Finding", "Object", "Evidence"},
 		lo.Map(r.Findings, func(f incident.Finding, _ int) []string {
 			return aboutCells(f.About, string(f.Severity)+" "+f.Check, f.Object, f.Evidence)
 		}))
 	event := func(e state.Event, _ int) []string { return []string{moment(e.Time), e.Namespace, e.Object, e.Text} }
 	heading := []string{"Time", "Namespace", "Object", "What"}
-	m.table("What people did through ballast", "Nothing was recorded.", heading, lo.Map(r.Actions, event))
+	m.table("What people and ballast did", "Nothing was recorded.", heading, lo.Map(r.Actions, event))
 	m.table("What Kubernetes did", "Nothing was recorded.", heading, lo.Map(r.Kubernetes, event))
 	m.table("Not observed", "The whole time was watched.", []string{"Where", "From", "Until", "Why"},
 		lo.Map(r.Unobserved, func(u incident.Unobserved, _ int) []string { return aboutCells(u.About, u.Why) }))

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -101,6 +102,9 @@ func (f Folder) sweep(now time.Time) {
 		}
 	}
 }
+
+// Expire is sweep for a process that records nothing: another may have been given more room.
+func (f Folder) Expire(now time.Time) { Folder{f.Dir, math.MaxInt64, f.Retention}.sweep(now) }
 
 // Watched gives the times at which a namespace was recorded. An empty one means all namespaces.
 func Watched(source Source, namespace string) []state.Span {

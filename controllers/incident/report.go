@@ -22,8 +22,10 @@ type Record struct {
 	Events []state.Event
 	// Watched has, for each namespace that the report is about, when something followed it.
 	Watched map[string][]state.Span
-	// Unasked lists the workloads that have no driver, and Unread the parts of the record that could not be read.
-	Unasked, Unread []string
+	// Workloads are those that are there now.
+	Workloads []state.Workload
+	// Unread lists the parts of the record that could not be read.
+	Unread []string
 }
 
 // Report is what `report -o json` prints.
@@ -67,6 +69,8 @@ type Outage struct {
 type Term struct {
 	About
 	Pod string `json:"pod"`
+	// Steady marks one that leads now, of a database with no change of primary on record since the report's start.
+	Steady bool `json:"steady,omitempty"`
 }
 
 // Finding is a time in which a check held.
@@ -95,11 +99,11 @@ func (a About) during(span state.Span) bool {
 
 // Draft makes the report.
 func Draft(record Record) Report {
-	span := record.Span
+	span, terms := record.Span, termsOf(record.Events)
 	r := Report{
 		Context: record.Context, Target: record.Target, Since: span.From.UTC(), Until: span.Until.UTC(),
 		Findings:   slices.DeleteFunc(findingsOf(record.Events), func(f Finding) bool { return !f.during(span) }),
-		Primaries:  slices.DeleteFunc(termsOf(record.Events), func(t Term) bool { return !t.during(span) }),
+		Primaries:  lo.Filter(terms, func(t Term, _ int) bool { return t.during(span) }),
 		Actions:    []state.Event{},
 		Kubernetes: []state.Event{},
 		Unobserved: []Unobserved{},
@@ -127,8 +131,20 @@ func Draft(record Record) Report {
 			r.Actions = append(r.Actions, e)
 		}
 	}
-	if len(record.Unasked) > 0 {
-		r.Limits = append(r.Limits, "Known by readiness alone, so no outage of theirs is recorded: "+state.JoinMax(record.Unasked, 20))
+	var unasked []string
+	for _, w := range record.Workloads {
+		named := func(t Term) bool {
+			return slices.Contains(w.Workloads(), state.Name{Namespace: t.Namespace, Name: t.Workload})
+		}
+		for _, pod := range lo.Ternary(slices.ContainsFunc(terms, named), nil, w.Primaries) {
+			r.Primaries = append(r.Primaries, Term{About{Namespace: w.Namespace, Workload: w.Name}, pod, true})
+		}
+		if w.ReadinessOnly() {
+			unasked = append(unasked, w.Namespace+"/"+w.Name)
+		}
+	}
+	if len(unasked) > 0 {
+		r.Limits = append(r.Limits, "Known by readiness alone, so no outage of theirs is recorded: "+state.JoinMax(unasked, 20))
 	}
 	return r
 }
@@ -158,11 +174,11 @@ func termsOf(events []state.Event) []Term {
 		pod := state.Name{Namespace: e.Namespace, Name: strings.TrimPrefix(e.Object, "pod/")}
 		switch at, known := open[pod]; {
 		case e.Kind == state.EventPrimary:
-			open[pod], all = len(all), append(all, Term{about(e), pod.Name})
+			open[pod], all = len(all), append(all, Term{About: about(e), Pod: pod.Name})
 		case e.Kind == state.EventPrimaryLost && known && all[at].Until.IsZero():
 			all[at].Until = e.Time.UTC()
 		case e.Kind == state.EventPrimaryLost:
-			open[pod], all = len(all), append(all, Term{About{e.Namespace, e.Workload, state.Span{Until: e.Time.UTC()}}, pod.Name})
+			open[pod], all = len(all), append(all, Term{About: About{e.Namespace, e.Workload, state.Span{Until: e.Time.UTC()}}, Pod: pod.Name})
 		}
 	}
 	return all

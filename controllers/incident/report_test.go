@@ -51,8 +51,9 @@ func TestWhoLedAndWhatCouldNotBeAsked(t *testing.T) {
 	span := state.Span{From: at(100), Until: at(400)}
 	report := Draft(Record{Span: span, Watched: map[string][]state.Span{"shop": {span}}, Events: []state.Event{
 		event(110, state.EventPrimaryLost, "pod/db-0"), event(113, state.EventPrimary, "pod/db-1"), unread, event(130, state.EventCleared, "sts/db"),
-	}})
-	terms := []Term{{About{"shop", "db", state.Span{Until: at(110)}}, "db-0"}, {About{"shop", "db", state.Span{From: at(113)}}, "db-1"}}
+	}, Workloads: []state.Workload{{Namespace: "shop", Name: "db", Primaries: []string{"db-1"}}, {Namespace: "shop", Name: "calm", Primaries: []string{"calm-0"}}}})
+	terms := []Term{{About{"shop", "db", state.Span{Until: at(110)}}, "db-0", false}, {About{"shop", "db", state.Span{From: at(113)}}, "db-1", false}}
+	terms = append(terms, Term{About{Namespace: "shop", Workload: "calm"}, "calm-0", true})
 	blind := []Unobserved{{About{"shop", "db", state.Span{From: at(120), Until: at(130)}}, "the password is wrong"}}
 	if fmt.Sprint(report.Primaries, report.Unobserved) != fmt.Sprint(terms, blind) {
 		t.Errorf("%+v", report)

@@ -83,7 +83,7 @@ func (p *publisher) run(ctx context.Context) {
 func (p *publisher) look(discover bool) {
 	if discover {
 		for w := range p.Store.Workloads.Each {
-			if p.namespaces[w.Namespace] == nil && (w.Driver != "" || w.HasRoles) {
+			if p.namespaces[w.Namespace] == nil && w.Desired > 0 {
 				p.namespaces[w.Namespace] = &published{}
 			}
 		}

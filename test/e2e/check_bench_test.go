@@ -5,11 +5,14 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/samber/lo"
 
+	"github.com/ballast-ops/ballast/internal/worker"
 	"github.com/ballast-ops/ballast/test/harness"
 )
 
@@ -41,5 +44,53 @@ func BenchmarkCheck(b *testing.B) {
 		began := time.Now()
 		harness.NewUser(b, far.Kubeconfig, user.Namespace).Expect(0, "50 workloads checked: 0 problems", "check")
 		b.Log(time.Since(began))
+	}
+}
+
+// BenchmarkHealthyUnderWrites fails at any problem, or time without writes, that a --no-ui or a check
+// sees in healthy databases. Give it a -benchtime of minutes.
+func BenchmarkHealthyUnderWrites(b *testing.B) {
+	user, client := onCluster(b)
+	r := &rig{user, b, client}
+	install(b, user)
+	r.Must("apply", "--yes", "--timeout", "4m", "-f", r.Write("carts.yaml", fmt.Sprintf(redisManifest, "redis:7.0")))
+	r.startThreeDatabases()
+	headless := r.Headless()
+	r.losesNothing(0, append([]string{"carts"}, threeDatabases...), func() {
+		for b.Loop() {
+			if result := r.Run("check"); result.Code != 0 {
+				b.Error(result.Output())
+			}
+			_ = worker.Sleep(b.Context(), 5*time.Second)
+		}
+	})
+	if alarms := regexp.MustCompile(`.*(severity=problem|writes stopped).*`).FindAllString(headless.Output(), -1); alarms != nil {
+		b.Error(strings.Join(alarms, "\n"))
+	}
+}
+
+// BenchmarkTimeToScreen times each fault from the command that causes it to the console's header.
+func BenchmarkTimeToScreen(b *testing.B) {
+	user, client := onCluster(b)
+	r := &rig{user, b, client}
+	r.startThreeDatabases()
+	screen := r.Open(160, 50)
+	pg, _ := r.members("pg")
+	_, followers := r.members("etcd")
+	queue, _ := r.members("queue")
+	for b.Loop() {
+		for _, c := range []struct{ name, pod, fault, cure string }{
+			{"PostgreSQL hangs", pg, "kill -STOP $(head -1 /data/postgres/postmaster.pid)", "kill -CONT $(head -1 /data/postgres/postmaster.pid)"},
+			{"an etcd member hangs", followers[0], "kill -STOP $(pidof etcd)", "kill -CONT $(pidof etcd)"},
+			{"Redis is full", queue, "redis-cli config set maxmemory 1", "redis-cli config set maxmemory 0"},
+		} {
+			r.awaitHealth()
+			screen.SeeNo(`\d problem`)
+			r.run(c.pod, "sh", "-c", c.fault)
+			began := time.Now()
+			screen.See(`live +\d problem`)
+			b.Logf("%s: %.1f s", c.name, time.Since(began).Seconds())
+			r.run(c.pod, "sh", "-c", c.cure)
+		}
 	}
 }

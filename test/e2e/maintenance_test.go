@@ -16,6 +16,7 @@ import (
 	"github.com/samber/lo"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
@@ -195,6 +196,29 @@ func TestADrainNamesWhatBlocksItAndIsUndoneByCancel(t *testing.T) {
 		t.Errorf("the node is still cordoned, or the drain succeeded: %s", result.Output())
 	}
 	r.kubectl("delete", "sts/lone", "--cascade=foreground")
+}
+
+func TestADrainSaysWhatStaysPendingAndGoesToNoFurtherNode(t *testing.T) {
+	r := newRig(t)
+	nodes := r.nodes()
+	r.kubectl("apply", "-f", r.Write("local.yaml", fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s}, spec: {storageClassName: %[1]s, capacity: {storage: 1Gi},
+  accessModes: [ReadWriteOnce], hostPath: {path: %q}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s]}]}]}}}}`,
+		r.Namespace, t.TempDir(), strings.TrimPrefix(nodes[1], "node/"))))
+	defer r.kubectl("delete", "pv", r.Namespace, "--wait=false")
+	sandboxtest.StatefulSet(t, r.client, r.Namespace, "db", sandboxtest.StatefulSetSpec{Replicas: 1, Claims: []sandboxtest.Claim{{Name: "data", Size: "1Gi", Class: r.Namespace}}})
+	r.kubectl("run", "bare", "--image=busybox:1.36", "--overrides", fmt.Sprintf(`{"spec":{"nodeName":%q,"terminationGracePeriodSeconds":1}}`, strings.TrimPrefix(nodes[1], "node/")), "--", "sleep", "9999")
+	r.Expect(2, "use --force to override): "+r.Namespace+"/bare", "drain", nodes[1], "--yes")
+
+	result := awaitEnd(r.Start("drain", nodes[1], nodes[2], "--force", "--yes"))
+	for _, want := range []string{"pvc/data-db-0 is local", "db-0 stays Pending", "is not drained, since not every database is healthy"} {
+		if result.Code != 1 || !strings.Contains(result.Output(), want) {
+			t.Errorf("%q is not in %s", want, result.Output())
+		}
+	}
+	if left := r.kubectl("get", nodes[2], "-o", "jsonpath={.spec.unschedulable}") + r.kubectl("get", "pods", "-l", "run=bare", "-o", "name"); left != "" {
+		t.Errorf("the second node is cordoned, or the other pod stayed: %s", left)
+	}
+	r.Expect(0, "is uncordoned", "cancel", "operation/"+harness.Get[state.Operation](r.User, "operations")[0].Name, "--yes")
 }
 
 // The old primary must acknowledge nothing that the new one lacks, at whichever step ballast ends.
