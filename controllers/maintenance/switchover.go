@@ -215,6 +215,9 @@ func (s *Controller) proposeVacate(ctx context.Context, node string) (*runner.Pr
 	}
 	var unlisted []string
 	for _, unread := range s.Store.Status().UnsyncedSources("pods") {
+		if unread.State == state.NoNamespace {
+			return nil, fmt.Errorf("%s; check the name", unread)
+		}
 		unlisted = append(unlisted, fmt.Sprintf("primaries that could not be listed stay on %s: %s", node, unread))
 	}
 	stays := slices.Clone(unlisted)

@@ -71,7 +71,7 @@ func TestTheDemoByKeys(t *testing.T) {
 	screen.See(`Pod +< carts-0 > +master`)
 	screen.Type("\r")
 	screen.Confirm()
-	screen.See(`pod-failure carts-0 Injected`, `carts-5 +★ master +Running`)
+	screen.See(`pod-failure carts-0 Injected`, `no working replica for carts-5`)
 	if info := replica.Info(ctx, "replication").Val(); !strings.Contains(image(), "pause") || !strings.Contains(info, "role:master") {
 		t.Fatalf("carts-0 runs %s, and carts-5 says %s", image(), info)
 	}
