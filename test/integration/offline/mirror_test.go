@@ -36,7 +36,7 @@ func TestGetAnswersFromTheMirrorAndWritesAreRefused(t *testing.T) {
 		}
 	}
 	s.Expect(0, "mirror as of", "get", "roles")
-	s.Expect(0, "1 workload checked", "check")
+	s.Expect(3, "1 workload checked", "check")
 	s.Expect(2, "never synced", "get", "roles", "-n", "elsewhere")
 	s.Expect(0, "only "+s.Namespace+" ever synced", "get", "roles", "-A")
 	s.Expect(2, "offline", "resize", "sts/db", "--size", "3Gi", "--yes")
