@@ -68,9 +68,9 @@ func IncidentMarkdown(r incident.Report) string {
 		lo.Map(r.Outages, func(o incident.Outage, _ int) []string { return aboutCells(o.About, outageLength(o), o.Seen) }))
 	m.table("Who led", "No change of primary was recorded.", []string{"Database", "From", "Until", "Primary"},
 		lo.Map(r.Primaries, func(t incident.Term, _ int) []string {
-			return aboutCells(t.About, t.Pod+lo.Ternary(t.Steady, " (leads now, and no change was recorded since the start)", ""))
+			return aboutCells(t.About, t.Pod+lo.Ternary(t.Steady, " (leads now; the timeline has no change of primary)", ""))
 		}))
-	m.table("Findings", none, []string{"Database", "Raised", "Cleared", "Finding", "Object", "Evidence"},
+	m.table("Findings", none, []string{"Database", "From", "Until", "Finding", "Object", "Evidence"},
 		lo.Map(r.Findings, func(f incident.Finding, _ int) []string {
 			return aboutCells(f.About, string(f.Severity)+" "+f.Check, f.Object, f.Evidence)
 		}))

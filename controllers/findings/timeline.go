@@ -35,6 +35,10 @@ func newRecorder(store *state.Store) *recorder {
 // findings records the evidence, and never the detail, since the timeline is stored.
 func (r *recorder) findings(subject string, current []state.Finding, now time.Time) {
 	record := func(f state.Finding, kind state.EventKind, text string) {
+		// These are judged only in full health, so any trouble would seem to clear them.
+		if slices.Contains([]string{"same-host", "same-zone", "needs-every-member"}, f.Check) {
+			return
+		}
 		r.store.Record(state.Event{
 			Time: now, Namespace: f.Namespace, Workload: f.Workload, System: state.SystemFindings, Object: f.Object, Kind: kind, Check: f.Check, Text: text,
 			Severity: f.Severity,

@@ -51,6 +51,8 @@ type About struct {
 	Namespace string `json:"namespace"`
 	Workload  string `json:"workload,omitempty"`
 	state.Span
+	// overBy is set where its end was not recorded, and the same thing began anew.
+	overBy time.Time
 }
 
 // Outage is a time in which a database took no writes.
@@ -89,12 +91,18 @@ type Unobserved struct {
 }
 
 func about(e state.Event) About {
-	return About{e.Namespace, e.Workload, state.Span{From: e.Time.UTC()}}
+	return About{Namespace: e.Namespace, Workload: e.Workload, Span: state.Span{From: e.Time.UTC()}}
 }
 
 // during reports whether it overlaps a span, as far as its ends are known.
 func (a About) during(span state.Span) bool {
-	return !a.From.After(span.Until) && (a.Until.IsZero() || !a.Until.Before(span.From))
+	end := lo.CoalesceOrEmpty(a.Until, a.overBy)
+	return !a.From.After(span.Until) && (end.IsZero() || !end.Before(span.From))
+}
+
+// hasGap reports whether more than a moment went unwatched between two times.
+func (r Record) hasGap(namespace string, from, until time.Time) bool {
+	return slices.ContainsFunc(state.Span{From: from, Until: until}.Without(r.Watched[namespace]), func(gap state.Span) bool { return gap.Until.Sub(gap.From) > time.Second })
 }
 
 // Draft makes the report.
@@ -102,7 +110,7 @@ func Draft(record Record) Report {
 	span, terms := record.Span, termsOf(record.Events)
 	r := Report{
 		Context: record.Context, Target: record.Target, Since: span.From.UTC(), Until: span.Until.UTC(),
-		Findings:   slices.DeleteFunc(findingsOf(record.Events), func(f Finding) bool { return !f.during(span) }),
+		Findings:   slices.DeleteFunc(findingsOf(record), func(f Finding) bool { return !f.during(span) }),
 		Primaries:  lo.Filter(terms, func(t Term, _ int) bool { return t.during(span) }),
 		Actions:    []state.Event{},
 		Kubernetes: []state.Event{},
@@ -119,10 +127,9 @@ func Draft(record Record) Report {
 			r.Unobserved = append(r.Unobserved, Unobserved{f.About, f.Evidence})
 		}
 	}
-	r.Outages = slices.DeleteFunc(outagesOf(record.Events), func(o Outage) bool { return !o.during(span) })
+	r.Outages = slices.DeleteFunc(outagesOf(record), func(o Outage) bool { return !o.during(span) })
 	for i, o := range r.Outages {
-		whole := state.Span{From: o.From, Until: lo.CoalesceOrEmpty(o.Until, span.Until)}
-		r.Outages[i].Interrupted = o.Interrupted || slices.ContainsFunc(whole.Without(record.Watched[o.Namespace]), func(gap state.Span) bool { return gap.Until.Sub(gap.From) > time.Second })
+		r.Outages[i].Interrupted = o.Interrupted || record.hasGap(o.Namespace, o.From, lo.CoalesceOrEmpty(o.Until, span.Until))
 	}
 	for _, e := range record.Events {
 		if e.Time = e.Time.UTC(); span.Holds(e.Time) && e.System == state.SystemKubernetes {
@@ -149,13 +156,16 @@ func Draft(record Record) Report {
 	return r
 }
 
-func outagesOf(events []state.Event) []Outage {
+func outagesOf(record Record) []Outage {
 	all, open := []Outage{}, map[state.Name]int{}
-	for _, e := range events {
+	for _, e := range record.Events {
 		name := state.Name{Namespace: e.Namespace, Name: e.Workload}
 		switch at, isOpen := open[name]; {
-		// A start that was seen follows a time with writes, so the outage before it has ended unseen.
-		case e.Kind == state.EventOutage && (!isOpen || !e.Unseen && e.Time.Sub(all[at].From) > sameSighting):
+		// After a gap it may be another outage. After a time with writes it is.
+		case e.Kind == state.EventOutage && (!isOpen || record.hasGap(e.Namespace, all[at].From, e.Time) || !e.Unseen && e.Time.Sub(all[at].From) > sameSighting):
+			if isOpen {
+				all[at].overBy = e.Time
+			}
 			open[name], all = len(all), append(all, Outage{About: about(e), Seen: e.Text, BeganUnseen: e.Unseen})
 		case e.Kind == state.EventWritable && isOpen:
 			all[at].Until, all[at].Seconds, all[at].Interrupted = e.Time.UTC(), state.Seconds(e.Time.Sub(all[at].From)), e.Unseen
@@ -178,18 +188,20 @@ func termsOf(events []state.Event) []Term {
 		case e.Kind == state.EventPrimaryLost && known && all[at].Until.IsZero():
 			all[at].Until = e.Time.UTC()
 		case e.Kind == state.EventPrimaryLost:
-			open[pod], all = len(all), append(all, Term{About: About{e.Namespace, e.Workload, state.Span{Until: e.Time.UTC()}}, Pod: pod.Name})
+			open[pod], all = len(all), append(all, Term{About: About{Namespace: e.Namespace, Workload: e.Workload, Span: state.Span{Until: e.Time.UTC()}}, Pod: pod.Name})
 		}
 	}
 	return all
 }
 
-func findingsOf(events []state.Event) []Finding {
+func findingsOf(record Record) []Finding {
 	all, open := []Finding{}, map[[3]string]int{}
-	for _, e := range events {
+	for _, e := range record.Events {
 		key := [3]string{e.Namespace, e.Object, e.Check}
 		at, isOpen := open[key]
-		if isOpen && (e.Kind == state.EventCleared || e.Kind == state.EventFinding && e.Severity != all[at].Severity) {
+		if isOpen && e.Kind == state.EventFinding && record.hasGap(e.Namespace, all[at].From, e.Time) {
+			all[at].overBy, isOpen = e.Time, false
+		} else if isOpen && (e.Kind == state.EventCleared || e.Kind == state.EventFinding && e.Severity != all[at].Severity) {
 			all[at].Until, isOpen = e.Time.UTC(), false
 			delete(open, key)
 		}

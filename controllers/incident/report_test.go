@@ -27,7 +27,7 @@ func TestOutagesAreAsRecorded(t *testing.T) {
 		"into the span":            {[]state.Event{event(90, stop, ""), event(105, back, "")}, "15 false false;"},
 		"seen by two":              {[]state.Event{event(110, stop, ""), event(114, stop, ""), event(120, back, ""), event(124, back, "")}, "10 false false;"},
 		"found under way":          {[]state.Event{unseen(event(110, stop, "")), event(115, back, "")}, "5 true false;"},
-		"across a gap":             {[]state.Event{event(190, stop, ""), unseen(event(300, stop, "")), event(310, back, "")}, "120 false true;"},
+		"across a gap":             {[]state.Event{event(190, stop, ""), unseen(event(300, stop, "")), event(310, back, "")}, "open false true;10 true false;"},
 		"ended while none watched": {[]state.Event{event(190, stop, ""), event(350, stop, ""), event(352, back, "")}, "open false true;2 false false;"},
 	} {
 		got := ""
@@ -52,9 +52,9 @@ func TestWhoLedAndWhatCouldNotBeAsked(t *testing.T) {
 	report := Draft(Record{Span: span, Watched: map[string][]state.Span{"shop": {span}}, Events: []state.Event{
 		event(110, state.EventPrimaryLost, "pod/db-0"), event(113, state.EventPrimary, "pod/db-1"), unread, event(130, state.EventCleared, "sts/db"),
 	}, Workloads: []state.Workload{{Namespace: "shop", Name: "db", Primaries: []string{"db-1"}}, {Namespace: "shop", Name: "calm", Primaries: []string{"calm-0"}}}})
-	terms := []Term{{About{"shop", "db", state.Span{Until: at(110)}}, "db-0", false}, {About{"shop", "db", state.Span{From: at(113)}}, "db-1", false}}
+	terms := []Term{{About{Namespace: "shop", Workload: "db", Span: state.Span{Until: at(110)}}, "db-0", false}, {About{Namespace: "shop", Workload: "db", Span: state.Span{From: at(113)}}, "db-1", false}}
 	terms = append(terms, Term{About{Namespace: "shop", Workload: "calm"}, "calm-0", true})
-	blind := []Unobserved{{About{"shop", "db", state.Span{From: at(120), Until: at(130)}}, "the password is wrong"}}
+	blind := []Unobserved{{About{Namespace: "shop", Workload: "db", Span: state.Span{From: at(120), Until: at(130)}}, "the password is wrong"}}
 	if fmt.Sprint(report.Primaries, report.Unobserved) != fmt.Sprint(terms, blind) {
 		t.Errorf("%+v", report)
 	}

@@ -173,7 +173,12 @@ func (s Status) Unchecked() []Finding {
 			Evidence: "a recover is queued and has not been sent", Fix: "run ballast, without --readonly, once the link is back",
 		})
 	}
-	for _, source := range s.Notable() {
+	sources := s.Notable()
+	// Of a cluster that was never reached, the pods stand for every resource.
+	if s.Link.State == Offline && slices.ContainsFunc(s.UnsyncedSources("pods"), Source.NeverSynced) {
+		sources = s.Notable("pods")
+	}
+	for _, source := range sources {
 		fix := wait
 		switch source.State {
 		case Forbidden:

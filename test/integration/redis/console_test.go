@@ -28,7 +28,7 @@ func TestKeys(t *testing.T) {
 	console.Type("\r")
 	console.See("Hand carts-0 over to its replica carts-5")
 	console.Confirm()
-	console.See(`carts +ok`, `carts-5 +master +5462`, "no master is left")
+	console.See(`carts +ok`, `carts-5 +master +5462`, "carts-5 took over from carts-0")
 
 	console.Type("f")
 	console.See("needs no repair")

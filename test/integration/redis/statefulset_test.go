@@ -95,7 +95,7 @@ func TestRepairAndHeal(t *testing.T) {
 	s.must(target.Do(t.Context(), "cluster", "setslot", 7, "importing", source.ClusterMyID(t.Context()).Val()).Err())
 	s.row(viewer, "carts", "shows the open slot", func(row state.RedisCluster) bool { return state.CountSlots(row.Open) == 1 && row.Troubled })
 	user.Expect(2, "something else may be resharding it", "rebalance", "sts/carts", "--weight", "carts-0=2", "--yes")
-	user.Expect(2, "a move is open", "switchover", "pod/carts-0", "--yes")
+	user.Expect(2, "has slot 7 open", "switchover", "pod/carts-0", "--yes")
 	user.Expect(0, "Close slot 7 on carts-1", "repair", "pod/carts-4", "--yes")
 
 	// All go before any returns, or those that overlap would pass the new addresses on.
