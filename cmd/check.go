@@ -140,7 +140,7 @@ func judge(store *state.Store, target state.Ref) (checked, error) {
 		}
 		result.Workloads, result.findings = lo.Ternary(found, []state.Workload{related.Workload}, nil), related.Findings
 	}
-	result.findings = slices.Concat([]state.Finding{}, result.findings, status.Unchecked())
+	result.findings = append([]state.Finding{}, slices.Concat(result.findings, status.Unchecked())...) // [] in JSON, and never null
 	if pending := store.Databases.Count(state.ClassPending); pending > 0 && len(status.UnsyncedSources("pods")) == 0 {
 		result.findings = append(result.findings, state.Finding{
 			Severity: state.Unchecked, Check: "database-unread", Object: "databases", Fix: "check again, or raise --link-timeout",

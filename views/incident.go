@@ -60,6 +60,7 @@ func IncidentMarkdown(r incident.Report) string {
 	var m markdown
 	fmt.Fprintf(&m, "# Incident report: %s\n\nFrom %s to %s. All times are UTC.\n", MarkdownText(strings.TrimPrefix(r.Target+" in "+r.Context, " in ")), moment(r.Since), moment(r.Until))
 	fmt.Fprintln(&m, "This draft holds only what was recorded. Things that happened together need not be cause and effect.")
+	fmt.Fprintln(&m, "A time is when ballast saw it: about a second late, or several where a server fell silent.")
 	none := "None was recorded."
 	if len(r.Unobserved)+len(r.Limits) > 0 {
 		none = "None was recorded, but not everything was observed: see below."

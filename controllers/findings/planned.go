@@ -2,6 +2,7 @@ package findings
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -57,7 +58,10 @@ func (r *report) amid(w state.Workload) {
 		finding := &r.findings[i]
 		finding.Planned = w.Planned
 		stillServes := finding.Check == "majority-not-ready" && w.Ready > 0 && w.Ready >= w.Desired-1
-		if finding.Severity == state.Problem && (stillServes || slices.Contains(expectedInPlannedWork, finding.Check)) {
+		// In ballast's own hand-over the old primary is paused or stopping.
+		handsOver := (finding.Check == "two-primaries" || finding.Check == "patroni-hangs") &&
+			slices.ContainsFunc([]string{state.OperationSwitchover, state.OperationRestart}, func(kind string) bool { return strings.HasPrefix(w.Planned, "ballast "+kind) })
+		if finding.Severity == state.Problem && (stillServes || handsOver || slices.Contains(expectedInPlannedWork, finding.Check)) {
 			finding.Severity = state.Warning
 		}
 	}

@@ -2,6 +2,7 @@ package findings
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -46,6 +47,8 @@ func (r *report) roles(w state.Workload, related state.Related, changes []state.
 	if w.HasRoles && w.Desired > 0 {
 		switch {
 		case refuses && len(labelled) == 1: // that is the cause, and has its own finding
+		case len(w.Primaries) == 0 && strings.HasSuffix(w.Writable.Why, answersUnready):
+			a.Add(state.Problem, "no-primary", look, "%s", w.Writable.Why)
 		case len(w.Primaries) == 0 && len(labelled) > 0:
 			a.Add(state.Problem, "no-primary", look, "no primary: %s does not serve, and none has taken over", state.JoinMax(labelled, 3))
 		case len(w.Primaries) == 0:

@@ -28,6 +28,9 @@ func unknown(why string) state.Verdict { return state.Verdict{Answer: state.Unkn
 
 var yes = state.Verdict{Answer: state.Yes}
 
+// answersUnready is no outage for certain: it depends on how clients find the primary.
+const answersUnready = "answers as the primary but is not Ready, so a Service that goes by readiness leads no client to it"
+
 // writable answers "can it take a write now?".
 func writable(d state.Database, roles []state.Role) state.Verdict {
 	switch {
@@ -50,6 +53,8 @@ func writable(d state.Database, roles []state.Role) state.Verdict {
 			answer = unknown(m.Pod + " could not be asked")
 		case m.Primary && !m.Down && !m.Unread && (serves || d.Sharded) && (answer.Answer == state.No || !d.Sharded):
 			answer = yes
+		case m.Primary && !m.Down && !m.Unread && role.Status == "NotReady" && answer.Answer == state.No:
+			answer = unknown(m.Pod + " " + answersUnready)
 		case m.Primary && answer.Answer == state.No:
 			answer = no("%s %s", m.Pod, cmp.Or(role.Down.Reason, "does not serve"))
 		}

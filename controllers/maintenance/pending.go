@@ -46,11 +46,19 @@ func (s *Controller) pendingChanges(ctx context.Context, pods []*corev1.Pod) (no
 			notes = append(notes, fmt.Sprintf("%s no longer exists, so %s may not start again.", source, users[source][0].Name))
 		} else if err != nil {
 			notes = append(notes, fmt.Sprintf("Whether %s has changed was not checked: %s.", source, kube.Briefly(err)))
-		} else if older := lo.Filter(users[source], func(pod *corev1.Pod, _ int) bool { return dataChanged(object).After(pod.CreationTimestamp.Time) }); len(older) > 0 {
+		} else if older := lo.Filter(users[source], func(pod *corev1.Pod, _ int) bool { return dataChanged(object).After(startOf(pod)) }); len(older) > 0 {
 			notes = append(notes, fmt.Sprintf("%s was changed at %s, after %s started, and a restart takes that up.", source, state.Timestamp(dataChanged(object)), state.JoinMax(kube.Names(older), 3)))
 		}
 	}
 	return notes
+}
+
+// startOf is when the longest-running of a pod's containers read its settings.
+func startOf(pod *corev1.Pod) time.Time {
+	starts := lo.FilterMap(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus, _ int) (time.Time, bool) {
+		return lo.FromPtr(c.State.Running).StartedAt.Time, c.State.Running != nil
+	})
+	return lo.Latest(pod.CreationTimestamp.Time, lo.Earliest(starts...))
 }
 
 // dataChanged goes by the last write of any manager that owns some of the data.

@@ -159,7 +159,7 @@ func (s *session) switchOver(ctx context.Context, from, to string, leaving []str
 		if err := s.run.Reach(ctx, runner.Step{Name: runner.StepName("switching over from " + from)}); err != nil {
 			return err
 		}
-		s.say("switching over from %s to %s", from, h.To.Name)
+		s.say("switching over from %s", from)
 		tries, asked = tries+1, time.Now()
 		if failure, err = s.send(ctx, w, switcher, h); err != nil {
 			return err

@@ -58,6 +58,12 @@ func (m *Runner) drive(ctx context.Context, journal *Journal, locks Locks, repor
 	defer m.Workers.Writing()()
 	report = reportAs(journal.Name, report)
 	m.Confirmed.Add(journal.confirmedID())
+	// At once, since this user's --no-ui would go on with it as soon as its lock is free.
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(context.Cause(ctx), state.ErrStoppedByUser) {
+			m.Confirmed.Remove(journal.confirmedID())
+		}
+	})()
 	justConfirmed := locks != nil
 	var outcome state.Outcome
 	err := m.persist(ctx, report, func() (err error) {

@@ -54,7 +54,8 @@ func BenchmarkHealthyUnderWrites(b *testing.B) {
 	r := &rig{user, b, client}
 	install(b, user)
 	r.Must("apply", "--yes", "--timeout", "4m", "-f", r.Write("carts.yaml", fmt.Sprintf(redisManifest, "redis:7.0")))
-	r.startThreeDatabases()
+	// On a busy machine a probe's own second would make them unhealthy.
+	r.startThreeDatabases("periodSeconds: 2", "periodSeconds: 5\n            timeoutSeconds: 10")
 	headless := r.Headless()
 	r.losesNothing(0, append([]string{"carts"}, threeDatabases...), func() {
 		for b.Loop() {
@@ -83,6 +84,7 @@ func BenchmarkTimeToScreen(b *testing.B) {
 			{"PostgreSQL hangs", pg, "kill -STOP $(head -1 /data/postgres/postmaster.pid)", "kill -CONT $(head -1 /data/postgres/postmaster.pid)"},
 			{"an etcd member hangs", followers[0], "kill -STOP $(pidof etcd)", "kill -CONT $(pidof etcd)"},
 			{"Redis is full", queue, "redis-cli config set maxmemory 1", "redis-cli config set maxmemory 0"},
+			{"Redis hangs", queue, "redis-cli client pause 14000 all", "true"},
 		} {
 			r.awaitHealth()
 			screen.SeeNo(`\d problem`)

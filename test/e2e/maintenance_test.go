@@ -191,8 +191,8 @@ func TestADrainNamesWhatBlocksItAndIsUndoneByCancel(t *testing.T) {
 	blocked.WaitFor("never lets lone-0 go")
 	blocked.WaitFor("single instance")
 	blocked.WaitFor("may not be evicted yet")
-	r.Expect(0, "is uncordoned", "cancel", "operation/"+strings.TrimPrefix(r.kubectl("get", node, "-o", `jsonpath={.metadata.annotations.ballast\.ops/cordoned-by}`), r.Namespace+"/"), "--yes")
-	if result := blocked.Wait(); result.Code == 0 || r.kubectl("get", node, "-o", "jsonpath={.spec.unschedulable}") != "" {
+	r.Expect(0, "cancelled", "cancel", "operation/"+strings.TrimPrefix(r.kubectl("get", node, "-o", `jsonpath={.metadata.annotations.ballast\.ops/cordoned-by}`), r.Namespace+"/"), "--yes")
+	if result := blocked.Wait(); result.Code == 0 || !strings.Contains(result.Output(), "is uncordoned") || r.kubectl("get", node, "-o", "jsonpath={.spec.unschedulable}") != "" {
 		t.Errorf("the node is still cordoned, or the drain succeeded: %s", result.Output())
 	}
 	r.kubectl("delete", "sts/lone", "--cascade=foreground")

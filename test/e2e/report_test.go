@@ -35,19 +35,14 @@ func TestAReportFromAFreshStateFolderMatchesTheClients(t *testing.T) {
 			t.Errorf("%+v", report.Outages)
 		}
 	}
-	// With its Patroni killed too, the leader's key has to run out.
-	primary, _ := r.members("pg")
-	outagesOf("pg", func() {
-		_, _ = r.inside(primary, "sh", "-c", "kill -KILL $(pgrep -f 'bin/patroni|postgres')")
-		r.awaitFinding(1, "no-primary", "")
-	})
+	outagesOf("pg", func() { r.drill(0, "sts/pg") })
 	outagesOf("queue", func() {
 		full, _ := r.members("queue")
 		r.run(full, "redis-cli", "config", "set", "maxmemory", "1")
 		r.awaitFinding(1, "writes-refused", "out of memory")
 		r.run(full, "sh", "-c", "sleep 4; redis-cli config set maxmemory 0")
 	})
-	primary, _ = r.members("pg")
+	primary, _ := r.members("pg")
 	node := "node/" + r.pod(primary).Spec.NodeName
 	outagesOf("pg", func() {
 		r.drain(r.User, node, []string{"drain", node, "--ignore-daemonsets", "--delete-emptydir-data", "--yes"}, false)

@@ -112,7 +112,7 @@ func (d *Dialer) Dial(ctx context.Context, target Target) (net.Conn, error) {
 		return nil, err
 	}
 	// A connection takes several round trips to make, so this is ample for an answer on a slow link.
-	return &watchedConn{Conn: conn, opened: time.Now(), timeout: d.Timeout, allowance: 2 * time.Since(began)}, nil
+	return &watchedConn{Conn: conn, opened: time.Now(), timeout: d.Timeout, allowance: time.Since(began)}, nil
 }
 
 // DialPatiently gives a connection on which the server may take any time to answer.

@@ -15,6 +15,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/internal/sandbox/workload"
 	"github.com/ballast-ops/ballast/internal/state"
@@ -111,6 +113,15 @@ func TestAHungPrimaryIsAnOutageOnTheTimelineAndInTheMetrics(t *testing.T) {
 	if !lo.ElementsMatch(story, []string{"finding", "outage", "cleared", "writable"}) {
 		t.Errorf("the timeline has %v:\n%s", story, user.Must("get", "timeline").Stdout)
 	}
+}
+
+func TestAPrimaryThatAnswersButIsNotReadyIsNoCertainOutage(t *testing.T) {
+	t.Parallel()
+	user, _ := plainRedis(t, 3)
+	unready := []byte(`{"metadata":{"annotations":{"sandbox.ballast.ops/unready":"true"}}}`)
+	harness.OK(sandboxtest.Client(t).CoreV1().Pods(user.Namespace).Patch(t.Context(), "kv-0", types.MergePatchType, unready, metav1.PatchOptions{}))(t)
+	awaitChecks(t, user, 1, "no-primary", "member-down")
+	user.Expect(1, "takes writes: unknown: kv-0 answers as the primary but is not Ready", "check", "kv")
 }
 
 func TestARejectedPasswordIsNoOutage(t *testing.T) {

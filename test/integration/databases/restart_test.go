@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/samber/lo"
@@ -112,6 +113,19 @@ func TestARestartByLabelsEvictsThePrimaryLastAndGoesOnAfterAKill(t *testing.T) {
 	d.restart()
 	if order := d.evictions(); order != "db-1 db-0 db-2" || len(harness.Get[state.Operation](d.User, "operations")) != 1 {
 		t.Errorf("it evicted %s:\n%s", order, d.Must("get", "operations").Stdout)
+	}
+}
+
+func TestCtrlCStopsARestartBesideTheSameUsersNoUI(t *testing.T) {
+	d := newDriverless(t, nil)
+	d.budget("all", 3, nil)
+	headless, restart := d.Headless(), d.Start("restart", "sts/db", "--yes")
+	restart.WaitFor("may not be evicted yet")
+	restart.Signal(syscall.SIGINT)
+	restart.Wait()
+	headless.WaitFor("check=interrupted-operation")
+	if headless.Signal(syscall.SIGTERM); strings.Contains(headless.Wait().Output(), "continuing an interrupted operation") {
+		t.Error(headless.Output())
 	}
 }
 

@@ -46,6 +46,8 @@ func TestTwoClustersOfWhichOneIsCut(t *testing.T) {
 	user.Write(".config/ballast/config.yaml", "contexts: {eu: {readonly: true}}")
 
 	user.Expect(0, "2 contexts, 2 workloads checked: 0 problems", "check", "--all-contexts")
+	user.Expect(0, `"items": []`, "check", "--context", "eu", "-o", "json")
+	user.Expect(0, `"items": []`, "check", "--all-contexts", "-o", "json")
 	var listed struct {
 		Items []struct{ Context, Pod string }
 	}
