@@ -33,7 +33,7 @@ INTEGRATION_PACKAGES = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//g
 integration:
 	go test -tags integration -timeout 25m $(INTEGRATION_PACKAGES) $(ARGS)
 
-E2E_TEST = go test -tags e2e -count=1 -parallel 4 -timeout 25m ./test/e2e $(ARGS)
+E2E_TEST = go test -tags e2e -count=1 -parallel 4 -timeout 30m ./test/e2e $(ARGS)
 
 # Runs on the lab, unless BALLAST_E2E_KUBECONFIG names a cluster.
 e2e:

@@ -24,7 +24,7 @@ import (
 )
 
 var (
-	firstSeed = flag.Int("seed", 1, "the first seed of TestGameDay")
+	firstSeed = flag.Int("seed", 1, "the first seed of TestGameDay, and of the interrupted drains")
 	seeds     = flag.Int("seeds", 1, "how many seeds TestGameDay runs")
 )
 

@@ -121,7 +121,8 @@ func TestDrainsLoseNoWriteThoughInterrupted(t *testing.T) {
 	}
 	r.startThreeDatabases()
 	account := r.deploy("cluster", sandboxtest.NamespaceOn(t, r.client), 0).account
-	for seed := range *rounds {
+	for round := range *rounds {
+		seed := *firstSeed - 1 + round
 		random := rand.New(rand.NewPCG(uint64(seed), 1))
 		interrupted := random.IntN(len(nodes))
 		r.losesNothing(-1, append([]string{"carts"}, threeDatabases...), func() {

@@ -49,6 +49,7 @@ func (r *rig) underWrites(databases []string, work func()) (records map[string]w
 	r.t.Helper()
 	writer := exec.CommandContext(r.t.Context(), "kubectl", append([]string{"--kubeconfig", r.Kubeconfig, "-n", r.Namespace, "exec", "-i", "daemonset/writer", "--", "/writer"}, databases...)...)
 	input, output := harness.OK(writer.StdinPipe())(r.t), bufio.NewReader(harness.OK(writer.StdoutPipe())(r.t))
+	writer.Stderr = r.t.Output()
 	if err := writer.Start(); err != nil {
 		r.t.Fatal(err)
 	}

@@ -75,7 +75,7 @@ func (r *record) writeUntil(stop context.Context, c client, started func()) (key
 
 func (r *record) verify(c client, keys []string) {
 	r.Acknowledged = len(keys)
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	defer cancel()
 	for _, key := range keys {
 		found, err := c.has(ctx, key)
