@@ -21,7 +21,7 @@ func topologyOf(row state.RedisCluster) workload.Topology {
 		Name: row.Name, Target: row.Target, Source: "redis", Product: "Redis", Operator: row.Operator, Sharded: row.Mode == state.RedisClusterMode,
 		Parts: lo.Map(row.Members, func(part state.Name, _ int) string { return part.Name }),
 		// A server that is down beside a lone master is taken for its replica.
-		Independent: row.Mode != state.RedisReplication && row.Sentinels == nil && (row.Shards > 1 || len(row.Nodes) < 2),
+		Independent: row.Mode != state.RedisReplication && row.Mode != state.RedisClusterMode && row.Sentinels == nil && (row.Shards > 1 || len(row.Nodes) < 2),
 	}
 	if len(seen.Parts) == 0 {
 		seen.Parts = []string{row.Name}

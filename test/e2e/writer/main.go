@@ -11,6 +11,9 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 )
 
 // client stays connected until a write fails, and then asks again who leads.
@@ -28,6 +31,7 @@ type record struct {
 
 func main() {
 	clients := map[string]client{"pg": &postgres{}, "etcd": &etcd{}, "queue": &sentinel{}, "carts": &cluster{}}
+	redis.SetLogger(&logging.VoidLogger{})
 	ctx, stop := context.WithCancel(context.Background())
 	var started, ended sync.WaitGroup
 	records := map[string]*record{}

@@ -124,6 +124,24 @@ func TestAPrimaryThatAnswersButIsNotReadyIsNoCertainOutage(t *testing.T) {
 	user.Expect(1, "takes writes: unknown: kv-0 answers as the primary but is not Ready", "check", "kv")
 }
 
+func TestTheMastersOfARedisClusterHandOverAndAreGuarded(t *testing.T) {
+	t.Parallel()
+	user := harness.InSandbox(t)
+	cluster := sandboxtest.RedisCluster(t, sandboxtest.Client(t), user.Namespace, "carts", sandboxtest.RedisSpec{Slots: []int{5461, 5461, 5462}, Replicas: 1})
+	awaitChecks(t, user, 0)
+	if plan := user.Must("restart", "sts/carts", "--dry-run").Output(); strings.Count(plan, "hands over, then restarts") != 3 {
+		t.Error(plan)
+	}
+	for replica := 3; replica < 6; replica++ {
+		harness.OK(cluster.Node(t, replica).ConfigSet(t.Context(), "masterauth", "wrong").Result())(t)
+		harness.OK(cluster.Node(t, replica).ClientKillByFilter(t.Context(), "type", "master").Result())(t)
+	}
+	awaitChecks(t, user, 1, "replica-not-in-sync")
+	user.Must("install", "--yes")
+	fault := fmt.Sprintf("{apiVersion: chaos-mesh.org/v1alpha1, kind: PodChaos, metadata: {name: x}, spec: {action: pod-kill, mode: all, selector: {pods: {%s: [carts-0]}}}}", user.Namespace)
+	user.Expect(2, "--accept-loss", "apply", "--yes", "-f", user.Write("x.yaml", fault))
+}
+
 func TestARejectedPasswordIsNoOutage(t *testing.T) {
 	t.Parallel()
 	user := harness.InSandbox(t)

@@ -170,7 +170,7 @@ func TestFindingsComeAndGo(t *testing.T) {
 	label("db-1", "follower")
 	unready("true", "db-1", "db-2")
 	harness.Becomes(t, "member-down pod/db-1, member-down pod/db-2, majority-not-ready sts/db", s.checks)
-	s.Expect(2, "a drill needs full health; `ballast check -n ", "drill", "sts/db", "--yes")
+	s.Expect(2, "no replica that could take over without loss", "drill", "sts/db", "--yes")
 	unready("false", "db-1", "db-2")
 	s.say("db-2", "follower")
 	harness.Becomes(t, "role-disagreement pod/db-2", s.checks)
