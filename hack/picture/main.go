@@ -23,7 +23,7 @@ const columns, rows = 112, 24
 var script = [][2]string{
 	{`(?s)> carts +6/6.*orders-db +3/3 +orders-db-0`, "/orders-db\r"}, {`> orders-db`, "z"}, {`Size`, "\r"},
 	{`> \[ Cancel`, "\t"}, {`\] > \[`, "\r"}, {`resize sts/orders-db`, "\x1b"}, {`archive`, "/carts\r"}, {`> carts`, "\x1b"}, {`archive`, "a"},
-	{`Duration`, "\r"}, {`Type carts-0`, "carts-0\t"}, {`\] > \[`, "\r"}, {`no working replica`, "5"}, {`(?s)degraded.*carts-5 +master`, ""},
+	{`Duration`, "\r"}, {`Type carts-0`, "carts-0\t"}, {`\] > \[`, "\r"}, {`no working replica for carts-5`, ""},
 }
 
 func main() {

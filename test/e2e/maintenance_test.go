@@ -134,7 +134,11 @@ func TestDrainsLoseNoWriteThoughInterrupted(t *testing.T) {
 				r.drain(account, node, drain, i == interrupted)
 			}
 		})
-		r.Must("check")
+		// A new pod of a Redis resource has its template's role label until its operator has run.
+		operator := r.Headless()
+		awaitCheck(t, r.User)
+		operator.Signal(syscall.SIGTERM)
+		operator.Wait()
 	}
 }
 

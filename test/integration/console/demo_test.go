@@ -105,7 +105,9 @@ func TestTheDemoByKeys(t *testing.T) {
 		return set.Spec.VolumeClaimTemplates[0].Spec.Resources.Requests.Storage().String()
 	})
 
-	screen.Type("5b")
+	screen.Type("5/carts\r")
+	screen.See(`> carts`)
+	screen.Type("b")
 	screen.See("Rebalance carts")
 	screen.Type("\r")
 	screen.Confirm()
