@@ -6,6 +6,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/ballast-ops/ballast/controllers/history"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
 )
@@ -26,7 +27,8 @@ func (m *model) now() time.Time { return cmp.Or(m.store().Status().Past.At, time
 
 // goTo stays where it is if the past cannot be read.
 func (m *model) goTo(at time.Time) (went bool) {
-	past, err := m.past, error(nil)
+	var past *history.Player
+	var err error
 	if m.session.Recording == nil {
 		past, err = m.session.Engine.Past(lo.Earliest(at, time.Now()))
 	} else if past, err = m.session.Recording.Player(); err == nil {

@@ -26,14 +26,18 @@ func MarkdownText(text string) string {
 
 type markdown struct{ strings.Builder }
 
+func (m *markdown) line(format string, args ...any) {
+	m.WriteString(fmt.Sprintf(format, args...) + "\n")
+}
+
 func (m *markdown) table(title, none string, heading []string, rows [][]string) {
-	if fmt.Fprintf(m, "\n## %s\n\n", title); len(rows) == 0 {
-		fmt.Fprintln(m, none)
+	if m.line("\n## %s\n", title); len(rows) == 0 {
+		m.line("%s", none)
 		return
 	}
-	fmt.Fprintf(m, "| %s |\n|%s\n", strings.Join(heading, " | "), strings.Repeat("---|", len(heading)))
+	m.line("| %s |\n|%s", strings.Join(heading, " | "), strings.Repeat("---|", len(heading)))
 	for _, row := range rows {
-		fmt.Fprintf(m, "| %s |\n", strings.Join(lo.Map(row, func(cell string, _ int) string { return MarkdownText(cell) }), " | "))
+		m.line("| %s |", strings.Join(lo.Map(row, func(cell string, _ int) string { return MarkdownText(cell) }), " | "))
 	}
 }
 
@@ -58,9 +62,9 @@ func outageLength(o incident.Outage) string {
 // IncidentMarkdown writes a report.
 func IncidentMarkdown(r incident.Report) string {
 	var m markdown
-	fmt.Fprintf(&m, "# Incident report: %s\n\nFrom %s to %s. All times are UTC.\n", MarkdownText(strings.TrimPrefix(r.Target+" in "+r.Context, " in ")), moment(r.Since), moment(r.Until))
-	fmt.Fprintln(&m, "This draft holds only what was recorded. Things that happened together need not be cause and effect.")
-	fmt.Fprintln(&m, "A time is when ballast saw it: about a second late, or several where a server fell silent.")
+	m.line("# Incident report: %s\n\nFrom %s to %s. All times are UTC.", MarkdownText(strings.TrimPrefix(r.Target+" in "+r.Context, " in ")), moment(r.Since), moment(r.Until))
+	m.line("This draft holds only what was recorded. Things that happened together need not be cause and effect.")
+	m.line("A time is when ballast saw it: about a second late, or several where a server fell silent.")
 	none := "None was recorded."
 	if len(r.Unobserved)+len(r.Limits) > 0 {
 		none = "None was recorded, but not everything was observed: see below."
@@ -82,7 +86,7 @@ func IncidentMarkdown(r incident.Report) string {
 	m.table("Not observed", "The whole time was watched.", []string{"Where", "From", "Until", "Why"},
 		lo.Map(r.Unobserved, func(u incident.Unobserved, _ int) []string { return aboutCells(u.About, u.Why) }))
 	for _, limit := range r.Limits {
-		fmt.Fprintf(&m, "\n%s.\n", MarkdownText(limit))
+		m.line("\n%s.", MarkdownText(limit))
 	}
 	return m.String()
 }

@@ -110,6 +110,10 @@ func (l *failoverLog) count(at time.Time) {
 	}
 	if two := len(leaders) > 1; two && l.twoSince.IsZero() {
 		l.twoSince = at
+	} else if !two && at.Before(l.twoSince) && !l.isolated {
+		// The old primary's silence is known only after its successor's first answer, and began before.
+		l.firstStop, l.outage = cmp.Or(l.firstStop, at), l.outage+l.twoSince.Sub(at)
+		l.stopped, l.resumed, l.twoSince = at, l.twoSince, time.Time{}
 	} else if !two && !l.twoSince.IsZero() {
 		l.twoPrimaries, l.twoSince = l.twoPrimaries+at.Sub(l.twoSince), time.Time{}
 	}

@@ -65,7 +65,7 @@ func startOf(pod *corev1.Pod) time.Time {
 func dataChanged(object *metav1.PartialObjectMetadata) time.Time {
 	changed := object.CreationTimestamp.Time
 	for _, entry := range object.ManagedFields {
-		if entry.Time != nil && entry.FieldsV1 != nil && bytes.Contains(bytes.ToLower(entry.FieldsV1.Raw), []byte(`data":`)) {
+		if entry.Time != nil && entry.FieldsV1 != nil && bytes.Contains(bytes.ToLower(entry.FieldsV1.GetRawBytes()), []byte(`data":`)) {
 			changed = lo.Latest(changed, entry.Time.Time)
 		}
 	}
