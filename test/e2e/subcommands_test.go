@@ -83,7 +83,7 @@ func TestTheFourSubcommandsAndADrill(t *testing.T) {
 
 	for _, fault := range []string{"pause", "partition"} {
 		harness.Becomes(t, "0", func() string { return fmt.Sprint(r.Run("drill", "pod/carts-1", "--dry-run").Code) })
-		report := r.drill(0, "pod/carts-1", "--writes", "--fault", fault)
+		report := r.drill(map[string]int{"partition": 1}[fault], "pod/carts-1", "--writes", "--fault", fault)
 		log := harness.OK(r.client.CoreV1().Pods(r.Namespace).GetLogs(report.NewPrimary, &corev1.PodLogOptions{Container: "main"}).DoRaw(t.Context()))(t)
 		wins := regexp.MustCompile(`(\d\d \w+ \d{4} [\d:.]+) . Failover election won`).FindAllSubmatch(log, -1)
 		won := harness.OK(time.Parse("02 Jan 2006 15:04:05.000", string(wins[len(wins)-1][1])))(t)
@@ -91,7 +91,7 @@ func TestTheFourSubcommandsAndADrill(t *testing.T) {
 		if math.Abs(won.Sub(report.FaultAt).Seconds()-*report.FailoverSeconds) > 2 {
 			t.Error("they disagree")
 		}
-		// A master that is cut off goes on acknowledging until it notices.
+		// A master that is cut off goes on acknowledging until it notices, which fails the drill.
 		if fault == "partition" && report.Writes.Lost == 0 {
 			t.Error("no write was lost to a partition")
 		}

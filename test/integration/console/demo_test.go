@@ -136,7 +136,7 @@ func TestTheDemoByKeys(t *testing.T) {
 	}
 
 	screen.SeeNo(`rebalance sts/carts`)
-	screen.Type("q")
+	screen.Type("qq") // the first clears the filter
 	if result := screen.Wait(); result.Code != 0 || strings.Contains(result.Stdout, password) {
 		t.Fatalf("exit code %d:\n%s", result.Code, screen.Screen())
 	}
