@@ -79,7 +79,7 @@ func lookAt(w state.Workload, suspects []string) workload.Fix {
 // this host's mirror knows of, so that the answer does not depend on whose machine gives it.
 func unplannedChanges(timeline []state.Event, operations []state.Operation, witnessed func(state.Event) bool) []state.Event {
 	const aftermath = 2 * time.Minute
-	return lo.Filter(timeline, func(event state.Event, _ int) bool {
+	changes := lo.Filter(timeline, func(event state.Event, _ int) bool {
 		if !event.NewPrimary || event.Planned || !event.Shared && !witnessed(event) {
 			return false
 		}
@@ -91,4 +91,6 @@ func unplannedChanges(timeline []state.Event, operations []state.Operation, witn
 		})
 		return !inOperation && !afterFault
 	})
+	// A pod's own report and another process's sighting tell of one change.
+	return slices.CompactFunc(changes, func(a, b state.Event) bool { return a.Object == b.Object && a.Witness != b.Witness })
 }
