@@ -220,7 +220,12 @@ func TestEachFaultOfEtcdIsNamed(t *testing.T) {
 	leader, followers := r.members("etcd")
 
 	put := "head -c 100000 /dev/zero | tr '\\0' x | etcdctl put big >/dev/null"
-	r.run(leader, "sh", "-c", "for i in $(seq 34); do "+put+"; done")
+	r.run(leader, "sh", "-c", "for i in $(seq 24); do "+put+"; done")
+	r.eventually("it to be nearly full", func() error {
+		r.run(leader, "sh", "-c", put)
+		result := r.Run("check")
+		return lo.Ternary(strings.Contains(result.Stdout, "of its quota"), nil, errors.New(result.Output()))
+	})
 	r.awaitFinding(0, "nearly-full", "of its quota of 4")
 	r.run(leader, "sh", "-c", "while "+put+"; do :; done")
 	fix := r.awaitFinding(1, "writes-refused", "NOSPACE").Fix

@@ -96,9 +96,12 @@ func TestSwitchoverAndRestartLoseNoWrite(t *testing.T) {
 	}
 
 	primary, replicas := r.members("pg")
-	r.sql(replicas[0], "select pg_wal_replay_pause()")
-	r.awaitFinding(1, "replica-not-in-sync", "replay paused")
-	account.Expect(2, "replay paused", "switchover", "sts/pg", "--to", replicas[0], "--yes")
+	// A restart of PostgreSQL would end the pause.
+	r.eventually("a paused replica to be refused", func() error {
+		r.sql(replicas[0], "select pg_wal_replay_pause()")
+		result := account.Run("switchover", "sts/pg", "--to", replicas[0], "--dry-run")
+		return lo.Ternary(result.Code == 2 && strings.Contains(result.Output(), "replay paused"), nil, errors.New(result.Output()))
+	})
 	r.stopStreaming(primary)
 	r.awaitFinding(1, "replica-not-in-sync", "is not streaming")
 	r.Expect(1, primary+" in "+r.Namespace, "switchover", "node/"+r.pod(primary).Spec.NodeName, "--yes")
