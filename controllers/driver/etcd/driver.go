@@ -27,7 +27,7 @@ const (
 	nearlyFull = 0.80
 )
 
-// Driver implements workload.Driver and workload.MemberReader.
+// Driver implements workload.Driver, workload.MemberReader and workload.Switcher.
 type Driver struct {
 	dialer *podclient.Dialer
 	access *podclient.PerPod[access]

@@ -21,7 +21,7 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// Driver implements workload.Driver and workload.MemberReader.
+// Driver implements workload.Driver, workload.MemberReader, workload.Switcher and workload.OperatorRestarter.
 type Driver struct {
 	dialer *podclient.Dialer
 	access *podclient.PerPod[access]
