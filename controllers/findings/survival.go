@@ -36,6 +36,8 @@ func writable(d state.Database, roles []state.Role) state.Verdict {
 	switch {
 	case d.Pending || d.Mirrored || d.Unreachable:
 		return unknown("it was not asked")
+	case d.Overdue:
+		return unknown("its answer is overdue")
 	case len(d.Members) == 0 && d.Planned != "":
 		return no("it has no pods (%s)", d.Planned)
 	case d.Standby:

@@ -57,6 +57,7 @@ type Controller struct {
 type asked struct {
 	at      time.Time
 	members int
+	overdue worker.Overdue
 }
 
 // New starts nothing.
@@ -153,7 +154,7 @@ func (c *Controller) ask(ctx context.Context, name state.Name) (time.Duration, e
 	var w *workload.Workload
 	var err error
 	if driver := c.driverOf(name); driver != nil {
-		w, err = c.Workloads.Ask(ctx, driver, name)
+		last.overdue.Time(func() { w, err = c.Workloads.Ask(ctx, driver, name) }, func() { c.showOverdue(name) })
 	}
 	silent := w != nil && slices.ContainsFunc(w.Members, func(m workload.Member) bool { return m.Down == workload.NoAnswer || m.Unread != nil })
 	if err != nil || silent && !c.Client.Link.Answers(ctx) {
@@ -170,9 +171,16 @@ func (c *Controller) ask(ctx context.Context, name state.Name) (time.Duration, e
 	database := w.Describe()
 	database.ID = idOf(name)
 	c.Store.Databases.Put(database)
-	c.known[name] = &asked{time.Now(), len(w.Members)}
+	c.known[name] = &asked{time.Now(), len(w.Members), last.overdue}
 	if c.members += len(w.Members); slices.Contains(c.focus, name) {
 		return askEvery, nil
 	}
 	return askEvery * time.Duration(1+(c.members-1)/membersAtFullRate), nil
+}
+
+func (c *Controller) showOverdue(name state.Name) {
+	if database, shown := c.Store.Databases.Get(idOf(name)); shown {
+		database.Overdue = true
+		c.Store.Databases.Put(database)
+	}
 }

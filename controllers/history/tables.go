@@ -47,7 +47,7 @@ var tables = map[string]table{
 	}},
 	// The views take from a database only which workloads belong together, and whether it has been asked.
 	"databases": rows[state.Database]{name: "databases", index: func(s *state.Store) *state.Index[state.Database] { return s.Databases }, keep: func(d state.Database) *state.Database {
-		return &state.Database{ID: d.ID, Namespace: d.Namespace, Parts: d.Parts, Pending: d.Pending}
+		return &state.Database{ID: d.ID, Namespace: d.Namespace, Parts: d.Parts, Pending: d.Pending || d.Overdue}
 	}},
 }
 

@@ -32,5 +32,8 @@ func New(config Config) *Controller {
 	runner.Register(config.Runner, state.OperationSwitchover, s.runSwitchover)
 	runner.Register(config.Runner, state.OperationRestart, s.runRestart)
 	runner.Register(config.Runner, state.OperationDrain, s.runDrain)
+	config.Runner.SetReviewer(state.OperationSwitchover, reviewOf(describeSwitchover))
+	config.Runner.SetReviewer(state.OperationRestart, reviewOf(describeRestart))
+	config.Runner.SetReviewer(state.OperationDrain, reviewOf(describeDrain))
 	return s
 }

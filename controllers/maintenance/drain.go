@@ -35,10 +35,12 @@ type drainer struct {
 	drainPlan
 	run *runner.Run
 
+	// moved is the journal's checkpoint.
+	moved drainCheckpoint
+
 	mu sync.Mutex
-	// doing has what each database is waiting for, and pending the members that found no other node.
-	doing   map[string]string
-	pending []string
+	// doing has what each database is waiting for.
+	doing map[string]string
 }
 
 func (s *Controller) runDrain(ctx context.Context, run *runner.Run, p drainPlan) (state.Outcome, error) {
@@ -69,10 +71,12 @@ func (s *Controller) runDrain(ctx context.Context, run *runner.Run, p drainPlan)
 
 func stepOf(node string) runner.StepName { return runner.StepName("cordoned node " + node) }
 
-// reached is the index of the node that the journal has come to.
-func (d *drainer) reached() int {
-	return max(0, slices.IndexFunc(d.Nodes, func(node string) bool { return stepOf(node) == d.run.Journal().Step }))
+// reached is the index of the node that a journal has come to.
+func reached(nodes []string, step runner.StepName) int {
+	return max(0, slices.IndexFunc(nodes, func(node string) bool { return stepOf(node) == step }))
 }
+
+func (d *drainer) reached() int { return reached(d.Nodes, d.run.Journal().Step) }
 
 func (d *drainer) cordonedSoFar() string {
 	nodes := d.Nodes[:d.reached()+1]
@@ -80,13 +84,18 @@ func (d *drainer) cordonedSoFar() string {
 }
 
 func (d *drainer) drainAll(ctx context.Context) error {
-	if err := d.checkScope(ctx); err != nil {
+	if err := cmp.Or(d.checkScope(ctx), d.run.Checkpoint(&d.moved)); err != nil {
+		return err
+	} else if err := checkVersion(d.moved.Version); err != nil {
 		return err
 	}
 	for i := d.reached(); i < len(d.Nodes); i++ {
-		if len(d.pending) > 0 {
-			return fmt.Errorf("node %s is not drained, since not every database is healthy: %s", d.Nodes[i], strings.Join(d.pending, "; "))
-		} else if err := d.drain(ctx, d.Nodes[i]); err != nil {
+		if d.run.Journal().Step != stepOf(d.Nodes[i]) {
+			if err := d.begin(ctx, i); err != nil {
+				return err
+			}
+		}
+		if err := d.drain(ctx, d.Nodes[i]); err != nil {
 			return err
 		}
 	}
@@ -94,13 +103,6 @@ func (d *drainer) drainAll(ctx context.Context) error {
 }
 
 func (d *drainer) drain(ctx context.Context, node string) error {
-	if d.run.Journal().Step != stepOf(node) {
-		if err := d.awaitHealth(ctx, node); err != nil {
-			return err
-		} else if err := d.run.Reach(ctx, runner.Step{Name: stepOf(node)}); err != nil {
-			return err
-		}
-	}
 	if err := d.cordon(ctx, node); err != nil {
 		return err
 	}
@@ -122,21 +124,6 @@ func (d *drainer) drain(ctx context.Context, node string) error {
 		return err
 	}
 	return d.checkEmpty(ctx, node)
-}
-
-// awaitHealth comes before a cordon, at which an operator may already move a primary.
-func (d *drainer) awaitHealth(ctx context.Context, node string) error {
-	began := time.Now()
-	return d.run.Poll(ctx, worker.Every(time.Second), func() error {
-		databases, _, err := d.databasesOn(ctx, node)
-		for _, w := range databases {
-			first := inRestartOrder(w.On(node))[0]
-			if refusal := w.Gate(workload.Change{Disruption: workload.Restart, Members: []string{first.Name}}); refusal != nil {
-				err = fmt.Errorf("%s in %s is not healthy: %w", w.Target, w.Namespace, refusal)
-			}
-		}
-		return lo.Ternary(time.Since(began) > healthTimeout, err, waitOn(err))
-	})
 }
 
 // checkEmpty reads the result back: a member that tolerates the cordon may have returned.
@@ -221,15 +208,12 @@ func (d *drainer) runAll(ctx context.Context, tasks map[string]runner.Task) erro
 	for target, task := range tasks {
 		all.Go(func() error {
 			defer d.show(target, "")
-			outcome, err := d.Runner.Run(ctx, target, task, func(progress state.Progress) { d.show(target, progress.Detail) })
+			_, err := d.Runner.Run(ctx, target, task, func(progress state.Progress) { d.show(target, progress.Detail) })
 			if errors.Is(err, runner.ErrCancelled) {
 				return errors.New(err.Error()) // the drain itself stays open, so that its cordon can be undone
 			} else if err != nil {
 				return fmt.Errorf("%s: %w", target, err)
 			}
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			d.pending = append(d.pending, lo.Filter(strings.Split(outcome.Message, "; "), func(part string, _ int) bool { return strings.Contains(part, staysPending) })...)
 			return nil
 		})
 	}
@@ -282,7 +266,7 @@ func (d *drainer) conclude(ctx context.Context) (state.Outcome, error) {
 	_, err := d.unmark(ctx, false)
 	uncordon := state.Kubectl("uncordon").With(d.Nodes...)
 	said := fmt.Sprintf("drained %s, which %s cordoned until %s", strings.Join(d.Nodes, ", "), state.ByNumber(len(d.Nodes), "stays", "stay"), uncordon.Hint())
-	return state.Outcome{Message: strings.Join(append([]string{said}, d.pending...), "; ")}, err
+	return state.Outcome{Message: strings.Join(append([]string{said}, d.pendingMembers()...), "; ")}, err
 }
 
 // undo brings each database's own operation to a safe point, and then uncordons.

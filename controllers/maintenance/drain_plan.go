@@ -70,7 +70,7 @@ func (s *Controller) ProposeDrain(ctx context.Context, request DrainRequest) (*r
 		"Evict one member of a database at a time, and wait until it is back elsewhere and has caught up.",
 	}, shown.Steps...)
 	if len(nodes) > 1 {
-		shown.Steps = append(shown.Steps, "Go on to the next node only when every database is in full health.")
+		shown.Steps = append(shown.Steps, "Go on to the next node only when its databases, and all that have moved, are healthy.")
 	}
 	shown.Steps = append(shown.Steps, "A drained node stays cordoned. Cancelling the drain before its end uncordons it.")
 	return &runner.Proposal{Plan: shown, Task: &runner.Operation{

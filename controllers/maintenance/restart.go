@@ -189,15 +189,11 @@ func (r restart) awaitHealth(ctx context.Context) (end string, _ error) {
 			if r.Node == "" || m.Pod == nil || !slices.Contains(r.names(), m.Name) {
 				continue
 			}
-			if down, _ := workload.DowntimeOf(m.Pod, time.Now()); m.Pod.Spec.NodeName == "" && down.Detail != "" && time.Since(down.Since) > unschedulableAfter {
-				end = fmt.Sprintf("%s %s, so %s has one copy less", m.Name, staysPending, w.Name)
+			if end = whyPending(m.Pod, w.Name); end != "" {
 				return nil
 			}
 		}
-		err := w.Gate(workload.Change{Disruption: workload.Restart})
-		if err == nil && w.Source != "" && !w.Independent {
-			err = w.Serving()
-		}
+		err := checkRestarted(w)
 		if end = lo.Ternary(w.Source == "", "every pod is Ready, and replication was not checked", w.Name+" is in full health"); err != nil {
 			since = time.Time{}
 			return waitOn(err)
@@ -209,8 +205,22 @@ func (r restart) awaitHealth(ctx context.Context) (end string, _ error) {
 	return end, err
 }
 
-// staysPending is how a drain knows the outcome of a restart that another process has ended.
-const staysPending = "stays Pending"
+// checkRestarted is the health that a database must be back in after a member's restart.
+func checkRestarted(w *workload.Workload) error {
+	err := w.Gate(workload.Change{Disruption: workload.Restart})
+	if err == nil && w.Source != "" && !w.Independent {
+		return w.Serving()
+	}
+	return err
+}
+
+// whyPending is empty unless no node can run a pod.
+func whyPending(pod *corev1.Pod, database string) string {
+	if down, _ := workload.DowntimeOf(pod, time.Now()); pod.Spec.NodeName != "" || down.Detail == "" || time.Since(down.Since) <= unschedulableAfter {
+		return ""
+	}
+	return fmt.Sprintf("%s stays Pending, so %s has one copy less", pod.Name, database)
+}
 
 // unschedulableAfter gives the scheduler time to try again, as it does once a volume is free.
 const unschedulableAfter = 10 * time.Second

@@ -46,6 +46,13 @@ type checkpoint struct {
 
 const checkpointVersion = 1
 
+func checkVersion(version int) error {
+	if version > checkpointVersion {
+		return runner.Unfinished(fmt.Errorf("its checkpoint was written by a newer ballast (format %d); use that version", version))
+	}
+	return nil
+}
+
 func (s *Controller) newSession(run *runner.Run, members int, avoid []string) *session {
 	return &session{Controller: s, run: run, journal: run.Journal(), members: members, avoid: avoid}
 }
@@ -194,8 +201,8 @@ func (s *session) finishSwitchover(ctx context.Context) error {
 	var stored checkpoint
 	if err := s.run.Checkpoint(&stored); err != nil || stored.Unfinished == nil {
 		return err
-	} else if stored.Version > checkpointVersion {
-		return runner.Unfinished(fmt.Errorf("its checkpoint was written by a newer ballast (format %d); use that version", stored.Version))
+	} else if err := checkVersion(stored.Version); err != nil {
+		return err
 	}
 	err := s.await(ctx, healthTimeout, func(w *workload.Workload) error {
 		finisher, can := w.Driver.(workload.Finisher)

@@ -3,6 +3,7 @@ package maintenance
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,7 +24,8 @@ type switchoverPlan struct {
 	Pods []string `json:"pods"`
 	From []string `json:"from,omitempty"`
 	To   string   `json:"to,omitempty"`
-	// Avoid names nodes that are about to be drained.
+	// Node, if set, is the node that the pods run on. Avoid names those that are about to be drained.
+	Node  string   `json:"node,omitempty"`
 	Avoid []string `json:"avoid,omitempty"`
 }
 
@@ -75,7 +77,7 @@ func (s *Controller) planSwitchover(ctx context.Context, w *workload.Workload, r
 	if err != nil {
 		return nil, err
 	}
-	p, shown := switchoverPlan{Pods: pods, To: request.To, Avoid: avoid}, state.Plan{Title: "Switch over in " + w.Name}
+	p, shown := switchoverPlan{Pods: pods, To: request.To, Node: request.Node, Avoid: avoid}, state.Plan{Title: "Switch over in " + w.Name}
 	for _, from := range w.Primaries() {
 		if !slices.Contains(pods, from.Name) {
 			continue
@@ -173,7 +175,8 @@ func (s *Controller) unfinishedOn(ctx context.Context, kind, node string) (found
 			return nil, err
 		}
 		found = append(found, slices.DeleteFunc(journals, func(j *runner.Journal) bool {
-			return j.Kind != kind || j.State.Final() || !strings.Contains(j.Command+" ", " --node "+node+" ")
+			var plan struct{ Node string } // as in both switchoverPlan and restartPlan
+			return j.Kind != kind || j.State.Final() || json.Unmarshal(j.Plan, &plan) != nil || plan.Node != node
 		})...)
 	}
 	return found, nil

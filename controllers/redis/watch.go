@@ -27,6 +27,9 @@ import (
 type namespaceWatch struct {
 	nodes, sentinels *pool.Pool
 	surveyed         time.Time
+	overdue          worker.Overdue
+	// databases are the rows that were last published.
+	databases []state.Database
 	// mirrorRead is true once the mirror has been asked.
 	mirrorRead bool
 	// servers and mirrored are guarded by Controller.mu.
@@ -160,7 +163,7 @@ func (s *Controller) publish(ctx context.Context, namespace string) (time.Durati
 		sentinels, err = sentinel.AskAll(ctx, s.Finder, watch.sentinels, namespace)
 		return err
 	})
-	err = asking.Wait()
+	watch.overdue.Time(func() { err = asking.Wait() }, func() { s.showOverdue(namespace, watch) })
 	watch.surveyed = time.Now()
 	if err != nil || slices.ContainsFunc(servers, redisdriver.Unreached) && !s.Finder.Direct() && !s.Client.Link.Answers(ctx) {
 		return s.showMirror(ctx, namespace, watch), nil
@@ -241,14 +244,14 @@ func (s *Controller) showMirror(ctx context.Context, namespace string, watch *na
 		watch.mirrorRead, watch.mirrored = true, true
 		s.mu.Unlock()
 		s.Store.SetSource(state.Source{Resource: state.SourceRedis, Namespace: namespace, State: state.Stale, AsOf: asOf, Catching: true})
-		s.replaceRows(namespace, rows)
+		s.replaceRows(namespace, watch, rows)
 	}
 	return time.Second
 }
 
 // show publishes rows that are live, in place of any from the mirror.
 func (s *Controller) show(namespace string, watch *namespaceWatch, servers int, rows []state.RedisCluster) {
-	s.replaceRows(namespace, rows)
+	s.replaceRows(namespace, watch, rows)
 	s.Mirror.KeepRedis(namespace, rows)
 	s.mu.Lock()
 	wasMirrored := watch.mirrored
@@ -259,10 +262,20 @@ func (s *Controller) show(namespace string, watch *namespaceWatch, servers int, 
 	}
 }
 
-func (s *Controller) replaceRows(namespace string, rows []state.RedisCluster) {
-	databases := lo.Map(rows, func(row state.RedisCluster, _ int) state.Database { return redisdriver.DatabaseOf(row) })
+func (s *Controller) replaceRows(namespace string, watch *namespaceWatch, rows []state.RedisCluster) {
+	watch.databases = lo.Map(rows, func(row state.RedisCluster, _ int) state.Database { return redisdriver.DatabaseOf(row) })
 	s.Store.Redis.Replace(namespace, rows...)
-	s.Store.Databases.Replace(namespace, databases...)
+	s.Store.Databases.Replace(namespace, watch.databases...)
+}
+
+// showOverdue leaves the placeholder of a first survey alone.
+func (s *Controller) showOverdue(namespace string, watch *namespaceWatch) {
+	if len(watch.databases) > 0 {
+		s.Store.Databases.Replace(namespace, lo.Map(watch.databases, func(database state.Database, _ int) state.Database {
+			database.Overdue = true
+			return database
+		})...)
+	}
 }
 
 // activity is work that this process does on a cluster.

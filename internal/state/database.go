@@ -26,6 +26,8 @@ type Database struct {
 	// Pending means that it has not been asked yet, Unreachable that it could not be, and Mirrored
 	// that an earlier run asked it.
 	Pending, Unreachable, Mirrored bool
+	// Overdue means that this is its last answer, and the next one is late.
+	Overdue bool
 	// Busy is true while ballast is changing it.
 	Busy bool
 	// Planned names work that its operator, or ballast, is doing on purpose.
@@ -87,12 +89,12 @@ type Voter struct {
 	Up        bool
 }
 
-// ClassPending is the Key.Class of a database that has not been asked yet.
+// ClassPending is the Key.Class of a database whose answer is awaited.
 const ClassPending = "pending"
 
 // Key implements Row.
 func (d Database) Key() Key {
-	return Key{ID: d.ID, Namespace: d.Namespace, Class: lo.Ternary(d.Pending, ClassPending, "")}
+	return Key{ID: d.ID, Namespace: d.Namespace, Class: lo.Ternary(d.Pending || d.Overdue, ClassPending, "")}
 }
 
 // Workloads implements Row.

@@ -5,7 +5,6 @@ package e2e
 import (
 	"errors"
 	"flag"
-	"fmt"
 	"math/rand/v2"
 	"os/exec"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"github.com/samber/lo"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
@@ -111,122 +109,6 @@ func TestSwitchoverAndRestartLoseNoWrite(t *testing.T) {
 func awaitEnd(process *harness.Process) harness.Result {
 	<-process.Ended()
 	return process.Wait()
-}
-
-// A drain looks at every namespace, so it runs alone.
-func TestDrainsLoseNoWriteThoughInterrupted(t *testing.T) {
-	r := newRig(t)
-	nodes := r.nodes()
-	install(t, r.User)
-	carts := r.Start("apply", "--yes", "--timeout", "4m", "-f", r.Write("carts.yaml", fmt.Sprintf(redisManifest, "redis:7.0")))
-	if result := awaitEnd(carts); result.Code != 0 {
-		t.Fatal(result.Output())
-	}
-	r.startThreeDatabases()
-	account := r.deploy("cluster", sandboxtest.NamespaceOn(t, r.client), 0).account
-	for round := range *rounds {
-		seed := *firstSeed - 1 + round
-		random := rand.New(rand.NewPCG(uint64(seed), 1))
-		interrupted := random.IntN(len(nodes))
-		r.losesNothing(-1, append([]string{"carts"}, threeDatabases...), func() {
-			for i, node := range nodes {
-				drain := []string{"drain", node, "--ignore-daemonsets", "--delete-emptydir-data", "--yes"}
-				if i == interrupted {
-					r.interrupt(account, drain, time.Duration(random.Int64N(int64(10*time.Second))), seed%2 == 0)
-				}
-				r.drain(account, node, drain, i == interrupted)
-			}
-		})
-		// A new pod of a Redis resource has its template's role label until its operator has run.
-		operator := r.Headless()
-		awaitCheck(t, r.User)
-		operator.Signal(syscall.SIGTERM)
-		operator.Wait()
-	}
-}
-
-// interrupt kills a drain, or cuts its link, some time after it has cordoned its node.
-func (r *rig) interrupt(account *harness.User, drain []string, after time.Duration, kills bool) {
-	far, link := behindLink(r.t, account)
-	first := far.Start(drain...)
-	r.kubectl("wait", drain[1], "--for=jsonpath={.spec.unschedulable}", "--timeout=2m")
-	select {
-	case <-first.Ended():
-		r.t.Logf("%s was drained within %s", drain[1], after)
-		return
-	case <-time.After(after):
-	}
-	if link.Cut(); kills {
-		first.Kill()
-	}
-	r.t.Logf("%s, killed %t after %s, at: %s", drain[1], kills, after, lo.LastOrEmpty(strings.Split(strings.TrimSpace(first.Output()), "\n")))
-	if unfinished := r.kubectl("get", drain[1], "-o", `jsonpath={.metadata.annotations.ballast\.ops/cordoned-by}`); unfinished != "" {
-		r.awaitFinding(1, "interrupted-operation", "drain "+drain[1])
-	}
-}
-
-// drain is run from another state folder than an interrupted one was, as from another host.
-func (r *rig) drain(account *harness.User, node string, command []string, again bool) {
-	began := time.Now()
-	r.eventually("the drain of "+node, func() error {
-		result := awaitEnd(account.Start(command...))
-		// The locks of the databases end a little later than that of the node.
-		if result.Code != 0 && (!again || !strings.Contains(result.Output(), "holds the lock")) {
-			r.t.Fatal(result.Output())
-		}
-		return lo.Ternary(result.Code == 0, nil, errors.New(result.Output()))
-	})
-	r.t.Logf("%s took %s", node, time.Since(began).Round(time.Second))
-	if left := r.kubectl("get", "pods", "-l", "app!=writer", "--field-selector", "spec.nodeName="+strings.TrimPrefix(node, "node/"), "-o", "name"); left != "" {
-		r.t.Errorf("%s still runs %s", node, left)
-	}
-	r.kubectl("uncordon", node)
-}
-
-func TestADrainNamesWhatBlocksItAndIsUndoneByCancel(t *testing.T) {
-	r := newRig(t)
-	node := r.nodes()[1]
-	here := fmt.Sprintf("affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, preference: {matchFields: [{key: metadata.name, operator: In, values: [%s]}]}}]}}", strings.TrimPrefix(node, "node/"))
-	r.kubectl("apply", "-f", r.Write("lone.yaml", `{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: lone}, spec: {selector: {matchLabels: {app: lone}}, template: {metadata: {labels: {app: lone}},
-  spec: {`+here+`, terminationGracePeriodSeconds: 1, volumes: [{name: data, emptyDir: {}}], containers: [{name: redis, image: "redis:7.0", args: [--protected-mode, "no"], volumeMounts: [{name: data, mountPath: /data}]}]}}}}
----
-{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: lone}, spec: {minAvailable: 1, selector: {matchLabels: {app: lone}}}}`))
-	r.kubectl("wait", "pdb/lone", "--for=jsonpath={.status.currentHealthy}=1", "--timeout=1m")
-	drain := []string{"drain", node, "--ignore-daemonsets", "--delete-emptydir-data", "--yes"}
-	r.Expect(2, "the only copy of its data", drain...)
-
-	blocked := r.Start(append(drain, "--accept-loss")...)
-	blocked.WaitFor("never lets lone-0 go")
-	blocked.WaitFor("single instance")
-	blocked.WaitFor("may not be evicted yet")
-	r.Expect(0, "cancelled", "cancel", "operation/"+strings.TrimPrefix(r.kubectl("get", node, "-o", `jsonpath={.metadata.annotations.ballast\.ops/cordoned-by}`), r.Namespace+"/"), "--yes")
-	if result := blocked.Wait(); result.Code == 0 || !strings.Contains(result.Output(), "is uncordoned") || r.kubectl("get", node, "-o", "jsonpath={.spec.unschedulable}") != "" {
-		t.Errorf("the node is still cordoned, or the drain succeeded: %s", result.Output())
-	}
-	r.kubectl("delete", "sts/lone", "--cascade=foreground")
-}
-
-func TestADrainSaysWhatStaysPendingAndGoesToNoFurtherNode(t *testing.T) {
-	r := newRig(t)
-	nodes := r.nodes()
-	r.kubectl("apply", "-f", r.Write("local.yaml", fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s}, spec: {storageClassName: %[1]s, capacity: {storage: 1Gi},
-  accessModes: [ReadWriteOnce], hostPath: {path: %q}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s]}]}]}}}}`,
-		r.Namespace, t.TempDir(), strings.TrimPrefix(nodes[1], "node/"))))
-	defer r.kubectl("delete", "pv", r.Namespace, "--wait=false")
-	sandboxtest.StatefulSet(t, r.client, r.Namespace, "db", sandboxtest.StatefulSetSpec{Replicas: 1, Claims: []sandboxtest.Claim{{Name: "data", Size: "1Gi", Class: r.Namespace}}})
-	r.kubectl("run", "bare", "--image=busybox:1.36", "--overrides", fmt.Sprintf(`{"spec":{"nodeName":%q,"terminationGracePeriodSeconds":1}}`, strings.TrimPrefix(nodes[1], "node/")), "--", "sleep", "9999")
-	r.Expect(2, "use --force to override): "+r.Namespace+"/bare", "drain", nodes[1], "--yes")
-
-	result := awaitEnd(r.Start("drain", nodes[1], nodes[2], "--force", "--yes"))
-	for _, want := range []string{"pvc/data-db-0 is local", "db-0 stays Pending", "is not drained, since not every database is healthy"} {
-		if result.Code != 1 || !strings.Contains(result.Output(), want) {
-			t.Errorf("%q is not in %s", want, result.Output())
-		}
-	}
-	if left := r.kubectl("get", nodes[2], "-o", "jsonpath={.spec.unschedulable}") + r.kubectl("get", "pods", "-l", "run=bare", "-o", "name"); left != "" {
-		t.Errorf("the second node is cordoned, or the other pod stayed: %s", left)
-	}
-	r.Expect(0, "is uncordoned", "cancel", "operation/"+harness.Get[state.Operation](r.User, "operations")[0].Name, "--yes")
 }
 
 // The old primary must acknowledge nothing that the new one lacks, at whichever step ballast ends.

@@ -220,7 +220,7 @@ func (u *User) Headless(args ...string) *Process {
 	return process
 }
 
-// Checks lists what `check` finds, as "check object" and in its order.
+// Checks lists what `check` finds, as "check object". It is sorted, since findings of one moment come in any order.
 func Checks(u *User) string {
 	u.t.Helper()
 	var document struct {
@@ -234,7 +234,7 @@ func Checks(u *User) string {
 	for _, item := range document.Items {
 		found = append(found, item.Check+" "+item.Object)
 	}
-	return strings.Join(found, ", ")
+	return strings.Join(slices.Sorted(slices.Values(found)), ", ")
 }
 
 // Becomes waits until read gives want.

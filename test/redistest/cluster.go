@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"regexp"
 	"slices"
 	"strconv"
@@ -49,7 +50,8 @@ func Value(i int) string { return fmt.Sprintf("%0100d", i) }
 // Start returns once the cluster serves and its replicas hold all keys.
 func Start(t testing.TB, spec Spec) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, spec: spec, subnet: [2]int{100 + rand.N(150), 100 + rand.N(50)}}
+	spec.Flavor.Program(t)
+	c := &Cluster{t: t, spec: spec, subnet: reserveSubnet(t)}
 	first := 0
 	for i, count := range spec.Slots {
 		master := c.Add()
@@ -73,6 +75,20 @@ func Start(t testing.TB, spec Spec) *Cluster {
 	c.AwaitAgreement()
 	c.load()
 	return c
+}
+
+// reserveSubnet holds a port on a subnet's first address, so that no other test, in any process, takes that subnet too.
+func reserveSubnet(t testing.TB) (subnet [2]int) {
+	t.Helper()
+	sandboxtest.Eventually(t, "a free subnet", func() error {
+		subnet = [2]int{100 + rand.N(150), 100 + rand.N(50)}
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", fmt.Sprintf("127.%d.%d.1:6379", subnet[0], subnet[1]))
+		if err == nil {
+			t.Cleanup(func() { _ = listener.Close() })
+		}
+		return err
+	})
+	return subnet
 }
 
 // Configure changes a setting on every server, also for when it restarts.

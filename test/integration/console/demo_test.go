@@ -158,7 +158,7 @@ func TestTheHeadlessDemoServesSubcommandsAndDiesWhole(t *testing.T) {
 	demo := user.Start("demo", "--no-ui")
 	demo.WaitFor("The sandbox is up")
 	visitor := harness.NewUser(t, regexp.MustCompile(`export KUBECONFIG=(\S+)`).FindStringSubmatch(demo.Output())[1], "")
-	harness.Becomes(t, "writes-refused sts/sessions, imbalance sts/carts", func() string { return harness.Checks(visitor) })
+	harness.Becomes(t, "imbalance sts/carts, writes-refused sts/sessions", func() string { return harness.Checks(visitor) })
 	visitor.Expect(0, "orders-db-1 took over from orders-db-0", "drill", "sts/orders-db", "--yes")
 	visitor.Expect(2, "expan", "resize", "sts/archive", "--size", "60Gi", "--yes")
 	if rows := harness.Get[state.Operation](visitor, "operations"); len(rows) != 1 || rows[0].State != state.Done || processesUnder(temp) == "0" {

@@ -98,7 +98,7 @@ func TestCompletionOffersContextsNamespacesAndTargets(t *testing.T) {
 		"--view r":                  "roles redis",
 		"get roles -o j":            "json",
 		"get ro":                    "roles",
-		"drill ":                    "sts/ pod/",
+		"drill ":                    "sts/ pod/ redis/ cluster/",
 		"resize -n NS sts/":         "sts/db",
 		"resize -n NS pvc/":         "pvc/data-db-0 pvc/data-db-1",
 		"drill -n NS pod/db-1":      "pod/db-1",

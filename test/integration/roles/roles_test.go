@@ -169,7 +169,7 @@ func TestFindingsComeAndGo(t *testing.T) {
 	harness.Becomes(t, "two-primaries sts/db", s.checks)
 	label("db-1", "follower")
 	unready("true", "db-1", "db-2")
-	harness.Becomes(t, "member-down pod/db-1, member-down pod/db-2, majority-not-ready sts/db", s.checks)
+	harness.Becomes(t, "majority-not-ready sts/db, member-down pod/db-1, member-down pod/db-2", s.checks)
 	s.Expect(2, "no replica that could take over without loss", "drill", "sts/db", "--yes")
 	unready("false", "db-1", "db-2")
 	s.say("db-2", "follower")
