@@ -2,7 +2,7 @@ package worker
 
 import "time"
 
-// patience is longer than it takes to find that a server hangs.
+// patience is a little more than it takes, by default, to find that a server hangs.
 const patience = 4 * time.Second
 
 // Overdue notices an answer that takes much longer than the one before, so that the old one is not

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"math"
 	"strings"
 	"syscall"
@@ -25,15 +26,17 @@ func TestAReportFromAFreshStateFolderMatchesTheClients(t *testing.T) {
 	outagesOf := func(database string, work func()) {
 		since := time.Now()
 		client := r.underWrites([]string{database}, func() { work(); r.awaitHealth() })[database].LongestGap.Seconds()
-		var report incident.Report
-		fresh := harness.NewUser(t, r.Kubeconfig, r.Namespace)
-		if err := json.Unmarshal([]byte(fresh.Must("report", database, "--since", since.Format(time.RFC3339Nano), "-o", "json").Stdout), &report); err != nil {
-			t.Fatal(err)
-		}
-		recorded := lo.SumBy(report.Outages, func(o incident.Outage) float64 { return lo.FromPtrOr(o.Seconds, math.Inf(1)) })
-		if t.Logf("%s: the client saw %.1f s, and the report has %.1f s", database, client, recorded); math.Abs(recorded-client) > 2 {
-			t.Errorf("%+v", report.Outages)
-		}
+		// The --no-ui sees the end of an outage, and stores it, a moment after the client.
+		r.eventually("a report that matches the client", func() error {
+			var report incident.Report
+			fresh := harness.NewUser(t, r.Kubeconfig, r.Namespace)
+			if err := json.Unmarshal([]byte(fresh.Must("report", database, "--since", since.Format(time.RFC3339Nano), "-o", "json").Stdout), &report); err != nil {
+				t.Fatal(err)
+			}
+			recorded := lo.SumBy(report.Outages, func(o incident.Outage) float64 { return lo.FromPtrOr(o.Seconds, math.Inf(1)) })
+			t.Logf("%s: the client saw %.1f s, and the report has %.1f s", database, client, recorded)
+			return lo.Ternary(math.Abs(recorded-client) <= 2, nil, fmt.Errorf("its outages are %+v", report.Outages))
+		})
 	}
 	outagesOf("pg", func() { r.drill(0, "sts/pg") })
 	outagesOf("queue", func() {
