@@ -59,7 +59,7 @@ func (e *Engine) newSystems(ownDir string, modifiers modifier.ByProvisioner) sys
 		Client: e.client, Cache: e.cache, Store: e.store, Workers: e.workers, Runner: e.runner, Policy: e.policy, Log: e.log, Labels: all.labels, Pods: groups, Zones: all.zones,
 	})
 	// The first driver that knows a workload's members reads it.
-	asked, redisDriver := []workload.Driver{cnpg.New(dialer), patroni.New(dialer), etcd.New(dialer)}, &redisdriver.Driver{Finder: finder, Runner: e.runner}
+	asked, redisDriver := []workload.Driver{cnpg.New(dialer), patroni.New(dialer), etcd.New(dialer)}, &redisdriver.Driver{Client: dialer.Client, Finder: finder, Runner: e.runner}
 	context.AfterFunc(e.workers.SupportContext(), redisDriver.Close)
 	drivers := slices.Concat(asked, []workload.Driver{redisDriver, all.roles, all.labels})
 	workloads := &workload.Reader{Client: e.client, Cache: e.cache, GroupOf: all.labels.GroupOf, Pods: groups, Drivers: drivers}

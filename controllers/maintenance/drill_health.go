@@ -72,7 +72,7 @@ func (d *drill) checkHealth(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.Desired = max(w.Desired, len(d.Members))
+	w.Desired, settling = max(w.Desired, len(d.Members)), cmp.Or(w.LabelRoles(ctx), settling)
 	if m, _ := w.Member(d.Primary); d.Degraded && m.Down != "" {
 		return fmt.Errorf("%s is %s", m.Name, m.Down)
 	} else if d.Degraded {

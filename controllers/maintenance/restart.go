@@ -185,6 +185,9 @@ const settleTime = 2 * time.Second
 func (r restart) awaitHealth(ctx context.Context) (end string, _ error) {
 	var since time.Time
 	err := r.await(ctx, healthTimeout, func(w *workload.Workload) error {
+		if err := w.LabelRoles(ctx); err != nil {
+			return waitOn(err)
+		}
 		for _, m := range w.Members {
 			if r.Node == "" || m.Pod == nil || !slices.Contains(r.names(), m.Name) {
 				continue

@@ -232,7 +232,9 @@ func (s *session) awaitFollowing(ctx context.Context, from, to string) error {
 			return worker.Waiting("the old primary does not follow yet: %s", cmp.Or(old.WhyNoSuccessor(), from+" names no primary"))
 		}
 		// Services select by the label, so clients reach the new primary only once that has moved.
-		if served = cmp.Or(served, time.Now()); !w.Sharded && s.labelLags(w) && time.Since(served) < labelTimeout {
+		if err := w.LabelRoles(ctx); err != nil {
+			return waitOn(err)
+		} else if served = cmp.Or(served, time.Now()); !w.Sharded && s.labelLags(w) && time.Since(served) < labelTimeout {
 			return worker.Waiting("waiting for the role label to move to %s", successor.Name)
 		} else if !w.Sharded && s.labelLags(w) {
 			return fmt.Errorf("%s took over from %s, but its role label has not moved, so a Service may still lead to %[2]s; %s says more", successor.Name, from, state.Ballast("check").On(s.journal.Target).Hint())

@@ -67,3 +67,17 @@ type OperatorRestarter interface {
 	// Restarted reports whether the operator is done with a pod.
 	Restarted(pod *corev1.Pod, mark string) bool
 }
+
+// Labeller is a Driver of databases whose role labels are ballast's to keep.
+type Labeller interface {
+	// LabelRoles puts them right, after work that may have moved a primary or replaced a pod.
+	LabelRoles(ctx context.Context, w *Workload) error
+}
+
+// LabelRoles does nothing for a database whose labels are someone else's.
+func (w *Workload) LabelRoles(ctx context.Context) error {
+	if labeller, keeps := w.Driver.(Labeller); keeps && w.Disagreement == nil {
+		return labeller.LabelRoles(ctx, w)
+	}
+	return nil
+}

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -44,11 +43,7 @@ func TestDrainsLoseNoWriteThoughInterrupted(t *testing.T) {
 				r.drain(account, node, drain, i == interrupted)
 			}
 		})
-		// A new pod of a Redis resource has its template's role label until its operator has run.
-		operator := r.Headless()
 		awaitCheck(t, r.User)
-		operator.Signal(syscall.SIGTERM)
-		operator.Wait()
 	}
 }
 
@@ -190,8 +185,8 @@ func TestADrainsPlanSaysWhyAMemberWouldFindNoOtherNode(t *testing.T) {
 	r.idleSet("large", 1, placed(nodes[1], nodes[0]), most)
 	r.idleSet("picky", 1, placed(nodes[1], nodes[2]), "")
 	r.idleSet("free", 1, placed(nodes[1], nodes[0]), "")
-	r.kubectl("taint", nodes[2], "reserved=true:NoSchedule")
-	defer r.kubectl("taint", nodes[2], "reserved-")
+	r.kubectl("taint", "node", strings.TrimPrefix(nodes[2], "node/"), "reserved=true:NoSchedule")
+	defer r.kubectl("taint", "node", strings.TrimPrefix(nodes[2], "node/"), "reserved-")
 
 	plan := r.Must("drain", nodes[1], "--ignore-daemonsets", "--delete-emptydir-data", "--dry-run").Output()
 	for _, want := range []string{`spread-\d will stay Pending.* anti-affinity`, `large-0 will stay Pending.* CPU and memory`, `picky-0 will stay Pending.* taint`} {

@@ -25,6 +25,7 @@ import (
 
 // Driver implements workload.Driver, workload.MemberReader and workload.Writer.
 type Driver struct {
+	Client *kube.Client
 	Finder *pods.Finder
 	Runner *runner.Runner
 

@@ -9,7 +9,10 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/controllers/driver/podclient"
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/driver/redis/topology"
 	"github.com/ballast-ops/ballast/controllers/driver/sentinel"
 	"github.com/ballast-ops/ballast/controllers/workload"
@@ -198,4 +201,20 @@ func (d *Driver) CheckRestart(ctx context.Context, w *workload.Workload) error {
 		return errors.New("its replicas were attached by hand: no start-up setting names a primary, so each would come back as a primary of its own")
 	}
 	return err
+}
+
+// LabelRoles implements workload.Labeller, since a Redis resource may have no reconciler running.
+func (d *Driver) LabelRoles(ctx context.Context, w *workload.Workload) error {
+	for _, m := range w.Members {
+		if !w.Sharded || m.Pod == nil || m.Down != "" || m.Unread != nil || !m.Primary && !m.Replica {
+			continue
+		}
+		role := lo.Ternary(m.Replica, pods.RoleSlave, pods.RoleMaster)
+		if label := m.Pod.Labels[pods.RoleLabel]; label == "" || label == role {
+			continue
+		} else if err := pods.SetRole(ctx, d.Client, m.Pod, role); err != nil {
+			return fmt.Errorf("cannot label %s as a %s: %w", m.Name, role, err)
+		}
+	}
+	return nil
 }

@@ -11,8 +11,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast-ops/ballast/controllers/driver/podclient"
 	redisdriver "github.com/ballast-ops/ballast/controllers/driver/redis"
@@ -208,18 +206,16 @@ func (s observed) shrink(set *appsv1.StatefulSet) admin.Step {
 func (s observed) relabel(v nextAction) nextAction {
 	for _, pod := range s.pods {
 		m, role := s.cluster.Named(pod.Name), roleSlave
-		if m == nil || m.ID == "" || pod.Labels[liveRoleLabel] == "" || s.leaving(pod.Name) {
+		if m == nil || m.ID == "" || pod.Labels[pods.RoleLabel] == "" || s.leaving(pod.Name) {
 			continue
 		}
 		if m.IsMaster() {
 			role = roleMaster
 		}
-		if pod.Labels[liveRoleLabel] != role {
-			shown := func(now *corev1.Pod) bool { return now.UID != pod.UID || now.Labels[liveRoleLabel] == role }
+		if pod.Labels[pods.RoleLabel] != role {
+			shown := func(now *corev1.Pod) bool { return now.UID != pod.UID || now.Labels[pods.RoleLabel] == role }
 			return v.doing(&write{object: "pod/" + pod.Name, text: fmt.Sprintf("Label %s as a %s", pod.Name, role), pod: pod, shown: shown, run: func(ctx context.Context) error {
-				patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, liveRoleLabel, role)
-				_, err := s.client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
-				return err
+				return pods.SetRole(ctx, s.client, pod, role)
 			}})
 		}
 	}

@@ -22,8 +22,6 @@ const (
 	// serverUser runs the server in the official images.
 	serverUser = 999
 
-	// liveRoleLabel is what the Services select by, so that they follow a failover.
-	liveRoleLabel = "ballast.ops/redis-role"
 	// revisionAnnotation counts the edits of the configuration. A hash would let the password be guessed.
 	revisionAnnotation = "ballast.ops/config-revision"
 
@@ -114,7 +112,7 @@ func (r *redisResource) services(role string, byLiveRole bool) []*corev1.Service
 		Spec:       corev1.ServiceSpec{Type: r.role(role).Service.Type, Selector: r.selector(role), Ports: ports},
 	}
 	if byLiveRole && r.isCluster() {
-		client.Spec.Selector = map[string]string{pods.ResourceLabel: r.Name, liveRoleLabel: role}
+		client.Spec.Selector = map[string]string{pods.ResourceLabel: r.Name, pods.RoleLabel: role}
 	}
 	return []*corev1.Service{client, {
 		ObjectMeta: r.roleMeta(r.serviceName(role)+"-headless", role),
@@ -131,7 +129,7 @@ func (r *redisResource) serviceName(role string) string {
 
 func (r *redisResource) statefulSet(role string, replicas int32, hasPassword bool, configRevision string) *appsv1.StatefulSet {
 	name, labels := r.workload(role), r.selector(role)
-	labels[pods.ResourceLabel], labels[liveRoleLabel] = r.Name, role
+	labels[pods.ResourceLabel], labels[pods.RoleLabel] = r.Name, role
 	pod := corev1.PodSpec{
 		Containers:   []corev1.Container{r.server(role, hasPassword)},
 		NodeSelector: r.Spec.NodeSelector, PriorityClassName: r.Spec.PriorityClassName,

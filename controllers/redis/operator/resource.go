@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/ballast-ops/ballast/controllers/driver/redis/pods"
 	"github.com/ballast-ops/ballast/controllers/redis/admin"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -33,7 +34,7 @@ var servedAt = schema.GroupVersionResource{Group: "operators.cloud.tencent.com",
 const (
 	modeCluster, modeStandalone = "cluster", "standalone"
 	// A role names a StatefulSet. It says nothing of what its pods are at the moment.
-	roleMaster, roleSlave, roleStandalone = "master", "slave", "standalone"
+	roleMaster, roleSlave, roleStandalone = pods.RoleMaster, pods.RoleSlave, "standalone"
 
 	// passwordAnnotation names a Secret whose key "password" is used in place of spec.global.password.
 	passwordAnnotation = "ballast.ops/password-secret"

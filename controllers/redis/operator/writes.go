@@ -78,7 +78,7 @@ func (o *owned) nextWrite(r *redisResource) *write {
 	if w := cmp.Or(o.passwordWrite(r), o.secretWrite(o.config, r.configSecret(o.current()))); w != nil {
 		return w
 	}
-	labelled := !slices.ContainsFunc(o.pods, func(pod *corev1.Pod) bool { return pod.Labels[liveRoleLabel] == "" })
+	labelled := !slices.ContainsFunc(o.pods, func(pod *corev1.Pod) bool { return pod.Labels[pods.RoleLabel] == "" })
 	for _, role := range r.roles() {
 		for _, service := range r.services(role, labelled) {
 			if w := o.serviceWrite(o.services[service.Name], service); w != nil {
