@@ -76,10 +76,11 @@ func BenchmarkTimeToScreen(b *testing.B) {
 	r := &rig{user, b, client}
 	r.startThreeDatabases()
 	screen := r.Open(160, 50)
-	pg, _ := r.members("pg")
-	_, followers := r.members("etcd")
-	queue, _ := r.members("queue")
 	for b.Loop() {
+		r.awaitHealth()
+		pg, _ := r.members("pg")
+		_, followers := r.members("etcd")
+		queue, _ := r.members("queue")
 		for _, c := range []struct{ name, pod, fault, cure string }{
 			{"PostgreSQL hangs", pg, "kill -STOP $(head -1 /data/postgres/postmaster.pid)", "kill -CONT $(head -1 /data/postgres/postmaster.pid)"},
 			{"an etcd member hangs", followers[0], "kill -STOP $(pidof etcd)", "kill -CONT $(pidof etcd)"},

@@ -93,7 +93,7 @@ func (f *Finder) Config(namespace string, workloads ...string) pool.Config {
 // HealthConfig is Config for connections that only ask short questions, so that silence means a server that hangs.
 func (f *Finder) HealthConfig(namespace string, workloads ...string) pool.Config {
 	config := f.Config(namespace, workloads...)
-	config.Timeout = f.dialer.RequestTimeout()
+	config.Timeout, config.Hangs = f.dialer.RequestTimeout(), podclient.ErrNoAnswer
 	config.Dial = func(ctx context.Context, e pool.Endpoint) (net.Conn, error) {
 		return f.dialer.Dial(ctx, targetOf(namespace, e))
 	}

@@ -62,6 +62,8 @@ type Config struct {
 	Dial func(context.Context, Endpoint) (net.Conn, error)
 	// Timeout bounds a survey's questions to one node, where the default is too short.
 	Timeout time.Duration
+	// Hangs, if set, is the error that Dial's connections give for a silent server, which gets no second try.
+	Hangs error
 	// Follow also reaches the nodes that those servers name, with the same credentials.
 	Follow bool
 	// Rejected, if set, hears of an endpoint whose credentials were turned down.
@@ -238,14 +240,16 @@ func (p *Pool) options(endpoint Endpoint) *redis.Options {
 			}
 			return nil
 		},
-		Protocol:                 2,
-		MaxRetries:               -1,
-		DialerRetries:            1,
-		DialTimeout:              max(dialTimeout, p.config.Timeout),
-		ReadTimeout:              readTimeout,
-		ContextTimeoutEnabled:    true,
-		PoolSize:                 connectionsPerNode,
-		PoolTimeout:              readTimeout,
+		Protocol:              2,
+		MaxRetries:            -1,
+		DialerRetries:         1,
+		DialTimeout:           max(dialTimeout, p.config.Timeout),
+		ReadTimeout:           readTimeout,
+		ContextTimeoutEnabled: true,
+		PoolSize:              connectionsPerNode,
+		PoolTimeout:           readTimeout,
+		// With a pool for pipelines, go-redis would wait for a silent server once in each.
+		PipelinePoolSize:         lo.Ternary(p.config.Hangs != nil, -1, 0),
 		DisableIdentity:          true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}

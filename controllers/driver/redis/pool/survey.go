@@ -141,7 +141,7 @@ func (p *Pool) ask(ctx context.Context, endpoint Endpoint, read func(context.Con
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err = read(ctx, n)
-	if err != nil && !IsReply(err) && ctx.Err() == nil {
+	if err != nil && !IsReply(err) && !errors.Is(err, p.config.Hangs) && ctx.Err() == nil {
 		// An idle connection may have died with an earlier run of the server.
 		err = read(ctx, n)
 	}
