@@ -16,22 +16,30 @@ import (
 	"github.com/ballast-ops/ballast/test/harness"
 )
 
+const plainRedis = `{apiVersion: v1, kind: Service, metadata: {name: %[1]s}, spec: {clusterIP: None, selector: {app: %[1]s}}}
+---
+{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: %[1]s}, spec: {serviceName: %[1]s, replicas: 3, selector: {matchLabels: {app: %[1]s}}, template: {metadata: {labels: {app: %[1]s}},
+  spec: {terminationGracePeriodSeconds: 1, containers: [{name: redis, image: "redis:7.0", command: [sh, -c,
+  'exec redis-server --hz 1 --protected-mode no --appendonly yes $([ $(hostname) = %[1]s-0 ] || echo --replicaof %[1]s-0.%[1]s 6379)']}]}}}}`
+
 // BenchmarkCheck asks 50 real databases of three members each, by port-forward, over a link with a
 // round trip of 10 ms. It needs a lab of three nodes.
 func BenchmarkCheck(b *testing.B) {
 	user, client := onCluster(b)
 	r := &rig{user, b, client}
-	// The probes of 150 pods would take both cores.
+	// On two cores, the probes of 150 pods, or many more Sentinels, would leave nothing for the check.
 	slowProbes := []string{"periodSeconds: 2", "periodSeconds: 10"}
 	for i := range 50 {
 		switch {
-		case i < 4:
+		case i < 3:
 			name := fmt.Sprint("pg", i)
 			r.startDatabase("patroni", append(slowProbes, "name: pg", "name: "+name, "scope: pg", "scope: "+name, "Name: pg", "Name: "+name, "loop_wait: 2", "loop_wait: 10", "ttl: 20", "ttl: 60")...)
-		case i < 20:
+		case i < 11:
 			name := fmt.Sprint("kv", i)
 			r.startDatabase("etcd", append(slowProbes, "localhost/etcd", "localhost/etcd", "- name: etcd", "- name: etcd", "/data/etcd", "/data/etcd", "etcd", name,
 				"          env:\n", "          env:\n            - {name: ETCD_HEARTBEAT_INTERVAL, value: '1000'}\n            - {name: ETCD_ELECTION_TIMEOUT, value: '10000'}\n")...)
+		case i >= 15:
+			r.kubectl("apply", "-f", r.Write("plain.yaml", fmt.Sprintf(plainRedis, fmt.Sprint("cache", i))))
 		default:
 			r.startDatabase("sentinel", append(slowProbes, "queue", fmt.Sprint("queue", i), "main 3000", "main 30000")...)
 		}
