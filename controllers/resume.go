@@ -159,6 +159,7 @@ func (e *Engine) proposeCancel(ctx context.Context, journal *runner.Journal) (*r
 		})}, nil
 	}
 	plan.Steps = append(plan.Steps, "Stop at the next safe point. What is done stays done.")
+	plan.Warnings = append(plan.Warnings, lo.Compact([]string{reviewed.OnCancel})...)
 	return &runner.Proposal{Plan: plan, Task: runner.TaskFunc(func(ctx context.Context, run *runner.Run) (state.Outcome, error) {
 		return operations.Cancel(ctx, journal, run.Progress)
 	})}, nil

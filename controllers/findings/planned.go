@@ -8,6 +8,7 @@ import (
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/ballast-ops/ballast/controllers/workload"
 	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/state"
 )
@@ -50,14 +51,18 @@ var expectedInPlannedWork = []string{
 }
 
 // amid names planned work on the findings so far, and makes warnings of those that it is bound to cause.
-func (r *report) amid(w state.Workload) {
+func (r *report) amid(w state.Workload, roles []state.Role) {
 	if w.Planned == "" {
 		return
 	}
+	// A new pod that is Ready may not have been asked since it came up.
+	up := w.Ready + lo.CountBy(roles, func(role state.Role) bool {
+		return role.Status == workload.NoAnswer && !r.past(role.Created.Add(rejoinTime))
+	})
 	for i := range r.findings {
 		finding := &r.findings[i]
 		finding.Planned = w.Planned
-		stillServes := finding.Check == "majority-not-ready" && w.Ready > 0 && w.Ready >= w.Desired-1
+		stillServes := finding.Check == "majority-not-ready" && w.Ready > 0 && up >= w.Desired-1
 		// In ballast's own hand-over the old primary is paused or stopping.
 		handsOver := (finding.Check == "two-primaries" || finding.Check == "patroni-hangs") &&
 			slices.ContainsFunc([]string{state.OperationSwitchover, state.OperationRestart}, func(kind string) bool { return strings.HasPrefix(w.Planned, "ballast "+kind) })

@@ -57,6 +57,9 @@ func writable(d state.Database, roles []state.Role) state.Verdict {
 			answer = yes
 		case m.Primary && !m.Down && !m.Unread && role.Status == "NotReady" && answer.Answer == state.No:
 			answer = unknown(m.Pod + " " + answersUnready)
+		case m.Primary && !m.Down && !m.Stopping && role.Leaving && answer.Answer == state.No:
+			// Its answer may be older than a hand-over, and the deletion has it asked again.
+			answer = unknown(m.Pod + " is being deleted, and still answered as the primary")
 		case m.Primary && answer.Answer == state.No:
 			answer = no("%s %s", m.Pod, cmp.Or(role.Down.Reason, "does not serve"))
 		}

@@ -68,8 +68,26 @@ func TestOnlyUnplannedChangesThatEveryHostKnowsAreFlapping(t *testing.T) {
 
 func TestPlannedWorkExcusesAMissingCopyAndNeverAnOutage(t *testing.T) {
 	r := &report{findings: []state.Finding{{Severity: state.Problem, Check: "no-replica"}, {Severity: state.Problem, Check: "no-primary"}}}
-	r.amid(state.Workload{Planned: "ballast restart sts/db"})
+	r.amid(state.Workload{Planned: "ballast restart sts/db"}, nil)
 	if r.findings[0].Severity != state.Warning || r.findings[1].Severity != state.Problem || r.findings[1].During() != "ballast restart sts/db (planned)" {
 		t.Errorf("got %+v", r.findings)
+	}
+}
+
+func TestAPrimaryThatIsDeletedIsAnOutageOnlyOnceItHasBeenAskedAgain(t *testing.T) {
+	deleted, began := []state.Role{{Workload: "db", Pod: "db-0", Leaving: true}, {Workload: "db", Pod: "db-1", Ready: true}}, time.Now()
+	rowOf := func(roles []state.Role, members ...state.DatabaseMember) state.Workload {
+		d := state.Database{Driver: "test", Replicated: true, Members: members}
+		return state.Workload{Parts: []state.Name{{Name: "db"}}, Driver: "test", Desired: 2, Writable: writable(d, roles)}
+	}
+	leads := state.DatabaseMember{Pod: "db-0", Primary: true}
+	for want, again := range map[string]state.DatabaseMember{"": {Pod: "db-1", Primary: true}, "writes stopped: it has no primary": {Pod: "db-0", Down: true}} {
+		store := state.NewStore(state.Status{})
+		r, rows := newRecorder(store), []state.Workload{rowOf(nil, leads), rowOf(deleted, leads), rowOf(deleted, again)}
+		r.writes(rows[0], rows[1], began)
+		r.writes(rows[1], rows[2], began.Add(200*time.Millisecond))
+		if got := lo.FirstOrEmpty(store.Timeline.All()).Text; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }

@@ -10,8 +10,12 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-// firstLook is how long after its start a process is still meeting what was wrong before.
-const firstLook = 10 * time.Second
+const (
+	// firstLook is how long after its start a process is still meeting what was wrong before.
+	firstLook = 10 * time.Second
+	// betweenAnswers is a doubt too short to count as time that was not observed.
+	betweenAnswers = time.Second
+)
 
 // recorder puts findings and outages on the timeline. It belongs to the one worker of the queue.
 type recorder struct {
@@ -20,6 +24,8 @@ type recorder struct {
 	// raised holds the findings of each subject as they were last recorded.
 	raised  map[string][]state.Finding
 	outages map[state.Name]*outage
+	// unsure holds since when a database that took writes has not been known to.
+	unsure map[state.Name]time.Time
 }
 
 type outage struct {
@@ -29,7 +35,7 @@ type outage struct {
 }
 
 func newRecorder(store *state.Store) *recorder {
-	return &recorder{store: store, started: time.Now(), raised: map[string][]state.Finding{}, outages: map[state.Name]*outage{}}
+	return &recorder{store: store, started: time.Now(), raised: map[string][]state.Finding{}, outages: map[state.Name]*outage{}, unsure: map[state.Name]time.Time{}}
 }
 
 // findings records the evidence, and never the detail, since the timeline is stored.
@@ -69,13 +75,19 @@ func (r *recorder) findings(subject string, current []state.Finding, now time.Ti
 func (r *recorder) writes(before, w state.Workload, now time.Time) {
 	name := w.Workloads()[0]
 	event := state.Event{Time: now, Namespace: w.Namespace, Workload: name.Name, System: state.SystemFindings, Object: w.Target.String()}
+	justWrote := before.Writable.Answer == state.Yes || now.Sub(r.unsure[name]) < betweenAnswers
+	if w.Writable.Answer != state.Unknown {
+		delete(r.unsure, name)
+	} else if before.Writable.Answer == state.Yes {
+		r.unsure[name] = now
+	}
 	switch open := r.outages[name]; {
 	case w.Driver == "" || w.Standby || w.Desired == 0:
 		delete(r.outages, name)
 	case w.Writable.Answer == state.Unknown && open != nil:
 		open.gaps = true
 	case w.Writable.Answer == state.No && open == nil:
-		r.outages[name] = &outage{since: now, atLeast: before.Writable.Answer != state.Yes}
+		r.outages[name] = &outage{since: now, atLeast: !justWrote}
 		event.Kind, event.Alarming, event.Unseen = state.EventOutage, true, r.outages[name].atLeast
 		event.Text = lo.Ternary(r.outages[name].atLeast, "it takes no writes: ", "writes stopped: ") + w.Writable.Why
 		r.store.Record(event)

@@ -242,7 +242,7 @@ func (w *watcher) examineWorkload(r *report, name state.Name) time.Duration {
 		r.findings = append(r.findings, database.Findings...)
 		r.placement(row, database, p)
 	}
-	r.amid(row)
+	r.amid(row, related.Roles)
 	r.during(w.faultOn(parts...))
 	// A database's reconciler may grow PVCs with no operation to show for it.
 	judged := row

@@ -244,12 +244,14 @@ func drainForm(snap *state.Snapshot) (*action.Form, error) {
 	pod, ok := snap.SelectedPod()
 	if !ok || pod.Node == "" {
 		return nil, errors.New("select a pod that runs on the node first")
+	} else if len(snap.Status.Namespaces) > 0 {
+		return nil, errors.New("a drain has to see every namespace: type :ns all first")
 	}
 	request := DrainRequest{Namespace: pod.Namespace, DrainOptions: DrainOptions{IgnoreDaemonSets: true, GracePeriod: -1}}
 	nodes := lo.Compact(lo.Uniq(lo.Map(append([]state.Role{pod}, snap.Related.Roles...), func(role state.Role, _ int) string { return role.Node })))
 	describe := func(node string) action.Choice {
 		here := lo.FilterMap(snap.Related.Roles, func(role state.Role, _ int) (string, bool) { return role.Pod, role.Node == node })
-		return action.Choice{Value: node, Note: "runs " + state.JoinMax(here, 3)}
+		return action.Choice{Value: node, Note: "runs " + state.JoinMax(here, 3) + ", among others"}
 	}
 	return action.NewForm("Drain a node", &request,
 		action.Select("Node", nodes, describe, func(node string) { request.Nodes = []string{node} }),

@@ -34,6 +34,6 @@ func New(config Config) *Controller {
 	runner.Register(config.Runner, state.OperationDrain, s.runDrain)
 	config.Runner.SetReviewer(state.OperationSwitchover, reviewOf(describeSwitchover))
 	config.Runner.SetReviewer(state.OperationRestart, reviewOf(describeRestart))
-	config.Runner.SetReviewer(state.OperationDrain, reviewOf(describeDrain))
+	config.Runner.SetReviewer(state.OperationDrain, s.reviewDrain)
 	return s
 }

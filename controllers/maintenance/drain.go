@@ -263,10 +263,18 @@ func (d *drainer) unmark(ctx context.Context, alsoUncordon bool) (marked []strin
 }
 
 func (d *drainer) conclude(ctx context.Context) (state.Outcome, error) {
-	_, err := d.unmark(ctx, false)
+	unhealthy := d.checkMoved(ctx)
+	if ctx.Err() != nil || kube.IsTransient(unhealthy) {
+		return state.Outcome{}, runner.Unfinished(cmp.Or(context.Cause(ctx), unhealthy))
+	} else if _, err := d.unmark(ctx, false); err != nil {
+		return state.Outcome{}, err
+	}
 	uncordon := state.Kubectl("uncordon").With(d.Nodes...)
 	said := fmt.Sprintf("drained %s, which %s cordoned until %s", strings.Join(d.Nodes, ", "), state.ByNumber(len(d.Nodes), "stays", "stay"), uncordon.Hint())
-	return state.Outcome{Message: strings.Join(append([]string{said}, d.pendingMembers()...), "; ")}, err
+	if said = strings.Join(append([]string{said}, d.pendingMembers()...), "; "); unhealthy != nil {
+		return state.Outcome{}, fmt.Errorf("%s; but %w", said, unhealthy)
+	}
+	return state.Outcome{Message: said}, nil
 }
 
 // undo brings each database's own operation to a safe point, and then uncordons.
@@ -288,5 +296,5 @@ func (d *drainer) undo(ctx context.Context) error {
 	} else if len(uncordoned) == 0 {
 		return fmt.Errorf("%w; it had cordoned no node itself, so any cordon stays", runner.ErrCancelled)
 	}
-	return fmt.Errorf("%w; %s is uncordoned, and the pods that have moved stay where they are", runner.ErrCancelled, strings.Join(uncordoned, ", "))
+	return fmt.Errorf("%w; %s %s uncordoned, and the pods that have moved stay where they are", runner.ErrCancelled, strings.Join(uncordoned, ", "), state.ByNumber(len(uncordoned), "is", "are"))
 }

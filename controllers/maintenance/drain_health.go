@@ -2,6 +2,7 @@ package maintenance
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -81,13 +82,39 @@ func (d *drainer) checkHealth(ctx context.Context, node string, here []*workload
 	return nil
 }
 
-// pendingMembers has a sentence for each member that has left a node and found no other.
-func (d *drainer) pendingMembers() (pending []string) {
-	for _, moved := range d.moved.Databases {
-		for _, part := range moved.Parts {
-			for _, pod := range d.Workloads.Pods().Get(state.Name{Namespace: moved.Namespace, Name: part}) {
-				pending = append(pending, whyPending(pod, part))
+// lastLook is how long a database that was healthy after its move gets to be so at the drain's end.
+const lastLook = 20 * time.Second
+
+// checkMoved reads back, at the end, each database whose members have all found a node.
+func (d *drainer) checkMoved(ctx context.Context) error {
+	began := time.Now()
+	return d.run.Poll(ctx, worker.Every(time.Second), func() error {
+		var unhealthy []string
+		for _, moved := range d.moved.Databases {
+			w, err := d.Workloads.Read(ctx, moved.Namespace, moved.Parts...)
+			if err != nil {
+				return waitOn(err)
+			} else if err := checkRestarted(w); err != nil && len(d.pendingOf(moved)) == 0 {
+				unhealthy = append(unhealthy, fmt.Sprintf("%s in %s is not healthy: %v; %s says more", w.Target, w.Namespace, err, state.Ballast("check").On(w.Target).Hint()))
 			}
+		}
+		if len(unhealthy) == 0 {
+			return nil
+		}
+		err := errors.New(strings.Join(unhealthy, "; "))
+		return lo.Ternary(time.Since(began) > lastLook, err, waitOn(err))
+	})
+}
+
+// pendingMembers has a sentence for each member that has left a node and found no other.
+func (d *drainer) pendingMembers() []string {
+	return lo.FlatMap(d.moved.Databases, func(moved movedDatabase, _ int) []string { return d.pendingOf(moved) })
+}
+
+func (d *drainer) pendingOf(moved movedDatabase) (pending []string) {
+	for _, part := range moved.Parts {
+		for _, pod := range d.Workloads.Pods().Get(state.Name{Namespace: moved.Namespace, Name: part}) {
+			pending = append(pending, whyPending(pod, part))
 		}
 	}
 	return lo.Compact(pending)

@@ -71,6 +71,7 @@ func (s *Controller) ProposeDrain(ctx context.Context, request DrainRequest) (*r
 	}, shown.Steps...)
 	if len(nodes) > 1 {
 		shown.Steps = append(shown.Steps, "Go on to the next node only when its databases, and all that have moved, are healthy.")
+		shown.Warnings = append(shown.Warnings, "A pod may go to a node whose turn has not come, and then moves again. Cordon those nodes first to prevent that.")
 	}
 	shown.Steps = append(shown.Steps, "A drained node stays cordoned. Cancelling the drain before its end uncordons it.")
 	return &runner.Proposal{Plan: shown, Task: &runner.Operation{

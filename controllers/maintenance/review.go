@@ -1,6 +1,7 @@
 package maintenance
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -40,9 +41,20 @@ func describeRestart(_ *runner.Journal, p restartPlan) state.Plan {
 	return shown
 }
 
+// reviewDrain keeps a process that sees only some namespaces from taking a drain up.
+func (s *Controller) reviewDrain(ctx context.Context, journal *runner.Journal) (state.Plan, error) {
+	shown, err := reviewOf(describeDrain)(ctx, journal)
+	return shown, cmp.Or(err, s.checkScope(ctx))
+}
+
 func describeDrain(journal *runner.Journal, p drainPlan) state.Plan {
-	left := DrainRequest{Nodes: p.Nodes[reached(p.Nodes, journal.Step):], DrainOptions: p.Options}
-	return state.Plan{Steps: []string{fmt.Sprintf("What is left: %s.", left.Command())}, Warnings: lossWarning(p.Options.AcceptLoss)}
+	at := reached(p.Nodes, journal.Step)
+	left := DrainRequest{Nodes: p.Nodes[at:], DrainOptions: p.Options}
+	shown := state.Plan{Steps: []string{fmt.Sprintf("What is left: %s.", left.Command())}, Warnings: lossWarning(p.Options.AcceptLoss)}
+	if journal.Step != "" {
+		shown.OnCancel = fmt.Sprintf("It uncordons %s, drained or not, unless someone else had cordoned %s.", strings.Join(p.Nodes[:at+1], ", "), state.ByNumber(at+1, "it", "them"))
+	}
+	return shown
 }
 
 func lossWarning(accepted bool) []string {

@@ -156,6 +156,10 @@ func (w *Workload) checkMembers(leaving []string) error {
 			return errors.New(m.WhyNoSuccessor())
 		}
 	}
+	return w.checkCount()
+}
+
+func (w *Workload) checkCount() error {
 	if len(w.Members) < w.Desired {
 		return fmt.Errorf("only %d of %d pods exist", len(w.Members), w.Desired)
 	}
@@ -166,8 +170,8 @@ func (w *Workload) checkMembers(leaving []string) error {
 func (w *Workload) checkOthers(leaving []string) error {
 	others := *w
 	others.Members = w.where(func(m Member) bool { return m.Primary || !slices.Contains(leaving, m.Name) })
-	others.Desired -= len(w.Members) - len(others.Members)
-	return lo.Ternary(len(w.Members) == 1 && len(leaving) == 1, nil, others.checkMembers(nil))
+	others.Desired = 0
+	return lo.Ternary(len(w.Members) == 1 && len(leaving) == 1, nil, cmp.Or(others.checkMembers(nil), w.checkCount()))
 }
 
 // checkLeaders passes a primary that refuses writes, since a restart or a switchover may be the cure.

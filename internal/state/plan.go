@@ -30,6 +30,8 @@ type Plan struct {
 	TypedName string
 	// NeedsPerson says why --yes alone is not enough, when set.
 	NeedsPerson string
+	// OnCancel, in the review of a journal, says what a cancel would undo.
+	OnCancel string
 	// Nothing means that the target is already as asked; Title says so.
 	Nothing bool
 }

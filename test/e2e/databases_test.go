@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -252,6 +253,23 @@ func TestEachFaultOfEtcdIsNamed(t *testing.T) {
 
 	r.expectPassed(r.drill(0, "sts/etcd"), "etcd")
 	r.awaitHealth()
+
+	leader, followers = r.members("etcd")
+	id := regexp.MustCompile(`"member_id":(\d+)`).FindStringSubmatch(r.run(followers[0], "etcdctl", "endpoint", "status", "-w", "json"))[1]
+	alarm := func(action string) {
+		r.run(leader, "wget", "-qO-", "--post-data", fmt.Sprintf(`{"action":%q,"memberID":%q,"alarm":"CORRUPT"}`, action, id), "http://127.0.0.1:2379/v3/maintenance/alarm")
+	}
+	alarm("ACTIVATE")
+	if fix := r.awaitFinding(1, "writes-refused", "CORRUPT on "+followers[0]).Fix; !strings.Contains(fix, followers[0]) {
+		t.Errorf("the fix is %s", fix)
+	}
+	alarm("DEACTIVATE")
+	r.awaitHealth()
+	r.eventually("a member to be removed", func() error {
+		_, err := r.inside(leader, "sh", "-c", "etcdctl member remove $(printf %x "+id+")")
+		return err
+	})
+	r.awaitFinding(1, "not-a-member", followers[0])
 }
 
 func TestEtcdWithClientCertificatesAndALearner(t *testing.T) {

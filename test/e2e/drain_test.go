@@ -51,7 +51,16 @@ func TestDrainsLoseNoWriteThoughInterrupted(t *testing.T) {
 func (r *rig) interrupt(account *harness.User, drain []string, after time.Duration, kills bool) {
 	far, link := behindLink(r.t, account)
 	first := far.Start(drain...)
-	r.kubectl("wait", drain[1], "--for=jsonpath={.spec.unschedulable}", "--timeout=2m")
+	r.eventually("the cordon", func() error {
+		select {
+		case <-first.Ended():
+			if result := first.Wait(); result.Code != 0 {
+				r.t.Fatal(result.Output())
+			}
+		default:
+		}
+		return lo.Ternary(r.kubectl("get", drain[1], "-o", "jsonpath={.spec.unschedulable}") == "true", nil, errors.New(first.Output()))
+	})
 	select {
 	case <-first.Ended():
 		r.t.Logf("%s was drained within %s", drain[1], after)
@@ -150,25 +159,40 @@ func (r *rig) idleSet(name string, replicas int, podSpec, container string) {
 	r.kubectl("wait", "sts/"+name, fmt.Sprint("--for=jsonpath={.status.readyReplicas}=", replicas), "--timeout=2m")
 }
 
-func TestADrainGoesToItsNextNodeOnlyWhileWhatHasMovedIsHealthy(t *testing.T) {
-	r := newRig(t)
-	nodes := r.nodes()
-	r.idleSet("db", 1, placed(nodes[1], nodes[0]), "")
+// drainAndSicken begins a drain, and breaks a database once that has moved off the first node.
+func (r *rig) drainAndSicken(spare string, nodes ...string) *harness.Process {
+	r.idleSet("db", 1, placed(nodes[0], spare), "")
 	// This pod's budget holds the drain at the end of its first node.
-	r.kubectl("apply", "-f", r.Write("held.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: held, labels: {app: held}}, spec: {`+placed(nodes[1])+`, containers: [{name: main, image: "busybox:1.36", command: [sleep, "9999"]}]}}
+	r.kubectl("apply", "-f", r.Write("held.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: held, labels: {app: held}}, spec: {`+placed(nodes[0])+`, containers: [{name: main, image: "busybox:1.36", command: [sleep, "9999"]}]}}
 ---
 {apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: held}, spec: {minAvailable: 1, selector: {matchLabels: {app: held}}}}`))
 	r.kubectl("wait", "pdb/held", "--for=jsonpath={.status.currentHealthy}=1", "--timeout=1m")
-
-	drain := r.Start("drain", nodes[1], nodes[2], "--force", "--ignore-daemonsets", "--delete-emptydir-data", "--yes")
+	drain := r.Start(append([]string{"drain", "--force", "--ignore-daemonsets", "--delete-emptydir-data", "--yes"}, nodes...)...)
 	drain.WaitFor("evicting the other pods")
 	r.run("db-0", "touch", "/sick")
 	r.kubectl("wait", "pod/db-0", "--for=condition=Ready=false")
 	r.kubectl("delete", "pdb/held")
+	return drain
+}
+
+func TestADrainFailsIfWhatItHasMovedIsNotHealthyAtItsEnd(t *testing.T) {
+	r := newRig(t)
+	nodes := r.nodes()
+	if result := awaitEnd(r.drainAndSicken(nodes[0], nodes[1])); result.Code != 1 || !strings.Contains(result.Output(), "but sts/db in "+r.Namespace+" is not healthy") {
+		t.Error(result.Output())
+	}
+}
+
+func TestADrainGoesToItsNextNodeOnlyWhileWhatHasMovedIsHealthy(t *testing.T) {
+	r := newRig(t)
+	nodes := r.nodes()
+	drain := r.drainAndSicken(nodes[0], nodes[1], nodes[2])
 	drain.WaitFor("sts/db in " + r.Namespace + " is not healthy")
 	if r.kubectl("get", nodes[2], "-o", "jsonpath={.spec.unschedulable}") != "" {
 		t.Errorf("%s is cordoned: %s", nodes[2], drain.Output())
 	}
+	name := strings.TrimPrefix(r.kubectl("get", nodes[1], "-o", `jsonpath={.metadata.annotations.ballast\.ops/cordoned-by}`), r.Namespace+"/")
+	r.Expect(0, "It uncordons "+strings.TrimPrefix(nodes[1], "node/"), "cancel", name, "--dry-run")
 	r.run("db-0", "rm", "/sick")
 	if result := awaitEnd(drain); result.Code != 0 {
 		t.Error(result.Output())

@@ -6,10 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/samber/lo"
 	"github.com/samber/lo/parallel"
@@ -21,11 +19,8 @@ import (
 	"github.com/ballast-ops/ballast/internal/state"
 )
 
-const (
-	// lagLimit is how many entries a member may have left to apply before etcd itself turns requests away.
-	lagLimit   = 5000
-	nearlyFull = 0.80
-)
+// lagLimit is how many entries a member may have left to apply before etcd itself turns requests away.
+const lagLimit = 5000
 
 // Driver implements workload.Driver, workload.MemberReader and workload.Switcher.
 type Driver struct {
@@ -110,8 +105,6 @@ func (d *Driver) ask(ctx context.Context, pod *corev1.Pod) (r reply) {
 	return r
 }
 
-var alarm = regexp.MustCompile(`alarm:\s*(\w+)`)
-
 func (r *reply) describe() {
 	s := r.status
 	r.Primary = s.Leader == s.Header.MemberID
@@ -121,12 +114,7 @@ func (r *reply) describe() {
 	if s.Learner {
 		r.Role, r.Unfit = "learner", "is a learner"
 	}
-	if match := alarm.FindStringSubmatch(strings.Join(s.Errors, " ")); match != nil {
-		r.State = match[1]
-		if r.Primary {
-			r.Refuses = "has the alarm " + match[1]
-		}
-	}
+	r.describeAlarms()
 	if s.Leader == "" || s.Leader == "0" {
 		r.State, r.OutOfSync, r.Reason = "no leader", true, "has no leader"
 	}
@@ -149,8 +137,10 @@ func (d *Driver) Observe(ctx context.Context, _ state.Name, pods []*corev1.Pod) 
 			seen.Unchecked = fmt.Errorf("cannot list etcd's members from %s: %w", best.Name, err)
 		} else {
 			countVotes(&seen, best, replies, list.Members)
+			findRemoved(&seen, best, replies, list.Members)
 		}
 		relate(best, replies)
+		blameAlarm(replies)
 		checkSize(ctx, &seen, answered, replies)
 	}
 	seen.Members = lo.Map(replies, func(r reply, _ int) workload.Member { return r.Member })
@@ -201,12 +191,34 @@ func countVotes(seen *workload.Topology, best reply, replies []reply, members []
 		seen.Unchecked = fmt.Errorf("its member %s runs outside this workload, and was not asked", elsewhere[0].Name)
 	}
 	if dead = lo.Filter(dead, func(m listed, _ int) bool { return !m.Learner }); len(dead) > 0 {
-		id, _ := strconv.ParseUint(dead[0].ID, 10, 64)
 		seen.Conditions = append(seen.Conditions, workload.Condition{
 			Severity: state.Warning, Check: "dead-voters",
 			Evidence: fmt.Sprintf("etcd counts the vote of %s, which has no pod", cmp.Or(dead[0].Name, "a member that never started")),
-			Fix:      workload.Advise("if it is gone for good, run %s", best.etcdctl("member", "remove", fmt.Sprintf("%x", id)).Hint()),
+			Fix:      workload.Advise("if it is gone for good, run %s", best.etcdctl("member", "remove", hexID(dead[0].ID)).Hint()),
 		})
+	}
+}
+
+// hexID writes a member's ID as etcdctl does.
+func hexID(decimal string) string {
+	id, _ := strconv.ParseUint(decimal, 10, 64)
+	return strconv.FormatUint(id, 16)
+}
+
+// findRemoved goes by names, so only where each member has its pod's. A new pod may yet add itself.
+func findRemoved(seen *workload.Topology, best reply, replies []reply, members []listed) {
+	names := lo.Map(members, func(m listed, _ int) string { return m.Name })
+	if !lo.Every(lo.Map(replies, func(r reply, _ int) string { return r.Name }), names) {
+		return
+	}
+	for _, r := range replies {
+		if r.Down != "" && !slices.Contains(names, r.Name) && r.Pod.DeletionTimestamp == nil && kube.PodRestarts(r.Pod) > 0 {
+			seen.Conditions = append(seen.Conditions, workload.Condition{
+				Severity: state.Warning, Check: "not-a-member", Evidence: r.Name + " is not in etcd's list of members, so no restart brings it back",
+				Fix: workload.Advise("scale it away; or run %s, and start it with an empty data folder and the settings that this prints",
+					best.etcdctl("member", "add", r.Name, "--peer-urls=URL").Hint()),
+			})
+		}
 	}
 }
 
@@ -217,28 +229,4 @@ func (r reply) etcdctl(args ...string) state.Command {
 		command, flags = command.With("-it"), append(slices.Clone(flags), state.ShellWord("--user="+r.access.user))
 	}
 	return command.Then(slices.Concat([]string{"etcdctl"}, flags, args)...)
-}
-
-func checkSize(ctx context.Context, seen *workload.Topology, answered, replies []reply) {
-	fullest := lo.MaxBy(answered, func(a, b reply) bool { return a.status.Size > b.status.Size })
-	quota := fullest.status.Quota
-	if quota == 0 {
-		quota = fullest.access.readQuota(ctx, fullest.Pod)
-	}
-	free := workload.Fix{Command: fullest.etcdctl("compact", "--physical", fmt.Sprint(fullest.status.Header.Revision))}
-	for _, r := range answered {
-		free.Then = append(free.Then, r.etcdctl("defrag"))
-	}
-	size := fmt.Sprintf("%s of its quota of %s", state.MemorySize(fullest.status.Size), state.MemorySize(quota))
-	if at := slices.IndexFunc(replies, func(r reply) bool { return r.Primary && r.State == "NOSPACE" }); at >= 0 {
-		free.Then = append(free.Then, fullest.etcdctl("alarm", "disarm"))
-		replies[at].Fix = free
-		if quota > 0 {
-			replies[at].Refuses += ", with " + size + " used"
-		}
-	} else if quota > 0 && float64(fullest.status.Size) >= nearlyFull*float64(quota) {
-		seen.Conditions = append(seen.Conditions, workload.Condition{
-			Severity: state.Warning, Check: "nearly-full", Fix: free, Evidence: fmt.Sprintf("%s has used %s, at which it stops taking writes", fullest.Name, size),
-		})
-	}
 }

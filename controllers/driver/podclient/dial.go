@@ -62,6 +62,9 @@ type Dialer struct {
 	// Timeout is how long a server may be silent.
 	Timeout time.Duration
 
+	// silent is for silence.
+	silent sync.Map
+
 	mu sync.Mutex
 	// forbidden holds when port-forward was last refused in a namespace, so that it is not asked for every second.
 	forbidden map[string]time.Time
@@ -111,8 +114,9 @@ func (d *Dialer) Dial(ctx context.Context, target Target) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	server := silence{&d.silent, fmt.Sprint(target.Namespace, "/", target.Pod, "/", target.IP, ":", target.Port)}
 	// A connection takes several round trips to make, so this is ample for an answer on a slow link.
-	return &watchedConn{Conn: conn, opened: time.Now(), timeout: d.Timeout, allowance: time.Since(began)}, nil
+	return &watchedConn{Conn: conn, opened: time.Now(), timeout: d.Timeout, allowance: time.Since(began), server: server}, nil
 }
 
 // DialPatiently gives a connection on which the server may take any time to answer.
@@ -159,74 +163,6 @@ func (d *Dialer) isForbidden(namespace string, justNow bool) bool {
 		d.forbidden = lo.Assign(d.forbidden, map[string]time.Time{namespace: time.Now()})
 	}
 	return time.Since(d.forbidden[namespace]) < forbiddenFor
-}
-
-// watchedConn closes itself when a write gets no answer. An old connection may have died on the way,
-// so it is given up sooner, and only a new one's silence is the server's.
-type watchedConn struct {
-	net.Conn
-	opened             time.Time
-	timeout, allowance time.Duration
-
-	mu      sync.Mutex
-	waiting *time.Timer
-	failure error
-}
-
-var errStale = errors.New("an idle connection got no answer")
-
-func (c *watchedConn) Write(buffer []byte) (int, error) {
-	c.mu.Lock()
-	if c.waiting == nil {
-		timeout, failure := c.timeout, ErrNoAnswer
-		if time.Since(c.opened) > c.allowance+c.timeout/4 {
-			timeout, failure = c.timeout/4, errStale
-		}
-		c.waiting = time.AfterFunc(timeout+c.allowance, func() {
-			c.mu.Lock()
-			c.failure = failure
-			c.mu.Unlock()
-			_ = c.Conn.Close()
-		})
-	}
-	c.mu.Unlock()
-	n, err := c.Conn.Write(buffer)
-	return n, c.explain(err)
-}
-
-func (c *watchedConn) Read(buffer []byte) (int, error) {
-	n, err := c.Conn.Read(buffer)
-	if n > 0 {
-		c.stopWaiting()
-	}
-	return n, c.explain(err)
-}
-
-func (c *watchedConn) Close() error {
-	c.stopWaiting()
-	return c.Conn.Close()
-}
-
-func (c *watchedConn) stopWaiting() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.waiting != nil {
-		c.waiting.Stop()
-		c.waiting = nil
-	}
-}
-
-func (c *watchedConn) explain(err error) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	// A node tells of a refusal in words, after the port-forward has opened.
-	if err != nil && strings.Contains(strings.ToLower(err.Error()), "connection refused") {
-		c.failure = ErrRefused
-	}
-	if err == nil {
-		return nil
-	}
-	return cmp.Or(c.failure, err)
 }
 
 // CheckRunning is ErrNotRunning where Kubernetes itself says that a container is not.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -117,6 +118,10 @@ func (a *API) Do(ctx context.Context, pod *corev1.Pod, request Request) ([]byte,
 		a.tunnel.Close()
 		dialled.Store(nil)
 		body, err = try()
+	}
+	// A node ends a tunnel in which a connection was refused, and the API server does not pass that on.
+	if errors.Is(err, ErrRefused) {
+		a.tunnel.Close()
 	}
 	return body, err
 }

@@ -2,9 +2,11 @@ package podclient
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"regexp"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -48,11 +50,32 @@ func TestOnlyANewConnectionsSilenceIsTheServers(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			near, far := net.Pipe()
 			go func() { _, _ = io.Copy(io.Discard, far) }()
-			conn := &watchedConn{Conn: near, opened: time.Now().Add(-age), timeout: 3 * time.Second}
+			conn := &watchedConn{Conn: near, opened: time.Now().Add(-age), timeout: 3 * time.Second, server: silence{all: &sync.Map{}}}
 			_, _ = conn.Write([]byte("PING"))
 			if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, want) {
 				t.Errorf("at an age of %s: got %v", age, err)
 			}
 		})
 	}
+}
+
+func TestAServerThatHangsIsWaitedForLessLongBetweenWholeWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := silence{all: &sync.Map{}}
+		var waits []time.Duration
+		for range 5 {
+			near, far := net.Pipe()
+			go func() { _, _ = io.Copy(io.Discard, far) }()
+			conn := &watchedConn{Conn: near, opened: time.Now(), timeout: 4 * time.Second, server: server}
+			_, _ = conn.Write([]byte("PING"))
+			if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, ErrNoAnswer) {
+				t.Error(err)
+			}
+			waits = append(waits, time.Since(conn.opened))
+			<-time.After(2 * time.Second)
+		}
+		if got := fmt.Sprint(waits); got != "[4s 1s 1s 1s 4s]" {
+			t.Errorf("it waited %s", got)
+		}
+	})
 }
