@@ -214,7 +214,7 @@ func findRemoved(seen *workload.Topology, best reply, replies []reply, members [
 	for _, r := range replies {
 		if r.Down != "" && !slices.Contains(names, r.Name) && r.Pod.DeletionTimestamp == nil && kube.PodRestarts(r.Pod) > 0 {
 			seen.Conditions = append(seen.Conditions, workload.Condition{
-				Severity: state.Warning, Check: "not-a-member", Evidence: r.Name + " is not in etcd's list of members, so no restart brings it back",
+				Severity: state.Problem, Check: "not-a-member", Evidence: r.Name + " is not in etcd's list of members, so no restart brings it back",
 				Fix: workload.Advise("scale it away; or run %s, and start it with an empty data folder and the settings that this prints",
 					best.etcdctl("member", "add", r.Name, "--peer-urls=URL").Hint()),
 			})
