@@ -162,7 +162,14 @@ func scenes() []scene {
 			n.session.Engine.Store().Workloads.Put(row)
 			n.showFleet()
 		}},
-		{title: "Restart", keys: "2T"}, {title: "Drain", keys: "N"},
+		{title: "Restart", keys: "2T"}, {title: "Drain, in one namespace", keys: "N"},
+		{title: "Drain", open: func(n night) {
+			status := n.session.Engine.Store().Status()
+			status.Namespaces = nil
+			n.session.Engine.Store().SetStatus(status)
+			n.shown()
+			n.keys("N")
+		}},
 		{title: "Quit", open: func(n night) {
 			n.work.tasks = []*task{{command: state.Ballast("apply pod-failure").On(state.Ref{Kind: "pod", Name: n.name + "-0"}), fault: true, progress: state.Progress{Detail: "injected", Left: time.Minute}}}
 			n.shown()
