@@ -37,7 +37,9 @@ type nextAction struct {
 	// shaped means that the cluster has the shards and pods that the spec asks for.
 	shaped bool
 	// lost is a loss of data that nobody has acknowledged.
-	lost    string
+	lost string
+	// unready names the pods that no Service leads to, once nothing else is left to do.
+	unready []string
 	cluster *topology.Cluster
 }
 
@@ -112,6 +114,7 @@ func (s observed) decide() nextAction {
 		return v.doing(w)
 	}
 	v.phase, v.text = phaseRunning, "the server answers"
+	v.unready = kube.Names(slices.DeleteFunc(slices.Clone(s.pods), func(pod *corev1.Pod) bool { return s.leaving(pod.Name) || kube.PodReady(pod) }))
 	if s.isCluster() {
 		v.text = fmt.Sprintf("%d shards, each with a replica in sync", s.size())
 	}

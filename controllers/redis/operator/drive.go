@@ -28,10 +28,14 @@ func (o *Operator) settled(ctx context.Context, name state.Name, byStatus bool) 
 	t := o.begin(name, func(metav1.Object) bool { return true }, func(state.Progress) {})
 	t.Lock()
 	defer t.Unlock()
-	return t.observe(ctx) == nil && t.nextAction.done() && t.resource.Status.condition(conditionReady).Status == "True"
+	return t.observe(ctx) == nil && t.nextAction.done() && len(t.nextAction.unready) == 0 && t.resource.Status.condition(conditionReady).Status == "True"
 }
 
-const maxDriveErrors = 10
+const (
+	maxDriveErrors = 10
+	// readyWithin is how long the probes get to pass on servers that answer.
+	readyWithin = time.Minute
+)
 
 var driveBackoff = worker.Backoff{First: whileBusy, Max: 3 * time.Second, Factor: 1.4}
 
@@ -44,9 +48,20 @@ func (o *Operator) drive(ctx context.Context, saved *unstructured.Unstructured, 
 	driven.Add(1)
 	defer driven.Add(-1)
 	progressFilter := &progressFilter{report: report}
+	lastBusy := time.Now()
 	for failures := 0; ; {
 		v, err := o.advance(ctx, name, allowed, progressFilter.say)
+		if err != nil || !v.done() {
+			lastBusy = time.Now()
+		}
 		switch {
+		case err == nil && v.done() && len(v.unready) > 0:
+			unready := strings.Join(v.unready, ", ")
+			if time.Since(lastBusy) > readyWithin {
+				problem := fmt.Sprintf("redis/%s answers, but no Service leads to the pods that are not Ready (%s); ballast check redis/%[1]s says why", name.Name, unready)
+				return state.Outcome{}, errors.New(strings.Join(append([]string{problem}, o.takeHarm(name, v)...), ". Also, "))
+			}
+			progressFilter.say(state.Progress{Detail: state.Sanitize(v.text + ": waiting for the pods to be Ready")})
 		case err == nil && v.done():
 			return state.Outcome{Message: strings.Join(append([]string{fmt.Sprintf("redis/%s is running: %s", name.Name, v.text)}, o.takeHarm(name, v)...), ". But ")}, nil
 		case (err == nil || isHeld(err)) && v.phase == phaseFailed:

@@ -3,6 +3,7 @@
 package redis_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,7 +23,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/ballast-ops/ballast/controllers/volumes"
+	"github.com/ballast-ops/ballast/internal/kube"
 	"github.com/ballast-ops/ballast/internal/sandbox"
+	"github.com/ballast-ops/ballast/internal/sandbox/node"
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/redistest"
@@ -343,6 +346,18 @@ spec:
 	}
 	o.user.Expect(2, "not in cluster mode", "scale", "redis/cache", "--shards", "3", "--yes")
 	o.user.Expect(2, "does not run in cluster mode", "rebalance", "redis/cache", "--yes")
+
+	// A server that answers behind a pod that is not Ready is of no use to its Service.
+	patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:"true"}}}`, node.UnreadyAnnotation)
+	_, err = client.CoreV1().Pods(o.namespace).Patch(t.Context(), pod.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	o.must(err)
+	sandboxtest.Eventually(t, "the pod is not Ready", func() error {
+		if kube.PodReady(&o.pods()[0]) {
+			return errors.New("it is")
+		}
+		return nil
+	})
+	o.apply(manifest, 1, "not Ready (cache-standalone-0)")
 }
 
 // The original CRD needs an API server of its own, since ours has the same name.
