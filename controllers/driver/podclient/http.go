@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"sync/atomic"
 	"time"
 
@@ -38,6 +39,36 @@ type API struct {
 }
 
 type dialKey struct{}
+
+// claimedConn knows whether any request has taken it.
+type claimedConn struct {
+	net.Conn
+	claimed atomic.Bool
+}
+
+// withDial gives a request its way to connect. The transport would keep a connection that came too
+// late for it, and etcd does not stop while one has sent nothing, so that ends with the request.
+func withDial(request context.Context, dial func(context.Context) (net.Conn, error)) context.Context {
+	traced := httptrace.WithClientTrace(request, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
+		if secure, is := got.Conn.(*tls.Conn); is {
+			got.Conn = secure.NetConn()
+		}
+		got.Conn.(*claimedConn).claimed.Store(true)
+	}})
+	return context.WithValue(traced, dialKey{}, func(ctx context.Context) (net.Conn, error) {
+		raw, err := dial(ctx)
+		if err != nil {
+			return nil, err
+		}
+		conn := &claimedConn{Conn: raw}
+		context.AfterFunc(request, func() {
+			if !conn.claimed.Load() {
+				_ = conn.Close()
+			}
+		})
+		return conn, nil
+	})
+}
 
 // TunnelTo is for the questions to one pod.
 func (d *Dialer) TunnelTo(pod *corev1.Pod) *kube.Tunnel {
@@ -133,7 +164,9 @@ func (a *API) send(ctx context.Context, transport *http.Transport, request Reque
 		method, payload = http.MethodPost, lo.Must(json.Marshal(request.Body))
 	}
 	url := fmt.Sprintf("%s://localhost:%d%s", a.scheme, a.port, request.Path)
-	sent, err := http.NewRequestWithContext(context.WithValue(ctx, dialKey{}, dial), method, url, bytes.NewReader(payload))
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	sent, err := http.NewRequestWithContext(withDial(ctx, dial), method, url, bytes.NewReader(payload))
 	if err != nil {
 		return nil, err
 	}
