@@ -47,6 +47,8 @@ func (r *report) roles(w state.Workload, related state.Related, changes []state.
 	if w.HasRoles && w.Desired > 0 {
 		switch {
 		case refuses && len(labelled) == 1: // that is the cause, and has its own finding
+		case slices.ContainsFunc(related.Databases, func(d state.Database) bool { return d.RelayedBy != "" }):
+			a.Add(state.Problem, "no-primary", look, "it takes writes only %s", w.Writable.Why)
 		case len(w.Primaries) == 0 && strings.HasSuffix(w.Writable.Why, answersUnready):
 			a.Add(state.Problem, "no-primary", look, "%s", w.Writable.Why)
 		case len(w.Primaries) == 0 && len(labelled) > 0:

@@ -45,6 +45,9 @@ func writable(d state.Database, roles []state.Role) state.Verdict {
 	case d.Unavailable != "":
 		return no("%s", d.Unavailable)
 	}
+	if d.RelayedBy != "" {
+		return state.Verdict{Answer: state.Yes, Why: "through " + d.RelayedBy + "; its primary does not answer clients"}
+	}
 	answer := no("it has no primary")
 	for _, m := range d.Members {
 		role, hasRow := lo.Find(roles, func(role state.Role) bool { return role.Pod == m.Pod })
@@ -74,6 +77,10 @@ func writable(d state.Database, roles []state.Role) state.Verdict {
 func (p placement) survival(d state.Database, roles []state.Role, now state.Verdict) state.Survival {
 	if now.Answer != state.Yes && !d.Standby {
 		answer := lo.Ternary(now.Answer == state.No, no("it takes no writes now"), now)
+		return state.Survival{Primary: answer, Node: answer, Zone: answer}
+	}
+	if d.RelayedBy != "" {
+		answer := unknown("its primary does not answer")
 		return state.Survival{Primary: answer, Node: answer, Zone: answer}
 	}
 	nodeOf := lo.SliceToMap(roles, func(role state.Role) (string, string) { return role.Pod, role.Node })

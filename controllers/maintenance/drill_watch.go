@@ -38,6 +38,8 @@ type failoverLog struct {
 	// confirmed is the furthest that the old primary is known to have written.
 	confirmed   workload.Progress
 	confirmedAt time.Time
+	// timeline is the one that the old primary led before the fault.
+	timeline int64
 }
 
 type memberLog struct {
@@ -84,7 +86,26 @@ func (l *failoverLog) note(m workload.Member, at time.Time) {
 	if m.Name == l.oldPrimary && m.Primary && m.Down == "" && !log.restarted && wrote && cmp.Or(l.confirmed.History, m.History) == m.History {
 		l.confirmed, l.confirmedAt = m.Progress, at
 	}
+	if m.Name == l.oldPrimary && m.Primary && !log.restarted {
+		l.timeline = m.Timeline
+	}
 	l.count(at)
+}
+
+// inFirstStop reports whether the old primary has stopped answering, and none has led since.
+func (l *failoverLog) inFirstStop() (timeline int64, stopped bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.timeline, !l.stopped.IsZero() && l.resumed.IsZero()
+}
+
+// relayed notes that the old primary still took writes at that time, through a replica.
+func (l *failoverLog) relayed(at time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.resumed.IsZero() && at.After(l.stopped) {
+		l.firstStop, l.stopped = at, at
+	}
 }
 
 // isolate notes that clients can no longer reach the old primary.
@@ -217,7 +238,21 @@ func (d *drill) watch(ctx context.Context, reader workload.MemberReader) (wait f
 				_ = worker.Sleep(ctx, askEvery)
 			}
 		})
+		if relayer, relays := reader.(workload.Relayer); relays && name != d.Primary {
+			asking.Go(func() { d.watchRelay(ctx, relayer, name) })
+		}
 	}
 	first.Wait()
 	return asking.Wait
+}
+
+// watchRelay keeps a primary that has only closed its port from counting as an outage.
+func (d *drill) watchRelay(ctx context.Context, relayer workload.Relayer, replica string) {
+	for worker.Sleep(ctx, askEvery) == nil {
+		timeline, stopped := d.log.inFirstStop()
+		pod, found := d.Cache.Pods().Get(d.journal.Name.Namespace, replica)
+		if asked := time.Now(); stopped && found && relayer.Relays(ctx, pod, timeline) {
+			d.log.relayed(asked)
+		}
+	}
 }

@@ -18,7 +18,7 @@ func (w *Workload) Describe() state.Database {
 		Parts:   lo.Map(w.Parts, func(part string, _ int) state.Name { return state.Name{Namespace: w.Namespace, Name: part} }),
 		Desired: w.Declared, Sharded: w.Sharded, Replicated: !w.Sharded && !w.Independent && !w.PrimaryElsewhere, Standby: w.Standby,
 		Unreachable: w.NothingRead(), Planned: state.Sanitize(w.Planned), ManualFailover: w.ManualFailover, FailoverUnseen: w.FailoverUnseen, Election: w.Election,
-		Members: lo.Map(w.Members, func(m Member, _ int) state.DatabaseMember { return w.describeMember(m) }),
+		RelayedBy: w.RelayedBy, Members: lo.Map(w.Members, func(m Member, _ int) state.DatabaseMember { return w.describeMember(m) }),
 	}
 	if w.Unavailable != nil {
 		database.Unavailable = state.ErrorText(w.Unavailable)

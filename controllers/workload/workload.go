@@ -31,6 +31,12 @@ type MemberReader interface {
 	ReadMember(ctx context.Context, pod *corev1.Pod) Member
 }
 
+// Relayer is a Driver whose replicas pass writes on, so that a primary may take them and answer nobody.
+type Relayer interface {
+	// Relays reports whether a replica reaches the primary of a timeline now.
+	Relays(ctx context.Context, pod *corev1.Pod, timeline int64) bool
+}
+
 // Declarer is a Driver whose databases have a resource of their own, and so exist even with no pod.
 type Declarer interface {
 	Declares(name state.Name) bool
@@ -61,6 +67,8 @@ type Topology struct {
 	// Standby follows a database elsewhere, and takes no writes by design. With PrimaryElsewhere no member leads.
 	Standby, PrimaryElsewhere bool
 	LagInEntries              bool
+	// RelayedBy names a replica that passes writes on to a primary which does not answer itself.
+	RelayedBy string
 	// Planned names work that its operator is doing on purpose.
 	Planned string
 	// Unavailable says why it does not serve all its data.

@@ -36,6 +36,8 @@ type Database struct {
 	Slots string
 	// Unavailable says why it takes no writes, where no one member is the cause.
 	Unavailable string
+	// RelayedBy names a replica that passes writes on to a primary which does not answer itself.
+	RelayedBy string `json:",omitempty"`
 	// NoFailover says why no replica would be promoted. ManualFailover is true where none is meant to be.
 	NoFailover     string
 	ManualFailover bool

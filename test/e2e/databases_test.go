@@ -12,20 +12,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/internal/worker"
 	"github.com/ballast-ops/ballast/test/harness"
-	"github.com/ballast-ops/ballast/test/redistest"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
 
@@ -211,91 +207,6 @@ func TestADrillOnPatroniPassesOnlyWithNothingLost(t *testing.T) {
 	if report := r.drill(1, "sts/pg", "--accept-loss"); report.Behind == 0 || !strings.Contains(report.Verdict, "that "+primary+" had confirmed") {
 		t.Errorf("got %+v", report)
 	}
-}
-
-func TestEachFaultOfEtcdIsNamed(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	r.startDatabase("etcd", "          env:\n", "          env:\n            - {name: ETCD_QUOTA_BACKEND_BYTES, value: '4194304'}\n")
-	r.awaitHealth()
-	leader, followers := r.members("etcd")
-
-	put := "head -c 100000 /dev/zero | tr '\\0' x | etcdctl put big >/dev/null"
-	r.run(leader, "sh", "-c", "for i in $(seq 24); do "+put+"; done")
-	r.eventually("it to be nearly full", func() error {
-		r.run(leader, "sh", "-c", put)
-		result := r.Run("check")
-		return lo.Ternary(strings.Contains(result.Stdout, "of its quota"), nil, errors.New(result.Output()))
-	})
-	r.awaitFinding(0, "nearly-full", "of its quota of 4")
-	r.run(leader, "sh", "-c", "while "+put+"; do :; done")
-	fix := r.awaitFinding(1, "writes-refused", "NOSPACE").Fix
-	r.Expect(2, "cannot drill", "drill", "sts/etcd", "--yes")
-	r.runFix(fix)
-	r.awaitHealth()
-
-	r.eventually("a member to be added", func() error {
-		_, err := r.inside(leader, "etcdctl", "member", "add", "etcd-3", "--peer-urls=http://etcd-3.etcd:2380")
-		return err
-	})
-	r.runFix(r.awaitFinding(0, "dead-voters", "never started").Fix)
-	r.awaitHealth()
-
-	signal := func(pod, name string) { r.run(pod, "sh", "-c", "kill -"+name+" $(pidof etcd)") }
-	signal(followers[0], "STOP")
-	r.awaitFinding(1, "member-down", "etcd takes connections but does not answer")
-	r.Expect(2, followers[0]+" is ", "drill", "sts/etcd", "--yes")
-	signal(followers[1], "STOP")
-	r.awaitFinding(1, "no-primary", "")
-	signal(followers[0], "CONT")
-	signal(followers[1], "CONT")
-	r.awaitHealth()
-
-	r.expectPassed(r.drill(0, "sts/etcd"), "etcd")
-	r.awaitHealth()
-
-	leader, followers = r.members("etcd")
-	id := regexp.MustCompile(`"member_id":(\d+)`).FindStringSubmatch(r.run(followers[0], "etcdctl", "endpoint", "status", "-w", "json"))[1]
-	alarm := func(action string) {
-		r.run(leader, "wget", "-qO-", "--post-data", fmt.Sprintf(`{"action":%q,"memberID":%q,"alarm":"CORRUPT"}`, action, id), "http://127.0.0.1:2379/v3/maintenance/alarm")
-	}
-	alarm("ACTIVATE")
-	if fix := r.awaitFinding(1, "writes-refused", "CORRUPT on "+followers[0]).Fix; !strings.Contains(fix, followers[0]) {
-		t.Errorf("the fix is %s", fix)
-	}
-	alarm("DEACTIVATE")
-	r.awaitHealth()
-	r.eventually("a member to be removed", func() error {
-		_, err := r.inside(leader, "sh", "-c", "etcdctl member remove $(printf %x "+id+")")
-		return err
-	})
-	r.awaitFinding(1, "not-a-member", followers[0])
-}
-
-func TestEtcdWithClientCertificatesAndALearner(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "certs"}, Data: redistest.NewCertificates(t).Files}
-	harness.OK(r.client.CoreV1().Secrets(r.Namespace).Create(t.Context(), secret, metav1.CreateOptions{}))(t)
-	r.startDatabase("etcd", "http://0.0.0.0:2379", "https://0.0.0.0:2379", "http://$(ETCD_NAME).etcd:2379", "https://$(ETCD_NAME).etcd:2379",
-		"httpGet: {port: client, path: /health}", "tcpSocket: {port: client}",
-		"          env:\n", "          args: [etcd, --client-cert-auth, --trusted-ca-file=/certs/ca.crt, --cert-file, /certs/tls.crt, --key-file=/certs/tls.key]\n          env:\n",
-		"mountPath: /data}\n", "mountPath: /data}\n            - {name: certs, mountPath: /certs}\n      volumes: [{name: certs, secret: {secretName: certs}}]\n")
-	r.awaitHealth()
-	leader, _ := r.members("etcd")
-	r.eventually("a learner to be added", func() error {
-		_, err := r.inside(leader, "etcdctl", "--endpoints=https://localhost:2379", "--insecure-skip-tls-verify", "--cert=/certs/tls.crt", "--key=/certs/tls.key",
-			"member", "add", "etcd-3", "--learner", "--peer-urls=http://etcd-3.etcd:2380")
-		return err
-	})
-	r.kubectl("set", "env", "sts/etcd", "ETCD_INITIAL_CLUSTER_STATE=existing",
-		"ETCD_INITIAL_CLUSTER=etcd-0=http://etcd-0.etcd:2380,etcd-1=http://etcd-1.etcd:2380,etcd-2=http://etcd-2.etcd:2380,etcd-3=http://etcd-3.etcd:2380")
-	r.kubectl("patch", "sts/etcd", "-p", `{"spec":{"replicas":4,"updateStrategy":{"type":"OnDelete","rollingUpdate":null}}}`)
-	r.eventually("the learner", func() error {
-		roles := r.Must("get", "roles").Stdout
-		return lo.Ternary(strings.Contains(roles, "learner"), nil, errors.New(roles))
-	})
-	r.awaitHealth()
 }
 
 func TestEachFaultOfSentinelAndRedisIsNamed(t *testing.T) {

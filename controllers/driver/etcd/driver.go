@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/samber/lo"
 	"github.com/samber/lo/parallel"
@@ -22,7 +23,7 @@ import (
 // lagLimit is how many entries a member may have left to apply before etcd itself turns requests away.
 const lagLimit = 5000
 
-// Driver implements workload.Driver, workload.MemberReader and workload.Switcher.
+// Driver implements workload.Driver, workload.MemberReader, workload.Relayer and workload.Switcher.
 type Driver struct {
 	dialer *podclient.Dialer
 	access *podclient.PerPod[access]
@@ -69,6 +70,7 @@ type reply struct {
 	workload.Member
 	status status
 	access access
+	took   time.Duration
 	// notServer is true for a pod that only shares the image.
 	notServer bool
 }
@@ -89,7 +91,9 @@ func (d *Driver) ask(ctx context.Context, pod *corev1.Pod) (r reply) {
 		err = podclient.ErrNotRunning
 	}
 	if err = cmp.Or(podclient.CheckRunning(pod, container), err); err == nil {
+		asked := time.Now()
 		err = r.access.call(ctx, pod, podclient.Request{Path: "/v3/maintenance/status", Body: noBody}, &r.status)
+		r.took = time.Since(asked)
 	}
 	if err == nil && r.status.Header.MemberID == "" {
 		err = errors.New("its status names no member, so it is not etcd's")
@@ -139,6 +143,7 @@ func (d *Driver) Observe(ctx context.Context, _ state.Name, pods []*corev1.Pod) 
 			countVotes(&seen, best, replies, list.Members)
 			findRemoved(&seen, best, replies, list.Members)
 		}
+		seen.RelayedBy = d.findRelay(ctx, replies)
 		relate(best, replies)
 		blameAlarm(replies)
 		checkSize(ctx, &seen, answered, replies)
