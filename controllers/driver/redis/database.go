@@ -172,8 +172,10 @@ func memoryFix(row state.RedisCluster, node state.RedisNode) workload.Fix {
 // sentinelFix makes the Sentinels forget dead voters, or else shows the log of one that is at fault.
 func sentinelFix(row state.RedisCluster) (fix workload.Fix) {
 	all := row.Sentinels
+	// A Sentinel that is reset forgets the replicas too, and learns of them only from the primary.
+	mayReset := all.DeadVoters > 0 && slices.ContainsFunc(row.Nodes, func(n state.RedisNode) bool { return isPrimary(row, n) && !n.Down })
 	for _, s := range all.Members {
-		if reset := redisCLI(row.Namespace, s.Pod, s.Container, s.CLI, "sentinel", "reset", state.ShellWord(all.Name)); all.DeadVoters > 0 && s.Problem == "" {
+		if reset := redisCLI(row.Namespace, s.Pod, s.Container, s.CLI, "sentinel", "reset", state.ShellWord(all.Name)); mayReset && s.Problem == "" {
 			fix.Then = append(fix.Then, reset.Command)
 		}
 	}
