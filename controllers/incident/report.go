@@ -2,6 +2,7 @@
 package incident
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -130,6 +131,12 @@ func Draft(record Record) Report {
 	r.Outages = slices.DeleteFunc(outagesOf(record), func(o Outage) bool { return !o.during(span) })
 	for i, o := range r.Outages {
 		r.Outages[i].Interrupted = o.Interrupted || record.hasGap(o.Namespace, o.From, lo.CoalesceOrEmpty(o.Until, span.Until))
+		explained := slices.ContainsFunc(r.Unobserved, func(u Unobserved) bool {
+			return u.Namespace == o.Namespace && cmp.Or(u.Workload, o.Workload) == o.Workload && u.during(o.Span)
+		})
+		if o.Interrupted && !explained {
+			r.Unobserved = append(r.Unobserved, Unobserved{o.About, "for some of this outage, it was not known whether it took writes"})
+		}
 	}
 	for _, e := range record.Events {
 		if e.Time = e.Time.UTC(); span.Holds(e.Time) && e.System == state.SystemKubernetes {

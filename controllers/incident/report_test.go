@@ -59,3 +59,12 @@ func TestWhoLedAndWhatCouldNotBeAsked(t *testing.T) {
 		t.Errorf("%+v", report)
 	}
 }
+
+func TestAnOutageThatWasPartlyUnknownIsListedAsNotObserved(t *testing.T) {
+	span := state.Span{From: at(100), Until: at(400)}
+	events := []state.Event{event(110, state.EventOutage, ""), unseen(event(120, state.EventWritable, ""))}
+	report := Draft(Record{Span: span, Watched: map[string][]state.Span{"shop": {span}}, Events: events})
+	if len(report.Unobserved) != 1 || report.Unobserved[0].About != report.Outages[0].About {
+		t.Errorf("%+v", report)
+	}
+}
