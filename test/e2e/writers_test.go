@@ -30,6 +30,7 @@ const writersManifest = `
 type written struct {
 	Acknowledged, Lost, Changes int
 	LongestGap                  time.Duration
+	GapErrors                   []string
 }
 
 func (r *rig) installWriters() {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,6 +28,8 @@ type client interface {
 type record struct {
 	Acknowledged, Lost, Changes int
 	LongestGap                  time.Duration
+	// GapErrors are those of the longest gap, each with its time.
+	GapErrors []string
 }
 
 func main() {
@@ -54,6 +57,7 @@ func main() {
 // writeUntil ends on a write that was acknowledged, so that the last gap is whole.
 func (r *record) writeUntil(stop context.Context, c client, started func()) (keys []string) {
 	var last time.Time
+	var failures []string
 	leader, pace := "", time.NewTicker(50*time.Millisecond)
 	for now := range pace.C {
 		key := fmt.Sprint("w", now.UnixNano())
@@ -61,15 +65,20 @@ func (r *record) writeUntil(stop context.Context, c client, started func()) (key
 		primary, err := c.write(ctx, key)
 		cancel()
 		if err != nil {
+			if len(failures) == 0 || !strings.HasSuffix(failures[len(failures)-1], err.Error()) {
+				failures = append(failures, time.Now().UTC().Format("15:04:05.0 ")+err.Error())
+			}
 			continue
 		}
 		if len(keys) > 0 {
-			r.LongestGap = max(r.LongestGap, time.Since(last))
+			if gap := time.Since(last); gap > r.LongestGap {
+				r.LongestGap, r.GapErrors = gap, failures
+			}
 			if primary != leader {
 				r.Changes++
 			}
 		}
-		keys, last, leader = append(keys, key), time.Now(), primary
+		keys, last, leader, failures = append(keys, key), time.Now(), primary, nil
 		if started(); stop.Err() != nil {
 			break
 		}
