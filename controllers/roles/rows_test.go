@@ -62,7 +62,7 @@ func TestTheStoryOfAFailover(t *testing.T) {
 }
 
 func TestASilentRedisLosesItsPrimaryOnlyWithItsPod(t *testing.T) {
-	st := &roleHistory{last: []state.Role{{UID: "a", Role: "master", Primary: true, Ready: true, FromDatabase: true}}}
+	st := &roleHistory{last: []lastRole{{UID: "a", Role: "master", Primary: true, Leads: true, FromDatabase: true}}}
 	if !st.awaitsDatabase([]state.Role{{UID: "a", Ready: true}}) || st.awaitsDatabase([]state.Role{{UID: "a"}}) || st.awaitsDatabase(nil) {
 		t.Error("the story should stand still just while the master's pod is ready")
 	}

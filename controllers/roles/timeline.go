@@ -13,7 +13,7 @@ import (
 
 // roleHistory is what this process has seen of one workload.
 type roleHistory struct {
-	last []state.Role
+	last []lastRole
 	// losses are the primaries that went and have no successor yet, the oldest first.
 	losses []loss
 	// follows remembers each replica's primary, which it no longer names once it is down or promoted.
@@ -22,6 +22,17 @@ type roleHistory struct {
 	twins map[string]string
 	// elects outlives the label of an operator that marks only its primary.
 	elects bool
+}
+
+// lastRole is the little of a row that is kept for every pod.
+type lastRole struct {
+	UID, Pod, Role, Source               string
+	Since                                time.Time
+	Primary, Leads, FromDatabase, Elects bool
+}
+
+func lastRoleOf(row state.Role, _ int) lastRole {
+	return lastRole{row.UID, row.Pod, row.Role, row.Source, row.Since, row.Primary, leads(row), row.FromDatabase, row.Elects}
 }
 
 type loss struct {
@@ -54,17 +65,17 @@ func leads(row state.Role) bool { return row.Primary && row.Serving() }
 // awaitsDatabase reports whether the primaries that the database last named all still run, so that its
 // silence changes nothing. st may be nil.
 func (st *roleHistory) awaitsDatabase(rows []state.Role) bool {
-	if st == nil || !slices.ContainsFunc(st.last, func(old state.Role) bool { return old.FromDatabase }) {
+	if st == nil || !slices.ContainsFunc(st.last, func(old lastRole) bool { return old.FromDatabase }) {
 		return false
 	}
-	return !slices.ContainsFunc(st.last, func(old state.Role) bool {
-		return leads(old) && !slices.ContainsFunc(rows, func(row state.Role) bool { return row.UID == old.UID && row.Serving() })
+	return !slices.ContainsFunc(st.last, func(old lastRole) bool {
+		return old.Leads && !slices.ContainsFunc(rows, func(row state.Role) bool { return row.UID == old.UID && row.Serving() })
 	})
 }
 
 func (st *roleHistory) advance(rows []state.Role, sharded bool, now time.Time) []state.Event {
 	events := st.noteLosses(rows, now)
-	before := lo.KeyBy(st.last, func(old state.Role) string { return old.UID })
+	before := lo.KeyBy(st.last, func(old lastRole) string { return old.UID })
 	st.elects = st.elects || slices.ContainsFunc(rows, func(row state.Role) bool { return row.Elects })
 	unlabelled := !slices.ContainsFunc(rows, func(row state.Role) bool { return row.Source != "" })
 	for i := range rows {
@@ -78,7 +89,7 @@ func (st *roleHistory) advance(rows []state.Role, sharded bool, now time.Time) [
 			}
 		}
 		// Learning a role for the first time is no change of primary.
-		if leads(*row) && !leads(old) && (len(st.losses) > 0 || old.Role != "" && !old.Primary && old.Source == row.Source) {
+		if leads(*row) && !old.Leads && (len(st.losses) > 0 || old.Role != "" && !old.Primary && old.Source == row.Source) {
 			events = append(events, st.gain(row.Pod, rows, sharded, now))
 		}
 		if row.Follows != "" {
@@ -91,14 +102,14 @@ func (st *roleHistory) advance(rows []state.Role, sharded bool, now time.Time) [
 			return row.Pod == l.pod && row.Serving() && !row.Primary && row.Role == state.RedisMaster
 		})
 	})
-	st.last = slices.Clone(rows)
+	st.last = lo.Map(rows, lastRoleOf)
 	return events
 }
 
 func (st *roleHistory) noteLosses(rows []state.Role, now time.Time) (events []state.Event) {
 	for _, old := range st.last {
 		row, exists := lo.Find(rows, func(row state.Role) bool { return row.UID == old.UID })
-		if !leads(old) || leads(row) || exists && row.Source != old.Source && row.FromDatabase {
+		if !old.Leads || leads(row) || exists && row.Source != old.Source && row.FromDatabase {
 			continue
 		}
 		event, why := state.Event{Time: now, Object: "pod/" + old.Pod, Kind: state.EventPrimaryLost}, "deleted"
@@ -178,5 +189,5 @@ func pastHandovers(p *parent, events []*corev1.Event, pods []*corev1.Pod, until 
 
 // led reports whether a pod was already a primary at the last look.
 func (st *roleHistory) led(row state.Role) bool {
-	return slices.ContainsFunc(st.last, func(old state.Role) bool { return old.UID == row.UID && leads(old) })
+	return slices.ContainsFunc(st.last, func(old lastRole) bool { return old.UID == row.UID && old.Leads })
 }

@@ -64,8 +64,8 @@ func (p Past) Unobserved(in *time.Location) string {
 
 // Observing reports whether the rows follow the cluster, so that their changes are happening now.
 func (s Status) Observing() bool {
-	return s.Link.State == Online && !slices.ContainsFunc(s.UnsyncedSources("pods", "statefulsets", SourceRedis), func(source Source) bool {
-		return source.State == Stale || source.State == Syncing
+	return s.Link.State == Online && !slices.ContainsFunc(s.Sources, func(source Source) bool {
+		return (source.State == Stale || source.State == Syncing) && slices.Contains([]string{"pods", "statefulsets", SourceRedis}, source.Resource)
 	})
 }
 
