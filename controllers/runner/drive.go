@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -64,7 +65,8 @@ func (m *Runner) drive(ctx context.Context, journal *Journal, locks Locks, repor
 			m.Confirmed.Remove(journal.confirmedID())
 		}
 	})()
-	justConfirmed := locks != nil
+	justConfirmed, resuming := locks != nil, locks == nil
+	resumedAt := sync.OnceValue(func() time.Time { return time.Now().UTC() })
 	var outcome state.Outcome
 	err := m.persist(ctx, report, func() (err error) {
 		defer func() {
@@ -82,6 +84,9 @@ func (m *Runner) drive(ctx context.Context, journal *Journal, locks Locks, repor
 		if journal.State.Final() {
 			outcome, err = journal.outcome()
 			return err
+		}
+		if resuming && journal.cancelledBy == "" {
+			journal.noteResumed(resumedAt())
 		}
 		outcome, err = m.attempt(ctx, journal, locks, justConfirmed, report)
 		justConfirmed = false
@@ -152,7 +157,7 @@ func (m *Runner) awaitLocks(ctx context.Context, journal *Journal, report func(s
 // attempt enters the handler once, and stores how that ended in journal.
 func (m *Runner) attempt(ctx context.Context, journal *Journal, locks Locks, justConfirmed bool, report func(state.Progress)) (state.Outcome, error) {
 	run := &Run{runner: m, locks: locks, journal: *journal, cancelled: make(chan struct{})}
-	run.plan = journal.Plan
+	run.plan, run.unsaved = journal.Plan, !justConfirmed
 	if !justConfirmed {
 		run.plan, _ = m.continuedPlan(journal)
 	}

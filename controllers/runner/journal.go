@@ -40,6 +40,8 @@ type Journal struct {
 	Progress   state.Progress       `json:"progress,omitzero"`
 	Message    string               `json:"message,omitempty"`
 	Updated    time.Time            `json:"updated"`
+	// Resumed has the newest times at which it was taken up again.
+	Resumed []Resumption `json:"resumed,omitempty"`
 	// Report is what the work measured.
 	Report json.RawMessage `json:"report,omitempty"`
 	// Nested is the operation that this one is running as one of its steps.
@@ -53,6 +55,21 @@ type Journal struct {
 	cancelledBy     string
 	// unreadable is set on the outline of a journal in a newer format.
 	unreadable error
+}
+
+// Resumption says who took up an interrupted operation, and when.
+type Resumption struct {
+	By   string    `json:"by"`
+	Time time.Time `json:"time"`
+}
+
+const resumptionsKept = 10
+
+// noteResumed enters a resumption once, however often a failing link makes it try again.
+func (j *Journal) noteResumed(at time.Time) {
+	if !slices.ContainsFunc(j.Resumed, func(r Resumption) bool { return r.Time.Equal(at) }) {
+		j.Resumed = append(lo.Subset(j.Resumed, 1-resumptionsKept, resumptionsKept), Resumption{By: kube.Person(), Time: at})
+	}
 }
 
 func newJournal(spec Operation) (*Journal, error) {

@@ -142,7 +142,7 @@ func (l *lister) publish(ctx context.Context, name state.Name) (time.Duration, e
 		row.State = state.Running
 	}
 	l.Store.Operations.Put(row)
-	l.record(row, journal.System)
+	l.record(row, journal)
 	if row.State == state.Running {
 		// A holder's death sends no event.
 		return time.Second, nil
@@ -206,15 +206,20 @@ func rowOf(journal *Journal, holder string) state.Operation {
 	return row
 }
 
-func (l *lister) record(row state.Operation, system string) {
+func (l *lister) record(row state.Operation, journal *Journal) {
 	event := state.Event{
-		ID: row.Key().ID + "/started", Time: row.Started, Namespace: row.Namespace, System: state.Sanitize(system), Object: row.Target,
+		ID: row.Key().ID + "/started", Time: row.Started, Namespace: row.Namespace, System: state.Sanitize(journal.System), Object: row.Target,
 		Text: fmt.Sprintf("%s asked: %s", row.AskedBy, row.Command),
 	}
 	if len(row.Touches) > 0 {
 		event.Workload = row.Touches[0].Name
 	}
 	l.Store.Record(event)
+	for _, resumed := range journal.Resumed {
+		event.ID, event.Time = fmt.Sprint(row.Key().ID, "/resumed/", resumed.Time.UnixNano()), resumed.Time
+		event.Text = fmt.Sprintf("%s resumed: %s", resumed.By, row.Command)
+		l.Store.Record(event)
+	}
 	if row.Finished() {
 		event.ID, event.Time, event.Alarming = row.Key().ID+"/ended", row.Updated, row.State == state.Failed
 		event.Text = fmt.Sprintf("%s %s: %s", row.Kind, row.State, row.Message)

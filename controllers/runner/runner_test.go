@@ -156,6 +156,18 @@ func TestResumeByNameGoesOnFromTheCheckpoint(t *testing.T) {
 	}
 }
 
+func TestTheTimelineSaysWhoResumed(t *testing.T) {
+	a := first(t)
+	a.leaveInterrupted(state.ErrStoppedByUser)
+	b := a.another(t.TempDir())
+	b.end <- nil
+	b.want(told(b.Continue(t.Context(), b.newest(), b.report)), "work on entry 2")
+	reader := a.another(t.TempDir())
+	reader.Watch(ResumeNone)
+	reader.await("the start, the resume and the end", func() bool { return len(reader.Store.Timeline.All()) == 3 })
+	reader.want(reader.Store.Timeline.All()[1].Text, kube.Person()+" resumed: work sts/db")
+}
+
 func TestCancelReachesTheProcessAtWork(t *testing.T) {
 	a := first(t)
 	result := a.start(t.Context(), "work")
