@@ -157,6 +157,9 @@ func (g *getter) listOf(engine *controllers.Engine, p clusterConfig) (list liste
 		until := cmp.Or(g.until.Time, g.at.Time)
 		query.Events = slices.DeleteFunc(query.Events, func(e state.Event) bool { return e.Time.Before(g.since.Time) || !until.IsZero() && e.Time.After(until) })
 		list.unread = lo.Ternary(query.Store.Status().Link.State == state.Offline, nil, engine.UnreadHistory())
+		if !g.since.IsZero() && !g.watch {
+			list.unread = append(list.unread, engine.TimelineGaps(state.Span{From: g.since.Time, Until: cmp.Or(until, time.Now())})...)
+		}
 	}
 	list.Listing, list.status = views.Lists[g.list](query), query.Store.Status()
 	if !g.watch && len(list.Table) == 1 {

@@ -81,7 +81,7 @@ A TIME is 20m, 2d, 03:12 or RFC 3339.`,
 				return err
 			}
 			defer finishReading(engine)
-			report, err := engine.Incident(target, span)
+			report, err := engine.Incident(target, span, until.IsZero())
 			if err = cmp.Or(engine.CheckNamespaces(command.Context()), err); err == nil && recording != "" {
 				err = saveRecording(engine, recording, span)
 			}

@@ -1,7 +1,10 @@
 package controllers
 
 import (
+	"cmp"
+	"fmt"
 	"io"
+	"maps"
 	"path/filepath"
 	"slices"
 	"time"
@@ -18,7 +21,7 @@ import (
 func (e *Engine) openHistory(dir string) {
 	e.recorder = &history.Recorder{
 		Folder: history.Folder{Dir: filepath.Join(dir, "history"), Size: e.settings.HistorySize, Retention: e.settings.MirrorRetention},
-		Store:  e.store, Heard: e.client.Link.LastHeard, Report: e.reportStorage,
+		Store:  e.store, Heard: e.client.Link.LastHeard, SleptSince: e.workers.SleptSince, Report: e.reportStorage,
 	}
 }
 
@@ -64,16 +67,39 @@ func (e *Engine) Past(at time.Time) (*history.Player, error) {
 func (e *Engine) UnreadHistory() []string { return e.systems.shared.Unread() }
 
 // Incident drafts the report of a span, once the engine has settled. An empty target means everything in scope.
-func (e *Engine) Incident(target state.Ref, span state.Span) (incident.Report, error) {
+func (e *Engine) Incident(target state.Ref, span state.Span, untilNow bool) (incident.Report, error) {
 	events, workloads, err := e.store.EventsOf(target)
 	if err != nil {
 		return incident.Report{}, err
 	}
-	record := incident.Record{Context: e.store.Status().Context, Span: span, Events: events, Workloads: workloads, Watched: map[string][]state.Span{}, Unread: e.UnreadHistory()}
-	shared, namespaces := e.systems.shared.Watched(), slices.Clone(e.cache.Scope.Namespaces)
+	record := incident.Record{
+		Context: e.store.Status().Context, Span: span, Events: events, Workloads: workloads, UntilNow: untilNow,
+		Watched: e.watched(workloads), Unread: e.UnreadHistory(),
+	}
 	if target.Name != "" {
 		record.Target = target.String()
-	} else if len(namespaces) == 0 {
+	}
+	return incident.Draft(record), nil
+}
+
+// TimelineGaps says, for each namespace, in which parts of a span the timeline's silence proves nothing.
+func (e *Engine) TimelineGaps(span state.Span) (warnings []string) {
+	watched := e.watched(e.store.Workloads.All())
+	for _, namespace := range slices.Sorted(maps.Keys(watched)) {
+		gaps := lo.FilterMap(span.Without(watched[namespace]), func(gap state.Span, _ int) (string, bool) {
+			return state.Timestamp(gap.From) + " to " + state.Timestamp(gap.Until), gap.Until.Sub(gap.From) > time.Second
+		})
+		if len(gaps) > 0 {
+			warnings = append(warnings, fmt.Sprintf("nothing is on record as watching %s from %s", cmp.Or(namespace, "the cluster"), state.JoinMax(gaps, 3)))
+		}
+	}
+	return warnings
+}
+
+// watched gives, for each namespace in scope, the times of which the timeline is whole.
+func (e *Engine) watched(workloads []state.Workload) map[string][]state.Span {
+	shared, namespaces := e.systems.shared.Watched(), e.cache.Scope.Namespaces
+	if len(namespaces) == 0 {
 		namespaces = slices.Concat(lo.Keys(shared), lo.Map(workloads, func(w state.Workload, _ int) string { return w.Namespace }))
 	}
 	// The timeline says nothing of a time whose events it has dropped.
@@ -81,10 +107,9 @@ func (e *Engine) Incident(target state.Ref, span state.Span) (incident.Report, e
 	if all := e.store.Timeline.All(); len(all) >= state.TimelineLimit {
 		known.From = lo.Latest(known.From, all[len(all)-1].Time)
 	}
-	for _, namespace := range lo.CoalesceSliceOrEmpty(lo.Uniq(namespaces), []string{""}) {
-		record.Watched[namespace] = known.Without(known.Without(slices.Concat(shared[namespace], history.Watched(e.recorder.Folder, namespace))))
-	}
-	return incident.Draft(record), nil
+	return lo.SliceToMap(lo.CoalesceSliceOrEmpty(lo.Uniq(namespaces), []string{""}), func(namespace string) (string, []state.Span) {
+		return namespace, known.Without(known.Without(slices.Concat(shared[namespace], history.Watched(e.recorder.Folder, namespace))))
+	})
 }
 
 // WriteRecording saves a span of the namespaces in scope. hasRows is false where it holds only the timeline.

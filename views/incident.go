@@ -64,7 +64,7 @@ func IncidentMarkdown(r incident.Report) string {
 	var m markdown
 	m.line("# Incident report: %s\n\nFrom %s to %s. All times are UTC.", MarkdownText(strings.TrimPrefix(r.Target+" in "+r.Context, " in ")), moment(r.Since), moment(r.Until))
 	m.line("This draft holds only what was recorded. Things that happened together need not be cause and effect.")
-	m.line("A time is when ballast saw it: about a second late, or several where a server fell silent.")
+	m.line("A time is when ballast saw it: about a second late, or several where a server fell silent. A silent primary's outage counts from the first unanswered question.")
 	none := "None was recorded."
 	if len(r.Unobserved)+len(r.Limits) > 0 {
 		none = "None was recorded, but not everything was observed: see below."
@@ -73,7 +73,7 @@ func IncidentMarkdown(r incident.Report) string {
 		lo.Map(r.Outages, func(o incident.Outage, _ int) []string { return aboutCells(o.About, outageLength(o), o.Seen) }))
 	m.table("Who led", "No change of primary was recorded.", []string{"Database", "From", "Until", "Primary"},
 		lo.Map(r.Primaries, func(t incident.Term, _ int) []string {
-			return aboutCells(t.About, t.Pod+lo.Ternary(t.Steady, " (leads now; the timeline has no change of primary)", ""))
+			return aboutCells(t.About, t.Pod+lo.Ternary(t.LeadsNow, " (leads now)", ""))
 		}))
 	m.table("Findings", none, []string{"Database", "From", "Until", "Finding", "Object", "Evidence"},
 		lo.Map(r.Findings, func(f incident.Finding, _ int) []string {

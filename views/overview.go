@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/themes"
 )
@@ -23,8 +25,11 @@ var workloadColumns = []listColumn[state.Workload]{
 }
 
 func overviewView(c canvas, snap *state.Snapshot) body {
-	b := listBody(c, snap, snap.Workloads, workloadColumns, "No stateful workload here. Try :ns all, or another context with :ctx.")
-	related := snap.Related
+	page, related := snap.Workloads, snap.Related
+	if snap.Status.Link.State == state.Offline {
+		page.Rows, related.Workload = lo.Map(page.Rows, unasked), unasked(related.Workload, 0)
+	}
+	b := listBody(c, snap, page, workloadColumns, "No stateful workload here. Try :ns all, or another context with :ctx.")
 	if len(b.list) > 0 {
 		b.title = related.Workload.Name
 		b.detail = slices.Concat(findingLines(c, related.Findings, false), faultLines(c, related.Chaos), memberLines(c, related),
@@ -38,6 +43,14 @@ func overviewView(c canvas, snap *state.Snapshot) body {
 		b.detail = slices.Concat(b.detail, []line{c.rule(title)}, findingLines(c, others, false))
 	}
 	return b
+}
+
+// unasked keeps a database's last answer from standing as its present one.
+func unasked(w state.Workload, _ int) state.Workload {
+	if w.Writable.Answer != state.Unknown {
+		w.Writable = state.Verdict{Answer: state.Unknown, Why: "the link is down; its last answer was " + w.Writable.String()}
+	}
+	return w
 }
 
 func workloadName(_ canvas, w state.Workload) span {

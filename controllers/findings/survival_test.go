@@ -83,9 +83,9 @@ func TestAPrimaryThatIsDeletedIsAnOutageOnlyOnceItHasBeenAskedAgain(t *testing.T
 	leads := state.DatabaseMember{Pod: "db-0", Primary: true}
 	for want, again := range map[string]state.DatabaseMember{"": {Pod: "db-1", Primary: true}, "writes stopped: it has no primary": {Pod: "db-0", Down: true}} {
 		store := state.NewStore(state.Status{})
-		r, rows := newRecorder(store), []state.Workload{rowOf(nil, leads), rowOf(deleted, leads), rowOf(deleted, again)}
-		r.writes(rows[0], rows[1], began)
-		r.writes(rows[1], rows[2], began.Add(200*time.Millisecond))
+		r, rows := newRecorder(store, awake), []state.Workload{rowOf(nil, leads), rowOf(deleted, leads), rowOf(deleted, again)}
+		r.writes(rows[0], rows[1], nil, began)
+		r.writes(rows[1], rows[2], nil, began.Add(200*time.Millisecond))
 		if got := lo.FirstOrEmpty(store.Timeline.All()).Text; got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}

@@ -15,12 +15,16 @@ const (
 	firstLook = 10 * time.Second
 	// betweenAnswers is a doubt too short to count as time that was not observed.
 	betweenAnswers = time.Second
+	// justWoken is how long after a sleep the first answers may take.
+	justWoken = 5 * time.Second
 )
 
 // recorder puts findings and outages on the timeline. It belongs to the one worker of the queue.
 type recorder struct {
 	store   *state.Store
 	started time.Time
+	// sleptSince reports whether this process was stopped for a while after a time.
+	sleptSince func(time.Time) bool
 	// raised holds the findings of each subject as they were last recorded.
 	raised  map[string][]state.Finding
 	outages map[state.Name]*outage
@@ -29,17 +33,19 @@ type recorder struct {
 }
 
 type outage struct {
-	since time.Time
+	// since is before seen where the primary fell silent.
+	since, seen time.Time
 	// atLeast is true where its start was not seen, and gaps where some of it was not.
 	atLeast, gaps bool
 }
 
-func newRecorder(store *state.Store) *recorder {
-	return &recorder{store: store, started: time.Now(), raised: map[string][]state.Finding{}, outages: map[state.Name]*outage{}, unsure: map[state.Name]time.Time{}}
+func newRecorder(store *state.Store, sleptSince func(time.Time) bool) *recorder {
+	return &recorder{store: store, started: time.Now(), sleptSince: sleptSince, raised: map[string][]state.Finding{}, outages: map[state.Name]*outage{}, unsure: map[state.Name]time.Time{}}
 }
 
-// findings records the evidence, and never the detail, since the timeline is stored.
-func (r *recorder) findings(subject string, current []state.Finding, now time.Time) {
+// findings records the evidence, and never the detail, since the timeline is stored. w is the
+// database that they are about, if any.
+func (r *recorder) findings(subject string, w state.Workload, current []state.Finding, now time.Time) {
 	record := func(f state.Finding, kind state.EventKind, text string) {
 		// These are judged only in full health, so any trouble would seem to clear them.
 		if slices.Contains([]string{"same-host", "same-zone", "needs-every-member"}, f.Check) {
@@ -53,7 +59,7 @@ func (r *recorder) findings(subject string, current []state.Finding, now time.Ti
 	}
 	for _, f := range r.raised[subject] {
 		if !slices.ContainsFunc(current, func(other state.Finding) bool { return other.Key().ID == f.Key().ID }) {
-			record(f, state.EventCleared, "cleared: "+f.Check)
+			record(f, state.EventCleared, clearing(f, w))
 		}
 	}
 	for _, f := range current {
@@ -71,11 +77,28 @@ func (r *recorder) findings(subject string, current []state.Finding, now time.Ti
 	}
 }
 
+// clearing does not say "cleared" of what may only be hidden by worse trouble.
+func clearing(f state.Finding, w state.Workload) string {
+	switch {
+	case w.Driver == "" || w.Standby || w.Desired == 0 || f.Object != w.Target.String() || f.Severity == state.Unchecked:
+	case w.Writable.Answer == state.No:
+		return "no longer shown: " + f.Check + ", while it takes no writes"
+	case w.Writable.Answer == state.Unknown:
+		return "no longer shown: " + f.Check + ", while it is not known to take writes"
+	}
+	return "cleared: " + f.Check
+}
+
 // writes records when a database stops taking writes, and when it takes them again. before is its last row.
-func (r *recorder) writes(before, w state.Workload, now time.Time) {
+func (r *recorder) writes(before, w state.Workload, databases []state.Database, now time.Time) {
 	name := w.Workloads()[0]
 	event := state.Event{Time: now, Namespace: w.Namespace, Workload: name.Name, System: state.SystemFindings, Object: w.Target.String()}
-	justWrote := before.Writable.Answer == state.Yes || now.Sub(r.unsure[name]) < betweenAnswers
+	silence := lo.Max(lo.Map(before.Primaries, func(pod string, _ int) time.Duration { return state.SilenceOf(databases, pod, now) }))
+	woken := r.sleptSince(now.Add(-silence - justWoken))
+	if woken {
+		silence = 0
+	}
+	justWrote := !woken && (before.Writable.Answer == state.Yes || now.Add(-silence).Sub(r.unsure[name]) < betweenAnswers)
 	if w.Writable.Answer != state.Unknown {
 		delete(r.unsure, name)
 	} else if before.Writable.Answer == state.Yes {
@@ -87,12 +110,17 @@ func (r *recorder) writes(before, w state.Workload, now time.Time) {
 	case w.Writable.Answer == state.Unknown && open != nil:
 		open.gaps = true
 	case w.Writable.Answer == state.No && open == nil:
-		r.outages[name] = &outage{since: now, atLeast: !justWrote}
+		r.outages[name] = &outage{since: now.Add(-silence), seen: now, atLeast: !justWrote}
 		event.Kind, event.Alarming, event.Unseen = state.EventOutage, true, r.outages[name].atLeast
 		event.Text = lo.Ternary(r.outages[name].atLeast, "it takes no writes: ", "writes stopped: ") + w.Writable.Why
+		if silence > 0 {
+			event.Seconds = *state.Seconds(silence)
+			event.Text += fmt.Sprintf(" (silent for %.1f s)", event.Seconds)
+		}
 		r.store.Record(event)
 	case w.Writable.Answer == state.Yes && open != nil:
 		delete(r.outages, name)
+		open.gaps = open.gaps || r.sleptSince(open.seen)
 		event.Kind, event.Seconds, event.Unseen = state.EventWritable, *state.Seconds(now.Sub(open.since)), open.gaps
 		event.Text = fmt.Sprintf("writes are back after %s%.1f s", lo.Ternary(open.atLeast && !open.gaps, "at least ", ""), event.Seconds)
 		if open.gaps {

@@ -70,7 +70,7 @@ func Watch(config Config) {
 	cache := config.Cache
 	w := &watcher{store: config.Store, pods: cache.Pods(), sets: cache.StatefulSets(), zones: config.Zones, workloadOf: config.WorkloadOf}
 	if config.Process.Records {
-		w.recorder = newRecorder(w.store)
+		w.recorder = newRecorder(w.store, config.Workers.SleptSince)
 	}
 	w.paused = kube.GroupBy(w.pods, func(pod *corev1.Pod) []bool {
 		if isPaused(pod) {
@@ -196,14 +196,14 @@ func (w *watcher) examine(_ context.Context, s subject) (time.Duration, error) {
 			}
 		}
 	}
-	w.publish(fmt.Sprint(s.kind, "/", s.name, s.id), r)
+	w.publish(fmt.Sprint(s.kind, "/", s.name, s.id), state.Workload{}, r)
 	return r.recheck, nil
 }
 
-func (w *watcher) publish(set string, r *report) {
+func (w *watcher) publish(set string, about state.Workload, r *report) {
 	w.store.Findings.Replace(set, r.findings...)
 	if w.observing() {
-		w.recorder.findings(set, r.findings, r.now)
+		w.recorder.findings(set, about, r.findings, r.now)
 	}
 }
 
@@ -225,7 +225,7 @@ func (w *watcher) knowsPods(namespace string) bool {
 func (w *watcher) examineWorkload(r *report, name state.Name) time.Duration {
 	parts := w.store.PartsOf(name)
 	if parts[0] != name {
-		w.publish("workload/"+name.String(), r)
+		w.publish("workload/"+name.String(), state.Workload{}, r)
 		w.store.Workloads.Delete(name.String())
 		w.touch(parts[:1])
 		return 0
@@ -253,9 +253,9 @@ func (w *watcher) examineWorkload(r *report, name state.Name) time.Duration {
 			w.orphans(r, part, related)
 		}
 	}
-	w.publish("workload/"+name.String(), r)
+	w.publish("workload/"+name.String(), row, r)
 	if w.observing() {
-		w.recorder.writes(related.Workload, row, r.now)
+		w.recorder.writes(related.Workload, row, related.Databases, r.now)
 	} else if w.recorder != nil {
 		w.recorder.blind(name)
 	}

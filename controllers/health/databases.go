@@ -153,11 +153,13 @@ func (c *Controller) ask(ctx context.Context, name state.Name) (time.Duration, e
 	}
 	var w *workload.Workload
 	var err error
+	began := time.Now()
 	if driver := c.driverOf(name); driver != nil {
 		last.overdue.Time(func() { w, err = c.Workloads.Ask(ctx, driver, name) }, func() { c.showOverdue(name) })
 	}
 	silent := w != nil && slices.ContainsFunc(w.Members, func(m workload.Member) bool { return m.Down == workload.NoAnswer || m.Unread != nil })
-	if err != nil || silent && !c.Client.Link.Answers(ctx) {
+	// A question also times out while this process is stopped.
+	if err != nil || c.Workers.SleptSince(began) || silent && !c.Client.Link.Answers(ctx) {
 		return askEvery, nil
 	}
 	c.mu.Lock()
@@ -170,6 +172,8 @@ func (c *Controller) ask(ctx context.Context, name state.Name) (time.Duration, e
 	}
 	database := w.Describe()
 	database.ID = idOf(name)
+	before, _ := c.Store.Databases.Get(database.ID)
+	database.DateSilences(before, began)
 	c.Store.Databases.Put(database)
 	c.known[name] = &asked{time.Now(), len(w.Members), last.overdue}
 	if c.members += len(w.Members); slices.Contains(c.focus, name) {

@@ -29,7 +29,7 @@ type watcher struct {
 func startWatcher(t testing.TB, folder Folder, namespaces ...string) watcher {
 	store := state.NewStore(state.Status{Namespaces: namespaces, Link: state.Link{State: state.Online}})
 	store.SetSource(state.Source{Resource: "pods", State: state.Live})
-	r := &Recorder{Folder: folder, Store: store, Heard: time.Now, Report: func(problem string) { t.Error(problem) }}
+	r := &Recorder{Folder: folder, Store: store, Heard: time.Now, SleptSince: func(time.Time) bool { return false }, Report: func(problem string) { t.Error(problem) }}
 	r.Follow()
 	r.Flush()
 	ctx, cancel := context.WithCancel(t.Context())

@@ -22,10 +22,8 @@ import (
 const (
 	writeEvery = time.Second
 	// beatEvery is how often a quiet segment's end is moved on.
-	beatEvery = 5 * time.Second
-	// asleepAfter is a silence of this process, as in a closed laptop, that ends a segment.
-	asleepAfter = 15 * time.Second
-	retryAfter  = time.Minute
+	beatEvery  = 5 * time.Second
+	retryAfter = time.Minute
 	// A segment ends after so many changes, so that a jump reads little, and in time for the bound on age.
 	segmentChanges = 20_000
 	segmentTime    = 6 * time.Hour
@@ -39,6 +37,8 @@ type Recorder struct {
 	Store *state.Store
 	// Heard gives the time at which the server was last heard from.
 	Heard func() time.Time
+	// SleptSince reports whether this process was stopped for a while after a time.
+	SleptSince func(time.Time) bool
 	// Report is told what keeps history from being written, and "" once nothing does.
 	Report func(problem string)
 
@@ -126,7 +126,7 @@ func (r *Recorder) advance(beat time.Duration) error {
 	status := r.Store.Status()
 	now, pending := r.take()
 	if s := r.open; s != nil {
-		awake := pending != nil && now.Sub(s.looked) < asleepAfter && !now.Before(s.looked)
+		awake := pending != nil && !r.SleptSince(s.looked) && !now.Before(s.looked)
 		if !awake {
 			r.close()
 		} else if status.Link.State != state.Online {

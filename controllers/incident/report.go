@@ -23,8 +23,9 @@ type Record struct {
 	Events []state.Event
 	// Watched has, for each namespace that the report is about, when something followed it.
 	Watched map[string][]state.Span
-	// Workloads are those that are there now.
+	// Workloads are those that are there now. UntilNow is true where the span reaches that far.
 	Workloads []state.Workload
+	UntilNow  bool
 	// Unread lists the parts of the record that could not be read.
 	Unread []string
 }
@@ -72,8 +73,8 @@ type Outage struct {
 type Term struct {
 	About
 	Pod string `json:"pod"`
-	// Steady marks one that leads now, of a database with no change of primary on record since the report's start.
-	Steady bool `json:"steady,omitempty"`
+	// LeadsNow marks one that leads now, and whose start is not on record.
+	LeadsNow bool `json:"leadsNow,omitempty"`
 }
 
 // Finding is a time in which a check held.
@@ -147,12 +148,7 @@ func Draft(record Record) Report {
 	}
 	var unasked []string
 	for _, w := range record.Workloads {
-		named := func(t Term) bool {
-			return slices.Contains(w.Workloads(), state.Name{Namespace: t.Namespace, Name: t.Workload})
-		}
-		for _, pod := range lo.Ternary(slices.ContainsFunc(terms, named), nil, w.Primaries) {
-			r.Primaries = append(r.Primaries, Term{About{Namespace: w.Namespace, Workload: w.Name}, pod, true})
-		}
+		r.addPresent(w, terms, record.UntilNow)
 		if w.ReadinessOnly() {
 			unasked = append(unasked, w.Namespace+"/"+w.Name)
 		}
@@ -161,6 +157,26 @@ func Draft(record Record) Report {
 		r.Limits = append(r.Limits, "Known by readiness alone, so no outage of theirs is recorded: "+state.JoinMax(unasked, 20))
 	}
 	return r
+}
+
+// addPresent adds what holds of a workload now, where the record lacks its start.
+func (r *Report) addPresent(w state.Workload, terms []Term, untilNow bool) {
+	present := About{Namespace: w.Namespace, Workload: w.Name}
+	isOfIt := func(a About) bool {
+		return slices.Contains(w.Workloads(), state.Name{Namespace: a.Namespace, Name: a.Workload})
+	}
+	for _, pod := range w.Primaries {
+		// A shard's change of primary says nothing of the other shards.
+		if !slices.ContainsFunc(terms, func(t Term) bool {
+			return isOfIt(t.About) && (t.Pod == pod && t.Until.IsZero() || !untilNow && (t.Pod == pod || len(w.Primaries) == 1))
+		}) {
+			r.Primaries = append(r.Primaries, Term{present, pod, true})
+		}
+	}
+	refuses := w.Writable.Answer == state.No && !w.Standby && w.Desired > 0
+	if untilNow && refuses && !slices.ContainsFunc(r.Outages, func(o Outage) bool { return isOfIt(o.About) && o.Until.IsZero() && o.overBy.IsZero() }) {
+		r.Outages = append(r.Outages, Outage{About: present, Seen: "it takes no writes now: " + w.Writable.Why, BeganUnseen: true})
+	}
 }
 
 func outagesOf(record Record) []Outage {
@@ -174,6 +190,7 @@ func outagesOf(record Record) []Outage {
 				all[at].overBy = e.Time
 			}
 			open[name], all = len(all), append(all, Outage{About: about(e), Seen: e.Text, BeganUnseen: e.Unseen})
+			all[open[name]].From = e.Time.UTC().Add(-time.Duration(e.Seconds * float64(time.Second)))
 		case e.Kind == state.EventWritable && isOpen:
 			all[at].Until, all[at].Seconds, all[at].Interrupted = e.Time.UTC(), state.Seconds(e.Time.Sub(all[at].From)), e.Unseen
 			delete(open, name)

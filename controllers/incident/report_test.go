@@ -60,6 +60,21 @@ func TestWhoLedAndWhatCouldNotBeAsked(t *testing.T) {
 	}
 }
 
+func TestWhatHoldsNowIsReportedThoughItsStartIsNotOnRecord(t *testing.T) {
+	refusing := state.Workload{Namespace: "shop", Name: "db", Desired: 6, Primaries: []string{"db-0", "db-4"}, Writable: state.Verdict{Answer: state.No, Why: "it is full"}}
+	record := Record{Span: state.Span{From: at(100), Until: at(400)}, Workloads: []state.Workload{refusing}, Events: []state.Event{event(110, state.EventPrimary, "pod/db-4")}}
+	for untilNow, outages := range map[bool]int{false: 0, true: 1} {
+		record.UntilNow = untilNow
+		if report := Draft(record); len(report.Outages) != outages || len(report.Primaries) != 2 || report.Primaries[1].Pod != "db-0" {
+			t.Errorf("until now %t: %+v", untilNow, report)
+		}
+	}
+	record.UntilNow, record.Events = true, []state.Event{event(120, state.EventOutage, "")}
+	if outages := Draft(record).Outages; len(outages) != 1 || outages[0].From != at(120) {
+		t.Errorf("an outage on record is listed as %+v", outages)
+	}
+}
+
 func TestAnOutageThatWasPartlyUnknownIsListedAsNotObserved(t *testing.T) {
 	span := state.Span{From: at(100), Until: at(400)}
 	events := []state.Event{event(110, state.EventOutage, ""), unseen(event(120, state.EventWritable, ""))}

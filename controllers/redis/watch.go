@@ -26,8 +26,9 @@ import (
 // namespaceWatch is touched only by its namespace's reconcile, but for what its lock guards.
 type namespaceWatch struct {
 	nodes, sentinels *pool.Pool
-	surveyed         time.Time
-	overdue          worker.Overdue
+	// asked and surveyed are when the last survey began and ended.
+	asked, surveyed time.Time
+	overdue         worker.Overdue
 	// databases are the rows that were last published.
 	databases []state.Database
 	// mirrorRead is true once the mirror has been asked.
@@ -158,6 +159,7 @@ func (s *Controller) publish(ctx context.Context, namespace string) (time.Durati
 	var servers []*topology.Member
 	var sentinels []sentinel.Sentinel
 	var asking errgroup.Group
+	watch.asked = time.Now()
 	asking.Go(func() (err error) { servers, err = watch.nodes.Servers(ctx); return err })
 	asking.Go(func() (err error) {
 		sentinels, err = sentinel.AskAll(ctx, s.Finder, watch.sentinels, namespace)
@@ -165,6 +167,9 @@ func (s *Controller) publish(ctx context.Context, namespace string) (time.Durati
 	})
 	watch.overdue.Time(func() { err = asking.Wait() }, func() { s.showOverdue(namespace, watch) })
 	watch.surveyed = time.Now()
+	if s.Workers.SleptSince(watch.asked) {
+		return minPause, nil // its questions have timed out meanwhile
+	}
 	if err != nil || slices.ContainsFunc(servers, redisdriver.Unreached) && !s.Finder.Direct() && !s.Client.Link.Answers(ctx) {
 		return s.showMirror(ctx, namespace, watch), nil
 	}
@@ -263,7 +268,12 @@ func (s *Controller) show(namespace string, watch *namespaceWatch, servers int, 
 }
 
 func (s *Controller) replaceRows(namespace string, watch *namespaceWatch, rows []state.RedisCluster) {
-	watch.databases = lo.Map(rows, func(row state.RedisCluster, _ int) state.Database { return redisdriver.DatabaseOf(row) })
+	watch.databases = lo.Map(rows, func(row state.RedisCluster, _ int) state.Database {
+		database := redisdriver.DatabaseOf(row)
+		before, _ := s.Store.Databases.Get(database.ID)
+		database.DateSilences(before, watch.asked)
+		return database
+	})
 	s.Store.Redis.Replace(namespace, rows...)
 	s.Store.Databases.Replace(namespace, watch.databases...)
 }

@@ -52,7 +52,7 @@ func TestTheStoryOfAFailover(t *testing.T) {
 		{member("a", "leader", false), member("b", "follower", true)},
 		{member("a", "", false), member("b", "leader", true)},
 	} {
-		for _, event := range st.advance(rows, false, epoch.Add(time.Duration(i)*4200*time.Millisecond)) {
+		for _, event := range st.advance(rows, nil, epoch.Add(time.Duration(i)*4200*time.Millisecond)) {
 			told = append(told, event.Text)
 		}
 	}
@@ -93,7 +93,7 @@ func TestTheTimelineInventsNoOutage(t *testing.T) {
 				}
 				rows = append(rows, row)
 			}
-			for _, event := range st.advance(rows, c.sharded, epoch.Add(time.Duration(i)*time.Second)) {
+			for _, event := range st.advance(rows, []state.Database{{Sharded: c.sharded}}, epoch.Add(time.Duration(i)*time.Second)) {
 				told = append(told, event.Text)
 			}
 		}

@@ -49,8 +49,7 @@ func (s *Controller) recordChanges(name state.Name, rows []state.Role, past []st
 		st = &roleHistory{}
 		s.histories[name] = st
 	}
-	sharded := slices.ContainsFunc(databases, func(d state.Database) bool { return d.Sharded })
-	events := st.advance(rows, sharded, now)
+	events := st.advance(rows, databases, now)
 	for i := range events {
 		events[i].Planned = events[i].NewPrimary && (events[i].Planned || slices.ContainsFunc(databases, func(d state.Database) bool { return d.Planned != "" }))
 	}
@@ -73,8 +72,9 @@ func (st *roleHistory) awaitsDatabase(rows []state.Role) bool {
 	})
 }
 
-func (st *roleHistory) advance(rows []state.Role, sharded bool, now time.Time) []state.Event {
-	events := st.noteLosses(rows, now)
+func (st *roleHistory) advance(rows []state.Role, databases []state.Database, now time.Time) []state.Event {
+	sharded := slices.ContainsFunc(databases, func(d state.Database) bool { return d.Sharded })
+	events := st.noteLosses(rows, databases, now)
 	before := lo.KeyBy(st.last, func(old lastRole) string { return old.UID })
 	st.elects = st.elects || slices.ContainsFunc(rows, func(row state.Role) bool { return row.Elects })
 	unlabelled := !slices.ContainsFunc(rows, func(row state.Role) bool { return row.Source != "" })
@@ -106,7 +106,7 @@ func (st *roleHistory) advance(rows []state.Role, sharded bool, now time.Time) [
 	return events
 }
 
-func (st *roleHistory) noteLosses(rows []state.Role, now time.Time) (events []state.Event) {
+func (st *roleHistory) noteLosses(rows []state.Role, databases []state.Database, now time.Time) (events []state.Event) {
 	for _, old := range st.last {
 		row, exists := lo.Find(rows, func(row state.Role) bool { return row.UID == old.UID })
 		if !old.Leads || leads(row) || exists && row.Source != old.Source && row.FromDatabase {
@@ -116,6 +116,10 @@ func (st *roleHistory) noteLosses(rows []state.Role, now time.Time) (events []st
 		if exists {
 			why = lo.Ternary(row.Serving(), "stepped down", row.Status)
 		}
+		silence := state.SilenceOf(databases, old.Pod, now)
+		if silence > 0 {
+			why += fmt.Sprintf(", silent for %.1f s", silence.Seconds())
+		}
 		twin := st.twins[old.Pod]
 		st.twins = lo.OmitByKeys(st.twins, []string{old.Pod, twin})
 		if slices.ContainsFunc(rows, func(other state.Role) bool {
@@ -123,7 +127,7 @@ func (st *roleHistory) noteLosses(rows []state.Role, now time.Time) (events []st
 		}) {
 			event.Text = fmt.Sprintf("%s is no longer a primary (%s)", old.Pod, why)
 		} else {
-			st.losses = append(st.losses, loss{old.Pod, now, !exists || row.Leaving || row.PausedBy != ""})
+			st.losses = append(st.losses, loss{old.Pod, now.Add(-silence), !exists || row.Leaving || row.PausedBy != ""})
 			event.Text, event.Alarming = fmt.Sprintf("primary lost: %s (%s)", old.Pod, why), !row.Serving()
 		}
 		events = append(events, event)

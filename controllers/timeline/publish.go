@@ -21,10 +21,8 @@ import (
 const (
 	// beatEvery is how often a quiet namespace's record says that it is still watched.
 	beatEvery = time.Minute
-	// asleepAfter is a silence of this process that it does not count as watched.
-	asleepAfter = 15 * time.Second
-	maxUnsent   = 2000
-	lastWrite   = 3 * time.Second
+	maxUnsent = 2000
+	lastWrite = 3 * time.Second
 )
 
 // publisher leaves what this process sees in the cluster. Several may write one record.
@@ -89,13 +87,14 @@ func (p *publisher) look(discover bool) {
 		}
 	}
 	now, status := time.Now().Round(0), p.Store.Status()
+	slept := p.Workers.SleptSince(p.looked)
 	for namespace, n := range p.namespaces {
 		switch watches := status.Watches(namespace); {
 		case n.open && status.Link.State != state.Online:
 			// What followed the server's last word was not seen.
 			open := &n.watched[len(n.watched)-1]
 			open.Until, n.open = lo.Latest(open.From, lo.Earliest(open.Until, p.Client.Link.LastHeard())), false
-		case watches && n.open && now.Sub(p.looked) < asleepAfter:
+		case watches && n.open && !slept:
 			n.watched[len(n.watched)-1].Until = now
 		case watches:
 			n.watched, n.open = append(n.watched, state.Span{From: now, Until: now}), true

@@ -59,6 +59,8 @@ type DatabaseMember struct {
 	Follows string
 	// Down is true by the server's own word or silence, and Unread where it could not be asked.
 	Down, Unread bool
+	// SilentSince is when the first question was put that found it down, if it had answered the one before.
+	SilentSince time.Time
 	// Starting is true for one that is down, but on its way up. Stopping is true in a clean shutdown.
 	Starting, Stopping bool
 	OutOfSync          bool
@@ -89,6 +91,27 @@ type Election struct {
 type Voter struct {
 	Pod, Node string
 	Up        bool
+}
+
+// DateSilences sets each SilentSince. A server that hangs is found only a timeout after it was asked.
+func (d Database) DateSilences(before Database, asked time.Time) {
+	for i, m := range d.Members {
+		if was, known := lo.Find(before.Members, func(was DatabaseMember) bool { return was.Pod == m.Pod }); known && m.Down && !was.Unread {
+			d.Members[i].SilentSince = lo.Ternary(was.Down, was.SilentSince, asked)
+		}
+	}
+}
+
+// SilenceOf gives how long a pod had been silent by the time that this was found, if that is worth saying.
+func SilenceOf(databases []Database, pod string, now time.Time) time.Duration {
+	for _, d := range databases {
+		for _, m := range d.Members {
+			if m.Pod == pod && !m.SilentSince.IsZero() && now.Sub(m.SilentSince) >= time.Second {
+				return now.Sub(m.SilentSince)
+			}
+		}
+	}
+	return 0
 }
 
 // ClassPending is the Key.Class of a database whose answer is awaited.

@@ -43,7 +43,7 @@ type Event struct {
 	Severity Severity `json:"severity,omitempty"`
 	// Unseen marks an outage whose start was not observed, and the end of one of which a part was not.
 	Unseen bool `json:"partlyUnobserved,omitempty"`
-	// Seconds is the length of the outage that it ends.
+	// Seconds is how long an outage had lasted by then.
 	Seconds float64 `json:"seconds,omitempty"`
 	// Planned marks a change of primary that someone asked for.
 	Planned bool `json:"planned,omitempty"`

@@ -22,6 +22,8 @@ type Group struct {
 	supportCtx context.Context
 	endSupport context.CancelFunc
 	supporting sync.WaitGroup
+	pulse      Pulse
+	pulsing    sync.Once
 
 	mu      sync.Mutex
 	running sync.WaitGroup
@@ -72,6 +74,12 @@ func (g *Group) start(ctx context.Context, among *sync.WaitGroup, name string, w
 		}
 	})
 	return true
+}
+
+// SleptSince is Pulse.SleptSince. The pulse is kept from the first call on.
+func (g *Group) SleptSince(at time.Time) bool {
+	g.pulsing.Do(func() { g.GoSupport("pulse", g.pulse.Run) })
+	return g.pulse.SleptSince(at)
 }
 
 // Guard turns a panic in work into an error, and logs its stack.
