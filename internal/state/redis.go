@@ -128,6 +128,8 @@ type RedisNode struct {
 	Unread bool `json:"unread,omitempty"`
 	// Refuses says why a master takes no writes.
 	Refuses string `json:"refusesWrites,omitempty"`
+	// WouldRefuse says why a replica would take none once it was promoted.
+	WouldRefuse string `json:"wouldRefuseWrites,omitempty"`
 	// Problem says why it is down, or what else is amiss.
 	Problem string `json:"problem,omitempty"`
 	// Host is the Kubernetes node.

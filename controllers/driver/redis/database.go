@@ -76,12 +76,25 @@ func memberOf(row state.RedisCluster, node state.RedisNode) workload.Member {
 		}
 		if node.NeverPromoted {
 			member.Unfit = "has replica-priority 0"
+		} else if why := whyWouldRefuse(row, node); why != "" {
+			member.Unfit = "would refuse writes as a primary: it " + why
 		}
 	case member.Primary && node.Refuses != "":
 		member.Refuses, member.State, member.Fix = node.Refuses, "refuses writes", refusalFix(row, node)
 		member.Collateral = node.Refuses == refusesForCluster && len(row.Uncovered)+len(row.StaleAddresses) > 0
 	}
 	return member
+}
+
+// whyWouldRefuse is empty for a replica that would take writes once promoted.
+func whyWouldRefuse(row state.RedisCluster, replica state.RedisNode) string {
+	peers := lo.Filter(row.Nodes, func(n state.RedisNode, _ int) bool {
+		return n.Pod != replica.Pod && (n.MasterID == replica.MasterID || n.ID == replica.MasterID)
+	})
+	if replica.NeedsReplicas > len(peers) && !slices.ContainsFunc(peers, func(n state.RedisNode) bool { return n.Refuses != "" }) {
+		return fmt.Sprintf("has min-replicas-to-write %d, and would have %s", replica.NeedsReplicas, state.Count(len(peers), "replica"))
+	}
+	return replica.WouldRefuse
 }
 
 func isPrimary(row state.RedisCluster, node state.RedisNode) bool {

@@ -111,6 +111,10 @@ func nodeOf(m, master *topology.Member) state.RedisNode {
 	if why != "" {
 		node.Problem = notInSync + why
 	}
+	// A master that refuses writes itself is the cause to name.
+	if master == nil || whyRefuses(master) == "" {
+		node.WouldRefuse = state.Sanitize(whyCannotStore(m))
+	}
 	if master != nil {
 		node.Follows = master.Name
 		if master.Info.ReplicationID == m.Info.ReplicationID {

@@ -104,6 +104,15 @@ func addServerFindings(a workload.Subject, c state.RedisCluster) {
 	if node, found := lo.Find(c.Nodes, func(n state.RedisNode) bool { return n.NearlyFull && n.Refuses == "" }); found {
 		a.Add(state.Warning, "nearly-full", memoryFix(c, node), "%s has used over %.0f%% of its maxmemory of %s, at which it stops taking writes", node.Pod, 100*nearlyFull, state.MemorySize(node.MemoryLimit))
 	}
+	if node, found := lo.Find(c.Nodes, func(n state.RedisNode) bool {
+		return n.Role == state.RedisReplica && !n.NeverPromoted && whyWouldRefuse(c, n) != ""
+	}); found && !c.Busy {
+		fix := redisCLI(c.Namespace, node.Pod, node.Container, node.CLI, "config", "get", "min-replicas-to-write")
+		if node.Refuses = node.WouldRefuse; node.Refuses != "" {
+			fix = refusalFix(c, node)
+		}
+		a.Add(state.Warning, "replica-would-refuse", fix, "%s would refuse writes if a failover chose it: it %s", node.Pod, whyWouldRefuse(c, node))
+	}
 	all := c.Sentinels
 	if all == nil {
 		return

@@ -31,14 +31,23 @@ func whyRefuses(m *topology.Member) string {
 		return "is loading its data"
 	case info.ClusterEnabled && !m.StateOK:
 		return refusesForCluster
+	case whyCannotStore(m) != "":
+		return whyCannotStore(m)
+	case info.GoodReplicas >= 0 && info.GoodReplicas < max(m.MinReplicas, 1):
+		return fmt.Sprintf("%s: %d are good, fewer than min-replicas-to-write (NOREPLICAS)", refusesForReplicas, info.GoodReplicas)
+	}
+	return ""
+}
+
+// whyCannotStore holds for a replica too, which ignores all this until it is promoted.
+func whyCannotStore(m *topology.Member) string {
+	switch info := m.Info; {
 	case info.Fullness() >= full:
 		return fmt.Sprintf("%s: it has reached its maxmemory of %s, and policy %s evicts nothing", refusesForMemory, state.MemorySize(info.MaxMemory), info.Policy)
 	case info.AOFWriteFailed:
 		return "cannot write its append-only file (MISCONF)"
 	case info.SnapshotFailed && (m.Snapshots || !m.ConfigKnown) && !m.IgnoresFailedSaves:
 		return "has failed to save a snapshot (MISCONF)"
-	case info.GoodReplicas >= 0 && info.GoodReplicas < max(m.MinReplicas, 1):
-		return fmt.Sprintf("%s: %d are good, fewer than min-replicas-to-write (NOREPLICAS)", refusesForReplicas, info.GoodReplicas)
 	}
 	return ""
 }
