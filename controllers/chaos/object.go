@@ -38,6 +38,8 @@ const (
 	targetsAnnotation  = "ballast.ops/targets"
 	askedByAnnotation  = "ballast.ops/asked-by"
 	manifestAnnotation = "ballast.ops/manifest"
+	// recoveredByAnnotation holds the time of the last recover, a space, and who asked for it.
+	recoveredByAnnotation = "ballast.ops/recovered-by"
 	// acceptLossAnnotation is --accept-loss, for whichever process injects the fault.
 	acceptLossAnnotation = "ballast.ops/accept-loss"
 	// calledOffAnnotation stops a kill that has yet to happen, which the pause annotation cannot.

@@ -242,6 +242,10 @@ func (l *lister) recordEvents(o *object, row state.Experiment) {
 	if row.AskedBy != "" {
 		record("/asked", row.Created, fmt.Sprintf("%s asked: %s", row.AskedBy, row.Action), false)
 	}
+	stamp, person, _ := strings.Cut(o.Annotations[recoveredByAnnotation], " ")
+	if at, err := time.Parse(time.RFC3339, stamp); err == nil {
+		record("/recover/"+stamp, at, clip(person)+" asked: recover", false)
+	}
 	for _, r := range row.Records[:min(len(row.Records), recordsOnTimeline)] {
 		target := strings.TrimPrefix(r.ID, row.Namespace+"/")
 		for _, event := range r.Events[max(0, len(r.Events)-10):] {

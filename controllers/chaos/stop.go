@@ -181,6 +181,7 @@ func (a *resources) markStopped(ctx context.Context, o *object) (*object, error)
 	}
 	for key, value := range marks {
 		if key != byScheduleAnnotation && o.Annotations[key] != value {
+			marks[recoveredByAnnotation] = time.Now().UTC().Format(time.RFC3339Nano) + " " + kube.Person()
 			return a.annotate(ctx, o, marks)
 		}
 	}
