@@ -74,7 +74,7 @@ func (e *Engine) Incident(target state.Ref, span state.Span, untilNow bool) (inc
 	}
 	record := incident.Record{
 		Context: e.store.Status().Context, Span: span, Events: events, Workloads: workloads, UntilNow: untilNow,
-		Watched: e.watched(workloads), Unread: e.UnreadHistory(),
+		Watched: e.watched(workloads), Unread: e.UnreadHistory(), Stale: !e.store.Status().Observing(),
 	}
 	if target.Name != "" {
 		record.Target = target.String()

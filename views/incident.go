@@ -73,7 +73,7 @@ func IncidentMarkdown(r incident.Report) string {
 		lo.Map(r.Outages, func(o incident.Outage, _ int) []string { return aboutCells(o.About, outageLength(o), o.Seen) }))
 	m.table("Who led", "No change of primary was recorded.", []string{"Database", "From", "Until", "Primary"},
 		lo.Map(r.Primaries, func(t incident.Term, _ int) []string {
-			return aboutCells(t.About, t.Pod+lo.Ternary(t.LeadsNow, " (leads now)", ""))
+			return aboutCells(t.About, t.Pod+lo.Ternary(t.LeadsNow, " (leads now)", "")+lo.Ternary(t.FoundLate, " (a change was found only after a gap, so it came earlier)", ""))
 		}))
 	m.table("Findings", none, []string{"Database", "From", "Until", "Finding", "Object", "Evidence"},
 		lo.Map(r.Findings, func(f incident.Finding, _ int) []string {
@@ -83,7 +83,7 @@ func IncidentMarkdown(r incident.Report) string {
 	heading := []string{"Time", "Namespace", "Object", "What"}
 	m.table("What people and ballast did", "Nothing was recorded.", heading, lo.Map(r.Actions, event))
 	m.table("What Kubernetes did", "Nothing was recorded.", heading, lo.Map(r.Kubernetes, event))
-	m.table("Not observed", "The whole time was watched.", []string{"Where", "From", "Until", "Why"},
+	m.table("Not observed", lo.Ternary(len(r.Limits) > 0, "No time went unwatched, but the record has these limits.", "The whole time was watched."), []string{"Where", "From", "Until", "Why"},
 		lo.Map(r.Unobserved, func(u incident.Unobserved, _ int) []string { return aboutCells(u.About, u.Why) }))
 	for _, limit := range r.Limits {
 		m.line("\n%s.", MarkdownText(limit))

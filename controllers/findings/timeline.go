@@ -15,16 +15,14 @@ const (
 	firstLook = 10 * time.Second
 	// betweenAnswers is a doubt too short to count as time that was not observed.
 	betweenAnswers = time.Second
-	// justWoken is how long after a sleep the first answers may take.
-	justWoken = 5 * time.Second
 )
 
 // recorder puts findings and outages on the timeline. It belongs to the one worker of the queue.
 type recorder struct {
 	store   *state.Store
 	started time.Time
-	// sleptSince reports whether this process was stopped for a while after a time.
-	sleptSince func(time.Time) bool
+	// blindSince reports whether this process was stopped, or lost its link, after a time.
+	blindSince func(time.Time) bool
 	// raised holds the findings of each subject as they were last recorded.
 	raised  map[string][]state.Finding
 	outages map[state.Name]*outage
@@ -39,8 +37,8 @@ type outage struct {
 	atLeast, gaps bool
 }
 
-func newRecorder(store *state.Store, sleptSince func(time.Time) bool) *recorder {
-	return &recorder{store: store, started: time.Now(), sleptSince: sleptSince, raised: map[string][]state.Finding{}, outages: map[state.Name]*outage{}, unsure: map[state.Name]time.Time{}}
+func newRecorder(store *state.Store, blindSince func(time.Time) bool) *recorder {
+	return &recorder{store: store, started: time.Now(), blindSince: blindSince, raised: map[string][]state.Finding{}, outages: map[state.Name]*outage{}, unsure: map[state.Name]time.Time{}}
 }
 
 // findings records the evidence, and never the detail, since the timeline is stored. w is the
@@ -94,11 +92,11 @@ func (r *recorder) writes(before, w state.Workload, databases []state.Database, 
 	name := w.Workloads()[0]
 	event := state.Event{Time: now, Namespace: w.Namespace, Workload: name.Name, System: state.SystemFindings, Object: w.Target.String()}
 	silence := lo.Max(lo.Map(before.Primaries, func(pod string, _ int) time.Duration { return state.SilenceOf(databases, pod, now) }))
-	woken := r.sleptSince(now.Add(-silence - justWoken))
-	if woken {
+	afterGap := r.blindSince(now.Add(-silence - state.CatchUp))
+	if afterGap {
 		silence = 0
 	}
-	justWrote := !woken && (before.Writable.Answer == state.Yes || now.Add(-silence).Sub(r.unsure[name]) < betweenAnswers)
+	justWrote := !afterGap && (before.Writable.Answer == state.Yes || now.Add(-silence).Sub(r.unsure[name]) < betweenAnswers)
 	if w.Writable.Answer != state.Unknown {
 		delete(r.unsure, name)
 	} else if before.Writable.Answer == state.Yes {
@@ -120,7 +118,7 @@ func (r *recorder) writes(before, w state.Workload, databases []state.Database, 
 		r.store.Record(event)
 	case w.Writable.Answer == state.Yes && open != nil:
 		delete(r.outages, name)
-		open.gaps = open.gaps || r.sleptSince(open.seen)
+		open.gaps = open.gaps || r.blindSince(open.seen)
 		event.Kind, event.Seconds, event.Unseen = state.EventWritable, *state.Seconds(now.Sub(open.since)), open.gaps
 		event.Text = fmt.Sprintf("writes are back after %s%.1f s", lo.Ternary(open.atLeast && !open.gaps, "at least ", ""), event.Seconds)
 		if open.gaps {

@@ -70,7 +70,7 @@ func Watch(config Config) {
 	cache := config.Cache
 	w := &watcher{store: config.Store, pods: cache.Pods(), sets: cache.StatefulSets(), zones: config.Zones, workloadOf: config.WorkloadOf}
 	if config.Process.Records {
-		w.recorder = newRecorder(w.store, config.Workers.SleptSince)
+		w.recorder = newRecorder(w.store, func(at time.Time) bool { return config.Workers.SleptSince(at) || w.store.CutSince(at) })
 	}
 	w.paused = kube.GroupBy(w.pods, func(pod *corev1.Pod) []bool {
 		if isPaused(pod) {

@@ -26,6 +26,8 @@ type Record struct {
 	// Workloads are those that are there now. UntilNow is true where the span reaches that far.
 	Workloads []state.Workload
 	UntilNow  bool
+	// Stale is true where the workloads are as a mirror last had them.
+	Stale bool
 	// Unread lists the parts of the record that could not be read.
 	Unread []string
 }
@@ -75,6 +77,8 @@ type Term struct {
 	Pod string `json:"pod"`
 	// LeadsNow marks one that leads now, and whose start is not on record.
 	LeadsNow bool `json:"leadsNow,omitempty"`
+	// FoundLate is true where one of its times is when a change was found, after a gap.
+	FoundLate bool `json:"partlyUnobserved,omitempty"`
 }
 
 // Finding is a time in which a check held.
@@ -148,7 +152,9 @@ func Draft(record Record) Report {
 	}
 	var unasked []string
 	for _, w := range record.Workloads {
-		r.addPresent(w, terms, record.UntilNow)
+		if !record.Stale {
+			r.addPresent(w, terms, record.UntilNow)
+		}
 		if w.ReadinessOnly() {
 			unasked = append(unasked, w.Namespace+"/"+w.Name)
 		}
@@ -170,7 +176,7 @@ func (r *Report) addPresent(w state.Workload, terms []Term, untilNow bool) {
 		if !slices.ContainsFunc(terms, func(t Term) bool {
 			return isOfIt(t.About) && (t.Pod == pod && t.Until.IsZero() || !untilNow && (t.Pod == pod || len(w.Primaries) == 1))
 		}) {
-			r.Primaries = append(r.Primaries, Term{present, pod, true})
+			r.Primaries = append(r.Primaries, Term{About: present, Pod: pod, LeadsNow: true})
 		}
 	}
 	refuses := w.Writable.Answer == state.No && !w.Standby && w.Desired > 0
@@ -207,12 +213,14 @@ func termsOf(events []state.Event) []Term {
 	for _, e := range events {
 		pod := state.Name{Namespace: e.Namespace, Name: strings.TrimPrefix(e.Object, "pod/")}
 		switch at, known := open[pod]; {
+		// Another process saw it as it happened.
+		case e.Unseen && known && all[at].Until.IsZero() == (e.Kind == state.EventPrimary):
 		case e.Kind == state.EventPrimary:
-			open[pod], all = len(all), append(all, Term{About: about(e), Pod: pod.Name})
+			open[pod], all = len(all), append(all, Term{About: about(e), Pod: pod.Name, FoundLate: e.Unseen})
 		case e.Kind == state.EventPrimaryLost && known && all[at].Until.IsZero():
-			all[at].Until = e.Time.UTC()
+			all[at].Until, all[at].FoundLate = e.Time.UTC(), all[at].FoundLate || e.Unseen
 		case e.Kind == state.EventPrimaryLost:
-			open[pod], all = len(all), append(all, Term{About: About{Namespace: e.Namespace, Workload: e.Workload, Span: state.Span{Until: e.Time.UTC()}}, Pod: pod.Name})
+			open[pod], all = len(all), append(all, Term{About: About{Namespace: e.Namespace, Workload: e.Workload, Span: state.Span{Until: e.Time.UTC()}}, Pod: pod.Name, FoundLate: e.Unseen})
 		}
 	}
 	return all

@@ -52,11 +52,22 @@ func TestWhoLedAndWhatCouldNotBeAsked(t *testing.T) {
 	report := Draft(Record{Span: span, Watched: map[string][]state.Span{"shop": {span}}, Events: []state.Event{
 		event(110, state.EventPrimaryLost, "pod/db-0"), event(113, state.EventPrimary, "pod/db-1"), unread, event(130, state.EventCleared, "sts/db"),
 	}, Workloads: []state.Workload{{Namespace: "shop", Name: "db", Primaries: []string{"db-1"}}, {Namespace: "shop", Name: "calm", Primaries: []string{"calm-0"}}}})
-	terms := []Term{{About{Namespace: "shop", Workload: "db", Span: state.Span{Until: at(110)}}, "db-0", false}, {About{Namespace: "shop", Workload: "db", Span: state.Span{From: at(113)}}, "db-1", false}}
-	terms = append(terms, Term{About{Namespace: "shop", Workload: "calm"}, "calm-0", true})
+	terms := []Term{{About{Namespace: "shop", Workload: "db", Span: state.Span{Until: at(110)}}, "db-0", false, false}, {About{Namespace: "shop", Workload: "db", Span: state.Span{From: at(113)}}, "db-1", false, false}}
+	terms = append(terms, Term{About{Namespace: "shop", Workload: "calm"}, "calm-0", true, false})
 	blind := []Unobserved{{About{Namespace: "shop", Workload: "db", Span: state.Span{From: at(120), Until: at(130)}}, "the password is wrong"}}
 	if fmt.Sprint(report.Primaries, report.Unobserved) != fmt.Sprint(terms, blind) {
 		t.Errorf("%+v", report)
+	}
+}
+
+func TestAChangeOfPrimaryThatWasFoundAfterAGapCountsOnlyIfNobodySawIt(t *testing.T) {
+	seen := []state.Event{event(110, state.EventPrimaryLost, "pod/db-0"), event(111, state.EventPrimary, "pod/db-1")}
+	found := []state.Event{unseen(event(300, state.EventPrimaryLost, "pod/db-0")), unseen(event(300, state.EventPrimary, "pod/db-1"))}
+	if terms := termsOf(append(seen, found...)); len(terms) != 2 || terms[0].Until != at(110) || terms[1].FoundLate {
+		t.Errorf("%+v", terms)
+	}
+	if terms := termsOf(found); len(terms) != 2 || !terms[0].FoundLate || !terms[1].FoundLate {
+		t.Errorf("%+v", terms)
 	}
 }
 

@@ -103,6 +103,22 @@ func TestTheTimelineInventsNoOutage(t *testing.T) {
 	}
 }
 
+func TestAChangeOfPrimaryInAGapIsNotTimed(t *testing.T) {
+	led := func(by string) (rows []state.Role) {
+		for _, pod := range []string{"a", "b"} {
+			rows = append(rows, state.Role{UID: pod, Pod: pod, Role: map[bool]string{true: "master", false: "replica"}[pod == by], Primary: pod == by, Ready: true})
+		}
+		return rows
+	}
+	var st roleHistory
+	st.advance(led("a"), nil, epoch)
+	st.afterGap = true
+	events := st.advance(led("b"), nil, epoch.Add(time.Hour))
+	if len(events) != 2 || events[0].Text != "primary lost: a (now replica)"+foundAfterGap || events[1].Text != "new primary: b, after a"+foundAfterGap || !events[1].Unseen || events[1].Failover != 0 {
+		t.Errorf("%+v", events)
+	}
+}
+
 func TestARoleThatIsNotExclusiveMayHaveSeveralHolders(t *testing.T) {
 	galera := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "workloads.kubeblocks.io/v1", "spec": map[string]any{"roles": []any{
 		map[string]any{"name": "primary", "updatePriority": int64(2)}, map[string]any{"name": "secondary", "updatePriority": int64(1)},

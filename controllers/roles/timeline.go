@@ -22,7 +22,11 @@ type roleHistory struct {
 	twins map[string]string
 	// elects outlives the label of an operator that marks only its primary.
 	elects bool
+	// afterGap is true while a change may have happened at any time in a gap that has just ended.
+	afterGap bool
 }
+
+const foundAfterGap = "; found after a time that was not observed"
 
 // lastRole is the little of a row that is kept for every pod.
 type lastRole struct {
@@ -39,6 +43,7 @@ type loss struct {
 	pod     string
 	at      time.Time
 	planned bool
+	unseen  bool
 }
 
 // recordChanges compares rows with the last ones: it dates changes of role, and puts changes of primary on
@@ -49,6 +54,7 @@ func (s *Controller) recordChanges(name state.Name, rows []state.Role, past []st
 		st = &roleHistory{}
 		s.histories[name] = st
 	}
+	st.afterGap = s.Workers.SleptSince(now.Add(-state.CatchUp)) || s.Store.CutSince(now.Add(-state.CatchUp))
 	events := st.advance(rows, databases, now)
 	for i := range events {
 		events[i].Planned = events[i].NewPrimary && (events[i].Planned || slices.ContainsFunc(databases, func(d state.Database) bool { return d.Planned != "" }))
@@ -103,6 +109,9 @@ func (st *roleHistory) advance(rows []state.Role, databases []state.Database, no
 		})
 	})
 	st.last = lo.Map(rows, lastRoleOf)
+	for i := 0; st.afterGap && i < len(events); i++ {
+		events[i].Text, events[i].Unseen = events[i].Text+foundAfterGap, true
+	}
 	return events
 }
 
@@ -117,7 +126,9 @@ func (st *roleHistory) noteLosses(rows []state.Role, databases []state.Database,
 			why = lo.Ternary(row.Serving(), "stepped down", row.Status)
 		}
 		silence := state.SilenceOf(databases, old.Pod, now)
-		if silence > 0 {
+		if st.afterGap && row.Serving() {
+			why = "now " + row.Role
+		} else if silence > 0 && !st.afterGap {
 			why += fmt.Sprintf(", silent for %.1f s", silence.Seconds())
 		}
 		twin := st.twins[old.Pod]
@@ -127,7 +138,7 @@ func (st *roleHistory) noteLosses(rows []state.Role, databases []state.Database,
 		}) {
 			event.Text = fmt.Sprintf("%s is no longer a primary (%s)", old.Pod, why)
 		} else {
-			st.losses = append(st.losses, loss{old.Pod, now.Add(-silence), !exists || row.Leaving || row.PausedBy != ""})
+			st.losses = append(st.losses, loss{old.Pod, now.Add(-silence), !exists || row.Leaving || row.PausedBy != "", st.afterGap})
 			event.Text, event.Alarming = fmt.Sprintf("primary lost: %s (%s)", old.Pod, why), !row.Serving()
 		}
 		events = append(events, event)
@@ -156,7 +167,10 @@ func (st *roleHistory) gain(pod string, rows []state.Role, sharded bool, now tim
 	lost := st.losses[at]
 	st.losses, event.Planned = slices.Delete(st.losses, at, at+1), lost.planned
 	took := now.Sub(lost.at)
-	if lost.pod == pod {
+	if lost.unseen || st.afterGap {
+		event.NewPrimary = lost.pod != pod
+		event.Text = lo.Ternary(event.NewPrimary, fmt.Sprintf("new primary: %s, after %s", pod, lost.pod), "primary "+pod+" is back")
+	} else if lost.pod == pod {
 		event.Text, event.NewPrimary = fmt.Sprintf("primary %s is back after %.1f s", pod, took.Seconds()), false
 	} else {
 		event.Text, event.Failover = fmt.Sprintf("new primary: %s, %.1f s after %s was lost", pod, took.Seconds(), lost.pod), took

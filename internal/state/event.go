@@ -20,6 +20,9 @@ const (
 	EventCordon      EventKind = "cordon"
 )
 
+// CatchUp is how long after a gap the answers may still tell of what happened in it.
+const CatchUp = 5 * time.Second
+
 // The Event.System of findings and outages, and that of what Kubernetes does to a database.
 const (
 	SystemFindings   = "findings"
@@ -41,7 +44,8 @@ type Event struct {
 	Check string    `json:"check,omitempty"`
 	// Severity is a finding's.
 	Severity Severity `json:"severity,omitempty"`
-	// Unseen marks an outage whose start was not observed, and the end of one of which a part was not.
+	// Unseen marks an outage whose start was not observed, the end of one of which a part was not, and a
+	// change of primary that was found after a gap.
 	Unseen bool `json:"partlyUnobserved,omitempty"`
 	// Seconds is how long an outage had lasted by then.
 	Seconds float64 `json:"seconds,omitempty"`

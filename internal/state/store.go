@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/samber/lo"
 )
@@ -28,8 +29,11 @@ type Store struct {
 	// witness tells the events seen here from those of other processes.
 	witness string
 
-	mu          sync.Mutex
-	status      Status
+	mu     sync.Mutex
+	status Status
+	// cut is true from a loss of the link until the rows follow the cluster again, at regained.
+	cut         bool
+	regained    time.Time
 	subscribers []chan struct{}
 	onSource    []func(Source)
 }
@@ -135,6 +139,21 @@ func (s *Store) SetStatus(status Status) { set(s, &s.status, status) }
 // SetLink publishes the state of the link.
 func (s *Store) SetLink(link Link) { set(s, &s.status.Link, link) }
 
+func (s *Store) noteCut() {
+	if s.status.Link.State == Offline {
+		s.cut = true
+	} else if s.cut && s.status.Observing() {
+		s.cut, s.regained = false, time.Now()
+	}
+}
+
+// CutSince reports whether a loss of the link has kept the rows behind the cluster after a time.
+func (s *Store) CutSince(at time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.cut || s.regained.After(at)
+}
+
 // SetMirror publishes what is wrong with the mirror, or "" once nothing is.
 func (s *Store) SetMirror(problem string) { set(s, &s.status.Mirror, Sanitize(problem)) }
 
@@ -148,6 +167,7 @@ func (s *Store) SetQueued(queued []Ref) {
 func set[T any](s *Store, field *T, value T) {
 	s.mu.Lock()
 	*field = value
+	s.noteCut()
 	s.mu.Unlock()
 	s.notify()
 }
@@ -189,6 +209,7 @@ func setListed[T comparable](s *Store, list *[]T, item T, same func(T) bool) {
 		*list = slices.Clone(*list)
 		(*list)[at] = item
 	}
+	s.noteCut()
 	s.mu.Unlock()
 	if changed {
 		s.notify()
