@@ -53,6 +53,7 @@ func (s *stage) fullCycle() {
 		}
 	}
 	s.Expect(0, "fault recovered: pod-failure on "+shown[0], "get", "timeline", "--since", "1h")
+	s.Expect(0, " asked: recover", "get", "timeline", "--since", "1h")
 	s.Expect(0, "deleted", "recover", "podchaos/x", "--delete", "--yes")
 	s.await("x", "absent")
 	s.Expect(0, "1 target injected and recovered", "apply", "--yes", "-f", s.file("short", failOne+", duration: 8s"))

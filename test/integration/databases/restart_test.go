@@ -199,10 +199,10 @@ func TestNoSwitchoverGoesToAReplicaThatWouldRefuseWrites(t *testing.T) {
 		harness.OK(kv.Node(t, pod).ConfigSet(t.Context(), name, value).Result())(t)
 	}
 	set(1, "maxmemory", "1")
-	user.Expect(0, "replica-would-refuse", "check")
+	awaitChecks(t, user, 0, "replica-would-refuse")
 	user.Expect(2, "kv-1 would refuse writes as a primary", "switchover", "sts/kv", "--to", "kv-1", "--yes")
 	set(2, "min-replicas-to-write", "3")
-	user.Expect(1, "no-failover", "check")
+	awaitChecks(t, user, 1, "no-failover", "replica-would-refuse")
 	user.Expect(2, "has min-replicas-to-write 3", "switchover", "sts/kv", "--yes")
 	set(2, "min-replicas-to-write", "2")
 	user.Expect(0, "kv-2 took over from kv-0", "switchover", "sts/kv", "--yes")
