@@ -13,8 +13,10 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/ballast-ops/ballast/internal/state"
 	"github.com/ballast-ops/ballast/test/harness"
 	"github.com/ballast-ops/ballast/test/sandboxtest"
 )
@@ -138,8 +140,15 @@ func (r *rig) cutSwitchoverShort(seed uint64) {
 	old, _ := r.members("queue")
 	command := []string{"switchover", "pod/" + old, "--yes"}
 	first := r.Start(command...)
-	first.WaitFor("switching over")
-	<-time.After(time.Duration(rand.New(rand.NewPCG(seed, 2)).Int64N(int64(600 * time.Millisecond))))
+	// Progress is sampled, so a quick step may never be printed. The journal keeps it.
+	r.eventually("the hand-over to begin", func() error {
+		journals, err := r.client.CoreV1().ConfigMaps(r.Namespace).List(r.t.Context(), metav1.ListOptions{LabelSelector: state.JournalLabel})
+		if err == nil && !strings.Contains(journals.String(), "switching over from "+old) {
+			err = errors.New(first.Output())
+		}
+		return err
+	})
+	<-time.After(time.Duration(rand.New(rand.NewPCG(seed, 2)).Int64N(int64(time.Second))))
 	first.Signal(lo.Ternary(seed%2 == 0, syscall.SIGKILL, syscall.SIGSTOP))
 	// This returns once any pause has ended by itself, and the Sentinels have ended any failover.
 	r.t.Log("then a write got:", r.run(old, "sh", "-c", "redis-cli set probe 1; until redis-cli set probe 1 | grep -qE 'OK|READONLY'; do sleep 0.2; done"))
