@@ -165,6 +165,8 @@ type RedisSentinels struct {
 	// DeadVoters counts the Sentinels that they know and that have no pod.
 	DeadVoters  int  `json:"deadVoters,omitempty"`
 	FailingOver bool `json:"failingOver,omitempty"`
+	// Unreached names the replicas that are in sync, and that no Sentinel has found since they started.
+	Unreached []string `json:"unreached,omitempty"`
 	// NoFailover says why they could not promote a replica, and Disagreement how they differ from the servers.
 	NoFailover   string          `json:"noFailover,omitempty"`
 	Disagreement string          `json:"disagreement,omitempty"`

@@ -63,6 +63,20 @@ func (r *rig) uids() string {
 	return r.kubectl("get", "pods", "-l", "app!=writer", "-o", "jsonpath={.items[*].metadata.uid}")
 }
 
+// A replaced replica stays on a Sentinel's list under its old run id, so only the id shows that it was found again.
+func (r *rig) expectSentinelsToKnowTheReplicas() {
+	primary, replicas := r.members("queue")
+	var listed string
+	for _, pod := range append(replicas, primary) {
+		listed += r.run(pod, "redis-cli", "-p", "26379", "sentinel", "replicas", "main")
+	}
+	for _, pod := range replicas {
+		if id := r.run(pod, "sh", "-c", "redis-cli info server | grep run_id | cut -c 8-47"); len(id) < 40 || !strings.Contains(listed, id) {
+			r.t.Errorf("no Sentinel knows %s as %s:\n%s", pod, id, listed)
+		}
+	}
+}
+
 // It runs with the shipped role of one namespace.
 func TestSwitchoverAndRestartLoseNoWrite(t *testing.T) {
 	t.Parallel()
@@ -89,6 +103,7 @@ func TestSwitchoverAndRestartLoseNoWrite(t *testing.T) {
 				t.Error(result.Output())
 			}
 		}
+		r.expectSentinelsToKnowTheReplicas()
 		r.Must("check")
 	})
 	if same := lo.Intersect(before, strings.Fields(r.uids())); len(same) > 0 {

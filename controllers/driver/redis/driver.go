@@ -112,7 +112,7 @@ func (s survey) observe(ctx context.Context, target state.Ref) workload.Topology
 		seen.Unchecked = cmp.Or(seen.Unchecked, fmt.Errorf("%s does not answer: %w", silent[0].Name, silent[0].Err))
 	}
 	if !seen.Sharded {
-		s.markUnknownToSentinels(seen.Members)
+		markUnreached(seen.Members, row.Sentinels)
 		return seen
 	}
 	if open := cluster.Open().Union(cluster.InJobs()); len(open) > 0 {
@@ -125,14 +125,11 @@ func (s survey) observe(ctx context.Context, target state.Ref) workload.Topology
 	return seen
 }
 
-// markUnknownToSentinels keeps work waiting for a replica that has restarted, which they take seconds to find again.
-func (s survey) markUnknownToSentinels(members []workload.Member) {
-	watches := lo.Compact(lo.Map(s.sentinels, func(each sentinel.Sentinel, _ int) *sentinel.Watch { return each.WatchOf(s.Servers) }))
-	known := lo.FlatMap(watches, func(watch *sentinel.Watch, _ int) []*topology.Member { return watch.Promotable(s.Servers) })
+// markUnreached keeps work waiting for a replica that has restarted, which Sentinels take seconds to find again.
+func markUnreached(members []workload.Member, sentinels *state.RedisSentinels) {
 	for i := range members {
-		m := &members[i]
-		if len(watches) > 0 && m.Replica && m.WhyNoSuccessor() == "" && !slices.ContainsFunc(known, func(server *topology.Member) bool { return server.Name == m.Name }) {
-			m.OutOfSync, m.CatchingUp, m.Reason = true, true, "is known to no Sentinel as a replica that it may promote"
+		if m := &members[i]; sentinels != nil && m.WhyNoSuccessor() == "" && slices.Contains(sentinels.Unreached, m.Name) {
+			m.OutOfSync, m.CatchingUp, m.Reason = true, true, unreached
 		}
 	}
 }

@@ -88,6 +88,8 @@ func addLayoutFindings(a workload.Subject, c state.RedisCluster) {
 	}
 }
 
+const unreached = "is known to no Sentinel as a replica that it may promote"
+
 func addServerFindings(a workload.Subject, c state.RedisCluster) {
 	var volatile []state.RedisNode
 	for _, node := range c.Nodes {
@@ -122,6 +124,10 @@ func addServerFindings(a workload.Subject, c state.RedisCluster) {
 	}
 	if all.DeadVoters > 0 && all.NoFailover == "" {
 		a.Add(state.Warning, "dead-voters", sentinelFix(c), "its Sentinels count %d that no longer exist, so a failover needs %d votes", all.DeadVoters, all.Needed)
+	}
+	if s, found := lo.Find(all.Members, func(s state.RedisSentinel) bool { return s.Problem == "" }); found && len(all.Unreached) > 0 && all.NoFailover == "" && !all.FailingOver {
+		fix := redisCLI(c.Namespace, s.Pod, s.Container, s.CLI, "sentinel", "replicas", state.ShellWord(all.Name))
+		a.Add(state.Warning, "sentinels-miss-replica", fix, "%s %s; they need up to 20 s to find one that has restarted", all.Unreached[0], unreached)
 	}
 	// One that is down beside a server makes that pod not Ready, which has its own finding.
 	idle, found := lo.Find(all.Members, func(s state.RedisSentinel) bool {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/samber/lo"
 
@@ -23,6 +24,7 @@ func Judge(sentinels []Sentinel, servers []*topology.Member) *state.RedisSentine
 	masters := topology.Filter(servers, (*topology.Member).IsMaster)
 	// able are the watches of the Sentinels that could lead a failover of the real primary.
 	var able []*Watch
+	var reached []*topology.Member
 	for _, s := range sentinels {
 		shown, watch := describe(s, servers)
 		all.Members = append(all.Members, shown)
@@ -32,6 +34,7 @@ func Judge(sentinels []Sentinel, servers []*topology.Member) *state.RedisSentine
 		all.Name, all.Quorum = state.Sanitize(watch.Name), max(all.Quorum, watch.Quorum)
 		all.Needed = max(all.Needed, watch.Quorum, shown.Voters/2+1)
 		all.DeadVoters = max(all.DeadVoters, min(shown.Voters-len(sentinels), lo.CountBy(watch.Others, Instance.Down)))
+		reached = append(reached, watch.reached(servers)...)
 		believed := watch.Among(servers)
 		switch {
 		case slices.Contains(watch.Flags, "failover_in_progress"):
@@ -44,6 +47,11 @@ func Judge(sentinels []Sentinel, servers []*topology.Member) *state.RedisSentine
 		}
 		if !s.Tilted && (len(masters) != 1 || believed == masters[0]) {
 			able = append(able, watch)
+		}
+	}
+	for _, m := range servers {
+		if all.Name != "" && m.InSync() && m.Info.Priority > 0 && !slices.Contains(reached, m) {
+			all.Unreached = append(all.Unreached, m.Name)
 		}
 	}
 	// One that was not asked may make up the quorum.
@@ -96,17 +104,28 @@ func whyNoFailover(all *state.RedisSentinels, able []*Watch, servers []*topology
 			why += fmt.Sprintf("; they still count %d that no longer exist", all.DeadVoters)
 		}
 		return why
-	case hasPrimary && slices.ContainsFunc(servers, (*topology.Member).InSync) && !slices.ContainsFunc(leaders, func(w *Watch) bool { return len(w.Promotable(servers)) > 0 }):
+	case hasPrimary && slices.ContainsFunc(servers, (*topology.Member).InSync) && !slices.ContainsFunc(leaders, func(w *Watch) bool { return len(w.promotable(servers)) > 0 }):
 		return "its Sentinels know no replica that they may promote; check replica-priority"
 	}
 	return ""
 }
 
-// Promotable lists the replicas that a Sentinel would choose among, by its own rules.
-func (w *Watch) Promotable(servers []*topology.Member) []*topology.Member {
+// maxSilence is how long ago a replica may have last answered a Sentinel that is to choose it.
+const maxSilence = 5 * time.Second
+
+// promotable lists the replicas that a Sentinel would choose among, by its own rules.
+func (w *Watch) promotable(servers []*topology.Member) []*topology.Member {
 	return lo.FilterMap(w.Replicas, func(replica Instance, _ int) (*topology.Member, bool) {
 		server := replica.Among(servers)
 		// Its own copy of the priority is up to 10 s old, and is read again before it chooses.
-		return server, server != nil && server.Info.Replica && server.Info.Priority > 0 && !replica.Down() && replica.LinkDownFor <= 10*w.DownAfter
+		return server, server != nil && server.Info.Replica && server.Info.Priority > 0 && !replica.Down() && replica.SilentFor <= maxSilence && replica.LinkDownFor <= 10*w.DownAfter
+	})
+}
+
+// reached lists the promotable replicas that have answered the Sentinel since they last started. It
+// lists a replaced one as fine, under the old run id, while it dials the old address.
+func (w *Watch) reached(servers []*topology.Member) []*topology.Member {
+	return topology.Filter(w.promotable(servers), func(server *topology.Member) bool {
+		return slices.ContainsFunc(w.Replicas, func(replica Instance) bool { return replica.RunID == server.Info.RunID })
 	})
 }

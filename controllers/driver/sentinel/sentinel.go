@@ -50,13 +50,15 @@ type Instance struct {
 	Host, Port, RunID string
 	Flags             []string
 	Priority          int
-	LinkDownFor       time.Duration
+	// SilentFor is the age of its last good reply to a PING.
+	LinkDownFor, SilentFor time.Duration
 }
 
 func instanceOf(fields map[string]string) Instance {
 	return Instance{
 		Host: fields["ip"], Port: fields["port"], RunID: fields["runid"], Flags: strings.Split(fields["flags"], ","),
 		Priority: number(cmp.Or(fields["slave-priority"], fields["replica-priority"])), LinkDownFor: millis(fields["master-link-down-time"]),
+		SilentFor: millis(fields["last-ok-ping-reply"]),
 	}
 }
 

@@ -50,7 +50,7 @@ func (g Group) leader(h workload.Handover) (Sentinel, *Watch, error) {
 	for _, s := range slices.SortedStableFunc(slices.Values(g.Sentinels), func(a, b Sentinel) int {
 		return lo.Ternary(a.Name == h.From.Name, 1, 0) - lo.Ternary(b.Name == h.From.Name, 1, 0)
 	}) {
-		if watch := s.WatchOf(g.Servers); watch != nil && !s.Tilted && slices.Contains(watch.Promotable(g.Servers), g.server(h.To.Name)) {
+		if watch := s.WatchOf(g.Servers); watch != nil && !s.Tilted && slices.Contains(watch.reached(g.Servers), g.server(h.To.Name)) {
 			return s, watch, nil
 		}
 	}
@@ -65,7 +65,7 @@ func (g Group) coordinates(s Sentinel) bool {
 func (g Group) mustSteer(watch *Watch, h workload.Handover) bool {
 	return slices.ContainsFunc(watch.Replicas, func(replica Instance) bool {
 		server := replica.Among(g.Servers)
-		return !replica.Down() && (server == nil || server.Name != h.To.Name && !slices.Contains(h.Others, server.Name))
+		return !replica.Down() && (server == nil || replica.RunID != server.Info.RunID || server.Name != h.To.Name && !slices.Contains(h.Others, server.Name))
 	})
 }
 
@@ -101,7 +101,9 @@ func (g Group) Switchover(ctx context.Context, h workload.Handover) error {
 	if err != nil || from == nil || !from.IsMaster() {
 		return cmp.Or(err, fmt.Errorf("%s is no longer the primary", h.From.Name))
 	}
-	candidates, changes := watch.Promotable(g.Servers), []workload.Setting{}
+	// The Sentinel may find one of the others again just before it chooses.
+	others := lo.Compact(lo.Map(h.Others, func(name string, _ int) *topology.Member { return g.server(name) }))
+	candidates, changes := lo.Union(watch.promotable(g.Servers), others), []workload.Setting{}
 	steer := g.mustSteer(watch, h)
 	if steer {
 		candidates, changes = []*topology.Member{g.server(h.To.Name)}, append(changes, workload.Setting{Pod: h.To.Name, Name: "replica-priority", Value: "1"})
