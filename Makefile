@@ -53,10 +53,11 @@ race:
 FUZZTIME = 1m
 
 # Runs each fuzz test in turn. A find lands in its package's testdata/fuzz: commit it with the fix.
+# By default, shrinking one large input would use up the whole time.
 fuzz:
 	set -e; git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
 	  echo "$$file $$name"; \
-	  go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME); \
+	  go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x; \
 	done
 
 lint: lint-shell lint-python lint-go
