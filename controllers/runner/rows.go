@@ -118,11 +118,26 @@ func (l *lister) read(ctx context.Context, name state.Name) (journal *Journal, h
 		return nil, "", errNoJournal
 	}
 	if journal, err = fromConfigMap(stored); err == nil {
-		if lease, held := l.Cache.Locks().View().Get(name.Namespace, lockName(journal.Workloads[0])); held {
+		if lease, held := l.leaseOf(journal); held {
 			holder = holderOf(lease, journal, l.leasesAsOf())
 		}
 	}
 	return journal, holder, err
+}
+
+func (l *lister) leaseOf(journal *Journal) (*coordinationv1.Lease, bool) {
+	return l.Cache.Locks().View().Get(journal.Name.Namespace, lockName(journal.Workloads[0]))
+}
+
+// awaitsLease allows a moment for a Lease, which arrives by another watch than its journal. One that
+// has arrived, and whose holder is dead, needs none.
+func (l *lister) awaitsLease(journal *Journal) bool {
+	if journal.Name.Namespace != "" {
+		if lease, held := l.leaseOf(journal); held && journal.isPurpose(kube.DescribeLock(lease).Purpose) {
+			return false
+		}
+	}
+	return journal.State == state.Running && time.Since(journal.Updated).Abs() < 500*time.Millisecond
 }
 
 func (l *lister) publish(ctx context.Context, name state.Name) (time.Duration, error) {
@@ -136,9 +151,7 @@ func (l *lister) publish(ctx context.Context, name state.Name) (time.Duration, e
 		return 0, nil
 	}
 	row := rowOf(journal, holder)
-	// The journal and the Lease arrive by different watches, so allow the Lease a moment.
-	justWritten := journal.State == state.Running && time.Since(journal.Updated).Abs() < 500*time.Millisecond
-	if row.State == state.Interrupted && justWritten {
+	if row.State == state.Interrupted && l.awaitsLease(journal) {
 		row.State = state.Running
 	}
 	l.Store.Operations.Put(row)

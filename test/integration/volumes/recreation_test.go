@@ -88,6 +88,8 @@ func TestPodsWithNoStatefulSetAreAProblemWithAWayBack(t *testing.T) {
 	s.database(2, "", retention("Delete"))
 	before := s.identities()
 	s.killAfter("DELETE-statefulsets-1", resizeArgs...)
+	// The journal is only moments old, which must not make the dead process seem to be at work.
+	s.Expect(1, "is interrupted", "check")
 	s.awaitNoSet("db")
 	name := s.lastOperation().Name
 	s.Expect(1, "nothing would replace db-0, db-1\n      fix  ballast resume "+name, "check")
