@@ -125,8 +125,8 @@ func TestStopsAnywhereAndRollsForward(t *testing.T) {
 				once()
 			}
 		}})
-		if !errors.Is(err, ErrStopped) || r.Disagreement() != nil {
-			t.Fatalf("a cancel gives %v and leaves %v", err, r.Disagreement())
+		if left := r.Disagreement(); !errors.Is(err, ErrStopped) || left != nil {
+			t.Fatalf("a cancel gives %v and leaves %v", err, left)
 		}
 		var last Progress
 		r.finish(moves, Options{Progress: func(p Progress) { last = p }})

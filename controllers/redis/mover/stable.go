@@ -19,7 +19,7 @@ func (r *run) awaitStable(ctx context.Context) (*topology.Cluster, []leg, error)
 	var legs []leg
 	var fatal error
 	began := time.Now()
-	bumpAt := began.Add(bumpAfter)
+	bumpAt, agreeBy := began.Add(bumpAfter), began.Add(min(agreeWithin, r.Timeout/2))
 	cluster, err := r.nodes.Await(ctx, r.Timeout, func(c *topology.Cluster) (err error) {
 		if fatal = r.fence(); fatal != nil {
 			return nil
@@ -40,6 +40,12 @@ func (r *run) awaitStable(ctx context.Context) (*topology.Cluster, []leg, error)
 		case worker.IsTerminal(err), errors.As(err, new(fenceError)):
 			fatal = err
 		case r.stopping() && c.CheckNoMigration() == nil && r.allAnswer(c):
+			if disagreement := c.Agreed(); disagreement != nil {
+				if time.Now().Before(agreeBy) {
+					return disagreement
+				}
+				r.note("stopping while %v; run `ballast repair` if that lasts", disagreement)
+			}
 			fatal = ErrStopped
 		case r.CallerReplacesReplicas && errors.Is(err, ErrFewerCopies):
 			fatal = fmt.Errorf("%w: %w", errGaveUp, err)
@@ -134,7 +140,11 @@ func (r *run) measureLink(ctx context.Context) error {
 	return nil
 }
 
-const bumpAfter = 2 * time.Second
+const (
+	bumpAfter = 2 * time.Second
+	// agreeWithin is how long a stop waits for news of the last hand-over to spread, which may take a bump.
+	agreeWithin = 10 * time.Second
+)
 
 // bumpIgnoredEpoch helps news of a finished move to spread. Nodes ignore a claim whose epoch
 // is below the old owner's, and would then disagree for ever.

@@ -1,0 +1,49 @@
+//go:build integration
+
+package mover
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/ballast-ops/ballast/test/redistest"
+)
+
+// stop runs a plan that is cancelled from the start.
+func (r *rig) stop(moves []Move, options Options) {
+	r.t.Helper()
+	closed := make(chan struct{})
+	close(closed)
+	options.Stop = closed
+	if err := r.run(moves, options); !errors.Is(err, ErrStopped) {
+		r.t.Fatalf("a cancel gives %v", err)
+	}
+}
+
+func TestAStopSpreadsTheLastHandOver(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, flavor redistest.Flavor) {
+		r := newRig(t, redistest.Spec{Flavor: flavor})
+		moves, empty := r.plan(span(0, 999)), 0
+		for r.a.ClusterCountKeysInSlot(t.Context(), empty).Val() > 0 {
+			empty++
+		}
+		// Only the two ends know of this hand-over, and the target's epoch is too low for the third to believe it.
+		r.a.Run("cluster", "bumpepoch")
+		r.a.Run("cluster", "setslot", empty, "node", r.b.ID)
+		r.b.Run("cluster", "setslot", empty, "node", r.b.ID)
+		r.stop(moves, Options{})
+		r.Must(r.Disagreement())
+	})
+}
+
+func TestAStopNamesADisagreementThatLasts(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, flavor redistest.Flavor) {
+		r := newRig(t, redistest.Spec{Flavor: flavor})
+		moves := r.plan(span(0, 999))
+		// The others still list a node that has forgotten them.
+		r.Join(r.Add(), nil).Run("cluster", "reset", "soft")
+		r.stop(moves, Options{Timeout: 4 * time.Second})
+		r.wantNote("disagree about slots or roles")
+	})
+}
