@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -24,18 +25,21 @@ func TestAPanicStopsTheGroupAndNotTheProcess(t *testing.T) {
 }
 
 func TestAPassThatPanicsIsRetried(t *testing.T) {
-	group, passes, done := NewGroup(slog.New(slog.DiscardHandler)), 0, make(chan struct{})
-	defer group.Stop(time.Minute)
-	NewQueue(group, "q", 2, func(context.Context, string) (time.Duration, error) {
-		passes++
-		if passes == 1 {
-			panic("once")
+	synctest.Test(t, func(t *testing.T) {
+		group, passes, done := NewGroup(slog.New(slog.DiscardHandler)), 0, make(chan struct{})
+		defer group.Stop(time.Minute)
+		NewQueue(group, "q", 2, func(context.Context, string) (time.Duration, error) {
+			passes++
+			if passes == 1 {
+				panic("once")
+			}
+			close(done)
+			return 0, nil
+		}).Add("key")
+		<-done
+		synctest.Wait() // Idle does not wait for a retry
+		if got := group.Stats()[0]; got != (Stats{Name: "q", Reconciles: 2, Errors: 1}) {
+			t.Errorf("got %+v", got)
 		}
-		close(done)
-		return 0, nil
-	}).Add("key")
-	<-done
-	if err := group.Idle(t.Context()); err != nil || group.Stats()[0] != (Stats{Name: "q", Reconciles: 2, Errors: 1}) {
-		t.Errorf("got %+v, %v", group.Stats(), err)
-	}
+	})
 }
