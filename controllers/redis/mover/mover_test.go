@@ -84,6 +84,17 @@ func (r *rig) finish(moves []Move, options Options) {
 	})
 }
 
+// stop runs a plan that is cancelled from the start.
+func (r *rig) stop(moves []Move, options Options) {
+	r.t.Helper()
+	closed := make(chan struct{})
+	close(closed)
+	options.Stop = closed
+	if err := r.run(moves, options); !errors.Is(err, ErrStopped) {
+		r.t.Fatalf("a cancel gives %v", err)
+	}
+}
+
 func (r *rig) wantRefusal(err error, text string) {
 	r.t.Helper()
 	if !worker.IsTerminal(err) || !strings.Contains(err.Error(), text) {
@@ -221,12 +232,12 @@ func TestAtomicJobIsAdoptedOrCancelled(t *testing.T) {
 				t.Fatalf("no job was left running: %v", err)
 			}
 		}
-		moves, stop := r.plan(span(0, 3999)), make(chan struct{})
+		moves := r.plan(span(0, 3999))
 		abandon(moves)
 		r.wantRefusal(r.run(r.plan(span(7000, 7001)), Options{}), "something else is moving")
-		close(stop)
-		if err := r.run(moves, Options{Stop: stop}); !errors.Is(err, ErrStopped) || !slices.Equal(r.SlotCounts(), []int{4000, 4384, 8000}) {
-			t.Fatalf("a cancel gives %v and slots %v", err, r.SlotCounts())
+		r.stop(moves, Options{})
+		if counts := r.SlotCounts(); !slices.Equal(counts, []int{4000, 4384, 8000}) {
+			t.Fatalf("a cancel leaves slots %v", counts)
 		}
 		moves = r.plan(span(0, 999))
 		abandon(moves)

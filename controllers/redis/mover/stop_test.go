@@ -3,23 +3,11 @@
 package mover
 
 import (
-	"errors"
 	"testing"
 	"time"
 
 	"github.com/ballast-ops/ballast/test/redistest"
 )
-
-// stop runs a plan that is cancelled from the start.
-func (r *rig) stop(moves []Move, options Options) {
-	r.t.Helper()
-	closed := make(chan struct{})
-	close(closed)
-	options.Stop = closed
-	if err := r.run(moves, options); !errors.Is(err, ErrStopped) {
-		r.t.Fatalf("a cancel gives %v", err)
-	}
-}
 
 func TestAStopSpreadsTheLastHandOver(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, flavor redistest.Flavor) {
